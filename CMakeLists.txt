@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(Octile VERSION 0.1.0 LANGUAGES C CXX)
+
+option(OCTILE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Kernels record their source lines, which must not depend on where the tree is.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+                    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=../=)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/Layers.cmake)
+
+# Everything shares this one library, and so one copy of LLVM, whose symbols stay hidden.
+add_library(octile SHARED)
+target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--no-undefined)
+
+add_subdirectory(compiler)
+add_subdirectory(ops)
+
+if(OCTILE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

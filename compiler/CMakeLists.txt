@@ -1,0 +1,2 @@
+octile_layer(compiler)
+include(nvptx/Llvm.cmake)

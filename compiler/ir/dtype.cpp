@@ -1,0 +1,28 @@
+#include "octile/compiler/ir/dtype.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "octile/compiler/support/error.h"
+
+namespace octile {
+namespace {
+
+constexpr std::array<std::string_view, 9> kNames = {"bool", "i32",  "u32",  "i64", "f32",
+                                                    "f16",  "bf16", "e4m3", "e5m2"};
+
+}  // namespace
+
+std::string_view name_of(DType type) { return kNames.at(static_cast<std::size_t>(type)); }
+
+DType parse_dtype(std::string_view name) {
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) {
+    reject("unknown type '{}'; the types are {}", name, fmt::join(kNames, ", "));
+  }
+  return static_cast<DType>(found - kNames.begin());
+}
+
+}  // namespace octile

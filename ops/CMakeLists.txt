@@ -1,0 +1,1 @@
+octile_layer(ops compiler)

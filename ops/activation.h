@@ -1,0 +1,12 @@
+#pragma once
+
+#include "octile/compiler/ir/builder.h"
+
+// Functions from f32 tile to f32 tile, for kernels and epilogues alike.
+namespace octile::ops {
+
+// The tanh form.
+ir::Value gelu(ir::Value x);
+ir::Value gelu_derivative(ir::Value x);
+
+}  // namespace octile::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+namespace octile::ops {
+
+// Softmax attention, scaled by 1 / sqrt(head_size), with no length-squared buffer. Tensors are
+// [batch, heads, length, head_size] with any strides, so they can be views of one projection.
+struct AttentionShape {
+  int batch = 1, heads = 1, length = 1;  // only guide the choice of a candidate
+  int head_size = 64;                    // a multiple of 8, up to 128
+  int group = 1;                         // query heads for each key and value head
+  bool causal = true;
+  bool padded = false;  // takes `lengths`, i32 [batch]: keys from there on are masked
+  DType element = bf16;
+
+  void fields(auto&& f) {
+    f("batch", batch), f("heads", heads), f("length", length), f("head_size", head_size);
+    f("group", group), f("causal", causal), f("padded", padded), f("element", element);
+  }
+};
+
+// Reads `q`, `k` and `v`. Writes `o`, and `log_sum`, f32 [batch, heads, length]: the base-2
+// logarithm of each softmax's denominator.
+struct AttentionForward : AttentionShape {
+  static constexpr std::string_view kName = "attention_forward";
+};
+
+// Reads `q`, `k`, `v`, `o`, `log_sum` and `d_o`. Writes `d_q`, `d_k` and `d_v`.
+struct AttentionBackward : AttentionShape {
+  static constexpr std::string_view kName = "attention_backward";
+};
+
+std::vector<Candidate> candidates(const AttentionForward& problem, const Target& target);
+std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& target);
+
+}  // namespace octile::ops

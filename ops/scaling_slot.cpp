@@ -1,0 +1,32 @@
+#include "octile/ops/scaling_slot.h"
+
+#include "octile/compiler/ir/functions.h"
+
+namespace octile::ops {
+
+using namespace ir;
+
+ScalingSlot::ScalingSlot(Builder& k, const std::string& name)
+    : scale_(k.input(name + "_scale", f32, {1})),
+      inverse_scale_(k.output(name + "_inverse_scale", f32, {1})),
+      amax_(k.output(name + "_amax", f32, {1})),
+      non_finite_(k.output(name + "_non_finite", i32, {1})) {}
+
+Value ScalingSlot::scale() const { return scale_.load({0}); }
+
+Value ScalingSlot::quantize(DType format, Value values) const {
+  const Value quantized = cast(format, values * scale());
+  record(max(abs(values)));
+  return quantized;
+}
+
+void ScalingSlot::record(Value amax) const {
+  Builder& k = amax.builder();
+  k.when(
+      is_finite(amax), [&] { amax_.atomic(Combiner::max, {0}, amax); },
+      [&] { non_finite_.store({0}, 1); });
+  k.when((k.program_id(0) | k.program_id(1) | k.program_id(2)) == 0,
+         [&] { inverse_scale_.store({0}, 1.0F / scale()); });
+}
+
+}  // namespace octile::ops

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "octile/compiler/ir/builder.h"
+
+namespace octile::ops {
+
+// The scaling state of one FP8 tensor, as the kernel that produces the tensor sees it. It declares
+// four parameters of one element each:
+//   <name>_scale          f32, read: what values are multiplied by
+//   <name>_inverse_scale  f32, written: what the FP8 tensor must be multiplied by
+//   <name>_amax           f32, raised to the largest magnitude, before scaling
+//   <name>_non_finite     i32, set to 1 instead if there was an infinity or a NaN
+class ScalingSlot {
+ public:
+  ScalingSlot(ir::Builder& k, const std::string& name);
+
+  [[nodiscard]] ir::Value scale() const;
+  // Scales and saturates f32 `values`, and records their amax.
+  [[nodiscard]] ir::Value quantize(DType format, ir::Value values) const;
+  // For a kernel that keeps a running amax over many tiles. Also writes the inverse scale.
+  void record(ir::Value amax) const;
+
+ private:
+  ir::Global scale_, inverse_scale_, amax_, non_finite_;
+};
+
+}  // namespace octile::ops
