@@ -33,6 +33,8 @@ target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-
 add_subdirectory(compiler)
 add_subdirectory(ops)
 
+add_subdirectory(cli)
+
 if(OCTILE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,102 @@
+#include "cli/output.h"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "octile/compiler/support/error.h"
+
+namespace octile::cli {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\033[K";
+
+// The bar that now occupies the terminal's last line, if any.
+std::string visible_bar;
+
+// Zero if standard error cannot redraw a line.
+int terminal_width() {
+  const char* kind = std::getenv("TERM");
+  winsize size{};
+  if ((kind != nullptr && std::string_view(kind) == "dumb") ||
+      ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) {
+    return 0;
+  }
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+bool put(std::FILE* file, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
+}
+
+bool put_line(std::FILE* file, std::string_view line) {
+  if (!visible_bar.empty()) put(stderr, kEraseLine);
+  const bool written = put(file, fmt::format("{}\n", line));
+  if (written) put(stderr, visible_bar);
+  return written;
+}
+
+std::string minutes_and_seconds(double seconds) {
+  const auto whole = static_cast<std::int64_t>(seconds);
+  return fmt::format("{}:{:02}", whole / 60, whole % 60);
+}
+
+}  // namespace
+
+void print_line(std::string_view line) {
+  if (!put_line(stdout, line)) {
+    throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
+  }
+}
+
+void print_json(const Json& object) {
+  print_line(object.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void notice(std::string_view line) { put_line(stderr, fmt::format("octile: {}", line)); }
+
+ProgressBar::ProgressBar(std::string label, std::int64_t total, std::int64_t done)
+    : label_(std::move(label)),
+      total_(std::max<std::int64_t>(total, 1)),
+      first_(done),
+      shown_(done) {}
+
+ProgressBar::~ProgressBar() {
+  if (!visible_bar.empty()) put(stderr, "\n");
+  visible_bar.clear();
+}
+
+void ProgressBar::update(std::int64_t done, std::string_view detail) {
+  const int width = terminal_width();
+  const bool due = width == 0
+                       ? done * 10 / total_ > shown_ * 10 / total_
+                       : done == total_ || Clock::now() - drawn_ > std::chrono::milliseconds(100);
+  if (!due) return;
+  shown_ = done;
+  drawn_ = Clock::now();
+
+  const std::string status = fmt::format("{}/{}  {}  {}", done, total_, timing(done), detail);
+  if (width == 0) {
+    put_line(stderr, fmt::format("{} {}", label_, status));
+    return;
+  }
+  constexpr int kCells = 24;
+  const std::string filled(std::clamp<std::int64_t>(done * kCells / total_, 0, kCells), '=');
+  visible_bar = fmt::format("{} [{:<{}}] {}", label_, filled, kCells, status).substr(0, width - 1);
+  put(stderr, fmt::format("{}{}", kEraseLine, visible_bar));
+}
+
+std::string ProgressBar::timing(std::int64_t done) const {
+  const double spent = std::chrono::duration<double>(Clock::now() - started_).count();
+  if (done <= first_ || done >= total_) return minutes_and_seconds(spent);
+  return minutes_and_seconds(spent * (total_ - done) / (done - first_)) + " left";
+}
+
+}  // namespace octile::cli
