@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "octile/compiler/ir/dtype.h"
+
+namespace octile {
+
+// How FP8 tensors get their formats and scales.
+struct Recipe {
+  enum class Scaling : std::uint8_t {
+    delayed,  // from the amax of earlier steps, so that a tensor is cast as it is produced
+    current,  // from the tensor's own amax, which costs a pass over it
+  };
+  enum class Format : std::uint8_t { hybrid, e4m3 };  // hybrid has E5M2 gradients
+  enum class Amax : std::uint8_t { max, most_recent };
+
+  Scaling scaling = Scaling::delayed;
+  Format format = Format::hybrid;
+  // Delayed scaling only.
+  int margin = 0;  // scales are divided by two to this power
+  int history = 16;
+  Amax amax = Amax::max;
+
+  [[nodiscard]] DType gradient_format() const { return format == Format::hybrid ? e5m2 : e4m3; }
+  bool operator==(const Recipe&) const = default;
+};
+
+}  // namespace octile

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "octile/runtime/fp8/recipe.h"
+#include "octile/runtime/tensor/context.h"
+#include "octile/runtime/tensor/named_tensor.h"
+#include "octile/runtime/tensor/quantized.h"
+
+namespace octile {
+
+// The scales and amax histories of a model's FP8 tensors, on the device: one slot for each tensor.
+// Layers add their slots, and then the owner calls allocate().
+class ScalingState {
+ public:
+  explicit ScalingState(const Recipe& recipe = {});
+  ScalingState(const ScalingState&) = delete;
+  ScalingState& operator=(const ScalingState&) = delete;
+
+  int add_slot(std::string name, DType format);
+  void allocate(const Context& context);
+
+  // Ends a step: moves its amaxes into the histories and derives the next scales. If `skip`,
+  // i32 [1], is given and not zero, the amaxes are dropped instead. While a slot lacks a history,
+  // this waits for the device to learn whether it has one now.
+  void update(const Context& context, const Tensor& skip = {});
+
+  // Whether the slot's scale can be used. Until then, its tensors are scaled from their own amax.
+  [[nodiscard]] bool has_history(int slot) const { return slots_[slot].has_history; }
+  // Whether every slot has settled on the kernels that it will use from now on.
+  [[nodiscard]] bool is_steady() const;
+
+  // What a checkpoint holds; nothing if there is no delayed slot. Call restored() after writing it.
+  [[nodiscard]] std::vector<NamedTensor> state() const;
+  void restored(const Context& context);
+
+  // A cast that records nothing leaves the state as it was.
+  [[nodiscard]] CastState cast_state(int slot, bool record) const;
+  // i32 [1]: raised by a recording cast that meets an infinity or a NaN. Its reader clears it.
+  [[nodiscard]] const Tensor& non_finite() const { return non_finite_; }
+
+  [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  [[nodiscard]] int size() const { return static_cast<int>(slots_.size()); }
+  [[nodiscard]] const std::string& name(int slot) const { return slots_[slot].name; }
+  // f32 [slots].
+  [[nodiscard]] const Tensor& scales() const { return scales_; }
+  // f32 [history, slots]. Row 0 collects this step's amaxes; the others run from oldest to newest.
+  [[nodiscard]] const Tensor& histories() const { return histories_; }
+
+ private:
+  struct Slot {
+    std::string name;
+    DType format;
+    bool has_history = false;
+  };
+
+  Recipe recipe_;
+  std::vector<Slot> slots_;
+  Tensor scales_, histories_, limits_;
+  Tensor updated_;  // i32 [slots]: whether an amax has set the scale yet
+  Tensor non_finite_;
+  Tensor unread_amax_, unread_non_finite_;
+};
+
+}  // namespace octile

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/fp8/quantizer.h"
+
+namespace octile {
+
+// A weight in the type that its GEMMs read, kept until the weight changes.
+class WorkingCopy {
+ public:
+  explicit WorkingCopy(const Quantizer& quantizer) : quantizer_(quantizer) {}
+
+  // Casts `value` unless the copy is up to date.
+  const QuantizedTensor& get(const Context& context, Mode mode, const Tensor& value);
+  // For the kernel that is about to change the weight: where to write the new copy, if it can.
+  std::optional<Destination> rewrite();
+  void invalidate() { made_for_.reset(); }
+  [[nodiscard]] bool is_current() const { return made_for_ == Mode::training; }
+
+ private:
+  Quantizer quantizer_;
+  QuantizedTensor copy_;
+  std::optional<Mode> made_for_;  // a copy for training serves evaluation too
+};
+
+// A matrix or a vector of f32. A caller that owns the memory sets `value` and `gradient` itself.
+struct Parameter {
+  std::string name;
+  std::vector<std::int64_t> extents;
+  float mean = 0, deviation = 0;  // of the initial values
+
+  Tensor value;
+  // Backward passes add to it. An undefined gradient stands for zero: a matrix has none between
+  // steps, so that it is never zeroed and can take the memory of activations that are done with.
+  Tensor gradient;
+  std::optional<WorkingCopy> working_copy;
+
+  [[nodiscard]] bool is_matrix() const { return extents.size() == 2; }
+  // The gradient, made of zeros if there was none.
+  const Tensor& gradient_to_add_to(const Context& context);
+};
+
+// A model's parameters, in the order in which its layers added them.
+class Parameters {
+ public:
+  Parameters() = default;
+  Parameters(const Parameters&) = delete;
+  Parameters& operator=(const Parameters&) = delete;
+
+  // The reference stays valid.
+  Parameter& add(Parameter parameter);
+  // Gives every parameter memory, once all are added.
+  void allocate(const Context& context);
+  // The same values for a seed on every device, up to rounding.
+  void initialize(const Context& context, std::uint64_t seed);
+  // Call this after writing to values.
+  void changed();
+  void clear_gradients(const Context& context);
+
+  [[nodiscard]] auto begin() { return parameters_.begin(); }
+  [[nodiscard]] auto end() { return parameters_.end(); }
+  [[nodiscard]] auto begin() const { return parameters_.begin(); }
+  [[nodiscard]] auto end() const { return parameters_.end(); }
+  [[nodiscard]] Parameter& at(std::string_view name);
+  [[nodiscard]] std::int64_t element_count() const;
+  // The values under their names: what a weights file holds.
+  [[nodiscard]] std::vector<NamedTensor> state() const;
+
+  // Every vector lies in this one matrix, so that one launch serves them all.
+  [[nodiscard]] Parameter& packed_vectors() { return packed_vectors_; }
+
+ private:
+  std::deque<Parameter> parameters_;
+  Parameter packed_vectors_;
+};
+
+}  // namespace octile

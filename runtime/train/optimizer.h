@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "octile/runtime/fp8/scaling_state.h"
+#include "octile/runtime/nn/parameter.h"
+
+namespace octile {
+
+struct AdamWOptions {
+  float beta1 = 0.9F, beta2 = 0.999F, epsilon = 1e-8F;
+  float weight_decay = 0.01F;  // of matrices; gains and biases do not decay
+  float clip = 1;              // the largest global gradient norm; 0 for no limit
+};
+
+struct OptimizerStatus {
+  int applied_steps = 0, skipped_steps = 0;
+  float gradient_norm = 0;  // of the latest step, before clipping
+};
+
+// AdamW with gradient clipping. Whatever varies from step to step lives on the device, so a graph
+// of forward_backward() and step() can be replayed.
+class AdamW {
+ public:
+  AdamW(const Context& context, Parameters& parameters, ScalingState& scaling,
+        const AdamWOptions& options = {});
+
+  // Holds for the steps that follow, replayed ones too. An upload, so it cannot be captured.
+  void set_learning_rate(const Context& context, float rate);
+
+  // Updates the scales, the weights and their working copies, and clears the gradients. If a
+  // gradient or an FP8 cast's input was not finite, the step is counted as skipped, and weights,
+  // moments, scales and histories stay as they were.
+  void step(const Context& context);
+
+  // Waits for the device.
+  [[nodiscard]] OptimizerStatus status(const Context& context) const;
+  // What a checkpoint holds: the moments, and the counts of steps, which are i32.
+  [[nodiscard]] std::vector<NamedTensor> state() const;
+
+ private:
+  struct Group {
+    Parameter* parameter;
+    float weight_decay;
+    Tensor first_moment, second_moment;
+  };
+
+  ScalingState* scaling_;
+  AdamWOptions options_;
+  std::vector<Group> groups_;
+  Tensor learning_rate_, counts_, gradient_norm_;
+};
+
+}  // namespace octile
