@@ -1,2 +1,3 @@
 octile_layer(compiler)
 include(nvptx/Llvm.cmake)
+include(interpreter/Dependencies.cmake)
