@@ -32,6 +32,8 @@ target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-
 
 add_subdirectory(compiler)
 add_subdirectory(ops)
+add_subdirectory(autotune)
+add_subdirectory(runtime)
 
 add_subdirectory(cli)
 

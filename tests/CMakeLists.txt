@@ -1,27 +1,36 @@
 find_package(GTest REQUIRED)
-include(GoogleTest)
 
-function(octile_tests name)
-  add_executable(${name} ${ARGN})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PRIVATE octile GTest::gmock GTest::gtest_main
-                                        nlohmann_json::nlohmann_json)
-  # Optimising test bodies costs more time than it saves; the references are what runs long.
-  target_compile_options(${name} PRIVATE -O0)
-endfunction()
+add_library(octile_test_options INTERFACE)
+target_include_directories(octile_test_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(octile_test_options INTERFACE octile GTest::gmock
+                                                    nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(octile_test_support OBJECT ${support_sources})
-target_include_directories(octile_test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(octile_test_support PUBLIC octile GTest::gtest)
+target_link_libraries(octile_test_support PRIVATE octile_test_options)
+
+# Optimising test bodies costs more time than it saves; the references are what runs long.
+add_compile_options(-O0)
 
 # Tests in *_device_test.cpp run twice: on the interpreter, and on the GPU in octile_gpu_tests.
 # Those in *_gpu_test.cpp run on the GPU alone, and the rest need none.
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS *_test.cpp)
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *_device_test.cpp)
 file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS *_gpu_test.cpp)
-list(FILTER cpu_sources EXCLUDE REGEX "_gpu_test.cpp$")
+list(FILTER cpu_sources EXCLUDE REGEX "_(gpu|device)_test.cpp$")
 
-octile_tests(octile_tests ${cpu_sources})
-target_link_libraries(octile_tests PRIVATE octile_test_support)
-add_test(NAME octile_tests COMMAND octile_tests)
+add_library(octile_device_tests OBJECT ${device_sources})
+target_link_libraries(octile_device_tests PRIVATE octile_test_options)
+
+function(octile_tests name device)
+  add_library(${name}_device OBJECT chosen_device.cpp)
+  target_compile_definitions(${name}_device PRIVATE OCTILE_DEVICE_UNDER_TEST="${device}")
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${name}_device octile_device_tests octile_test_support
+                                        octile_test_options GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+octile_tests(octile_tests cpu ${cpu_sources})
+octile_tests(octile_gpu_tests cuda ${gpu_sources})
+set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")

@@ -9,8 +9,10 @@ namespace octile {
 // again as soon as its last reference goes, even while kernels that use it are still queued.
 class Allocator {
  public:
+  static constexpr std::size_t kAlignment = 256;
+
   virtual ~Allocator() = default;
-  // Aligned to 256 bytes, and uninitialised.
+  // Aligned, and uninitialised.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "octile/autotune/problem.h"
 #include "octile/ops/plan.h"
 #include "octile/runtime/device/device.h"
 #include "octile/runtime/tensor/allocator.h"
@@ -18,6 +19,7 @@ struct Named {
       : argument{name, static_cast<std::int64_t>(value)} {}
   Named(std::string_view name, std::floating_point auto value)
       : argument{name, static_cast<float>(value)} {}
+  explicit Named(const ir::Argument& argument) : argument(argument) {}
 
   ir::Argument argument;
 };
@@ -47,13 +49,22 @@ class Context {
 
   // Picks a candidate, compiles it if need be, allocates its workspaces and launches it.
   template <ops::Problem P>
-  void run(const P& problem, const std::vector<Named>& arguments) const;
+  void run(const P& problem, const std::vector<Named>& arguments) const {
+    const std::string key = autotune::lookup_key(problem);
+    const std::shared_ptr<const Routine> known = device_->find_routine(key);
+    run(*(known ? known : choose(key, problem, arguments)), arguments);
+  }
 
   // Runs one particular plan, or a kernel of the caller's own.
   void run(const ops::Plan& plan, const std::vector<Named>& arguments) const;
   void run(const ir::Kernel& kernel, const std::vector<Named>& arguments) const;
+  void run(const Routine& routine, const std::vector<Named>& arguments) const;
 
  private:
+  [[nodiscard]] std::shared_ptr<const Routine> choose(const std::string& key,
+                                                      const autotune::AnyProblem& problem,
+                                                      const std::vector<Named>& arguments) const;
+
   Device* device_;
   Stream* stream_;
   Allocator* allocator_;

@@ -9,6 +9,12 @@
 
 namespace octile {
 
+// Row-major with no address yet, each row padded to a multiple of 16 bytes.
+ir::TensorView padded_layout(DType element, std::span<const std::int64_t> extents);
+
+// From the first element to the last, padding included.
+std::size_t span_bytes(const ir::TensorView& view);
+
 // A counted reference to device memory, with up to four axes, the last of them contiguous.
 class Tensor {
  public:
@@ -25,7 +31,6 @@ class Tensor {
   [[nodiscard]] std::int64_t extent(int axis) const;
   [[nodiscard]] std::int64_t stride(int axis) const;
   [[nodiscard]] std::int64_t size() const;
-  // From the first element to the last, padding included.
   [[nodiscard]] std::size_t span_bytes() const;
 
   // Views of the same memory.

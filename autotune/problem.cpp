@@ -1,0 +1,35 @@
+#include "octile/autotune/problem.h"
+
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/overloaded.h"
+
+namespace octile::autotune {
+
+std::string Field::text() const {
+  return std::visit(Overloaded{[](DType type) { return std::string(name_of(type)); },
+                               [](auto number) { return fmt::format("{}", number); }},
+                    value);
+}
+
+std::vector<ops::Candidate> AnyProblem::list_candidates(const Target& target) const {
+  std::vector<ops::Candidate> offered = candidates_(target);
+  require(!offered.empty(), "{} has no kernel for {}", name(), target.name());
+  return offered;
+}
+
+std::string AnyProblem::name() const {
+  std::string name(op_);
+  for (const Field& field : fields_) {
+    if (!field.is_default) name += fmt::format(" {}={}", field.name, field.text());
+  }
+  return name;
+}
+
+Call::Call(AnyProblem problem, std::span<const ir::Argument> given) : problem(std::move(problem)) {
+  for (ir::Argument argument : given) {
+    if (auto* tensor = std::get_if<ir::TensorView>(&argument.value)) tensor->data = nullptr;
+    arguments.push_back({std::string(argument.name), argument.value});
+  }
+}
+
+}  // namespace octile::autotune
