@@ -1,0 +1,191 @@
+#include "octile/compiler/interpreter/global_memory.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <functional>
+
+#include "octile/compiler/interpreter/number_formats.h"
+#include "octile/compiler/interpreter/scalar_math.h"
+
+namespace octile::interpreter {
+namespace {
+
+std::int64_t coordinate(const Addressing& addressing, int axis, int row, int column) {
+  const Window& index = addressing.indices[axis];
+  if (!index.shape.is_scalar()) {
+    return *index.broadcast(addressing.shape).at<std::int32_t>(row, column);
+  }
+  const std::int64_t origin = *index.at<std::int32_t>(0);
+  const int axes_after = addressing.tensor.rank - 1 - axis;
+  return origin + (axes_after == 0 ? column : 0) + (axes_after == 1 ? row : 0);
+}
+
+// Whether the elements of a row of the tile follow each other in the tensor.
+bool is_contiguous(const Addressing& addressing, int row) {
+  const int last = addressing.tensor.rank - 1;
+  for (int axis = 0; axis < last; ++axis) {
+    if (addressing.indices[axis].shape.columns > 1) return false;
+  }
+  const Window& index = addressing.indices[last];
+  if (index.shape.is_scalar()) return true;
+  if (index.shape.columns < addressing.shape.columns) return false;
+
+  const auto* lanes = index.broadcast(addressing.shape).at<std::int32_t>(row);
+  const int count = index.shape.columns;
+  std::int32_t differences = 0;
+  for (int i = 0; i < count; ++i) differences |= scalar::sub(lanes[i], i) ^ lanes[0];
+  return differences == 0 && lanes[0] <= lanes[count - 1];
+}
+
+void read_elements(DType type, const std::byte* from, std::byte* lanes, int count) {
+  if (is_narrow_float(type)) {
+    decode(type, from, reinterpret_cast<float*>(lanes), count);
+  } else if (type == boolean) {
+    std::transform(from, from + count, reinterpret_cast<std::int32_t*>(lanes),
+                   [](std::byte byte) { return byte != std::byte{0}; });
+  } else {
+    std::memcpy(lanes, from, count * size_of(type));
+  }
+}
+
+void write_elements(DType type, const std::byte* lanes, std::byte* to, int count) {
+  if (is_narrow_float(type)) {
+    pack(type, reinterpret_cast<const float*>(lanes), to, count);
+  } else if (type == boolean) {
+    std::copy_n(reinterpret_cast<const std::int32_t*>(lanes), count,
+                reinterpret_cast<std::uint8_t*>(to));
+  } else {
+    std::memcpy(to, lanes, count * size_of(type));
+  }
+}
+
+void add_floats(const float* terms, std::span<float> sums) {
+  std::transform(sums.begin(), sums.end(), terms, sums.begin(), std::plus{});
+}
+
+void combine_word(ir::Combiner combiner, std::int32_t term, std::int32_t& word) {
+  const std::atomic_ref<std::int32_t> total(word);
+  if (combiner == ir::Combiner::add) {
+    total.fetch_add(term, std::memory_order_relaxed);
+    return;
+  }
+  std::int32_t seen = total.load(std::memory_order_relaxed);
+  while ((combiner == ir::Combiner::min ? term < seen : term > seen) &&
+         !total.compare_exchange_weak(seen, term, std::memory_order_relaxed)) {
+  }
+}
+
+}  // namespace
+
+std::optional<ir::Combiner> combiner_of(const ir::Operation& operation) {
+  if (const auto* atomic = operation.as<ir::Atomic>()) return atomic->combiner;
+  const auto* store = operation.as<ir::BulkStore>();
+  return store != nullptr && store->add ? std::optional(ir::Combiner::add) : std::nullopt;
+}
+
+bool returns_old_value(const ir::Operation& operation) {
+  return operation.as<ir::Atomic>() != nullptr && operation.result != ir::kNone;
+}
+
+void AdditionLog::record(const float* terms, std::span<float> sums) {
+  targets_.push_back(sums);
+  terms_.insert(terms_.end(), terms, terms + sums.size());
+}
+
+void AdditionLog::apply() {
+  const float* terms = terms_.data();
+  for (const std::span<float> sums : targets_) {
+    add_floats(terms, sums);
+    terms += sums.size();
+  }
+  targets_.clear();
+  terms_.clear();
+}
+
+void Footprint::trace(const Addressing& addressing) {
+  tensor_ = &addressing.tensor;
+  runs_.clear();
+  touched_ = 0;
+  overhang_.reset();
+  const auto [rows, columns] = addressing.shape;
+  for (int row = 0; row < rows; ++row) {
+    const int count = is_contiguous(addressing, row) ? columns : 1;
+    for (int column = 0; column < columns; column += count) {
+      trace_masked(addressing, row, column, count);
+    }
+  }
+}
+
+void Footprint::trace_masked(const Addressing& addressing, int row, int column, int count) {
+  if (!addressing.mask) return trace_clipped(addressing, row, column, count);
+  const Window mask = addressing.mask->broadcast(addressing.shape);
+  const auto* lanes = mask.at<std::int32_t>(row, column);
+  if (mask.column_step == 0) {
+    if (*lanes != 0) trace_clipped(addressing, row, column, count);
+    return;
+  }
+  const auto* end = lanes + count;
+  for (const auto* first = std::find(lanes, end, 1); first != end;) {
+    const auto* past = std::find(first, end, 0);
+    trace_clipped(addressing, row, column + (first - lanes), past - first);
+    first = std::find(past, end, 1);
+  }
+}
+
+void Footprint::trace_clipped(const Addressing& addressing, int row, int column, int count) {
+  const int last = tensor_->rank - 1;
+  Coordinates at{};
+  for (int axis = 0; axis <= last; ++axis) at[axis] = coordinate(addressing, axis, row, column);
+
+  std::int64_t offset = at[last];
+  for (int axis = 0; axis < last; ++axis) {
+    if (at[axis] < 0 || at[axis] >= tensor_->extents[axis]) {
+      overhang_ = at;
+      return;
+    }
+    offset += at[axis] * tensor_->strides[axis];
+  }
+  const int begin = std::clamp<std::int64_t>(-at[last], 0, count);
+  const int end = std::clamp<std::int64_t>(tensor_->extents[last] - at[last], begin, count);
+  if (end - begin < count) {
+    at[last] += begin > 0 ? 0 : end;
+    overhang_ = at;
+  }
+  if (begin == end) return;
+  runs_.push_back({row, column + begin, end - begin, offset + begin});
+  touched_ += end - begin;
+}
+
+void Footprint::load(const Window& to) const {
+  if (touched_ < to.shape.size()) {
+    for (int row = 0; row < to.shape.rows; ++row) {
+      std::fill(to.address(row, 0), to.address(row, to.shape.columns), std::byte{0});
+    }
+  }
+  for (const Run& run : runs_) {
+    read_elements(tensor_->element, address(run), to.address(run.row, run.column), run.count);
+  }
+}
+
+void Footprint::store(const Window& from) const {
+  for (const Run& run : runs_) {
+    write_elements(tensor_->element, from.address(run.row, run.column), address(run), run.count);
+  }
+}
+
+void Footprint::combine(ir::Combiner combiner, const Window& from, AdditionLog* log) const {
+  for (const Run& run : runs_) {
+    if (combiner == ir::Combiner::add && from.element == f32) {
+      const float* terms = from.at<float>(run.row, run.column);
+      const std::span sums(reinterpret_cast<float*>(address(run)), run.count);
+      log != nullptr ? log->record(terms, sums) : add_floats(terms, sums);
+    } else {
+      const auto* terms = from.at<std::int32_t>(run.row, run.column);
+      auto* words = reinterpret_cast<std::int32_t*>(address(run));
+      for (int i = 0; i < run.count; ++i) combine_word(combiner, terms[i], words[i]);
+    }
+  }
+}
+
+}  // namespace octile::interpreter
