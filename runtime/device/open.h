@@ -13,8 +13,9 @@ struct DeviceOptions {
   std::string arch;
   // Where `arch` has no card to run on, opens a device that compiles for it and cannot launch.
   bool may_compile_ahead = false;
-  bool quiet = false;  // no notice when FP8 is off or emulated
+  bool quiet = false;  // no notice on a path other than the fastest
   autotune::Settings settings = autotune::Settings::from_environment();
+  std::string driver_library = "libcuda.so.1";
 };
 
 // "auto" falls back to the CPU, and DeviceInfo::path says why. "cuda" throws InputError instead.

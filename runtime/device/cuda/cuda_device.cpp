@@ -1,0 +1,97 @@
+#include "octile/runtime/device/cuda/cuda_device.h"
+
+#include <fmt/core.h>
+
+#include "octile/autotune/digest.h"
+#include "octile/autotune/program_cache.h"
+#include "octile/runtime/device/cuda/cuda_module.h"
+#include "octile/runtime/device/cuda/cuda_stream.h"
+#include "octile/runtime/device/cuda/linker.h"
+
+namespace octile::cuda {
+namespace {
+
+struct Memory {
+  explicit Memory(const Card& card) {
+    const Driver& driver = card.enter();
+    driver.check(driver.cuMemGetInfo(&available, &total), "querying the GPU's memory");
+  }
+
+  std::size_t available = 0, total = 0;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::shared_ptr<const Card> card, DeviceInfo info, autotune::Settings settings)
+      : Device(std::move(info), std::move(settings)), card_(std::move(card)) {
+    constexpr std::size_t kBytes = 256;
+    placeholders_ = {allocate(kBytes), allocate(kBytes)};
+    const std::unique_ptr<Stream> stream = make_stream(card_, false);
+    stream->zero(placeholders_.zeros, kBytes);
+    stream->synchronize();
+  }
+  ~CudaDevice() override {
+    release(placeholders_.zeros);
+    release(placeholders_.sink);
+  }
+
+  [[nodiscard]] std::size_t available_bytes() const override { return Memory(*card_).available; }
+  std::unique_ptr<Stream> create_stream() override { return make_stream(card_, dependent_launch_); }
+
+ private:
+  void* try_allocate(std::size_t bytes) override {
+    const Driver& driver = card_->enter();
+    Address address = 0;
+    const Result result = driver.cuMemAlloc(&address, bytes);
+    if (result == kOutOfMemory) return nullptr;
+    driver.check(result, "allocating GPU memory");
+    return reinterpret_cast<void*>(address);
+  }
+  // The driver waits for queued work first.
+  void release(void* memory) override { card_->enter().cuMemFree(address_of(memory)); }
+
+  std::shared_ptr<const Module> compile(const ir::Kernel& kernel,
+                                        const std::string& digest) override {
+    const nvptx::Program program =
+        autotune::find_or_compile(kernel, digest, target(), cache(), counters());
+    const std::string image = use_linker_ ? find_or_link(kernel.name, program.ptx) : program.ptx;
+    return std::make_shared<CudaModule>(card_, kernel, program, image, placeholders_);
+  }
+
+  // A frozen cache may lack cubins: its PTX may have been compiled with no GPU, or another driver.
+  std::string find_or_link(const std::string& name, const std::string& ptx) {
+    const autotune::CacheKey key{"cubin",
+                                 name,
+                                 {{"target", fmt::format("sm_{}", info().capability)},
+                                  {"driver", info().driver},
+                                  {"ptx", autotune::digest(ptx)}}};
+    if (std::optional<std::string> cubin = cache().find(key)) return *std::move(cubin);
+    std::string cubin = link(card_, name, ptx, target().is_hopper());
+    ++counters().linked;
+    cache().store(key, cubin);
+    return cubin;
+  }
+
+  std::shared_ptr<const Card> card_;
+  Placeholders placeholders_;
+  // Two switches for measuring what these features are worth.
+  bool use_linker_ = autotune::environment_switch("OCTILE_INTERNAL_LINKER", true);
+  bool dependent_launch_ = target().is_hopper() &&
+                           autotune::environment_switch("OCTILE_INTERNAL_DEPENDENT_LAUNCH", true);
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(std::shared_ptr<const Card> card, const Target& target,
+                                    std::string path, autotune::Settings settings) {
+  DeviceInfo info{.name = card->name(),
+                  .target = target,
+                  .path = std::move(path),
+                  .capability = card->capability(),
+                  .driver = card->enter().version,
+                  .memory_bytes = Memory(*card).total,
+                  .l2_bytes = static_cast<std::size_t>(card->attribute(kL2Bytes))};
+  return std::make_unique<CudaDevice>(std::move(card), std::move(info), std::move(settings));
+}
+
+}  // namespace octile::cuda
