@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/io/token_file.h"
+
+namespace octile::io {
+
+// Files joined end to end, or a stretch of that.
+class Corpus {
+ public:
+  // Rejects a mixture of text and token ids.
+  explicit Corpus(const std::vector<std::string>& paths);
+
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] bool is_text() const { return files_.front()->is_text(); }
+  [[nodiscard]] std::string_view encoding() const { return files_.front()->encoding(); }
+  // "'a.txt'", or "'a.txt' and 2 more files".
+  [[nodiscard]] std::string name() const;
+  [[nodiscard]] Corpus slice(std::int64_t first, std::int64_t count) const;
+
+  // Both reject an id that is not below `vocabulary`. `check` looks at the first 2^28 tokens, to
+  // fail early without reading all of a huge corpus.
+  void read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const;
+  void check(int vocabulary) const;
+
+ private:
+  std::vector<std::shared_ptr<const TokenFile>> files_;
+  std::vector<std::int64_t> ends_;  // of each file, in the whole
+  std::int64_t first_ = 0, size_ = 0;
+};
+
+// Numbered windows of length + 1 tokens. A window depends on its number alone, so a position in
+// the data is one integer.
+class Dataset {
+ public:
+  explicit Dataset(int length) : length_(length) {}
+  virtual ~Dataset() = default;
+
+  [[nodiscard]] int length() const { return length_; }
+  virtual void read(std::int64_t index, std::span<std::int32_t> window) const = 0;
+
+ private:
+  int length_;
+};
+
+// Endless. Token i is (phase + stride * i) mod 96, for a random phase and a stride from 1 to 6.
+class StrideTask final : public Dataset {
+ public:
+  static constexpr int kSymbols = 96, kLargestStride = 6;
+
+  StrideTask(int length, std::uint64_t seed) : Dataset(length), seed_(seed) {}
+  void read(std::int64_t index, std::span<std::int32_t> window) const override;
+
+ private:
+  std::uint64_t seed_;
+};
+
+// Endless. Each epoch cuts the corpus into windows from a new offset, and takes each once, in a
+// new order.
+class ShuffledWindows final : public Dataset {
+ public:
+  ShuffledWindows(Corpus corpus, int length, int vocabulary, std::uint64_t seed);
+  void read(std::int64_t index, std::span<std::int32_t> window) const override;
+
+ private:
+  Corpus corpus_;
+  int vocabulary_;
+  std::uint64_t seed_;
+  std::int64_t per_epoch_;
+};
+
+// Every whole window, in order. Neighbours share one token, so each is predicted once.
+class SequentialWindows final : public Dataset {
+ public:
+  SequentialWindows(Corpus corpus, int length, int vocabulary);
+
+  [[nodiscard]] std::int64_t size() const { return (corpus_.size() - 1) / length(); }
+  void read(std::int64_t index, std::span<std::int32_t> window) const override;
+
+ private:
+  Corpus corpus_;
+  int vocabulary_;
+};
+
+// Row-major [windows, length + 1].
+std::vector<std::int32_t> read_batch(const Dataset& data, std::int64_t first, int windows);
+
+}  // namespace octile::io

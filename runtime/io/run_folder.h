@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "octile/runtime/io/file.h"
+
+// A run's folder holds a subfolder for each checkpoint, named after its step. A checkpoint is built
+// aside and published by one rename, so every such subfolder is complete.
+namespace octile::io {
+
+inline constexpr std::string_view kCheckpointFile = "checkpoint.json";
+inline constexpr std::string_view kWeightsFile = "model.safetensors";
+inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
+inline constexpr std::string_view kReportFile = "report.html";
+
+// The folder itself if it is a checkpoint, or else the newest checkpoint in it.
+std::string find_checkpoint(const std::string& folder);
+
+// Where one process writes a run.
+class RunFolder {
+ public:
+  // Creates the folder if need be. Rejects one with files that a run would replace, unless its
+  // newest checkpoint is `resumed`, which is empty for a new run.
+  RunFolder(std::string path, const std::string& resumed);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  // Removes the folder again if it was made here and is still empty.
+  ~RunFolder();
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string file(std::string_view name) const;
+
+  // Has `write` fill a new folder, publishes that, and then removes all but the newest `keep`
+  // checkpoints. Returns its path.
+  std::string publish(std::int64_t step, int keep,
+                      const std::function<void(const std::string&)>& write);
+
+ private:
+  void require_unused() const;
+  void link_weights(const std::string& checkpoint) const;
+
+  std::string path_;
+  bool created_ = false;
+  Descriptor lock_;
+};
+
+}  // namespace octile::io

@@ -1,0 +1,132 @@
+#include "octile/runtime/io/token_file.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "octile/compiler/support/error.h"
+
+namespace octile::io {
+namespace {
+
+using namespace std::string_view_literals;
+
+// An llm.c shard starts with 256 int32s: one of these, a version, and the number of tokens.
+constexpr std::uint32_t kShard16Magic = 20240520, kShard32Magic = 20240801;
+constexpr std::size_t kShardHeaderBytes = 1024;
+
+constexpr std::size_t kSampleBytes = 1 << 16;
+constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
+
+template <class T>
+T element(std::string_view bytes, std::size_t index) {
+  T value;
+  std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+// Formats that people have at hand, and that would otherwise train as noise.
+void reject_foreign_formats(std::string_view contents, const std::string& path) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kSignatures = {{
+      {"\x93NUMPY", "a NumPy array; write the ids with tofile() instead"},
+      {"\x1F\x8B\x08", "compressed with gzip; unpack it first"},
+      {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first"},
+      {"\xFD\x37\x7A\x58\x5A", "compressed with xz; unpack it first"},
+      {"PK\x03\x04", "a zip archive; unpack it first"},
+      {"PAR1\x15", "a Parquet table; export its text first"},
+      {"%PDF-", "a PDF; export its text first"},
+      {"version https://git-lfs", "a Git LFS pointer; run 'git lfs pull'"},
+      {"\xFF\xFE\0\0"sv, "UTF-32 text; save it as UTF-8"},
+  }};
+  for (const auto& [signature, what] : kSignatures) {
+    require(!contents.starts_with(signature), "'{}' is {}", path, what);
+  }
+}
+
+// Raw ids have no header. In uint32, nearly every second half is zero; in uint16 it is a token
+// like any other. Vocabularies of up to 2^18 leave small values there too.
+int guess_token_bytes(std::string_view sample) {
+  const std::size_t pairs = sample.size() / 4;
+  std::array<std::size_t, 2> small{};
+  for (std::size_t i = 0; i < 2 * pairs; ++i) {
+    const int half = element<std::uint16_t>(sample, i);
+    small[i % 2] += half == 0 ? 2 : half < 4 ? 1 : 0;
+  }
+  return small[1] > small[0] + pairs / 2 && small[1] >= 3 * pairs / 2 ? 4 : 2;
+}
+
+template <class Id>
+std::uint32_t widen(std::string_view ids, std::int64_t first, std::span<std::int32_t> to) {
+  std::uint32_t largest = 0;
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    const std::uint32_t id = element<Id>(ids, first + i);
+    largest = std::max(largest, id);
+    to[i] = static_cast<std::int32_t>(id);
+  }
+  return largest;
+}
+
+}  // namespace
+
+TokenFile::TokenFile(std::string path) : file_(std::move(path)), tokens_(file_.text()) {
+  const std::string& name = file_.path();
+  const std::string_view sample = tokens_.substr(0, kSampleBytes);
+  const std::uint32_t magic = sample.size() < 4 ? 0 : element<std::uint32_t>(sample, 0);
+  reject_foreign_formats(sample, name);
+
+  if (magic == kShard16Magic || magic == kShard32Magic) {
+    open_shard(magic == kShard16Magic ? 2 : 4);
+  } else if (name.ends_with(".u16") || name.ends_with(".uint16")) {
+    open_raw(2);
+  } else if (name.ends_with(".u32") || name.ends_with(".uint32")) {
+    open_raw(4);
+  } else if (name.ends_with(".bin")) {
+    open_raw(guess_token_bytes(sample));
+  } else {
+    require(!sample.starts_with("\xFF\xFE") && !sample.starts_with("\xFE\xFF"),
+            "'{}' is UTF-16 text; save it as UTF-8", name);
+    require(sample.find('\0') == std::string_view::npos,
+            "'{}' has zero bytes, so it is not UTF-8 text; if it holds token ids, end its name "
+            "with .u16 or .u32",
+            name);
+    if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
+  }
+  require(size() > 0, "'{}' is empty", name);
+}
+
+void TokenFile::open_shard(int token_bytes) {
+  require(tokens_.size() >= kShardHeaderBytes, "'{}' is cut short, inside its header", path());
+  const auto version = element<std::uint32_t>(tokens_, 1);
+  const auto count = element<std::uint32_t>(tokens_, 2);
+  require(version == (token_bytes == 2 ? 1 : 7), "'{}' is an llm.c shard of the unknown version {}",
+          path(), version);
+  tokens_.remove_prefix(kShardHeaderBytes);
+  open_raw(token_bytes);
+  require(count == size(), "the header of '{}' promises {} tokens, but the file holds {}", path(),
+          count, size());
+}
+
+void TokenFile::open_raw(int token_bytes) {
+  token_bytes_ = token_bytes;
+  require(tokens_.size() % token_bytes == 0, "'{}' ends in the middle of a {} token", path(),
+          encoding());
+}
+
+std::string_view TokenFile::encoding() const {
+  return is_text() ? "text" : token_bytes_ == 2 ? "uint16" : "uint32";
+}
+
+void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const {
+  invariant(first >= 0 && first + std::ssize(to) <= size(), "a read passes the file's end");
+  const std::uint32_t largest = is_text()           ? widen<std::uint8_t>(tokens_, first, to)
+                                : token_bytes_ == 2 ? widen<std::uint16_t>(tokens_, first, to)
+                                                    : widen<std::uint32_t>(tokens_, first, to);
+  if (largest < static_cast<std::uint32_t>(vocabulary)) return;
+  const auto position = std::ranges::find(to, static_cast<std::int32_t>(largest)) - to.begin();
+  reject(
+      "token id {} at position {} of '{}' (read as {}) is out of range for a vocabulary of {}; "
+      "choose a preset or a config with a larger one",
+      largest, first + position, path(), encoding(), vocabulary);
+}
+
+}  // namespace octile::io

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "octile/runtime/io/file.h"
+
+namespace octile::io {
+
+inline constexpr int kByteVocabulary = 256;
+
+// One mapped file of tokens: text as bytes, an llm.c shard, or raw uint16 or uint32 ids.
+class TokenFile {
+ public:
+  explicit TokenFile(std::string path);
+
+  [[nodiscard]] const std::string& path() const { return file_.path(); }
+  [[nodiscard]] bool is_text() const { return token_bytes_ == 1; }
+  // "text", "uint16" or "uint32".
+  [[nodiscard]] std::string_view encoding() const;
+  [[nodiscard]] std::int64_t size() const { return tokens_.size() / token_bytes_; }
+
+  // Rejects an id that is not below `vocabulary`.
+  void read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const;
+
+ private:
+  void open_shard(int token_bytes);
+  void open_raw(int token_bytes);
+
+  MappedFile file_;
+  std::string_view tokens_;
+  int token_bytes_ = 1;
+};
+
+}  // namespace octile::io
