@@ -35,7 +35,7 @@ void declare_common(Flags& flags, CommonFlags& common) {
 }  // namespace
 
 void Flags::toggle(const std::string& name, bool& to, const std::string& help) {
-  app_->add_flag_callback(name, [&to] { to = true; }, help);
+  custom(name, "", false, [&to](const std::string&) { to = true; }, help);
 }
 
 void Flags::text(const std::string& name, const std::string& value, std::string& to,
@@ -74,6 +74,10 @@ void Flags::real(const std::string& name, double least, double most, double& to,
 
 void Flags::custom(const std::string& name, const std::string& value, bool several,
                    const std::function<void(const std::string&)>& take, const std::string& help) {
+  if (value.empty()) {
+    app_->add_flag_callback(name, [take] { take("true"); }, help);
+    return;
+  }
   const auto take_all = [take](const CLI::results_t& values) {
     for (const std::string& given : values) take(given);
     return true;

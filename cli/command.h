@@ -30,7 +30,8 @@ class Flags {
                const std::string& help);
   void real(const std::string& name, double least, double most, double& to,
             const std::string& help);
-  // For values that the library parses: `take` is called with each.
+  // For values that the library parses: `take` is called with each. With no `value`, the flag is
+  // a switch that stands for "true".
   void custom(const std::string& name, const std::string& value, bool several,
               const std::function<void(const std::string&)>& take, const std::string& help);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 #include <new>
 
 #include "cli/commands.h"
@@ -10,7 +11,12 @@ namespace {
 
 enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2 };
 
-std::vector<CommandEntry> commands() { return {}; }
+std::vector<CommandEntry> commands() {
+  return {
+      {"train", "Train a GPT on text, token shards or the stride task", make_train},
+      {"generate", "Continue a prompt with a trained model", make_generate},
+  };
+}
 
 // A message may quote a file's name or contents, and must stay one line all the same.
 int fail(ExitStatus status, std::string message) {
@@ -20,6 +26,8 @@ int fail(ExitStatus status, std::string message) {
 }
 
 int run(int argc, char** argv) {
+  // A file-size limit then fails a write, as a full disk does, instead of killing the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     dispatch(commands(), argc, argv);
     return kSuccess;

@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
 
@@ -36,9 +35,9 @@ bool put(std::FILE* file, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
 }
 
-bool put_line(std::FILE* file, std::string_view line) {
+bool put_above_bar(std::FILE* file, std::string_view text) {
   if (!visible_bar.empty()) put(stderr, kEraseLine);
-  const bool written = put(file, fmt::format("{}\n", line));
+  const bool written = put(file, text);
   if (written) put(stderr, visible_bar);
   return written;
 }
@@ -50,17 +49,17 @@ std::string minutes_and_seconds(double seconds) {
 
 }  // namespace
 
-void print_line(std::string_view line) {
-  if (!put_line(stdout, line)) {
+void print(std::string_view text) {
+  if (!put_above_bar(stdout, text)) {
     throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
   }
 }
 
-void print_json(const Json& object) {
-  print_line(object.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
+void print_line(std::string_view line) { print(fmt::format("{}\n", line)); }
 
-void notice(std::string_view line) { put_line(stderr, fmt::format("octile: {}", line)); }
+void print_json(const Json& object) { print_line(io::to_text(object)); }
+
+void notice(std::string_view line) { put_above_bar(stderr, fmt::format("octile: {}\n", line)); }
 
 ProgressBar::ProgressBar(std::string label, std::int64_t total, std::int64_t done)
     : label_(std::move(label)),
@@ -84,7 +83,7 @@ void ProgressBar::update(std::int64_t done, std::string_view detail) {
 
   const std::string status = fmt::format("{}/{}  {}  {}", done, total_, timing(done), detail);
   if (width == 0) {
-    put_line(stderr, fmt::format("{} {}", label_, status));
+    put(stderr, fmt::format("{} {}\n", label_, status));
     return;
   }
   constexpr int kCells = 24;

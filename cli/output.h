@@ -2,15 +2,17 @@
 
 #include <chrono>
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
+
+#include "octile/runtime/io/json.h"
 
 // Results go to standard output; notices and progress go to standard error.
 namespace octile::cli {
 
-using Json = nlohmann::ordered_json;
+using io::Json;
 
+void print(std::string_view text);
 // Each adds the newline, and keeps clear of a progress bar.
 void print_line(std::string_view line);
 void print_json(const Json& object);

@@ -1,0 +1,30 @@
+#include "cli/run_flags.h"
+
+#include "cli/output.h"
+#include "octile/runtime/device/open.h"
+
+namespace octile::cli {
+
+void declare_run_flags(Flags& flags, train::Request& request) {
+  flags.text("--config", "FILE", request.config_file, "Settings as JSON; flags override them");
+  for (const train::Setting& setting : train::settings()) {
+    if (setting.flag.empty()) continue;
+    const auto take = [setting, &given = request.flags](const std::string& value) {
+      if (given.empty() || given.back().key != setting.key) {
+        given.push_back({setting.key, setting.flag});
+      }
+      given.back().values.push_back(value);
+    };
+    flags.custom(setting.flag, setting.value, setting.several, take, setting.help);
+  }
+}
+
+std::unique_ptr<Device> open_quietly(const CommonFlags& common) {
+  return open_device({.device = common.device, .arch = common.arch, .quiet = true});
+}
+
+void announce(const Device& device) {
+  if (!device.info().is_gpu() || !device.target().has_fp8()) notice(device.info().path);
+}
+
+}  // namespace octile::cli

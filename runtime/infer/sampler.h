@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+
+namespace octile::infer {
+
+struct SamplingOptions {
+  double temperature = 0;  // 0 takes the likeliest token
+  std::int64_t top_k = 0;  // draws among this many of the likeliest; 0 for all
+  std::int64_t seed = 0;
+};
+
+class Sampler {
+ public:
+  explicit Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {}
+
+  // Of equal scores, the lower id counts as likelier. Throws if a score is not finite.
+  std::int32_t choose(std::span<const float> logits);
+
+ private:
+  SamplingOptions options_;
+  std::mt19937_64 random_;
+};
+
+}  // namespace octile::infer

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace octile::infer {
+
+// How a model's tokens are spelt: as the bytes of text, or else as decimal ids.
+class Vocabulary {
+ public:
+  Vocabulary(int size, bool is_text) : size_(size), is_text_(is_text) {}
+
+  // How many tokens can be spelt.
+  [[nodiscard]] int symbols() const;
+  // Ids may have spaces or commas between them, and brackets around them.
+  [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
+  [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
+  // What goes between two decoded stretches.
+  [[nodiscard]] std::string_view separator() const { return is_text_ ? "" : " "; }
+
+ private:
+  int size_;
+  bool is_text_;
+};
+
+}  // namespace octile::infer

@@ -1,0 +1,122 @@
+#include "octile/runtime/train/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
+#include "octile/runtime/io/file.h"
+#include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/io/tensor_file.h"
+
+namespace octile::train {
+namespace {
+
+using io::Json;
+
+constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
+constexpr std::string_view kScalingFile = "scaling.safetensors";
+
+std::string file_in(std::string_view folder, std::string_view name) {
+  return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
+}
+
+std::vector<std::string> slot_names(const ScalingState& scaling) {
+  std::vector<std::string> names;
+  if (scaling.state().empty()) return names;
+  names.reserve(scaling.size());
+  for (int slot = 0; slot < scaling.size(); ++slot) names.push_back(scaling.name(slot));
+  return names;
+}
+
+// Reads a checkpoint's JSON, and names the file and the key when something is amiss.
+class Record {
+ public:
+  explicit Record(std::string path) : path_(std::move(path)), json_(io::read_json(path_)) {}
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const Json& at(const char* key) const {
+    require(json_.contains(key), "'{}' has no \"{}\"", path_, key);
+    return json_[key];
+  }
+  template <class T>
+  [[nodiscard]] T get(const char* key) const {
+    try {
+      return at(key).get<T>();
+    } catch (const Json::exception&) {
+      reject("{} has a value of the wrong type", label(key));
+    }
+  }
+  [[nodiscard]] std::int64_t count(const char* key) const {
+    return parse_integer(label(key), at(key).dump(), 0, std::int64_t{1} << 62);
+  }
+  // JSON has no NaN, which is written as null.
+  [[nodiscard]] double loss(const char* key) const {
+    return at(key).is_null() ? Progress::kNoLoss : get<double>(key);
+  }
+
+ private:
+  [[nodiscard]] std::string label(const char* key) const {
+    return fmt::format("\"{}\" (in '{}')", key, path_);
+  }
+
+  std::string path_;
+  Json json_;
+};
+
+}  // namespace
+
+void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
+                      const DataSummary& data, const Progress& progress, const Gpt& model,
+                      const AdamW& optimizer) {
+  io::save_tensors(context, file_in(folder, io::kWeightsFile), model.parameters().state());
+  io::save_tensors(context, file_in(folder, kOptimizerFile), optimizer.state());
+  const std::vector<std::string> slots = slot_names(model.scaling());
+  if (!slots.empty()) {
+    io::save_tensors(context, file_in(folder, kScalingFile), model.scaling().state());
+  }
+  const Json record = {{"format_version", Checkpoint::kFormatVersion},
+                       {"step", progress.step},
+                       {"data_position", progress.data_position},
+                       {"data_is_text", data.is_text},
+                       {"data_tokens", data.tokens},
+                       {"first_loss", progress.first_loss},
+                       {"last_loss", progress.last_loss},
+                       {"config", to_json(config)},
+                       {"scaling_slots", slots}};
+  io::replace_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
+}
+
+Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(folder)) {
+  const Record record(file_in(folder_, io::kCheckpointFile));
+  const std::int64_t version = record.count("format_version");
+  require(version == kFormatVersion, "'{}' has format version {}, and this Octile reads version {}",
+          record.path(), version, kFormatVersion);
+
+  assignments_ = parse_assignments(record.at("config"), record.path());
+  require(find_assignment(assignments_, "preset") != nullptr, "'{}' names no preset",
+          record.path());
+  config_ = resolve(assignments_, {});
+  data_ = {record.get<bool>("data_is_text"), record.count("data_tokens")};
+  progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),
+               record.loss("last_loss")};
+  scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
+}
+
+bool Checkpoint::has_scaling_for(const Gpt& model) const {
+  return !scaling_slots_.empty() && scaling_slots_ == slot_names(model.scaling()) &&
+         config_.options.recipe == model.scaling().recipe();
+}
+
+void Checkpoint::load(const Context& context, Gpt& model) const {
+  io::load_tensors(context, file_in(folder_, io::kWeightsFile), model.parameters().state());
+  model.parameters().changed();
+  if (!has_scaling_for(model)) return;
+  io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());
+  model.scaling().restored(context);
+}
+
+void Checkpoint::load(const Context& context, AdamW& optimizer) const {
+  io::load_tensors(context, file_in(folder_, kOptimizerFile), optimizer.state());
+}
+
+}  // namespace octile::train

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/train/run_config.h"
+
+namespace octile::train {
+
+// How far a run has come.
+struct Progress {
+  static constexpr double kNoLoss = std::numeric_limits<double>::quiet_NaN();
+
+  std::int64_t step = 0;           // steps taken
+  std::int64_t data_position = 0;  // windows read
+  double first_loss = kNoLoss, last_loss = kNoLoss;
+};
+
+// What a run's tokens are.
+struct DataSummary {
+  bool is_text = false;     // they are bytes, not ids
+  std::int64_t tokens = 0;  // to train on; 0 for the stride task
+};
+
+void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
+                      const DataSummary& data, const Progress& progress, const Gpt& model,
+                      const AdamW& optimizer);
+
+// A saved run. Its JSON is read and checked at once, and its tensors when they are asked for.
+class Checkpoint {
+ public:
+  static constexpr int kFormatVersion = 1;
+
+  // Takes a checkpoint's folder, or a run's, for its newest checkpoint.
+  explicit Checkpoint(const std::string& folder);
+
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+  [[nodiscard]] const Assignments& assignments() const { return assignments_; }
+  [[nodiscard]] const RunConfig& config() const { return config_; }
+  [[nodiscard]] const DataSummary& data() const { return data_; }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+
+  // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
+  [[nodiscard]] bool has_scaling_for(const Gpt& model) const;
+  void load(const Context& context, Gpt& model) const;
+  void load(const Context& context, AdamW& optimizer) const;
+
+ private:
+  std::string folder_;
+  Assignments assignments_;
+  RunConfig config_;
+  DataSummary data_;
+  Progress progress_;
+  std::vector<std::string> scaling_slots_;
+};
+
+}  // namespace octile::train

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "octile/runtime/io/file.h"
+#include "octile/runtime/train/trainer.h"
+
+// A run's history, as JSON Lines. Each line has a "step".
+namespace octile::train {
+
+io::Json to_json(const StepRecord& record);
+io::Json evaluation_to_json(std::int64_t step, double loss);
+// Each FP8 tensor's latest amax, and its scale.
+io::Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling);
+
+// Leaves out what is not such a line, as one that a crash has torn. Empty if there is no file.
+std::vector<io::Json> read_metrics(const std::string& path);
+
+class MetricsFile {
+ public:
+  // Drops the lines after `step`, which a resumed run is about to write again.
+  MetricsFile(const std::string& path, std::int64_t step);
+
+  void add(const io::Json& line);
+
+ private:
+  io::OutputFile file_;
+};
+
+}  // namespace octile::train

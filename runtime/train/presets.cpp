@@ -1,0 +1,44 @@
+#include "octile/runtime/train/presets.h"
+
+#include <array>
+
+#include "octile/compiler/support/text.h"
+
+namespace octile::train {
+namespace {
+
+struct Preset {
+  std::string_view name;
+  GptConfig model;
+  int batch;
+  float rate;
+};
+
+constexpr std::array<Preset, 4> kPresets = {{
+    // vocabulary, positions, width, heads, layers, tied head
+    {"tiny", {96, 32, 64, 2, 2, false}, 16, 3e-3F},
+    {"tutorial", {96, 256, 768, 12, 4, false}, 16, 3e-4F},
+    {"gpt2", {50257, 1024, 768, 12, 12, true}, 32, 3e-4F},
+    {"wide", {50257, 2048, 2048, 16, 12, true}, 8, 3e-4F},
+}};
+
+}  // namespace
+
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names;
+  names.reserve(kPresets.size());
+  for (const Preset& preset : kPresets) names.emplace_back(preset.name);
+  return names;
+}
+
+RunConfig preset(std::string_view name, bool with_data) {
+  const Preset& chosen = kPresets[index_of_choice("preset", name, preset_names())];
+  return {.preset = std::string(chosen.name),
+          .model = chosen.model,
+          .optimizer = {.clip = with_data ? 1.0F : 0.0F},
+          .schedule = {.rate = chosen.rate},
+          .steps = with_data ? 1000 : 400,
+          .batch = chosen.batch};
+}
+
+}  // namespace octile::train

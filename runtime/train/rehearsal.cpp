@@ -1,0 +1,43 @@
+#include "octile/runtime/train/rehearsal.h"
+
+#include <algorithm>
+
+#include "octile/runtime/train/learner.h"
+#include "octile/runtime/train/stride_check.h"
+
+namespace octile::train {
+
+std::size_t RunPlans::arena_bytes() const {
+  return std::max({calibrating_step.bytes, recasting_step.bytes, steady_step.bytes,
+                   full_evaluation.bytes, last_evaluation.bytes, generation.bytes});
+}
+
+RunPlans rehearse(DryRun& dry, const Job& job) {
+  const Context& context = dry.context();
+  const RunConfig& config = job.config;
+  Learner learner(context, config);
+  learner.initialize(context, config.seed);
+  RunPlans plans{.resident_bytes = dry.live_bytes()};
+
+  const auto step = [&] { learner.step(context); };
+  plans.calibrating_step = dry.plan(step);
+  learner.model().scaling().assume_history();
+  learner.model().parameters().changed();
+  plans.recasting_step = dry.plan(step);
+  plans.steady_step = dry.plan(step);
+
+  const auto plan_evaluation = [&](std::int64_t count) {
+    if (count == 0) return MemoryPlan();
+    const std::vector<std::int32_t> windows(count * (config.model.positions + 1));
+    return dry.plan([&] { std::ignore = learner.evaluate(context, windows); });
+  };
+  if (job.held_out) {
+    plans.full_evaluation = plan_evaluation(config.batch);
+    plans.last_evaluation = plan_evaluation(job.held_out->size() % config.batch);
+  } else {
+    plans.generation = dry.plan([&] { check_stride(context, learner.model(), config.seed); });
+  }
+  return plans;
+}
+
+}  // namespace octile::train

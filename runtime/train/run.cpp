@@ -1,0 +1,184 @@
+#include "octile/runtime/train/run.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/train/metrics.h"
+
+namespace octile::train {
+namespace {
+
+// The host waits for the device about this often, to report and to notice a request to stop.
+constexpr double kMillisecondsBetweenWaits = 300;
+// How many times a run's metrics record the FP8 tensors' scales.
+constexpr int kScalingSamples = 50;
+
+bool is_due(std::int64_t step, int period) { return period != 0 && step % period == 0; }
+
+class Run {
+ public:
+  Run(const Context& context, const Job& job, Observer& observer)
+      : config_(job.config),
+        observer_(observer),
+        folder_(open_folder(job)),
+        trainer_(context, job),
+        first_step_(step()),
+        saved_step_(step()),
+        skipped_steps_(count_skipped_steps()) {
+    observer_.on_start(job);
+    if (job.resumed) describe_changes(*job.resumed);
+    trainer_.compile(
+        [&](std::size_t done, std::size_t total) { observer_.on_compile(done, total); });
+    if (folder_) metrics_.emplace(folder_->file(io::kMetricsFile), first_step_);
+  }
+
+  Summary finish() {
+    while (step() < config_.steps && !observer_.wants_stop()) {
+      take_steps();
+      if (step() == config_.steps) break;
+      if (is_due(step(), config_.save_every)) save();
+      if (is_due(step(), config_.eval_every)) evaluate();
+    }
+    save();
+
+    summary_.stopped = step() < config_.steps;
+    if (!summary_.stopped && trainer_.job().held_out) summary_.validation_loss = evaluate();
+    if (!summary_.stopped && !trainer_.job().held_out) summary_.stride = trainer_.check_stride();
+    summarize();
+    return summary_;
+  }
+
+ private:
+  static std::unique_ptr<io::RunFolder> open_folder(const Job& job) {
+    if (job.out.empty()) return nullptr;
+    return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "");
+  }
+
+  [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }
+  [[nodiscard]] int scaling_period() const {
+    return metrics_ ? std::max(1, config_.steps / kScalingSamples) : 0;
+  }
+  int count_skipped_steps() {
+    return trainer_.learner().optimizer().status(trainer_.context()).skipped_steps;
+  }
+
+  void describe_changes(const Checkpoint& resumed) {
+    const std::int64_t tokens = trainer_.job().data.tokens;
+    if (resumed.data().tokens != tokens) {
+      observer_.on_notice(fmt::format("the data has changed from {} tokens to {}, and so its order",
+                                      resumed.data().tokens, tokens));
+    }
+    if (step() == config_.steps) {
+      observer_.on_notice(fmt::format("all {} steps are done; raise --steps to go on", step()));
+    }
+    if (!folder_) observer_.on_notice("nothing will be saved, since there is no --out");
+  }
+
+  // As many as fit between two waits, up to the next step after which something is due.
+  [[nodiscard]] int steps_at_once() const {
+    if (!trainer_.is_warm()) return 1;
+    auto count = static_cast<std::int64_t>(
+        std::clamp<double>(kMillisecondsBetweenWaits / latest_ms_, 1, Trainer::kMaxStepsAtOnce));
+    for (const int period :
+         {config_.steps, config_.save_every, config_.eval_every, scaling_period()}) {
+      if (period != 0) count = std::min(count, period - step() % period);
+    }
+    return count;
+  }
+
+  void take_steps() {
+    const bool warm = trainer_.is_warm();
+    for (const StepRecord& record : trainer_.take_steps(steps_at_once())) {
+      latest_ms_ = record.milliseconds;
+      warm_steps_ += warm ? 1 : 0;
+      warm_ms_ += warm ? record.milliseconds : 0;
+      if (metrics_) metrics_->add(to_json(record));
+      observer_.on_step(record);
+    }
+    const int skipped = count_skipped_steps();
+    if (std::exchange(skipped_steps_, skipped) == 0 && skipped != 0) {
+      observer_.on_notice(fmt::format(
+          "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
+          step()));
+    }
+    const ScalingState& scaling = trainer_.learner().model().scaling();
+    if (is_due(step(), scaling_period()) && !scaling.state().empty()) {
+      metrics_->add(scaling_to_json(trainer_.context(), step(), scaling));
+    }
+  }
+
+  double evaluate() {
+    const double loss = trainer_.evaluate();
+    if (metrics_) metrics_->add(evaluation_to_json(step(), loss));
+    observer_.on_evaluation(step(), loss);
+    return loss;
+  }
+
+  void save() {
+    if (!folder_ || std::exchange(saved_step_, step()) == step()) return;
+    summary_.checkpoint =
+        folder_->publish(step(), config_.keep, [&](const std::string& to) { trainer_.save(to); });
+  }
+
+  void summarize() {
+    const Device& device = trainer_.context().device();
+    summary_.device = device.name();
+    summary_.preset = config_.preset;
+    summary_.precision = config_.options.precision;
+    summary_.parameters = config_.model.parameter_count();
+    summary_.progress = trainer_.progress();
+    summary_.skipped_steps = skipped_steps_;
+    if (step() > first_step_) {
+      summary_.ms_per_step = warm_steps_ > 0 ? warm_ms_ / warm_steps_ : latest_ms_;
+      summary_.tokens_per_s = 1000 * config_.tokens_per_step() / *summary_.ms_per_step;
+    }
+    summary_.peak_bytes = device.peak_bytes();
+    summary_.compiled = device.counters().compiled;
+    summary_.timed = device.counters().timed;
+    summary_.cache_hits = device.counters().cache_hits;
+  }
+
+  const RunConfig& config_;
+  Observer& observer_;
+  std::unique_ptr<io::RunFolder> folder_;
+  Trainer trainer_;
+  std::optional<MetricsFile> metrics_;
+  std::int64_t first_step_, saved_step_, warm_steps_ = 0;
+  int skipped_steps_;
+  double latest_ms_ = 0, warm_ms_ = 0;
+  Summary summary_;
+};
+
+}  // namespace
+
+Summary run(const Context& context, const Job& job, Observer& observer) {
+  context.device().reset_peak();
+  return Run(context, job, observer).finish();
+}
+
+io::Json to_json(const Summary& summary) {
+  const auto or_null = [](std::optional<double> x) { return x ? io::Json(*x) : io::Json(); };
+  io::Json json = {{"device", summary.device},
+                   {"precision", name_of(summary.precision)},
+                   {"preset", summary.preset},
+                   {"parameters", summary.parameters},
+                   {"steps", summary.progress.step},
+                   {"skipped_steps", summary.skipped_steps},
+                   {"first_loss", summary.progress.first_loss},
+                   {"final_loss", summary.progress.last_loss}};
+  if (summary.validation_loss) json["validation_loss"] = *summary.validation_loss;
+  if (summary.stride) json["stride_ok"] = summary.stride->passed;
+  json.update({{"ms_per_step", or_null(summary.ms_per_step)},
+               {"tokens_per_s", or_null(summary.tokens_per_s)},
+               {"peak_bytes", summary.peak_bytes},
+               {"compiled", summary.compiled},
+               {"timed", summary.timed},
+               {"cache_hits", summary.cache_hits},
+               {"stopped", summary.stopped}});
+  if (!summary.checkpoint.empty()) json["checkpoint"] = summary.checkpoint;
+  return json;
+}
+
+}  // namespace octile::train

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "octile/runtime/train/trainer.h"
+
+// A whole training run: steps, evaluations, checkpoints and metrics.
+namespace octile::train {
+
+// How a front end follows a run, and stops it.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // Every check of the input has passed.
+  virtual void on_start(const Job& /*job*/) {}
+  virtual void on_compile(std::size_t /*done*/, std::size_t /*total*/) {}
+  virtual void on_step(const StepRecord& /*record*/) {}
+  virtual void on_evaluation(std::int64_t /*step*/, double /*loss*/) {}
+  virtual void on_notice(const std::string& /*line*/) {}
+  // Asked several times a second. A run that is stopped still saves.
+  [[nodiscard]] virtual bool wants_stop() const { return false; }
+};
+
+struct Summary {
+  std::string device, preset;
+  Precision precision = Precision::fp8;
+  std::int64_t parameters = 0;
+  Progress progress;
+  int skipped_steps = 0;
+  std::optional<double> validation_loss;
+  std::optional<StrideCheck> stride;
+  // Of the warm steps, or of the last step in a run too short to have any.
+  std::optional<double> ms_per_step, tokens_per_s;
+  std::size_t peak_bytes = 0;
+  std::int64_t compiled = 0, timed = 0, cache_hits = 0;
+  bool stopped = false;
+  std::string checkpoint;  // the last that this run wrote
+};
+
+Summary run(const Context& context, const Job& job, Observer& observer);
+
+io::Json to_json(const Summary& summary);
+
+}  // namespace octile::train

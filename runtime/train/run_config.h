@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/io/json.h"
+#include "octile/runtime/nn/gpt.h"
+#include "octile/runtime/train/optimizer.h"
+
+namespace octile::train {
+
+// A linear warm-up to `rate`, then half a cosine down to `final_rate` at the last step.
+struct Schedule {
+  float rate = 3e-4F;
+  std::optional<float> final_rate;  // `rate` if absent
+  int warmup = 0;
+
+  // Steps count from 1.
+  [[nodiscard]] float rate_at(std::int64_t step, std::int64_t steps) const;
+};
+
+// Everything that decides what a run computes. Sequences have `model.positions` tokens.
+struct RunConfig {
+  std::string preset;
+  GptConfig model;
+  GptOptions options;
+  AdamWOptions optimizer;
+  Schedule schedule;
+  std::vector<std::string> data, validation_data;
+  int steps = 0, batch = 0, accumulate = 1;
+  std::int64_t seed = 0;
+  int save_every = 0, keep = 3, eval_every = 0;
+
+  [[nodiscard]] int windows_per_step() const { return batch * accumulate; }
+  [[nodiscard]] std::int64_t tokens_per_step() const {
+    return std::int64_t{windows_per_step()} * model.positions;
+  }
+};
+
+// A part of RunConfig that a user can set: a key of config files and checkpoints, and often a flag.
+struct Setting {
+  std::string key;
+  std::string flag;         // empty if it has none
+  std::string value, help;  // as in "--steps N  Optimizer steps in all"; a switch has no value
+  bool several = false;
+};
+
+std::vector<Setting> settings();
+
+// A setting's value as someone wrote it. `label` says where, for messages.
+struct Assignment {
+  std::string key, label;
+  std::vector<std::string> values;
+};
+using Assignments = std::vector<Assignment>;
+
+// From a JSON object in the file `path`. File names in it are relative to that file.
+Assignments parse_assignments(const io::Json& object, const std::string& path);
+// The one that counts, which is the last; null if there is none.
+const Assignment* find_assignment(const Assignments& assignments, std::string_view key);
+
+// The preset that they name, or else `default_preset`, with the assignments applied.
+RunConfig resolve(const Assignments& assignments, std::string_view default_preset);
+
+// Every setting, so that resolving the result gives the same config from any folder.
+io::Json to_json(RunConfig config);
+
+}  // namespace octile::train

@@ -1,0 +1,122 @@
+#include "octile/runtime/train/trainer.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
+
+namespace octile::train {
+namespace {
+
+RunPlans plan_within_memory(DryRun& dry, const Job& job) {
+  const Device& device = dry.context().device();
+  const double available = device.available_bytes();
+  const auto require_room = [&](double bytes, std::string_view what, std::string_view remedy) {
+    require(bytes <= available, "not enough memory: {} {}, and the {} has {} free; {}", what,
+            format_bytes(bytes), device.name(), format_bytes(available), remedy);
+  };
+  // Bounds come first, so that no kernel is built for sizes beyond all reason.
+  const GptConfig& model = job.config.model;
+  require_room(4.0 * model.parameter_count(), "the model is too large: its weights alone take",
+               "choose a smaller one");
+  require_room(2.0 * job.config.batch * model.positions * model.width * model.layers,
+               "a batch's activations take over", "lower --batch or --seq");
+
+  RunPlans plans = rehearse(dry, job);
+  require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
+               "choose a smaller one");
+  require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
+               "lower --batch and raise --accumulate, or try --recompute");
+  return plans;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Context& context, Job job)
+    : job_(std::move(job)),
+      dry_(context.device()),
+      plans_(plan_within_memory(dry_, job_)),
+      learner_(context, job_.config),
+      losses_(context.empty(f32, {kMaxStepsAtOnce})),
+      arena_(context.device(), plans_.arena_bytes()),
+      context_(context.device(), context.stream(), arena_) {
+  if (!job_.resumed) {
+    learner_.initialize(context, job_.config.seed);
+    return;
+  }
+  job_.resumed->load(context, learner_.model());
+  job_.resumed->load(context, learner_.optimizer());
+  progress_ = job_.resumed->progress();
+}
+
+std::vector<StepRecord> Trainer::take_steps(int count) {
+  invariant(count >= 1 && count <= kMaxStepsAtOnce, "too many or too few steps at once");
+  const RunConfig& config = job_.config;
+  const auto start = std::chrono::steady_clock::now();
+
+  std::vector<StepRecord> records;
+  for (int i = 0; i < count; ++i) {
+    const std::int64_t step = progress_.step + 1;
+    const float rate = config.schedule.rate_at(step, config.steps);
+    const std::vector<std::int32_t> windows =
+        io::read_batch(*job_.training, progress_.data_position, config.windows_per_step());
+    learner_.feed(context_, windows, rate);
+    launch_step();
+    context_.stream().copy(losses_.slice(0, i, 1).data(), learner_.loss().data(), sizeof(float));
+    progress_.step = step;
+    progress_.data_position += config.windows_per_step();
+    records.push_back({.step = step, .rate = rate});
+  }
+
+  const std::vector<float> losses = context_.read_floats(losses_.slice(0, 0, count));
+  const std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;
+  for (int i = 0; i < count; ++i) {
+    records[i].loss = losses[i];
+    records[i].milliseconds = spent.count() / count;
+  }
+  if (records.front().step == 1) progress_.first_loss = io::shortest(losses.front());
+  progress_.last_loss = io::shortest(losses.back());
+  return records;
+}
+
+void Trainer::launch_step() {
+  if (graph_ == nullptr) {
+    const Gpt& model = learner_.model();
+    const bool steady = model.is_steady();
+    arena_.follow(steady                        ? plans_.steady_step
+                  : model.scaling().is_steady() ? plans_.recasting_step
+                                                : plans_.calibrating_step);
+    // The first steady step runs by itself, since capture forbids what a first launch may need.
+    if (!steady || !std::exchange(took_steady_step_, true)) {
+      learner_.step(context_);
+      return;
+    }
+    graph_ = context_.stream().capture([&] { learner_.step(context_); });
+  }
+  graph_->replay();
+}
+
+double Trainer::evaluate() {
+  const io::SequentialWindows& data = *job_.held_out;
+  const int batch = job_.config.batch;
+  double sum = 0;
+  for (std::int64_t first = 0; first < data.size(); first += batch) {
+    const int count = std::min<std::int64_t>(batch, data.size() - first);
+    arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
+    sum += double{learner_.evaluate(context_, io::read_batch(data, first, count))} * count;
+  }
+  return sum / data.size();
+}
+
+StrideCheck Trainer::check_stride() {
+  arena_.follow(plans_.generation);
+  return train::check_stride(context_, learner_.model(), job_.config.seed);
+}
+
+void Trainer::save(const std::string& folder) {
+  write_checkpoint(context_, folder, job_.config, job_.data, progress_, learner_.model(),
+                   learner_.optimizer());
+}
+
+}  // namespace octile::train

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/tensor/arena.h"
+#include "octile/runtime/train/learner.h"
+#include "octile/runtime/train/rehearsal.h"
+#include "octile/runtime/train/stride_check.h"
+
+namespace octile::train {
+
+struct StepRecord {
+  std::int64_t step = 0;  // from 1
+  float loss = 0, rate = 0;
+  double milliseconds = 0;  // the mean of the steps that were queued together
+};
+
+// Takes a job's steps, on memory that is all allocated before the first.
+class Trainer {
+ public:
+  static constexpr int kMaxStepsAtOnce = 64;
+
+  // Starts from the job's checkpoint, or its seed. Rejects a job that the device cannot hold.
+  Trainer(const Context& context, Job job);
+  // Compiles now, on every core, what would otherwise be compiled on first use.
+  void compile(const autotune::Progress& progress = {}) const { dry_.compile(progress); }
+
+  // Queues `count` steps and then waits for them. A warm step is two uploads, one graph replay and
+  // a copy of its loss on the device.
+  std::vector<StepRecord> take_steps(int count);
+  // Whether the graph has been captured and has run once, so that steps take their usual time.
+  [[nodiscard]] bool is_warm() const { return graph_ != nullptr; }
+
+  // The mean loss on all of the job's held-out windows.
+  [[nodiscard]] double evaluate();
+  [[nodiscard]] StrideCheck check_stride();
+  void save(const std::string& folder);
+
+  [[nodiscard]] const Job& job() const { return job_; }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] Learner& learner() { return learner_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  // Temporaries that the plans did not foresee, and that took memory of their own.
+  [[nodiscard]] std::size_t unplanned_allocations() const { return arena_.strays(); }
+
+ private:
+  void launch_step();
+
+  Job job_;
+  DryRun dry_;
+  RunPlans plans_;
+  Learner learner_;
+  Tensor losses_;
+  Arena arena_;
+  Context context_;  // on the arena
+  bool took_steady_step_ = false;
+  std::unique_ptr<Graph> graph_;
+  Progress progress_;
+};
+
+}  // namespace octile::train
