@@ -52,7 +52,7 @@ class Signature {
   std::string name_;
   std::vector<Parameter> parameters_;
   int cluster_;
-  // The grid's arithmetic, renumbered so that each operation's result is its position.
+  // The grid's arithmetic, with operands renumbered to positions in this region.
   Region arithmetic_;
   std::array<ValueId, 3> grid_{};
 };
