@@ -1,0 +1,28 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+namespace octile::ops {
+
+// One step of AdamW on a matrix.
+//   weight, first_moment, second_moment    f32 [rows, columns], updated
+//   gradient                               f32 [rows, columns]
+//   learning_rate                          f32 [1]
+//   factor, skip, counts                   as GradientClip leaves them
+//   beta1, beta2, epsilon, weight_decay    scalars
+struct AdamWUpdate {
+  static constexpr std::string_view kName = "adamw";
+
+  int rows = 3072, columns = 768;
+  // Unless this is f32, the weights also go to the MatrixOutput `y`, even in a skipped step.
+  DType copy = f32;
+  bool transposed_copy = false;
+
+  void fields(auto&& f) {
+    f("rows", rows), f("columns", columns), f("copy", copy), f("transposed_copy", transposed_copy);
+  }
+};
+
+std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target);
+
+}  // namespace octile::ops

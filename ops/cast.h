@@ -1,0 +1,46 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+namespace octile::ops {
+
+// Converts `x` [rows, columns] to the MatrixOutput `y`.
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+
+  int rows = 4096, columns = 4096;
+  DType input = bf16, output = e4m3;
+  bool transposed_copy = false;
+  bool column_sums = false;  // adds each column's sum to `column_sums`, f32 [columns], atomically
+
+  void fields(auto&& f) {
+    f("rows", rows), f("columns", columns), f("input", input), f("output", output);
+    f("transposed_copy", transposed_copy), f("column_sums", column_sums);
+  }
+};
+
+// Copies `x` [rows, columns] to `y` [columns, rows].
+struct TransposeMatrix {
+  static constexpr std::string_view kName = "transpose";
+
+  int rows = 4096, columns = 4096;
+  DType element = e4m3;
+
+  void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
+};
+
+// Adds the sum of each column of `x` [rows, columns] to `column_sums`, f32 [columns], atomically.
+struct ColumnSums {
+  static constexpr std::string_view kName = "column_sums";
+
+  int rows = 4096, columns = 4096;
+  DType element = bf16;
+
+  void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
+};
+
+std::vector<Candidate> candidates(const Cast& problem, const Target& target);
+std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& target);
+std::vector<Candidate> candidates(const ColumnSums& problem, const Target& target);
+
+}  // namespace octile::ops

@@ -1,0 +1,76 @@
+#include "octile/ops/embedding.h"
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/ops/tiling.h"
+
+namespace octile::ops {
+namespace {
+
+using namespace ir;
+
+Global declare_tokens(Builder& k) { return k.input("tokens", i32, {dynamic, dynamic}, size_of(i32)); }
+
+Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
+  Builder k("embedding_forward", tiling.options());
+  const Global tokens = declare_tokens(k);
+  const Global token_table = k.input("token_table", f32, {dynamic, p.width});
+  const Global position_table = k.input("position_table", f32, {dynamic, p.width});
+  const Global y = k.output("y", p.element, {dynamic, dynamic, p.width});
+  const Shape tile = tiling.tile;
+  const Value per_sequence = ceil_div(tokens.extent(1), tile.rows);
+  k.grid(tokens.extent(0) * per_sequence, ceil_div(p.width, tile.columns));
+
+  const Value sequence = k.program_id(0) / per_sequence;
+  const Value position = k.program_id(0) % per_sequence * tile.rows;
+  const Value column = k.program_id(1) * tile.columns;
+  const Value ids = tokens.load({sequence, position + k.row_indices(tile.rows)}, {tile.rows, 1});
+  const Value embedded =
+      token_table.load({ids, column}, tile) + position_table.load({position, column}, tile);
+  y.store({sequence, position, column}, cast(p.element, embedded));
+  return k.finish();
+}
+
+Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
+  Builder k("embedding_backward", tiling.options());
+  const Global tokens = declare_tokens(k);
+  const Global d_y = k.input("d_y", p.element, {dynamic, dynamic, p.width});
+  const Global d_token_table = k.inout("d_token_table", f32, {dynamic, p.width});
+  const Global d_position_table = k.inout("d_position_table", f32, {dynamic, p.width});
+  const Shape tile = tiling.tile;
+  k.grid(ceil_div(tokens.extent(1), tile.rows), ceil_div(p.width, tile.columns));
+
+  const Value position = k.program_id(0) * tile.rows;
+  const Value positions = position + k.row_indices(tile.rows);
+  const Value column = k.program_id(1) * tile.columns;
+  const Variable d_position = k.variable(d_position_table.load({position, column}, tile));
+  k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
+    const Value ids = tokens.load({sequence, positions}, {tile.rows, 1});
+    const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
+    d_token_table.masked(positions < tokens.extent(1)).atomic(Combiner::add, {ids, column}, gradient);
+    d_position.set(d_position + gradient);
+  });
+  d_position_table.store({position, column}, d_position);
+  return k.finish();
+}
+
+Tiling choose_tiling(const EmbeddingShape& p, const Target& target, int rows) {
+  require_float_matrix("embedding", p.width, p.element);
+  return target.is_cpu() ? interpreter_tiling(p.width)
+                         : block_tiling(target, p.width, {rows, 256}, 4);
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target& target) {
+  return tiled_candidates({choose_tiling(problem, target, 8)}, [problem](const Tiling& tiling) {
+    return plan_of(forward_kernel(problem, tiling));
+  });
+}
+
+std::vector<Candidate> candidates(const EmbeddingBackward& problem, const Target& target) {
+  return tiled_candidates({choose_tiling(problem, target, 4)}, [problem](const Tiling& tiling) {
+    return plan_of(backward_kernel(problem, tiling));
+  });
+}
+
+}  // namespace octile::ops

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+// `tokens` is i32 [batch, length], of any alignment. An id outside the table stands for zeros.
+namespace octile::ops {
+
+struct EmbeddingShape {
+  int width = 768;
+  DType element = bf16;
+
+  void fields(auto&& f) { f("width", width), f("element", element); }
+};
+
+// y[b, p] = token_table[tokens[b, p]] + position_table[p]. The tables are f32 [any, width].
+struct EmbeddingForward : EmbeddingShape {
+  static constexpr std::string_view kName = "embedding_forward";
+};
+
+// Adds `d_y` [batch, length, width] to `d_token_table`, atomically, and to `d_position_table`.
+struct EmbeddingBackward : EmbeddingShape {
+  static constexpr std::string_view kName = "embedding_backward";
+};
+
+std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target& target);
+std::vector<Candidate> candidates(const EmbeddingBackward& problem, const Target& target);
+
+}  // namespace octile::ops

@@ -1,0 +1,154 @@
+#include "octile/ops/layer_norm.h"
+
+#include <algorithm>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/ops/matrix_output.h"
+
+namespace octile::ops {
+namespace {
+
+using namespace ir;
+
+Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
+  Builder k("layer_norm_forward", tiling.options());
+  const Global x = k.input("x", p.element, {dynamic, p.width});
+  const Global gain = k.input("gain", f32, {p.width});
+  const Global bias = k.input("bias", f32, {p.width});
+  const Value epsilon = k.scalar("epsilon", f32);
+  const Global means = k.output("mean", f32, {dynamic});
+  const Global inverse_deviations = k.output("inverse_deviation", f32, {dynamic});
+  const MatrixOutput y(k, tiling, p.output, p.width, false);
+
+  const Shape one_row{1, p.width};
+  const Value column = assign_strips(k, tiling, x.extent(0), p.width);
+  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
+    const Value rows = row + k.row_indices(tiling.tile.rows);
+    const Value values = cast(f32, x.load({row, column}, tiling.tile));
+    const Value average = mean(values, 1);
+    const Value centred = values - average;
+    const Value inverse_deviation = rsqrt(mean(centred * centred, 1) + epsilon);
+    const Value result =
+        centred * inverse_deviation * gain.load({0}, one_row) + bias.load({0}, one_row);
+    // Rows past the end would put the bias into the amax.
+    y.store(row, column, is_fp8(p.output) ? select(rows < x.extent(0), result, 0.0F) : result);
+    means.store({rows}, average);
+    inverse_deviations.store({rows}, inverse_deviation);
+  });
+  y.finish();
+  return k.finish();
+}
+
+// Each program sums its rows' share of the gain's and the bias's gradients into `partials`.
+Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling) {
+  Builder k("layer_norm_backward", tiling.options());
+  const Global d_y = k.input("d_y", p.element, {dynamic, p.width});
+  const Global x = k.input("x", p.element, {dynamic, p.width});
+  const Global gain = k.input("gain", f32, {p.width});
+  const Global means = k.input("mean", f32, {dynamic});
+  const Global inverse_deviations = k.input("inverse_deviation", f32, {dynamic});
+  std::optional<Global> d_residual;
+  if (p.residual) d_residual = k.input("d_residual", p.element, {dynamic, p.width});
+  const Global d_x = k.output("d_x", p.element, {dynamic, p.width});
+  const Global partials = k.output("partials", f32, {2, dynamic, p.width});
+  k.grid(1, partials.extent(1));
+
+  const Shape tile = tiling.tile;
+  const Variable d_gain = k.variable(k.full({f32, tile}, 0.0F));
+  const Variable d_bias = k.variable(k.full({f32, tile}, 0.0F));
+  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
+    // All loads come first, to be in flight together.
+    const Value rows = row + k.row_indices(tile.rows);
+    const Value values = x.load({row, 0}, tile);
+    const Value incoming = d_y.load({row, 0}, tile);
+    const Value bypass = d_residual ? d_residual->load({row, 0}, tile) : Value();
+    const Value average = means.load({rows}, {tile.rows, 1});
+    const Value inverse_deviation = inverse_deviations.load({rows}, {tile.rows, 1});
+
+    const Value normed = (cast(f32, values) - average) * inverse_deviation;
+    const Value gradient = cast(f32, incoming);
+    d_gain.set(d_gain + gradient * normed);
+    d_bias.set(d_bias + gradient);
+
+    const Value d_normed = gradient * gain.load({0}, {1, p.width});
+    const Value along_normed = mean(d_normed * normed, 1);
+    const Value along_ones = mean(d_normed, 1);
+    const Value result = (d_normed - along_ones - normed * along_normed) * inverse_deviation;
+    d_x.store({row, 0}, cast(p.element, d_residual ? result + cast(f32, bypass) : result));
+  });
+  partials.store({0, k.program_id(1), 0}, sum(d_gain, 0));
+  partials.store({1, k.program_id(1), 0}, sum(d_bias, 0));
+  return k.finish();
+}
+
+Kernel parameter_gradients_kernel(int width, const Tiling& tiling) {
+  Builder k("layer_norm_parameter_gradients", tiling.options());
+  const Global partials = k.input("partials", f32, {2, dynamic, width});
+  const Global d_gain = k.inout("d_gain", f32, {width});
+  const Global d_bias = k.inout("d_bias", f32, {width});
+  k.grid(ceil_div(width, tiling.tile.columns), 2);
+
+  const Value column = k.program_id(0) * tiling.tile.columns;
+  const Value which = k.program_id(1);
+  const Variable sums = k.variable(k.full({f32, tiling.tile}, 0.0F));
+  k.loop(0, partials.extent(1), tiling.tile.rows,
+         [&](Value row) { sums.set(sums + partials.load({which, row, column}, tiling.tile)); });
+  const Value total = sum(sums, 0);
+  // One addition to each element, so the order is still fixed.
+  k.when(
+      which == 0, [&] { d_gain.atomic(Combiner::add, {column}, total); },
+      [&] { d_bias.atomic(Combiner::add, {column}, total); });
+  return k.finish();
+}
+
+Plan backward_plan(const LayerNormBackward& p, const Tiling& tiling, const Tiling& summing) {
+  const auto extents = [=](std::span<const Argument> arguments) {
+    const std::int64_t tiles = ceil_div(tensor_argument(arguments, "x").extents[0], tiling.tile.rows);
+    return std::vector<std::int64_t>{2, std::min<std::int64_t>(tiles, tiling.programs), p.width};
+  };
+  return {{backward_kernel(p, tiling), parameter_gradients_kernel(p.width, summing)},
+          {{"partials", f32, extents}}};
+}
+
+// Partial sums cost traffic, so the backward pass starts only as many programs as run at once.
+Tiling resident(const Target& target, Tiling tiling) {
+  constexpr int kRegisters = 65536;
+  constexpr int kPerElement = 6, kOverhead = 24;
+  const int threads = tiling.warps * kWarpSize;
+  const int registers = ceil_div(tiling.tile.size(), threads) * kPerElement + kOverhead;
+  tiling.occupancy = std::clamp(kRegisters / (threads * registers), 1, std::max(32 / tiling.warps, 1));
+  tiling.programs = target.multiprocessors * tiling.occupancy;
+  return tiling;
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target) {
+  require_float_matrix(LayerNormForward::kName, problem.width, problem.element);
+  require_float_matrix(LayerNormForward::kName, problem.width, problem.output);
+  const auto rows = [&](int per_thread, int warps) {
+    return row_tiling(target, problem.width, per_thread, warps);
+  };
+  const auto tilings = target.is_cpu()
+                           ? std::vector{interpreter_tiling(problem.width)}
+                           : std::vector{rows(32, 4), rows(32, 8), rows(64, 4), rows(16, 4)};
+  return tiled_candidates(tilings, [problem](const Tiling& tiling) {
+    return plan_of(forward_kernel(problem, tiling));
+  });
+}
+
+std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target) {
+  require_float_matrix(LayerNormBackward::kName, problem.width, problem.element);
+  const auto rows = [&](int per_thread, int warps) {
+    return resident(target, row_tiling(target, problem.width, per_thread, warps));
+  };
+  const auto tilings = target.is_cpu()
+                           ? std::vector{interpreter_tiling(problem.width)}
+                           : std::vector{rows(24, 4), rows(24, 8), rows(12, 4), rows(12, 8)};
+  const Tiling summing = target.is_cpu() ? Tiling{{16, 256}} : Tiling{{256, 16}, 8};
+  return tiled_candidates(tilings, [problem, summing](const Tiling& tiling) {
+    return backward_plan(problem, tiling, summing);
+  });
+}
+
+}  // namespace octile::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+namespace octile::ops {
+
+// Normalises each row of `x` [rows, width] to the MatrixOutput `y`, with `gain` and `bias`, f32
+// [width], and the scalar `epsilon`. Writes `mean` and `inverse_deviation`, f32 [rows].
+struct LayerNormForward {
+  static constexpr std::string_view kName = "layer_norm_forward";
+
+  int rows = 4096, width = 768;
+  DType element = bf16, output = bf16;
+
+  void fields(auto&& f) {
+    f("rows", rows), f("width", width), f("element", element), f("output", output);
+  }
+};
+
+// Reads `d_y`, `x`, `gain`, `mean` and `inverse_deviation`. Writes `d_x`, and adds to `d_gain` and
+// `d_bias` in a fixed order.
+struct LayerNormBackward {
+  static constexpr std::string_view kName = "layer_norm_backward";
+
+  int rows = 4096, width = 768;
+  DType element = bf16;
+  bool residual = false;  // adds `d_residual` [rows, width] to `d_x`
+
+  void fields(auto&& f) {
+    f("rows", rows), f("width", width), f("element", element), f("residual", residual);
+  }
+};
+
+std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target);
+std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target);
+
+}  // namespace octile::ops

@@ -1,0 +1,93 @@
+#include "octile/ops/tiling.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
+
+namespace octile::ops {
+namespace {
+
+using namespace ir;
+
+constexpr int kMaxWarps = 32;
+// Enough to even out the multiprocessors' loads, and few enough to end each with an atomic.
+constexpr int kProgramsPerMultiprocessor = 16;
+
+int next_power_of_two(int value) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value)));
+}
+
+}  // namespace
+
+Tiling interpreter_tiling(int columns) {
+  constexpr int kElements = 8192;  // a few such tiles fit the second-level cache
+  constexpr int kPrograms = 16;
+  return {.tile = {std::clamp(kElements / columns, 1, 64), columns}, .programs = kPrograms};
+}
+
+Tiling block_tiling(const Target& target, int columns, Shape tile, int warps) {
+  constexpr int kNarrowest = 16;
+  tile.columns = std::min(tile.columns, std::max(next_power_of_two(columns), kNarrowest));
+  return {tile, warps, target.multiprocessors * kProgramsPerMultiprocessor};
+}
+
+Tiling row_tiling(const Target& target, int columns, int per_thread, int warps) {
+  const int warps_per_row =
+      std::min(next_power_of_two(ceil_div(columns, kWarpSize * per_thread)), kMaxWarps);
+  warps = std::max(warps, warps_per_row);
+  return {{warps / warps_per_row, columns},
+          warps,
+          target.multiprocessors * kProgramsPerMultiprocessor};
+}
+
+void require_float_matrix(std::string_view op, int columns, DType element) {
+  require(columns > 0, "{} needs at least one column, not {}", op, columns);
+  require(is_float(element), "{} works on floats, not on {}", op, name_of(element));
+}
+
+std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
+                                        const std::function<Plan(const Tiling&)>& build) {
+  std::vector<Candidate> result;
+  for (const Tiling& tiling : tilings) {
+    std::string name = fmt::format("{}x{}_w{}_p{}", tiling.tile.rows, tiling.tile.columns,
+                                   tiling.warps, tiling.programs);
+    if (std::ranges::find(result, name, &Candidate::name) != result.end()) continue;
+    result.push_back({std::move(name), [=] { return build(tiling); }});
+  }
+  return result;
+}
+
+Plan plan_of(Kernel kernel) {
+  Plan plan;
+  plan.kernels.push_back(std::move(kernel));
+  return plan;
+}
+
+Value assign_strips(Builder& k, const Tiling& tiling, Value rows, int columns) {
+  const int strips = ceil_div(columns, tiling.tile.columns);
+  const Value tiles = ceil_div(rows, tiling.tile.rows);
+  // The fewest programs that need no more rounds than the most would.
+  const Value rounds = maximum(ceil_div(tiles, ceil_div(tiling.programs, strips)), 1);
+  k.grid(strips, ceil_div(tiles, rounds));
+  return strips == 1 ? k.constant(0) : k.program_id(0) * tiling.tile.columns;
+}
+
+void for_each_tile_in_strip(Builder& k, const Tiling& tiling, Value rows,
+                            const std::function<void(Value row)>& body) {
+  const int height = tiling.tile.rows;
+  k.loop(k.program_id(1), ceil_div(rows, height), k.program_count(1),
+         [&](Value tile) { body(tile * height); });
+}
+
+void for_each_tile(const Global& matrix, Shape tile, const TileBody& body) {
+  Builder& k = matrix.builder();
+  const Value across = ceil_div(matrix.extent(1), tile.columns);
+  k.loop(k.program_id(0), ceil_div(matrix.extent(0), tile.rows) * across, k.program_count(0),
+         [&](Value index) { body(index / across * tile.rows, index % across * tile.columns); });
+}
+
+}  // namespace octile::ops
