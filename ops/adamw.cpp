@@ -10,16 +10,8 @@ namespace {
 
 using namespace ir;
 
-// 1 - beta^steps by repeated squaring: the hardware's logarithm is too coarse so close to 1.
 Value bias_correction(Value beta, Value steps) {
-  Builder& k = beta.builder();
-  const Variable power = k.variable(1.0F);
-  const Variable square = k.variable(beta);
-  k.loop(0, 31, 1, [&](Value bit) {
-    power.set(select(((steps >> bit) & 1) == 1, power * square, power));
-    square.set(square * square);
-  });
-  return 1.0F - power;
+  return 1.0F - exp2(log2(beta) * cast(f32, steps));
 }
 
 Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {

@@ -39,7 +39,8 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling) {
   const int whole = p.classes / tile.columns * tile.columns;
   const auto for_each_chunk = [&](const std::function<void(Value column, Value values)>& body) {
     const auto load = [&](Value column) { return cast(f32, logits.load({row, column}, tile)); };
-    if (whole > 0) k.loop(0, whole, tile.columns, [&](Value column) { body(column, load(column)); });
+    if (whole > 0)
+      k.loop(0, whole, tile.columns, [&](Value column) { body(column, load(column)); });
     if (whole == p.classes) return;
     const Value column = k.constant(whole);
     body(column, select(k.column_indices(tile.columns) < p.classes - whole, load(column), kLowest));

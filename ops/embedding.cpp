@@ -8,7 +8,9 @@ namespace {
 
 using namespace ir;
 
-Global declare_tokens(Builder& k) { return k.input("tokens", i32, {dynamic, dynamic}, size_of(i32)); }
+Global declare_tokens(Builder& k) {
+  return k.input("tokens", i32, {dynamic, dynamic}, size_of(i32));
+}
 
 Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   Builder k("embedding_forward", tiling.options());
@@ -46,7 +48,8 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
   k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
     const Value ids = tokens.load({sequence, positions}, {tile.rows, 1});
     const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
-    d_token_table.masked(positions < tokens.extent(1)).atomic(Combiner::add, {ids, column}, gradient);
+    d_token_table.masked(positions < tokens.extent(1))
+        .atomic(Combiner::add, {ids, column}, gradient);
     d_position.set(d_position + gradient);
   });
   d_position_table.store({position, column}, d_position);

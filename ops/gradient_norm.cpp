@@ -44,7 +44,8 @@ Kernel gradient_clip_kernel() {
   const Value skip = select(raised | !is_finite(norm), 1, 0);
 
   k.output("norm", f32, {1}).store({0}, norm);
-  k.output("factor", f32, {1}).store({0}, select((limit > 0.0F) & (norm > limit), limit / norm, 1.0F));
+  k.output("factor", f32, {1})
+      .store({0}, select((limit > 0.0F) & (norm > limit), limit / norm, 1.0F));
   k.output("skip", i32, {1}).store({0}, skip);
   counts.atomic(Combiner::add, {skip}, 1);
   non_finite.store({0}, 0);

@@ -103,7 +103,8 @@ Kernel parameter_gradients_kernel(int width, const Tiling& tiling) {
 
 Plan backward_plan(const LayerNormBackward& p, const Tiling& tiling, const Tiling& summing) {
   const auto extents = [=](std::span<const Argument> arguments) {
-    const std::int64_t tiles = ceil_div(tensor_argument(arguments, "x").extents[0], tiling.tile.rows);
+    const std::int64_t tiles =
+        ceil_div(tensor_argument(arguments, "x").extents[0], tiling.tile.rows);
     return std::vector<std::int64_t>{2, std::min<std::int64_t>(tiles, tiling.programs), p.width};
   };
   return {{backward_kernel(p, tiling), parameter_gradients_kernel(p.width, summing)},
@@ -116,7 +117,8 @@ Tiling resident(const Target& target, Tiling tiling) {
   constexpr int kPerElement = 6, kOverhead = 24;
   const int threads = tiling.warps * kWarpSize;
   const int registers = ceil_div(tiling.tile.size(), threads) * kPerElement + kOverhead;
-  tiling.occupancy = std::clamp(kRegisters / (threads * registers), 1, std::max(32 / tiling.warps, 1));
+  tiling.occupancy =
+      std::clamp(kRegisters / (threads * registers), 1, std::max(32 / tiling.warps, 1));
   tiling.programs = target.multiprocessors * tiling.occupancy;
   return tiling;
 }

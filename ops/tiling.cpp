@@ -39,9 +39,8 @@ Tiling row_tiling(const Target& target, int columns, int per_thread, int warps) 
   const int warps_per_row =
       std::min(next_power_of_two(ceil_div(columns, kWarpSize * per_thread)), kMaxWarps);
   warps = std::max(warps, warps_per_row);
-  return {{warps / warps_per_row, columns},
-          warps,
-          target.multiprocessors * kProgramsPerMultiprocessor};
+  return {
+      {warps / warps_per_row, columns}, warps, target.multiprocessors * kProgramsPerMultiprocessor};
 }
 
 void require_float_matrix(std::string_view op, int columns, DType element) {

@@ -59,10 +59,12 @@ class ScalingState {
     bool has_history = false;
   };
 
+  [[nodiscard]] bool is_delayed() const;
+
   Recipe recipe_;
   std::vector<Slot> slots_;
   Tensor scales_, histories_, limits_;
-  Tensor updated_;  // i32 [slots]: whether an amax has set the scale yet
+  Tensor lacks_history_;  // i32 [slots]
   Tensor non_finite_;
   Tensor unread_amax_, unread_non_finite_;
 };

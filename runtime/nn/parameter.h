@@ -15,10 +15,11 @@ class WorkingCopy {
  public:
   explicit WorkingCopy(const Quantizer& quantizer) : quantizer_(quantizer) {}
 
+  void allocate(const Context& context, std::int64_t rows, std::int64_t columns);
   // Casts `value` unless the copy is up to date.
   const QuantizedTensor& get(const Context& context, Mode mode, const Tensor& value);
-  // For the kernel that is about to change the weight: where to write the new copy, if it can.
-  std::optional<Destination> rewrite();
+  // Keeps up with `change`, a kernel that changes `value` and can write a copy as it goes.
+  void follow(const Context& context, const Tensor& value, const Quantizer::Producer& change);
   void invalidate() { made_for_.reset(); }
   [[nodiscard]] bool is_current() const { return made_for_ == Mode::training; }
 
@@ -54,7 +55,7 @@ class Parameters {
 
   // The reference stays valid.
   Parameter& add(Parameter parameter);
-  // Gives every parameter memory, once all are added.
+  // Gives memory to whatever has none, once all parameters are added.
   void allocate(const Context& context);
   // The same values for a seed on every device, up to rounding.
   void initialize(const Context& context, std::uint64_t seed);
@@ -71,7 +72,8 @@ class Parameters {
   // The values under their names: what a weights file holds.
   [[nodiscard]] std::vector<NamedTensor> state() const;
 
-  // Every vector lies in this one matrix, so that one launch serves them all.
+  // Every vector lies in this one matrix, so that one launch serves them all. It has no value if
+  // the caller owns any of them.
   [[nodiscard]] Parameter& packed_vectors() { return packed_vectors_; }
 
  private:

@@ -45,6 +45,16 @@ class AdamW {
     Tensor first_moment, second_moment;
   };
 
+  // What to do with a step's gradients: see ops::GradientClip.
+  struct Verdict {
+    Tensor factor, skip;
+  };
+
+  Verdict judge_gradients(const Context& context);
+  void update(const Context& context, const Group& group, const Verdict& verdict,
+              const Destination& copy) const;
+
+  Parameters* parameters_;
   ScalingState* scaling_;
   AdamWOptions options_;
   std::vector<Group> groups_;

@@ -1,0 +1,59 @@
+#include "octile/runtime/fp8/quantizer.h"
+
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+
+Quantizer::Quantizer(DType activation, DType format, ScalingState& scaling, std::string name)
+    : activation_(activation),
+      format_(format),
+      scaling_(&scaling),
+      slot_(scaling.add_slot(std::move(name), format)) {}
+
+QuantizedTensor Quantizer::quantize(const Context& context, Mode mode, const Tensor& x,
+                                    const Tensor& column_sums) const {
+  if (x.element() == format_) {
+    if (column_sums) add_column_sums(context, x, column_sums);
+    return {.data = x};
+  }
+  QuantizedTensor result = allocate(context, mode, x.extent(0), x.extent(1));
+  quantize_into(context, mode, x, result, column_sums);
+  return result;
+}
+
+QuantizedTensor Quantizer::produce(const Context& context, Mode mode, std::int64_t rows,
+                                   std::int64_t columns, const Producer& producer) const {
+  if (!can_fuse()) {
+    const Tensor unscaled = context.empty(activation_, {rows, columns});
+    producer(into(unscaled));
+    return quantize(context, mode, unscaled);
+  }
+  QuantizedTensor result = allocate(context, mode, rows, columns);
+  producer(destination(mode, result));
+  return result;
+}
+
+QuantizedTensor Quantizer::allocate(const Context& context, Mode mode, std::int64_t rows,
+                                    std::int64_t columns) const {
+  QuantizedTensor result{.data = context.empty(format_, {rows, columns})};
+  if (!is_fp8(format_)) return result;
+  if (mode == Mode::training) result.transposed = context.empty(format_, {columns, rows});
+  result.inverse_scale = context.empty(f32, {1});
+  return result;
+}
+
+void Quantizer::quantize_into(const Context& context, Mode mode, const Tensor& x,
+                              const QuantizedTensor& result, const Tensor& column_sums) const {
+  Destination to = destination(mode, result);
+  if (!can_fuse()) to.cast.scale = current_scale(context, x, format_).scale;
+  cast(context, x, to, column_sums);
+}
+
+bool Quantizer::can_fuse() const { return scaling_ == nullptr || scaling_->has_history(slot_); }
+
+Destination Quantizer::destination(Mode mode, const QuantizedTensor& result) const {
+  if (scaling_ == nullptr) return {result};
+  return {result, scaling_->cast_state(slot_, mode == Mode::training)};
+}
+
+}  // namespace octile

@@ -1,0 +1,43 @@
+#include "octile/runtime/nn/language_head.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+namespace octile {
+
+LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once)
+    : norm_(scope / "final_norm", static_cast<int>(weight.extents[1])),
+      projection_(scope / "head", weight),
+      chunk_(static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
+          std::max<std::int64_t>(logits_at_once / weight.extents[0], 1)))) {}
+
+Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x,
+                              const Tensor& targets, const Tensor& loss, float weight) const {
+  const bool trains = mode == Mode::training;
+  const std::int64_t tokens = x.extent(0);
+  const auto [normed, norm_saved] = norm_.forward(context, x);
+  for (std::int64_t first = 0; first < tokens; first += chunk_) {
+    const Tensor chunk = normed.slice(0, first, std::min(chunk_, tokens - first));
+    const auto [logits, saved] = projection_.forward(context, mode, chunk);
+    add_cross_entropy(context, logits, targets, loss,
+                      {first, weight / static_cast<float>(tokens), trains});
+    if (!trains) continue;
+    // The weight's gradient is the chunk's last reader, so the chunk's own can take its place.
+    projection_.backpropagate(context, saved, projection_.quantize_gradient(context, logits), {},
+                              into(chunk));
+  }
+  return trains ? norm_.backward(context, norm_saved, normed) : Tensor();
+}
+
+Tensor LanguageHead::logits(const Context& context, const Tensor& x) const {
+  constexpr Mode kMode = Mode::evaluation;
+  Tensor result = context.empty(f32, {x.extent(0), projection_.outputs()});
+  const Tensor normed = norm_.forward(context, x).output;
+  std::ignore = projection_.project(context, kMode,
+                                    projection_.input_quantizer().quantize(context, kMode, normed),
+                                    {}, into(result));
+  return result;
+}
+
+}  // namespace octile

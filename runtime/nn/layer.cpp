@@ -1,0 +1,57 @@
+#include "octile/runtime/nn/layer.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace octile {
+
+Scope::Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
+             std::span<const std::string> keep_bf16)
+    : parameters_(&parameters), scaling_(&scaling), precision_(precision), keep_bf16_(keep_bf16) {}
+
+Scope Scope::operator/(std::string_view name) const {
+  Scope part = *this;
+  part.name_ = qualified(name);
+  return part;
+}
+
+Scope Scope::without_fp8() const {
+  Scope result = *this;
+  if (precision_ == Precision::fp8) result.precision_ = Precision::bf16;
+  return result;
+}
+
+Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
+  constexpr float kDeviation = 0.02F;
+  return parameters_->add({qualified(name), {rows, columns}, 0, kDeviation});
+}
+
+Parameter& Scope::vector(std::string_view name, int size, float initial) const {
+  return parameters_->add({qualified(name), {size}, initial});
+}
+
+Quantizer Scope::forward_quantizer(std::string_view name) const { return quantizer(name, e4m3); }
+
+Quantizer Scope::gradient_quantizer(std::string_view name) const {
+  return quantizer(name, scaling_->recipe().gradient_format());
+}
+
+std::string Scope::qualified(std::string_view name) const {
+  return (name_.empty() ? "" : name_ + ".").append(name);
+}
+
+Quantizer Scope::quantizer(std::string_view name, DType format) const {
+  const auto covers = [&](const std::string& pattern) { return pattern_covers(pattern, name_); };
+  if (precision_ != Precision::fp8 || std::ranges::any_of(keep_bf16_, covers)) {
+    return Quantizer(activation());
+  }
+  return {activation(), format, *scaling_, qualified(name)};
+}
+
+bool pattern_covers(const std::string& pattern, const std::string& layer) {
+  return fnmatch(pattern.c_str(), layer.c_str(), 0) == 0 ||
+         fnmatch((pattern + ".*").c_str(), layer.c_str(), 0) == 0;
+}
+
+}  // namespace octile

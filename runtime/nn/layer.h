@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "octile/runtime/nn/parameter.h"
+#include "octile/runtime/nn/precision.h"
+
+// What all layers share. They take and return [tokens, features] matrices of the activation type,
+// and own no activations: a forward pass returns what its backward pass consumes.
+namespace octile {
+
+template <class Saved>
+struct Forward {
+  Tensor output;
+  Saved saved;
+};
+
+// Hands tensors to their last use, so that their memory is free as soon as that statement ends.
+template <class Tensors>
+Tensors take(Tensors& tensors) {
+  return std::exchange(tensors, {});
+}
+
+// A layer's name and precision, and the owners of its parameters and scaling slots. Build the
+// layers, then allocate both owners.
+class Scope {
+ public:
+  // Linears that one of `keep_bf16` covers do not use FP8. The patterns must outlive the scope.
+  Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
+        std::span<const std::string> keep_bf16 = {});
+
+  // The scope of a part.
+  [[nodiscard]] Scope operator/(std::string_view name) const;
+  [[nodiscard]] Scope without_fp8() const;
+
+  [[nodiscard]] Parameter& matrix(std::string_view name, int rows, int columns) const;
+  [[nodiscard]] Parameter& vector(std::string_view name, int size, float initial) const;
+  [[nodiscard]] Quantizer forward_quantizer(std::string_view name) const;
+  [[nodiscard]] Quantizer gradient_quantizer(std::string_view name) const;
+  [[nodiscard]] DType activation() const { return activation_type(precision_); }
+
+ private:
+  [[nodiscard]] std::string qualified(std::string_view name) const;
+  [[nodiscard]] Quantizer quantizer(std::string_view name, DType format) const;
+
+  Parameters* parameters_;
+  ScalingState* scaling_;
+  Precision precision_;
+  std::span<const std::string> keep_bf16_;
+  std::string name_;
+};
+
+// Whether the shell pattern matches the layer's name, or that of a layer around it.
+bool pattern_covers(const std::string& pattern, const std::string& layer);
+
+}  // namespace octile

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "octile/runtime/nn/layer.h"
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+
+class LayerNorm {
+ public:
+  struct Saved {
+    Tensor input;
+    RowStatistics statistics;
+  };
+
+  LayerNorm(const Scope& scope, int width, float epsilon = 1e-5F);
+
+  [[nodiscard]] Forward<Saved> forward(const Context& context, const Tensor& x) const;
+  [[nodiscard]] Saved forward_into(const Context& context, const Tensor& x,
+                                   const Destination& y) const;
+  // Adds `d_residual` to the input's gradient if it is given.
+  [[nodiscard]] Tensor backward(const Context& context, const Saved& saved, const Tensor& d_y,
+                                const Tensor& d_residual = {}) const;
+
+ private:
+  Parameter* gain_;
+  Parameter* bias_;
+  float epsilon_;
+};
+
+}  // namespace octile

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "octile/runtime/nn/layer_norm.h"
+#include "octile/runtime/nn/linear.h"
+
+namespace octile {
+
+// A LayerNorm, "norm", that writes the operand of a Linear directly.
+class LayerNormLinear {
+ public:
+  struct Saved {
+    LayerNorm::Saved norm;
+    Linear::Saved linear;
+  };
+
+  LayerNormLinear(const Scope& scope, int inputs, int outputs,
+                  std::string_view linear_name = "linear");
+
+  [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x) const;
+  // Adds `d_residual` to the input's gradient if it is given.
+  [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y,
+                                const Tensor& d_residual = {}) const;
+
+  // The same in parts, as in Linear.
+  [[nodiscard]] Saved project(const Context& context, Mode mode, const Tensor& x,
+                              const Epilogue& epilogue, const Destination& y) const;
+  [[nodiscard]] Tensor backpropagate(const Context& context, Saved saved, QuantizedTensor d_y,
+                                     const Tensor& d_residual) const;
+  [[nodiscard]] const Linear& linear() const { return linear_; }
+
+ private:
+  LayerNorm norm_;
+  Linear linear_;
+};
+
+}  // namespace octile

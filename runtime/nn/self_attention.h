@@ -1,0 +1,36 @@
+#pragma once
+
+#include "octile/runtime/nn/layer_norm_linear.h"
+#include "octile/runtime/tensor/attention.h"
+
+namespace octile {
+
+// Throws InputError unless attention can split `width` into `heads`.
+void require_valid_heads(int width, int heads);
+
+// projection(causal attention(qkv(norm(x)))). Attention itself runs in the activation type.
+class SelfAttention {
+ public:
+  struct Saved {
+    Sequences sequences;
+    LayerNormLinear::Saved input;
+    Tensor qkv;
+    AttentionResult attention;
+    Linear::Saved projection;
+  };
+
+  // With `residual`, the input is added to the output.
+  SelfAttention(const Scope& scope, int width, int heads, bool residual = false);
+
+  [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
+                                       Sequences sequences) const;
+  [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y) const;
+
+ private:
+  LayerNormLinear qkv_;
+  Linear projection_;
+  int heads_;
+  bool residual_;
+};
+
+}  // namespace octile

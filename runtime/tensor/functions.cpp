@@ -1,0 +1,200 @@
+#include "octile/runtime/tensor/functions.h"
+
+#include <algorithm>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/cast.h"
+#include "octile/ops/cross_entropy.h"
+#include "octile/ops/embedding.h"
+#include "octile/ops/gelu.h"
+#include "octile/ops/gradient_norm.h"
+#include "octile/ops/layer_norm.h"
+#include "octile/ops/random_fill.h"
+#include "octile/ops/scales.h"
+
+namespace octile {
+namespace {
+
+int columns_of(const Tensor& matrix) {
+  require(matrix.rank() == 2, "expected a matrix, but the tensor has {} axes", matrix.rank());
+  return static_cast<int>(matrix.extent(1));
+}
+
+int row_bucket(const Tensor& matrix) { return ops::token_bucket(matrix.extent(0)); }
+
+// Kernels mask what lies outside each tensor, so a mismatch would pass silently.
+void require_rows(std::string_view name, const Tensor& tensor, std::int64_t rows) {
+  require(tensor.extent(0) == rows, "{} has {} rows where {} are needed", name, tensor.extent(0),
+          rows);
+}
+
+Tensor empty_like(const Context& context, const Tensor& matrix) {
+  return context.empty(matrix.element(), {matrix.extent(0), matrix.extent(1)});
+}
+
+// [batch * length, width] as [batch, length, width].
+Tensor by_sequence(const Tensor& rows, const Tensor& tokens) {
+  const std::int64_t length = tokens.extent(1);
+  return rows.strided({tokens.extent(0), length, rows.extent(1)},
+                      {length * rows.stride(0), rows.stride(0), 1});
+}
+
+}  // namespace
+
+std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y) {
+  arguments.insert(arguments.end(), {{"y", y.tensor.data},
+                                     {"y_transposed", y.tensor.transposed},
+                                     {"y_inverse_scale", y.tensor.inverse_scale},
+                                     {"y_scale", y.cast.scale},
+                                     {"y_amax", y.cast.amax},
+                                     {"y_non_finite", y.cast.non_finite}});
+  return arguments;
+}
+
+void cast(const Context& context, const Tensor& x, const Destination& y,
+          const Tensor& column_sums) {
+  require_rows("a cast's result", y.tensor.data, x.extent(0));
+  context.run(ops::Cast{.rows = row_bucket(x),
+                        .columns = columns_of(x),
+                        .input = x.element(),
+                        .output = y.tensor.element(),
+                        .transposed_copy = static_cast<bool>(y.tensor.transposed),
+                        .column_sums = static_cast<bool>(column_sums)},
+              with_output({{"x", x}, {"column_sums", column_sums}}, y));
+}
+
+void transpose(const Context& context, const Tensor& x, const Tensor& y) {
+  require_rows("the matrix to transpose", x, columns_of(y));
+  context.run(ops::TransposeMatrix{row_bucket(x), columns_of(x), x.element()},
+              {{"x", x}, {"y", y}});
+}
+
+void add_column_sums(const Context& context, const Tensor& x, const Tensor& column_sums) {
+  context.run(ops::ColumnSums{row_bucket(x), columns_of(x), x.element()},
+              {{"x", x}, {"column_sums", column_sums}});
+}
+
+CurrentScale current_scale(const Context& context, const Tensor& x, DType format) {
+  CurrentScale result{context.empty(f32, {1}), context.empty(f32, {1})};
+  context.run(ops::Amax{x.element(), format},
+              {{"x", x}, {"amax", result.amax}, {"scale", result.scale}});
+  return result;
+}
+
+RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
+                         const Tensor& bias, float epsilon, const Destination& y) {
+  require_rows("LayerNorm's result", y.tensor.data, x.extent(0));
+  RowStatistics statistics{context.empty(f32, {x.extent(0)}), context.empty(f32, {x.extent(0)})};
+  context.run(ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element()},
+              with_output({{"x", x},
+                           {"gain", gain},
+                           {"bias", bias},
+                           {"epsilon", epsilon},
+                           {"mean", statistics.mean},
+                           {"inverse_deviation", statistics.inverse_deviation}},
+                          y));
+  // A program holds too few rows to write whole sectors of the other orientation.
+  if (y.tensor.transposed) transpose(context, y.tensor.data, y.tensor.transposed);
+  return statistics;
+}
+
+Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tensor& x,
+                           const Tensor& gain, const RowStatistics& statistics,
+                           const LayerNormGradients& gradients, const Tensor& d_residual) {
+  require_rows("LayerNorm's gradient", d_y, x.extent(0));
+  if (d_residual) require_rows("the residual's gradient", d_residual, x.extent(0));
+  Tensor d_x = empty_like(context, x);
+  context.run(ops::LayerNormBackward{row_bucket(x), columns_of(x), x.element(),
+                                     static_cast<bool>(d_residual)},
+              {{"d_y", d_y},
+               {"x", x},
+               {"gain", gain},
+               {"mean", statistics.mean},
+               {"inverse_deviation", statistics.inverse_deviation},
+               {"d_residual", d_residual},
+               {"d_x", d_x},
+               {"d_gain", gradients.d_gain},
+               {"d_bias", gradients.d_bias}});
+  return d_x;
+}
+
+Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_table,
+             const Tensor& position_table, DType element) {
+  require(columns_of(tokens) <= position_table.extent(0),
+          "a sequence of {} tokens is longer than the model's {} positions", tokens.extent(1),
+          position_table.extent(0));
+  const int width = columns_of(token_table);
+  Tensor y = context.empty(element, {tokens.size(), width});
+  context.run(ops::EmbeddingForward{{width, element}}, {{"tokens", tokens},
+                                                        {"token_table", token_table},
+                                                        {"position_table", position_table},
+                                                        {"y", by_sequence(y, tokens)}});
+  return y;
+}
+
+void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
+                    const Tensor& d_token_table, const Tensor& d_position_table) {
+  require_rows("the embedding's gradient", d_y, tokens.size());
+  context.run(ops::EmbeddingBackward{{columns_of(d_y), d_y.element()}},
+              {{"tokens", tokens},
+               {"d_y", by_sequence(d_y, tokens)},
+               {"d_token_table", d_token_table},
+               {"d_position_table", d_position_table}});
+}
+
+Tensor gelu(const Context& context, const Tensor& x) {
+  Tensor y = empty_like(context, x);
+  context.run(ops::GeluForward{{columns_of(x), x.element()}}, {{"x", x}, {"y", y}});
+  return y;
+}
+
+Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x) {
+  require_rows("GELU's gradient", d_y, x.extent(0));
+  Tensor d_x = empty_like(context, x);
+  context.run(ops::GeluBackward{{columns_of(x), x.element()}},
+              {{"x", x}, {"d_y", d_y}, {"d_x", d_x}});
+  return d_x;
+}
+
+void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
+                       const Tensor& loss, const LossOptions& options) {
+  require(options.first + logits.extent(0) <= targets.size(),
+          "{} rows of logits, from target {} on, need more than the {} targets", logits.extent(0),
+          options.first, targets.size());
+  context.run(
+      ops::CrossEntropy{row_bucket(logits), columns_of(logits), logits.element(), options.gradient},
+      {{"logits", logits},
+       {"targets", targets},
+       {"first", options.first},
+       {"weight", options.weight},
+       {"loss", loss}});
+}
+
+Tensor partial_sums_of_squares(const Context& context, std::span<const Tensor> matrices) {
+  constexpr auto& kInputs = ops::SumOfSquares::kInputs;
+  const int programs = context.target().is_cpu() ? 8 : context.target().multiprocessors * 4;
+  const auto launches = static_cast<std::int64_t>(ceil_div(matrices.size(), kInputs.size()));
+  Tensor partials = context.empty(f32, {launches, programs});
+  for (std::int64_t launch = 0; launch < launches; ++launch) {
+    const auto rest = matrices.subspan(launch * kInputs.size());
+    const auto count = static_cast<int>(std::min(rest.size(), kInputs.size()));
+    std::vector<Named> arguments = {{"partials", partials[launch]}};
+    for (int i = 0; i < count; ++i) arguments.emplace_back(kInputs[i], rest[i]);
+    context.run(ops::SumOfSquares{count, rest.front().element()}, arguments);
+  }
+  return partials;
+}
+
+void fill_random(const Context& context, const Tensor& y, const NormalDraws& draws) {
+  constexpr int kAlignedPitch = 16;
+  const Tensor matrix =
+      y.rank() == 1 ? y.strided({1, y.size()}, {round_up(y.size(), kAlignedPitch), 1}) : y;
+  context.run(ops::RandomFill{y.element()}, {{"y", matrix},
+                                             {"seed", draws.seed},
+                                             {"offset", draws.offset},
+                                             {"mean", draws.mean},
+                                             {"deviation", draws.deviation}});
+}
+
+}  // namespace octile

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "octile/runtime/tensor/context.h"
+#include "octile/runtime/tensor/quantized.h"
+
+// The plain ops as functions on tensors. The headers in ops/ say exactly what each computes.
+namespace octile {
+
+// Adds the arguments that name `y` as an ops::MatrixOutput.
+std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y);
+
+// Also adds to `column_sums` if it is given.
+void cast(const Context& context, const Tensor& x, const Destination& y,
+          const Tensor& column_sums = {});
+void transpose(const Context& context, const Tensor& x, const Tensor& y);
+void add_column_sums(const Context& context, const Tensor& x, const Tensor& column_sums);
+
+struct CurrentScale {
+  Tensor amax, scale;  // f32 [1]
+};
+CurrentScale current_scale(const Context& context, const Tensor& x, DType format);
+
+struct RowStatistics {
+  Tensor mean, inverse_deviation;  // f32 [rows]
+};
+RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
+                         const Tensor& bias, float epsilon, const Destination& y);
+
+struct LayerNormGradients {
+  Tensor d_gain, d_bias;  // added to
+};
+// Returns the gradient of `x`, plus `d_residual` if it is given.
+Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tensor& x,
+                           const Tensor& gain, const RowStatistics& statistics,
+                           const LayerNormGradients& gradients, const Tensor& d_residual = {});
+
+// Returns [batch * length, width].
+Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_table,
+             const Tensor& position_table, DType element);
+void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
+                    const Tensor& d_token_table, const Tensor& d_position_table);
+
+Tensor gelu(const Context& context, const Tensor& x);
+Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x);
+
+struct LossOptions {
+  std::int64_t first = 0;  // the target of the first row of logits
+  float weight = 1;
+  bool gradient = false;  // overwrite the logits with their gradient
+};
+void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
+                       const Tensor& loss, const LossOptions& options = {});
+
+// Returns an f32 matrix whose elements add up to the matrices' sum of squares.
+Tensor partial_sums_of_squares(const Context& context, std::span<const Tensor> matrices);
+
+struct NormalDraws {
+  float mean = 0, deviation = 1;
+  std::uint64_t seed = 0;
+  std::int64_t offset = 0;
+};
+// Fills a vector or a matrix.
+void fill_random(const Context& context, const Tensor& y, const NormalDraws& draws);
+
+}  // namespace octile

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "octile/runtime/tensor/context.h"
+#include "octile/runtime/tensor/quantized.h"
+
+// The three matrix products of a linear layer, whose weight is [outputs, inputs].
+namespace octile {
+
+// What happens to a product before it is stored: each step that is given, in this order.
+struct Epilogue {
+  Tensor bias;
+  Tensor keep_preactivation;  // written
+  bool gelu = false;
+  Tensor gelu_gradient_at;  // a kept preactivation
+  Tensor residual;
+  Tensor column_sums;  // added to
+};
+
+// y = x * weight^T
+void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
+                    const Epilogue& epilogue, const Destination& y);
+
+// d_x = d_y * weight
+void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
+                           const QuantizedTensor& weight, const Epilogue& epilogue,
+                           const Destination& d_x);
+
+// d_weight = d_y^T * x, or that much more.
+void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
+                            const QuantizedTensor& x, const Tensor& d_weight, bool accumulate);
+
+}  // namespace octile

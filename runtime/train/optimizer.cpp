@@ -1,0 +1,125 @@
+#include "octile/runtime/train/optimizer.h"
+
+#include <cmath>
+
+#include "octile/compiler/support/error.h"
+#include "octile/ops/adamw.h"
+#include "octile/ops/gradient_norm.h"
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+namespace {
+
+void require_non_negative(std::string_view name, float value) {
+  require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, not {}", name,
+          value);
+}
+
+void validate(const AdamWOptions& options) {
+  for (const float beta : {options.beta1, options.beta2}) {
+    require(beta >= 0 && beta < 1, "AdamW's betas must be from 0 to just under 1, not {}", beta);
+  }
+  require(options.epsilon > 0, "AdamW's epsilon must be positive, not {}", options.epsilon);
+  require_non_negative("the weight decay", options.weight_decay);
+  require_non_negative("the clipping norm", options.clip);
+}
+
+}  // namespace
+
+AdamW::AdamW(const Context& context, Parameters& parameters, ScalingState& scaling,
+             const AdamWOptions& options)
+    : parameters_(&parameters),
+      scaling_(&scaling),
+      options_(options),
+      learning_rate_(context.zeros(f32, {1})),
+      counts_(context.zeros(i32, {2})),
+      gradient_norm_(context.zeros(f32, {1})) {
+  validate(options);
+  require(static_cast<bool>(parameters.packed_vectors().value),
+          "AdamW needs parameters whose vectors were placed by Parameters::allocate()");
+  const auto add_group = [&](Parameter& parameter, float weight_decay) {
+    groups_.push_back({&parameter, weight_decay, context.zeros(f32, parameter.extents),
+                       context.zeros(f32, parameter.extents)});
+  };
+  for (Parameter& parameter : parameters) {
+    if (parameter.is_matrix()) add_group(parameter, options.weight_decay);
+  }
+  add_group(parameters.packed_vectors(), 0);
+}
+
+void AdamW::set_learning_rate(const Context& context, float rate) {
+  require_non_negative("the learning rate", rate);
+  context.write(learning_rate_, std::vector{rate});
+}
+
+void AdamW::step(const Context& context) {
+  const Verdict verdict = judge_gradients(context);
+  // Before the weights, whose new copies belong to the next step and take its scales.
+  scaling_->update(context, verdict.skip);
+  for (const Group& group : groups_) {
+    Parameter& parameter = *group.parameter;
+    const auto change = [&](const Destination& copy) { update(context, group, verdict, copy); };
+    if (parameter.working_copy) {
+      parameter.working_copy->follow(context, parameter.value, change);
+    } else {
+      change({});
+    }
+  }
+  parameters_->clear_gradients(context);
+}
+
+AdamW::Verdict AdamW::judge_gradients(const Context& context) {
+  std::vector<Tensor> gradients;
+  gradients.reserve(groups_.size());
+  for (const Group& group : groups_) {
+    gradients.push_back(group.parameter->gradient_to_add_to(context));
+  }
+  const Tensor partials = partial_sums_of_squares(context, gradients);
+  Verdict verdict{context.empty(f32, {1}), context.empty(i32, {1})};
+  context.run(ops::GradientClip{}, {{"partials", partials},
+                                    {"limit", options_.clip},
+                                    {"non_finite", scaling_->non_finite()},
+                                    {"norm", gradient_norm_},
+                                    {"factor", verdict.factor},
+                                    {"skip", verdict.skip},
+                                    {"counts", counts_}});
+  return verdict;
+}
+
+void AdamW::update(const Context& context, const Group& group, const Verdict& verdict,
+                   const Destination& copy) const {
+  const Parameter& parameter = *group.parameter;
+  context.run(ops::AdamWUpdate{.rows = static_cast<int>(parameter.extents[0]),
+                               .columns = static_cast<int>(parameter.extents[1]),
+                               .copy = copy.tensor.data ? copy.tensor.element() : f32,
+                               .transposed_copy = static_cast<bool>(copy.tensor.transposed)},
+              with_output({{"weight", parameter.value},
+                           {"gradient", parameter.gradient},
+                           {"first_moment", group.first_moment},
+                           {"second_moment", group.second_moment},
+                           {"learning_rate", learning_rate_},
+                           {"factor", verdict.factor},
+                           {"skip", verdict.skip},
+                           {"counts", counts_},
+                           {"beta1", options_.beta1},
+                           {"beta2", options_.beta2},
+                           {"epsilon", options_.epsilon},
+                           {"weight_decay", group.weight_decay}},
+                          copy));
+}
+
+OptimizerStatus AdamW::status(const Context& context) const {
+  const std::vector<std::int32_t> counts = context.read_integers(counts_);
+  return {counts[0], counts[1], context.read_floats(gradient_norm_)[0]};
+}
+
+std::vector<NamedTensor> AdamW::state() const {
+  std::vector<NamedTensor> state = {{"optimizer.counts", counts_}};
+  for (const Group& group : groups_) {
+    state.push_back({"optimizer.first_moment." + group.parameter->name, group.first_moment});
+    state.push_back({"optimizer.second_moment." + group.parameter->name, group.second_moment});
+  }
+  return state;
+}
+
+}  // namespace octile
