@@ -1,0 +1,263 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+
+#include "octile/compiler/support/error.h"
+#include "tests/support/gpt_fixture.h"
+
+namespace octile {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+constexpr GptConfig kSmall{.vocabulary = 50, .positions = 40, .width = 64, .heads = 2, .layers = 2};
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+class GptTest : public DeviceTest {
+ protected:
+  static GptHarness make(const GptOptions& options = {}, int batch = 4, int length = 33) {
+    return {context(), kSmall, options, batch, length};
+  }
+
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (!IsSkipped() && !target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
+  }
+
+  static void expect_alike(const GptHarness& actual, const GptHarness& expected, double cosine,
+                           double norm) {
+    const GptHarness::Values gradients = actual.gradients();
+    for (const auto& [name, reference] : expected.gradients()) {
+      const Likeness found = likeness(gradients.at(name), reference);
+      EXPECT_GE(found.cosine, cosine) << name;
+      EXPECT_NEAR(found.norm_ratio, 1, norm) << name;
+    }
+  }
+
+  // On a GPU, atomic additions come in any order, and Adam magnifies the difference.
+  static void expect_same(const GptHarness::Values& actual, const GptHarness::Values& expected) {
+    ASSERT_EQ(actual.size(), expected.size());
+    for (const auto& [name, values] : expected) {
+      EXPECT_LE(relative_error(actual.at(name), values), on_gpu() ? 0.3 : 0) << name;
+    }
+  }
+};
+
+TEST_F(GptTest, CountsItsParameters) {
+  for (const bool tied : {false, true}) {
+    const GptConfig config{19, 12, 16, 2, 3, tied};
+    EXPECT_EQ(Gpt(context(), config).parameters().element_count(), config.parameter_count());
+  }
+  EXPECT_EQ((GptConfig{50257, 1024, 768, 12, 12, true}).parameter_count(), 124'439'808);
+}
+
+TEST_F(GptTest, LowerPrecisionsFollowFp32AtAnyTokenCount) {
+  for (const auto& [batch, length] : {std::pair{1, 1}, {1, 9}, {4, 33}}) {
+    GptHarness exact = make({Precision::fp32}, batch, length);
+    GptHarness half = make({Precision::bf16}, batch, length);
+    GptHarness quarter = make({Precision::fp8}, batch, length);
+    for (GptHarness* gpt : {&exact, &half, &quarter}) gpt->forward_backward();
+    EXPECT_NEAR(exact.loss(), std::log(kSmall.vocabulary), 0.5);
+    EXPECT_NEAR(half.loss(), exact.loss(), 0.005);
+    EXPECT_NEAR(quarter.loss(), exact.loss(), 0.05);
+    expect_alike(half, exact, 0.999, 0.01);
+    expect_alike(quarter, half, 0.97, 0.08);
+  }
+}
+
+TEST_F(GptTest, Fp8GradientsFollowBf16OnceScalesAreDelayed) {
+  for (const GptOptions& options : {GptOptions{},
+                                    {.recipe = {.format = Recipe::Format::e4m3, .margin = 1}},
+                                    {.recipe = {.scaling = Recipe::Scaling::current}},
+                                    {.keep_bf16 = {"*.fc1", "blocks.1.*.projection"}},
+                                    {.keep_bf16 = {"*.fc2"}, .fp8_head = true}}) {
+    GptHarness quarter = make(options);
+    for (int step = 1; step <= 3; ++step) {
+      quarter.step();
+      quarter.draw_batch(step);
+    }
+    ASSERT_TRUE(quarter.model.is_steady());
+    GptHarness half = make({Precision::bf16});
+    half.copy_weights_from(quarter);
+    half.draw_batch(3);
+    quarter.forward_backward();
+    half.forward_backward();
+    expect_alike(quarter, half, 0.97, 0.08);
+  }
+}
+
+TEST_F(GptTest, NoTokensGiveNoLossAndNoGradient) {
+  for (const auto& [batch, length] : {std::pair{0, 5}, {2, 0}}) {
+    GptHarness gpt = make({}, batch, length);
+    gpt.forward_backward();
+    EXPECT_EQ(gpt.loss(), 0);
+    gpt.optimizer.step(context());
+    EXPECT_EQ(gpt.optimizer.status(context()).gradient_norm, 0);
+  }
+}
+
+TEST_F(GptTest, MicroBatchesAddUpToTheBatch) {
+  GptHarness whole = make({Precision::fp32});
+  GptHarness parts = make({Precision::fp32});
+  whole.forward_backward();
+  for (const int first : {0, 2}) {
+    parts.model.forward_backward(context(), parts.tokens.slice(0, first, 2),
+                                 parts.targets.slice(0, first, 2), parts.loss_sum, 0.5F);
+  }
+  EXPECT_NEAR(parts.loss(), whole.loss(), 1e-5);
+  expect_alike(parts, whole, 0.999999, 1e-4);
+}
+
+TEST_F(GptTest, NextLogitsGiveTheLastTokensLoss) {
+  GptHarness gpt = make({Precision::fp32}, 2, 9);
+  const std::vector<float> logits =
+      context().read_floats(gpt.model.next_logits(context(), gpt.tokens));
+  const std::vector<std::int32_t> ids = context().read_integers(gpt.batch);
+  double expected = 0;
+  for (int row = 0; row < 2; ++row) {
+    const float* scores = &logits[row * kSmall.vocabulary];
+    double total = 0;
+    for (int id = 0; id < kSmall.vocabulary; ++id) total += std::exp(scores[id]);
+    expected += std::log(total) - scores[ids[row * 10 + 9]];
+  }
+  // Attention is causal, so the first eight positions lose the same without the ninth.
+  const float with_last = gpt.evaluate() * 18;
+  gpt.tokens = gpt.tokens.slice(1, 0, 8);
+  gpt.targets = gpt.targets.slice(1, 0, 8);
+  EXPECT_NEAR(with_last - gpt.evaluate() * 16, expected, 1e-3);
+}
+
+TEST_F(GptTest, EvaluationLeavesTrainingAlone) {
+  GptHarness plain = make();
+  GptHarness evaluated = make();
+  for (int step = 0; step < 3; ++step) {
+    const GptHarness::Values before = evaluated.snapshot();
+    evaluated.draw_batch(99);
+    EXPECT_TRUE(std::isfinite(evaluated.evaluate()));
+    EXPECT_TRUE(evaluated.model.next_logits(context(), evaluated.tokens));
+    EXPECT_TRUE(evaluated.snapshot() == before);
+    for (GptHarness* gpt : {&plain, &evaluated}) {
+      gpt->draw_batch(step);
+      gpt->step();
+    }
+  }
+  expect_same(evaluated.snapshot(), plain.snapshot());
+}
+
+TEST_F(GptTest, RecomputationChangesNothing) {
+  GptHarness kept = make();
+  GptHarness recomputed = make({.recompute = true});
+  for (int step = 0; step < 3; ++step) {
+    kept.step();
+    recomputed.step();
+  }
+  expect_same(recomputed.snapshot(), kept.snapshot());
+}
+
+TEST_F(GptTest, ARestoredModelContinuesExactly) {
+  for (const GptOptions& options :
+       {GptOptions{}, {Precision::bf16}, {.recipe = {.scaling = Recipe::Scaling::current}}}) {
+    GptHarness original = make(options);
+    GptHarness restored = make(options);
+    original.step();
+    original.step();
+    const std::vector<NamedTensor> from = original.state(), to = restored.state();
+    for (std::size_t i = 0; i < from.size(); ++i) {
+      context().stream().copy(to[i].tensor.data(), from[i].tensor.data(),
+                              to[i].tensor.span_bytes());
+    }
+    restored.model.parameters().changed();
+    restored.model.scaling().restored(context());
+    for (int step = 0; step < 2; ++step) {
+      original.step();
+      restored.step();
+    }
+    expect_same(restored.snapshot(), original.snapshot());
+  }
+}
+
+TEST_F(GptTest, AReplayedGraphTrainsLikeEagerSteps) {
+  GptHarness eager = make();
+  GptHarness replayed = make();
+  for (GptHarness* gpt : {&eager, &replayed, &eager, &replayed}) gpt->step();
+  const auto graph = context().stream().capture([&] { replayed.step(); });
+  const float first_loss = eager.loss();
+  for (int step = 1; step <= 5; ++step) {
+    eager.optimizer.set_learning_rate(context(), 1e-3F * step);
+    replayed.optimizer.set_learning_rate(context(), 1e-3F * step);
+    eager.step();
+    graph->replay();
+  }
+  EXPECT_LT(replayed.loss(), first_loss - 0.2);
+  EXPECT_NEAR(replayed.evaluate(), eager.evaluate(), on_gpu() ? 0.02 : 0);
+  expect_same(replayed.snapshot(), eager.snapshot());
+}
+
+TEST_F(GptTest, ANonFiniteStepIsSkippedUnderReplay) {
+  for (const Precision precision : {Precision::fp8, Precision::bf16}) {
+    GptHarness gpt = make({precision});
+    gpt.step();
+    gpt.step();
+    const auto graph = context().stream().capture([&] { gpt.step(); });
+    // One in the forward pass, where a cast might hide it, and one in a gradient alone.
+    const Parameter& bias = gpt.model.parameters().at("blocks.0.mlp.fc1.bias");
+    int skipped = 0;
+    for (const Tensor& victim : {bias.value, bias.gradient}) {
+      for (const float poison : {kInfinity, kInfinity - kInfinity}) {
+        const GptHarness::Values before = gpt.snapshot();
+        const Tensor element = victim.slice(0, 5, 1);
+        const std::vector<float> healthy = context().read_floats(element);
+        context().write(element, std::vector{poison});
+        graph->replay();
+        context().write(element, healthy);
+        EXPECT_TRUE(gpt.snapshot() == before);
+        EXPECT_EQ(gpt.optimizer.status(context()).skipped_steps, ++skipped);
+
+        graph->replay();
+        EXPECT_TRUE(gpt.snapshot() != before);
+        EXPECT_EQ(gpt.optimizer.status(context()).applied_steps, 2 + skipped);
+      }
+    }
+  }
+}
+
+TEST_F(GptTest, ASkippedFirstStepLeavesItUncalibrated) {
+  GptHarness plain = make();
+  GptHarness interrupted = make();
+  interrupted.forward_backward(kInfinity);
+  interrupted.optimizer.step(context());
+  EXPECT_FALSE(interrupted.model.is_steady());
+  plain.step();
+  interrupted.step();
+  EXPECT_TRUE(interrupted.model.is_steady());
+  expect_same(interrupted.snapshot(), plain.snapshot());
+}
+
+TEST_F(GptTest, NamedLayersStayInBf16) {
+  const auto slots = [](std::vector<std::string> patterns) {
+    return Gpt(context(), kSmall, {.keep_bf16 = std::move(patterns)}).scaling().size();
+  };
+  EXPECT_EQ(slots({}), 24);
+  EXPECT_EQ(slots({"blocks.0"}), 12);
+  EXPECT_EQ(slots({"*.fc2", "blocks.1.attention.qkv"}), 15);
+  EXPECT_EQ(slots({"*"}), 0);
+  EXPECT_THAT([&] { slots({"blocks.2"}); },
+              ThrowsMessage<InputError>(HasSubstr("matches no layer")));
+}
+
+TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
+  const auto expect_rejected = [](const GptConfig& config, const char* cause) {
+    EXPECT_THAT([&] { config.validate(); }, ThrowsMessage<InputError>(HasSubstr(cause)));
+  };
+  expect_rejected({50, 8, 100, 3, 1}, "cannot be divided among 3 heads");
+  expect_rejected({50, 8, 100, 5, 1}, "head size of 20");
+  expect_rejected({50, 8, 512, 2, 1}, "head size of 256");
+  expect_rejected({0, 8, 64, 2, 1}, "vocabulary");
+  EXPECT_THAT([] { make({}, 1, 41).forward_backward(); },
+              ThrowsMessage<InputError>(HasSubstr("longer than the model's 40 positions")));
+}
+
+}  // namespace
+}  // namespace octile
