@@ -12,6 +12,11 @@ Global declare_tokens(Builder& k) {
   return k.input("tokens", i32, {dynamic, dynamic}, size_of(i32));
 }
 
+// A column of ids. A scalar `sequence` would be an origin, and advance with the rows.
+Value load_ids(const Global& tokens, Value sequence, Value positions) {
+  return tokens.load({broadcast(sequence, positions.shape()), positions}, positions.shape());
+}
+
 Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   Builder k("embedding_forward", tiling.options());
   const Global tokens = declare_tokens(k);
@@ -25,7 +30,7 @@ Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   const Value sequence = k.program_id(0) / per_sequence;
   const Value position = k.program_id(0) % per_sequence * tile.rows;
   const Value column = k.program_id(1) * tile.columns;
-  const Value ids = tokens.load({sequence, position + k.row_indices(tile.rows)}, {tile.rows, 1});
+  const Value ids = load_ids(tokens, sequence, position + k.row_indices(tile.rows));
   const Value embedded =
       token_table.load({ids, column}, tile) + position_table.load({position, column}, tile);
   y.store({sequence, position, column}, cast(p.element, embedded));
@@ -46,7 +51,7 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
   const Value column = k.program_id(1) * tile.columns;
   const Variable d_position = k.variable(d_position_table.load({position, column}, tile));
   k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
-    const Value ids = tokens.load({sequence, positions}, {tile.rows, 1});
+    const Value ids = load_ids(tokens, sequence, positions);
     const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
     d_token_table.masked(positions < tokens.extent(1))
         .atomic(Combiner::add, {ids, column}, gradient);

@@ -1,16 +1,11 @@
-#include <gmock/gmock.h>
-
 #include <cmath>
 #include <limits>
 
-#include "octile/compiler/support/error.h"
 #include "tests/support/gpt_fixture.h"
+#include "tests/support/rejects.h"
 
 namespace octile {
 namespace {
-
-using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
 
 constexpr GptConfig kSmall{.vocabulary = 50, .positions = 40, .width = 64, .heads = 2, .layers = 2};
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -243,20 +238,18 @@ TEST_F(GptTest, NamedLayersStayInBf16) {
   EXPECT_EQ(slots({"blocks.0"}), 12);
   EXPECT_EQ(slots({"*.fc2", "blocks.1.attention.qkv"}), 15);
   EXPECT_EQ(slots({"*"}), 0);
-  EXPECT_THAT([&] { slots({"blocks.2"}); },
-              ThrowsMessage<InputError>(HasSubstr("matches no layer")));
+  EXPECT_REJECTS(slots({"blocks.2"}), "matches no layer");
 }
 
 TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
   const auto expect_rejected = [](const GptConfig& config, const char* cause) {
-    EXPECT_THAT([&] { config.validate(); }, ThrowsMessage<InputError>(HasSubstr(cause)));
+    EXPECT_REJECTS(config.validate(), cause);
   };
   expect_rejected({50, 8, 100, 3, 1}, "cannot be divided among 3 heads");
   expect_rejected({50, 8, 100, 5, 1}, "head size of 20");
   expect_rejected({50, 8, 512, 2, 1}, "head size of 256");
   expect_rejected({0, 8, 64, 2, 1}, "vocabulary");
-  EXPECT_THAT([] { make({}, 1, 41).forward_backward(); },
-              ThrowsMessage<InputError>(HasSubstr("longer than the model's 40 positions")));
+  EXPECT_REJECTS(make({}, 1, 41).forward_backward(), "longer than the model's 40 positions");
 }
 
 }  // namespace
