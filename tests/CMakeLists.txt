@@ -32,5 +32,7 @@ function(octile_tests name device)
 endfunction()
 
 octile_tests(octile_tests cpu ${cpu_sources})
+find_package(TBB REQUIRED)
+target_link_libraries(octile_tests PRIVATE TBB::tbb)
 octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")

@@ -69,7 +69,8 @@ struct Minifloat {
     const std::uint32_t subnormal =
         (bits_of(magnitude + kSmallestNormal) - bits_of(kSmallestNormal)) >> kDroppedBits;
     const std::uint32_t finite = magnitude < kSmallestNormal ? subnormal : kept - kRebias;
-    const std::uint32_t code = std::isfinite(value) ? finite : kept & kMagnitudeMask;
+    const std::uint32_t special = std::max(kept & kMagnitudeMask, kLargestCode + 1U);
+    const std::uint32_t code = std::isfinite(value) ? finite : special;
     return static_cast<Code>(code | ((bits_of(value) & kF32Sign) >> kSignShift));
   }
 

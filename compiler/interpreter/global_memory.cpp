@@ -141,7 +141,7 @@ void Footprint::trace_clipped(const Addressing& addressing, int row, int column,
   std::int64_t offset = at[last];
   for (int axis = 0; axis < last; ++axis) {
     if (at[axis] < 0 || at[axis] >= tensor_->extents[axis]) {
-      overhang_ = at;
+      overhang_ = overhang_.value_or(at);
       return;
     }
     offset += at[axis] * tensor_->strides[axis];
@@ -150,7 +150,7 @@ void Footprint::trace_clipped(const Addressing& addressing, int row, int column,
   const int end = std::clamp<std::int64_t>(tensor_->extents[last] - at[last], begin, count);
   if (end - begin < count) {
     at[last] += begin > 0 ? 0 : end;
-    overhang_ = at;
+    overhang_ = overhang_.value_or(at);
   }
   if (begin == end) return;
   runs_.push_back({row, column + begin, end - begin, offset + begin});

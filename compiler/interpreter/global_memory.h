@@ -54,7 +54,7 @@ class Footprint {
     return static_cast<std::byte*>(tensor_->data) + run.offset * size_of(tensor_->element);
   }
   [[nodiscard]] DType element() const { return tensor_->element; }
-  // An element that passes the mask but lies outside the tensor.
+  // The first element that passes the mask but lies outside the tensor.
   [[nodiscard]] const std::optional<Coordinates>& overhang() const { return overhang_; }
 
   void load(const Window& to) const;

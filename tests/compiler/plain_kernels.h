@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <ostream>
 #include <string>
 
 #include "octile/compiler/ir/functions.h"
@@ -14,6 +15,10 @@ namespace octile::ir {
 struct Geometry {
   Shape shape;
   int warps;
+
+  friend std::ostream& operator<<(std::ostream& out, const Geometry& g) {
+    return out << fmt::format("{}x{}_{}warps", g.shape.rows, g.shape.columns, g.warps);
+  }
 };
 
 // plain_kernels_device_test.cpp instantiates this over odd and aligned shapes.

@@ -21,10 +21,7 @@ INSTANTIATE_TEST_SUITE_P(, PlainKernels,
                                          Geometry{{37, 1}, 4}, Geometry{{1, 777}, 4},
                                          Geometry{{7, 33}, 8}, Geometry{{4, 768}, 4},
                                          Geometry{{16, 32}, 1}, Geometry{{64, 64}, 8}),
-                         [](const auto& info) {
-                           const auto [shape, warps] = info.param;
-                           return fmt::format("{}x{}_{}warps", shape.rows, shape.columns, warps);
-                         });
+                         testing::PrintToStringParamName());
 
 // Uniform from `low` to `high`, but for a quarter that come from `special`.
 Array reals(Shape shape, float low, float high, const std::vector<Number>& special, int seed) {
@@ -399,6 +396,10 @@ TEST_F(EveryCode, OfFp8WidensAndCopiesExactly) {
 
 struct Product {
   int m, n, k, warps;
+
+  friend std::ostream& operator<<(std::ostream& out, const Product& p) {
+    return out << fmt::format("{}x{}x{}_{}warps", p.m, p.n, p.k, p.warps);
+  }
 };
 
 class Dots : public DeviceTest, public testing::WithParamInterface<Product> {
@@ -454,10 +455,7 @@ INSTANTIATE_TEST_SUITE_P(, Dots,
                          testing::Values(Product{16, 8, 32, 1}, Product{64, 64, 64, 4},
                                          Product{128, 32, 96, 8}, Product{16, 112, 32, 4},
                                          Product{5, 7, 3, 4}, Product{33, 50, 70, 4}),
-                         [](const auto& info) {
-                           const auto [m, n, k, warps] = info.param;
-                           return fmt::format("{}x{}x{}_{}warps", m, n, k, warps);
-                         });
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace octile::ir

@@ -192,12 +192,6 @@ TEST_P(PlainKernels, GathersAndScatters) {
          {trial.tile(place_of)},
          [&](int r, int c) { return Coordinates(1, place_of(r, c)); }},
         {"by counting", type, extents, shape_, {down, across + 2}, from(0, 2)},
-        {"transposed",
-         type,
-         {columns_, rows_},
-         shape_,
-         {across, down},
-         [](int r, int c) { return at(c, r); }},
         {"one in each row",
          type,
          extents,
@@ -206,6 +200,12 @@ TEST_P(PlainKernels, GathersAndScatters) {
          [&](int r, int) { return at(r, row_of(r, 0)); }},
     };
     for (const Transfer& transfer : transfers) transfer.check(trial);
+    // An index of one element would be an origin.
+    if (rows_ > 1 && columns_ > 1) {
+      Transfer{"transposed", type,           {columns_, rows_},
+               shape_,       {across, down}, [](int r, int c) { return at(c, r); }}
+          .check(trial);
+    }
     trial.run(context());
   }
 }

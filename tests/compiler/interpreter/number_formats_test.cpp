@@ -105,6 +105,10 @@ TEST_P(NumberFormats, EveryCodeDecodesExactlyAndPacksBack) {
   std::vector<unsigned char> packed(codes.size());
   pack(format.type, values.data(), packed.data(), count);
   EXPECT_EQ(packed, codes);
+
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  pack(format.type, &nan, packed.data(), 1);
+  EXPECT_TRUE(std::isnan(format.value(code_at(packed, 0))));
 }
 
 TEST_P(NumberFormats, EveryBf16InputRoundsToNearestEven) {
