@@ -24,7 +24,7 @@ std::unique_ptr<Device> open_quietly(const CommonFlags& common) {
 }
 
 void announce(const Device& device) {
-  if (!device.info().is_gpu() || !device.target().has_fp8()) notice(device.info().path);
+  if (!device.info().is_gpu() || !device.target().is_hopper()) notice(device.info().path);
 }
 
 }  // namespace octile::cli

@@ -30,13 +30,9 @@ void stop_on_signals() {
 
 std::string describe(const Job& job, const Device& device) {
   const train::RunConfig& config = job.config;
-  const std::string data =
-      !job.held_out
-          ? "the stride task"
-          : fmt::format("{} {}", job.data.tokens, job.data.is_text ? "bytes of text" : "tokens");
   return fmt::format("training {} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      config.preset, config.model.parameter_count() / 1e6,
-                     name_of(config.options.precision), device.name(), data,
+                     name_of(config.options.precision), device.name(), job.data_description,
                      config.tokens_per_step());
 }
 

@@ -36,3 +36,5 @@ find_package(TBB REQUIRED)
 target_link_libraries(octile_tests PRIVATE TBB::tbb)
 octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+
+add_subdirectory(cli)

@@ -52,7 +52,7 @@ int guess_token_bytes(std::string_view sample) {
     const int half = element<std::uint16_t>(sample, i);
     small[i % 2] += half == 0 ? 2 : half < 4 ? 1 : 0;
   }
-  return small[1] > small[0] + pairs / 2 && small[1] >= 3 * pairs / 2 ? 4 : 2;
+  return small[1] > small[0] + pairs / 4 && small[1] >= pairs ? 4 : 2;
 }
 
 template <class Id>

@@ -40,6 +40,7 @@ void open_stride_task(Job& job) {
   require(model.vocabulary >= io::StrideTask::kSymbols,
           "the stride task needs a vocabulary of at least {}, not {}; raise it, or give --data",
           io::StrideTask::kSymbols, model.vocabulary);
+  job.data_description = "the stride task";
   job.training = std::make_shared<io::StrideTask>(model.positions, job.config.seed);
 }
 
@@ -64,6 +65,9 @@ void open_files(Job& job, bool vocabulary_given) {
   const auto [training, held_out] = split(io::Corpus(job.config.data), job.config);
   if (training.is_text() && !vocabulary_given) model.vocabulary = io::kByteVocabulary;
   job.data = {training.is_text(), training.size()};
+  job.data_description = training.is_text()
+                             ? fmt::format("{} bytes of text", training.size())
+                             : fmt::format("{} {} tokens", training.size(), training.encoding());
   job.training = std::make_shared<io::ShuffledWindows>(training, model.positions, model.vocabulary,
                                                        job.config.seed);
   job.held_out =

@@ -22,6 +22,7 @@ struct Job {
   std::string out;  // empty if nothing is saved
 
   DataSummary data;
+  std::string data_description;  // "the stride task", "9000 uint16 tokens"
   std::shared_ptr<const io::Dataset> training;
   std::shared_ptr<const io::SequentialWindows> held_out;  // null for the stride task
 };

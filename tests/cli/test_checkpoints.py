@@ -1,0 +1,125 @@
+"""Saving and resuming, through crashes, signals and full disks."""
+
+import json
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import TIMEOUT_SECONDS, CommandTest
+
+FIXTURES = Path(__file__).resolve().parent / "fixtures"
+TEXT = " ".join(str(n * n) for n in range(1000)).encode()
+ENDLESS = ("train", "--json", "--steps", "1000000", "--batch", "2", "--out", "run")
+
+
+class Checkpoints(CommandTest):
+    def newest(self, run: str) -> Path:
+        return max((self.folder / run).glob("step-*"))
+
+    def saved_step(self, run: str) -> int:
+        return int(json.loads((self.newest(run) / "checkpoint.json").read_text())["step"])
+
+    def logged_steps(self, run: str) -> list[int]:
+        lines = (self.folder / run / "metrics.jsonl").read_text().splitlines()
+        return [line["step"] for line in map(json.loads, lines) if "loss" in line]
+
+    def wait_for_step(self, process: "subprocess.Popen[str]", step: int) -> None:
+        assert process.stdout is not None
+        self.assertTrue(any(json.loads(line)["step"] >= step for line in process.stdout))
+
+    def test_ten_steps_equal_five_and_five_bit_for_bit(self) -> None:
+        data = self.write("a.txt", TEXT)
+        for flags in (
+            [],
+            ["--precision", "bf16"],
+            ["--recipe", "current"],
+            ["--data", data, "--accumulate", "2", "--warmup", "8", "--keep-bf16", "*.fc2"],
+        ):
+            with self.subTest(flags):
+                train = ("train", "--batch", "4", "--seed", "3", *flags)
+                self.octile(*train, "--steps", "10", "--out", "runs/ten")
+                self.octile(*train, "--steps", "5", "--out", "runs/five")
+                self.octile("train", "--resume", "runs/five", "--steps", "10")
+                straight, resumed = (
+                    {file.name: file.read_bytes() for file in self.newest(run).iterdir()}
+                    for run in ("runs/ten", "runs/five")
+                )
+                shutil.rmtree(self.folder / "runs")
+                self.assertIn("optimizer.safetensors", straight)
+                self.assertEqual([name for name in straight if straight[name] != resumed[name]], [])
+
+    def test_periodic_saves_keep_the_newest(self) -> None:
+        self.octile("train", "--steps", "7", "--save-every", "2", "--keep", "2", "--out", "run")
+        saved = sorted(path.name for path in (self.folder / "run").glob("step-*"))
+        self.assertEqual(saved, ["step-0000000006", "step-0000000007"])
+        link = self.folder / "run" / "model.safetensors"
+        self.assertTrue(link.samefile(self.newest("run") / "model.safetensors"))
+
+    def test_a_signal_saves_and_stops(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with self.subTest(number):
+                process = self.start(*ENDLESS)
+                self.wait_for_step(process, 2)
+                process.send_signal(number)
+                _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+                self.assertEqual(process.returncode, 1)
+                step = self.logged_steps("run")[-1]
+                self.assertEqual(self.saved_step("run"), step)
+                self.assertIn(f"step {step} of 1000000; continue with --resume run", errors)
+                shutil.rmtree(self.folder / "run")
+
+    def test_a_killed_run_resumes(self) -> None:
+        # A step's line comes just before its save, so the kill tends to land inside one.
+        process = self.start(*ENDLESS, "--save-every", "1", "--keep", "1")
+        self.wait_for_step(process, 4)
+        process.kill()
+        process.wait()
+        steps = self.saved_step("run") + 2
+        self.octile("train", "--resume", "run", "--steps", str(steps))
+        self.assertEqual(self.logged_steps("run"), list(range(1, steps + 1)))
+
+    def test_a_failed_save_leaves_the_previous_one(self) -> None:
+        self.octile("train", "--steps", "2", "--keep", "1", "--out", "run")
+        limit = (self.newest("run") / "model.safetensors").stat().st_size + 1
+        resume = ("train", "--resume", "run", "--steps", "4")
+        _, errors = self.octile(
+            *resume,
+            status=1,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        )
+        self.assertIn("step 4 was not saved", errors)
+        self.assertEqual(self.saved_step("run"), 2)
+        self.octile(*resume)
+        self.assertEqual(self.logged_steps("run"), [1, 2, 3, 4])
+
+    def test_a_run_is_neither_replaced_nor_changed_by_mistake(self) -> None:
+        self.octile("train", "--steps", "2", "--out", "run")
+        resume = ("train", "--resume", "run")
+        self.assert_rejects("already holds a run", "train", "--out", "run")
+        self.assert_rejects("already at step 2", *resume, "--steps", "1")
+        self.assert_rejects("a resumed model cannot change: seq", *resume, "--seq", "8")
+        self.assert_rejects("from 0 to 95, not 'hello'", "generate", "--model=run", "--prompt=hello")
+        self.assertEqual(self.lines(*resume)[-1]["steps"], 2)
+        self.assertEqual(self.lines(*resume, "--steps=3", "--precision=bf16")[-1]["steps"], 3)
+        self.assertEqual(self.lines(*resume, "--steps=4", "--precision=fp8")[-1]["steps"], 4)
+
+    def test_damage_is_named(self) -> None:
+        self.octile("train", "--steps", "1", "--out", "run")
+        resume = ("train", "--resume", "run", "--steps", "2")
+        moments = self.newest("run") / "optimizer.safetensors"
+        moments.write_bytes(moments.read_bytes()[:-10])
+        self.assert_rejects("optimizer.safetensors' is cut short", *resume)
+        record = self.newest("run") / "checkpoint.json"
+        record.write_text(json.dumps({**json.loads(record.read_text()), "format_version": 2}))
+        self.assert_rejects("has format version 2, and this Octile reads version 1", *resume)
+
+    def test_format_version_1_still_loads(self) -> None:
+        shutil.copytree(FIXTURES / "version-1", self.folder / "old")
+        self.write("text.txt", (FIXTURES / "version-1.txt").read_bytes())
+        generated = self.lines("generate", "--model", "old", "--prompt", "012", "--tokens", "7")
+        self.assertEqual(generated[-1]["text"], "3456789")
+        lines = self.lines("train", "--resume", "old", "--data", "text.txt", "--steps", "101")
+        self.assertEqual(lines[0]["step"], 101)
+        self.assertLess(lines[0]["loss"], 0.2)

@@ -1,0 +1,97 @@
+"""What `octile train` learns, prints and writes."""
+
+import json
+import math
+import os
+import pty
+import random
+import struct
+
+from harness import CommandTest
+
+TEXT = b"the quick brown fox jumps over the lazy dog. " * 100
+
+
+class Train(CommandTest):
+    def test_the_default_run_learns_the_stride_in_fp8_on_the_cpu(self) -> None:
+        output, errors = self.octile("train", "--json", "--out", "run")
+        *steps, summary = map(json.loads, output.splitlines())
+        self.assertIn("running on the CPU, with FP8 emulated", errors)
+        self.assertNotIn("\r", errors)
+        self.assertEqual([line["step"] for line in steps], list(range(1, summary["steps"] + 1)))
+        self.assertEqual((summary["preset"], summary["precision"]), ("tiny", "fp8"))
+        self.assertAlmostEqual(summary["first_loss"], math.log(96), delta=0.1)
+        self.assertEqual(summary["final_loss"], steps[-1]["loss"])
+        self.assertLess(summary["final_loss"], 0.3)
+        self.assertIs(summary["stride_ok"], True)
+        for field in ("ms_per_step", "tokens_per_s", "peak_bytes"):
+            self.assertGreater(summary[field], 0)
+        self.assertLessEqual({"device", "compiled", "timed", "cache_hits"}, summary.keys())
+
+        generate = ("generate", "--model", "run", "--prompt", "80 83 86 89", "--tokens", "4")
+        self.assertEqual(self.lines(*generate)[-1]["token_ids"], [92, 95, 2, 5])
+        self.assertEqual(self.octile(*generate)[0], "80 83 86 89 92 95 2 5\n")
+
+    def test_an_untrained_model_fails_the_stride_check(self) -> None:
+        self.assertIs(self.lines("train", "--steps", "1")[-1]["stride_ok"], False)
+
+    def test_text_is_learnt_evaluated_and_continued(self) -> None:
+        data = ("--data", self.write("a.txt", TEXT))
+        lines = self.lines("train", *data, "--steps", "80", "--eval-every", "30", "--out", "run")
+        held_out = {x["step"]: x["validation_loss"] for x in lines[:-1] if "validation_loss" in x}
+        self.assertEqual(list(held_out), [30, 60, 80])
+        self.assertEqual(lines[-1]["validation_loss"], held_out[80])
+        self.assertLess(held_out[80], 0.3)
+
+        generate = ("generate", "--model", "run", "--prompt", "the quick", "--tokens", "35")
+        for precision in ("fp8", "bf16", "fp32"):
+            text = self.lines(*generate, "--precision", precision)[-1]["text"]
+            self.assertEqual(text, " brown fox jumps over the lazy dog.")
+        hot = [self.lines(*generate, "--temperature", "3", "--seed", s)[-1]["text"] for s in "112"]
+        self.assertEqual(hot[0], hot[1])
+        self.assertNotEqual(hot[0], hot[2])
+
+    def test_every_shard_format_trains_alike(self) -> None:
+        ids = random.Random(0).choices(range(96), k=2000)
+        narrow, wide = struct.pack("<2000H", *ids), struct.pack("<2000I", *ids)
+        header = struct.pack("<256i", 20240520, 1, 2000, *[0] * 253)
+        corpora = [
+            [self.write("llmc.bin", header + narrow)],
+            [self.write("wide.bin", wide)],
+            [self.write("a.u16", narrow[:1000]), self.write("b.u16", narrow[1000:])],
+        ]
+        summaries = [self.lines("train", "--steps", "2", "--data", *c)[-1] for c in corpora]
+        self.assertEqual(len({(s["final_loss"], s["validation_loss"]) for s in summaries}), 1)
+
+    def test_the_schedule_sets_each_steps_rate(self) -> None:
+        lines = self.lines("train", "--steps=4", "--warmup=2", "--lr=0.004", "--min-lr=0.002")
+        for line, rate in zip(lines[:-1], [0.002, 0.004, 0.003, 0.002], strict=True):
+            self.assertAlmostEqual(line["lr"], rate)
+
+    def test_any_token_count_works(self) -> None:
+        for batch, length in (("1", "1"), ("1", "9"), ("3", "7")):
+            summary = self.lines("train", "--steps", "4", "--batch", batch, "--seq", length)[-1]
+            self.assertAlmostEqual(summary["first_loss"], math.log(96), delta=0.6)
+            self.assertEqual(summary["skipped_steps"], 0)
+
+    def test_compare_shows_both_precisions(self) -> None:
+        summary = self.lines("train", "--compare", "--steps", "4")[-1]
+        baseline = summary["bf16"]
+        self.assertEqual((baseline["precision"], summary["precision"]), ("bf16", "fp8"))
+        self.assertNotEqual(summary["final_loss"], baseline["final_loss"])
+        self.assertAlmostEqual(summary["final_loss"], baseline["final_loss"], delta=0.05)
+        self.assertRegex(self.octile("train", "--compare", "--steps", "1")[0], r"bf16 +fp8")
+
+    def test_a_target_without_fp8_falls_back_with_one_line(self) -> None:
+        small = ("--steps=1", "--batch=1", "--seq=8", "--data", self.write("a.txt", TEXT[:90]))
+        output, errors = self.octile("train", "--json", "--device=cpu", "--arch=sm_80", *small)
+        self.assertEqual(json.loads(output.splitlines()[-1])["precision"], "bf16")
+        self.assertEqual(errors.count("FP8 is off"), 1)
+
+    def test_a_terminal_gets_a_bar(self) -> None:
+        screen, terminal = pty.openpty()
+        self.addCleanup(os.close, screen)
+        self.addCleanup(os.close, terminal)
+        self.environment["TERM"] = "xterm"
+        self.octile("train", "--steps", "3", stderr=terminal)
+        self.assertIn(b"step [========================] 3/3", os.read(screen, 1 << 16))

@@ -1,0 +1,110 @@
+#include "octile/runtime/train/trainer.h"
+
+#include "tests/support/device_fixture.h"
+#include "tests/support/scratch_folder.h"
+
+namespace octile::train {
+namespace {
+
+class TrainerTest : public DeviceTest {
+ protected:
+  using Settings = std::vector<std::pair<std::string, std::string>>;
+
+  static Job job_with(const Settings& settings, const std::string& resume = "") {
+    Request request{{{"preset", "", {"tiny"}}, {"batch", "", {"4"}}}, "", resume};
+    for (const auto& [key, value] : settings) request.flags.push_back({key, key, {value}});
+    return prepare(request, target());
+  }
+
+  static std::vector<float> losses(Trainer& trainer, int steps) {
+    std::vector<float> all;
+    for (const StepRecord& record : trainer.take_steps(steps)) all.push_back(record.loss);
+    return all;
+  }
+
+  // The order of a GPU's atomic additions varies, and FP8 rounding magnifies that.
+  static double tolerance() { return on_gpu() ? 1e-2 : 0; }
+
+  static std::string text() {
+    std::string text;
+    for (int i = 0; i < 600; ++i) text += std::to_string(i * i % 97) + " ";
+    return text;
+  }
+
+  ScratchFolder folder_;
+};
+
+TEST_F(TrainerTest, ReplayedStepsInTheArenaEqualPlainOnes) {
+  const Job job = job_with({{"warmup", "6"}});
+  Learner plain(context(), job.config);
+  plain.initialize(context(), job.config.seed);
+  std::vector<float> expected;
+  for (int i = 0; i < 6; ++i) {
+    plain.feed(context(), io::read_batch(*job.training, 4 * i, 4),
+               job.config.schedule.rate_at(i + 1, job.config.steps));
+    plain.step(context());
+    expected.push_back(context().read_floats(plain.loss()).front());
+  }
+
+  Trainer trainer(context(), job);
+  EXPECT_LE(relative_error(losses(trainer, 6), expected), tolerance());
+  EXPECT_TRUE(trainer.is_warm());
+}
+
+TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
+  const std::string data = folder_.write("a.txt", text());
+  for (const Settings& settings : std::vector<Settings>{{},
+                                                        {{"precision", "bf16"}},
+                                                        {{"recipe", "current"}},
+                                                        {{"recompute", "true"}},
+                                                        {{"accumulate", "2"}, {"data", data}}}) {
+    Trainer trainer(context(), job_with(settings));
+    for (int round = 0; round < 3; ++round) {
+      trainer.take_steps(round + 1);
+      if (trainer.job().held_out) {
+        std::ignore = trainer.evaluate();
+      } else if (round == 2) {
+        std::ignore = trainer.check_stride();
+      }
+    }
+    EXPECT_EQ(trainer.unplanned_allocations(), 0) << testing::PrintToString(settings);
+  }
+}
+
+TEST_F(TrainerTest, TenStepsEqualFiveASaveAResumeAndFive) {
+  Trainer straight(context(), job_with({}));
+  straight.take_steps(5);
+  straight.save(folder_.path());
+  const std::vector<float> expected = losses(straight, 5);
+
+  Trainer resumed(context(), job_with({}, folder_.path()));
+  EXPECT_LE(relative_error(losses(resumed, 5), expected), tolerance());
+  EXPECT_EQ(resumed.unplanned_allocations(), 0);
+}
+
+TEST_F(TrainerTest, EvaluationChangesNothing) {
+  const Job job = job_with({{"data", folder_.write("a.txt", text())}});
+  Trainer quiet(context(), job);
+  Trainer watched(context(), job);
+  std::vector<float> watched_losses;
+  for (int i = 0; i < 5; ++i) {
+    watched_losses.push_back(losses(watched, 1).front());
+    std::ignore = watched.evaluate();
+  }
+  EXPECT_LE(relative_error(watched_losses, losses(quiet, 5)), tolerance());
+}
+
+TEST_F(TrainerTest, NeitherAccumulationNorAPartialBatchChangesTheMean) {
+  const Settings common = {{"data", folder_.write("a.txt", text())}, {"precision", "fp32"}};
+  Settings halves = common;
+  halves.insert(halves.end(), {{"batch", "2"}, {"accumulate", "2"}});
+  Trainer whole(context(), job_with(common));
+  Trainer split(context(), job_with(halves));
+  ASSERT_NE(whole.job().held_out->size() % 4, 0);
+  const double bound = on_gpu() ? 1e-3 : 1e-5;
+  EXPECT_LT(relative_error(losses(split, 4), losses(whole, 4)), bound);
+  EXPECT_NEAR(split.evaluate(), whole.evaluate(), 10 * bound);
+}
+
+}  // namespace
+}  // namespace octile::train
