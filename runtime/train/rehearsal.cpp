@@ -21,7 +21,6 @@ RunPlans rehearse(DryRun& dry, const Job& job) {
 
   const auto step = [&] { learner.step(context); };
   plans.calibrating_step = dry.plan(step);
-  learner.model().scaling().assume_history();
   learner.model().parameters().changed();
   plans.recasting_step = dry.plan(step);
   plans.steady_step = dry.plan(step);

@@ -100,7 +100,9 @@ class Checkpoints(CommandTest):
         self.assert_rejects("already holds a run", "train", "--out", "run")
         self.assert_rejects("already at step 2", *resume, "--steps", "1")
         self.assert_rejects("a resumed model cannot change: seq", *resume, "--seq", "8")
-        self.assert_rejects("from 0 to 95, not 'hello'", "generate", "--model=run", "--prompt=hello")
+        self.assert_rejects(
+            "from 0 to 95, not 'hello'", "generate", "--model=run", "--prompt=hello"
+        )
         self.assertEqual(self.lines(*resume)[-1]["steps"], 2)
         self.assertEqual(self.lines(*resume, "--steps=3", "--precision=bf16")[-1]["steps"], 3)
         self.assertEqual(self.lines(*resume, "--steps=4", "--precision=fp8")[-1]["steps"], 4)
