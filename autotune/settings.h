@@ -18,7 +18,8 @@ struct Settings {
   CacheSettings cache;
   Winners winners = Winners::all;
   bool tune_on_first_use = false;
-  std::string record_file;  // where to list each problem that the process meets
+  bool deterministic = false;  // ops add in a fixed order on a GPU too, which is slower
+  std::string record_file;     // where to list each problem that the process meets
 
   // Reads the OCTILE_ variables that docs/tuning.md lists.
   static Settings from_environment();

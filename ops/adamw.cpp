@@ -3,22 +3,51 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/ir/random.h"
 #include "octile/ops/matrix_output.h"
+#include "octile/ops/stochastic_rounding.h"
 
 namespace octile::ops {
 namespace {
 
 using namespace ir;
 
+// A tile of the optimizer's state.
+struct State {
+  Value weight, first, second;
+};
+
+// The unit of a lean first moment. Its ratio to the root of the second stays under 8 with the
+// usual betas, and E4M3 holds up to 28 in this unit. So each element has a scale for free.
+Value first_moment_unit(Value second) { return sqrt(second) * (1.0F / 16) + 1e-30F; }
+
+State widen(const State& lean) {
+  const Value second = cast(f32, lean.second);
+  return {cast(f32, lean.weight), cast(f32, lean.first) * first_moment_unit(second), second};
+}
+
+// Steps and decays are often under half a unit in the last place: nearest would lose them.
+State narrow(const State& wide, Value noise) {
+  constexpr AdamWTypes kTypes = kLeanAdamWTypes;
+  const Value weight = round_stochastically(kTypes.weight, wide.weight, noise);
+  const Value second = round_stochastically(kTypes.second_moment, wide.second, noise << 12);
+  const Value first = round_stochastically(
+      kTypes.first_moment, wide.first * reciprocal(first_moment_unit(second)), noise << 24);
+  return {cast(kTypes.weight, weight), cast(kTypes.first_moment, first),
+          cast(kTypes.second_moment, second)};
+}
+
 Value bias_correction(Value beta, Value steps) {
   return 1.0F - exp2(log2(beta) * cast(f32, steps));
 }
 
 Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
+  const AdamWTypes types = p.lean ? kLeanAdamWTypes : AdamWTypes{};
+  const Shape tile = tiling.tile;
   Builder k("adamw", tiling.options());
-  const Global weights = k.inout("weight", f32, {dynamic, p.columns});
-  const Global first_moments = k.inout("first_moment", f32, {dynamic, p.columns});
-  const Global second_moments = k.inout("second_moment", f32, {dynamic, p.columns});
+  const Global weights = k.inout("weight", types.weight, {dynamic, p.columns});
+  const Global first_moments = k.inout("first_moment", types.first_moment, {dynamic, p.columns});
+  const Global second_moments = k.inout("second_moment", types.second_moment, {dynamic, p.columns});
   const Global gradients = k.input("gradient", f32, {dynamic, p.columns});
   const Value rate = k.input("learning_rate", f32, {1}).load({0});
   const Value factor = k.input("factor", f32, {1}).load({0});
@@ -27,28 +56,41 @@ Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
   const Value beta1 = k.scalar("beta1", f32);
   const Value beta2 = k.scalar("beta2", f32);
   const Value epsilon = k.scalar("epsilon", f32);
-  const Value kept = 1.0F - rate * k.scalar("weight_decay", f32);
+  const Value decay = rate * k.scalar("weight_decay", f32);
+  const Value key = p.lean ? random_bits(k.scalar("seed", i64), cast(i64, steps)) : Value();
   std::optional<MatrixOutput> copy;
-  if (p.copy != f32) copy.emplace(k, tiling, p.copy, p.columns, p.transposed_copy);
+  if (p.copy != f32) {
+    copy.emplace(k, tiling, p.copy, p.columns,
+                 p.transposed_copy ? Orientation::both : Orientation::plain);
+  }
 
   const Value step_size = rate / bias_correction(beta1, steps);
   const Value unbias = rsqrt(bias_correction(beta2, steps));
+  const auto advance = [&](const State& state, Value gradient) -> State {
+    const Value first = state.first * beta1 + gradient * (1.0F - beta1);
+    const Value second = state.second * beta2 + gradient * gradient * (1.0F - beta2);
+    const Value step = first * step_size * reciprocal(sqrt(second) * unbias + epsilon);
+    return {state.weight - (state.weight * decay + step), first, second};
+  };
+
   const Value column = assign_strips(k, tiling, weights.extent(0), p.columns);
   for_each_tile_in_strip(k, tiling, weights.extent(0), [&](Value row) {
     const Index at = {row, column};
-    const Value weight = weights.load(at, tiling.tile);
-    const Value gradient = gradients.load(at, tiling.tile) * factor;
-    const Value first = first_moments.load(at, tiling.tile) * beta1 + gradient * (1.0F - beta1);
-    const Value second =
-        second_moments.load(at, tiling.tile) * beta2 + gradient * gradient * (1.0F - beta2);
-    const Value moved =
-        weight * kept - first * step_size * reciprocal(sqrt(second) * unbias + epsilon);
+    const State before{weights.load(at, tile), first_moments.load(at, tile),
+                       second_moments.load(at, tile)};
+    State after = advance(p.lean ? widen(before) : before, gradients.load(at, tile) * factor);
+    if (p.lean) {
+      const Value index =
+          (row + k.row_indices(tile.rows)) * p.columns + (column + k.column_indices(tile.columns));
+      after = narrow(after, rounding_noise(key, bitcast(u32, index)));
+    }
     k.when(applies, [&] {
-      first_moments.store(at, first);
-      second_moments.store(at, second);
-      weights.store(at, moved);
+      weights.store(at, after.weight);
+      first_moments.store(at, after.first);
+      second_moments.store(at, after.second);
     });
-    if (copy) copy->store(row, column, select(applies, moved, weight));
+    if (!copy) return;
+    copy->store(row, column, select(applies, cast(f32, after.weight), cast(f32, before.weight)));
   });
   if (copy) copy->finish();
   return k.finish();

@@ -4,8 +4,14 @@
 
 namespace octile::ops {
 
+struct AdamWTypes {
+  DType weight = f32, first_moment = f32, second_moment = f32;
+};
+// The first moment is in units of a sixteenth of the second's root.
+inline constexpr AdamWTypes kLeanAdamWTypes{f16, e4m3, bf16};
+
 // One step of AdamW on a matrix.
-//   weight, first_moment, second_moment    f32 [rows, columns], updated
+//   weight, first_moment, second_moment    [rows, columns], updated
 //   gradient                               f32 [rows, columns]
 //   learning_rate                          f32 [1]
 //   factor, skip, counts                   as GradientClip leaves them
@@ -17,9 +23,12 @@ struct AdamWUpdate {
   // Unless this is f32, the weights also go to the MatrixOutput `y`, even in a skipped step.
   DType copy = f32;
   bool transposed_copy = false;
+  // Has kLeanAdamWTypes, and rounds to them at random, by the i64 scalar `seed` and the step.
+  bool lean = false;
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("copy", copy), f("transposed_copy", transposed_copy);
+    f("lean", lean);
   }
 };
 

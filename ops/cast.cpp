@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/activation.h"
 #include "octile/ops/matrix_output.h"
 
 namespace octile::ops {
@@ -23,15 +25,21 @@ std::vector<Tiling> wide_tilings(const Target& target, int columns) {
           block_tiling(target, columns, {32, 256}, 4)};
 }
 
+Orientation orientation_of(const Cast& p) {
+  if (!p.transposed_copy) return Orientation::plain;
+  return p.plain_copy ? Orientation::both : Orientation::transposed;
+}
+
 Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
   Builder k("cast", tiling.options());
   const Global x = k.input("x", p.input, {dynamic, p.columns});
-  const MatrixOutput y(k, tiling, p.output, p.columns, p.transposed_copy);
+  const MatrixOutput y(k, tiling, p.output, p.columns, orientation_of(p));
 
   const Value column = assign_strips(k, tiling, x.extent(0), p.columns);
   const Variable sums = k.variable(k.full({f32, {1, tiling.tile.columns}}, 0.0F));
   for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
-    const Value values = cast(f32, x.load({row, column}, tiling.tile));
+    Value values = cast(f32, x.load({row, column}, tiling.tile));
+    if (p.gelu) values = gelu(values);
     y.store(row, column, values);
     if (p.column_sums) sums.set(sums + sum(values, 0));
   });
@@ -52,18 +60,39 @@ Kernel transpose_kernel(const TransposeMatrix& p, const Tiling& tiling) {
   return k.finish();
 }
 
-Kernel column_sums_kernel(const ColumnSums& p, const Tiling& tiling) {
+// Hands the sums of this program's rows to `keep`.
+Kernel column_sums_kernel(const std::string& input, DType element, int columns,
+                          const Tiling& tiling,
+                          const std::function<void(Builder&, Value column, Value sums)>& keep) {
   Builder k("column_sums", tiling.options());
-  const Global x = k.input("x", p.element, {dynamic, p.columns});
-  const Global result = k.inout("column_sums", f32, {p.columns});
+  const Global x = k.input(input, element, {dynamic, columns});
 
-  const Value column = assign_strips(k, tiling, x.extent(0), p.columns);
+  const Value column = assign_strips(k, tiling, x.extent(0), columns);
   const Variable sums = k.variable(k.full({f32, tiling.tile}, 0.0F));
   for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
     sums.set(sums + cast(f32, x.load({row, column}, tiling.tile)));
   });
-  result.atomic(Combiner::add, {column}, sum(sums, 0));
+  keep(k, column, sum(sums, 0));
   return k.finish();
+}
+
+Plan column_sums_plan(const ColumnSums& p, const Tiling& tiling) {
+  const auto add = [&](Builder& k, Value column, Value sums) {
+    k.inout("column_sums", f32, {p.columns}).atomic(Combiner::add, {column}, sums);
+  };
+  if (!p.deterministic) return plan_of(column_sums_kernel("x", p.element, p.columns, tiling, add));
+
+  // Each program keeps its sums, and then one program adds up each strip.
+  const auto store = [&](Builder& k, Value column, Value sums) {
+    k.output("partials", f32, {dynamic, p.columns}).store({k.program_id(1), column}, sums);
+  };
+  const auto extents = [=](std::span<const Argument> arguments) {
+    const std::int64_t rows = tensor_argument(arguments, "x").extents[0];
+    return std::vector<std::int64_t>{programs_per_strip(tiling, rows, p.columns), p.columns};
+  };
+  return {{column_sums_kernel("x", p.element, p.columns, tiling, store),
+           column_sums_kernel("partials", f32, p.columns, {{128, 32}, 8, 1}, add)},
+          {{"partials", f32, extents}}};
 }
 
 }  // namespace
@@ -71,6 +100,7 @@ Kernel column_sums_kernel(const ColumnSums& p, const Tiling& tiling) {
 std::vector<Candidate> candidates(const Cast& problem, const Target& target) {
   require_float_matrix(Cast::kName, problem.columns, problem.input);
   require_float_matrix(Cast::kName, problem.columns, problem.output);
+  require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
   const auto tilings = problem.transposed_copy ? square_tilings : wide_tilings;
   return tiled_candidates(tilings(target, problem.columns), [problem](const Tiling& tiling) {
     return plan_of(cast_kernel(problem, tiling));
@@ -87,7 +117,7 @@ std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& 
 std::vector<Candidate> candidates(const ColumnSums& problem, const Target& target) {
   require_float_matrix(ColumnSums::kName, problem.columns, problem.element);
   return tiled_candidates(wide_tilings(target, problem.columns), [problem](const Tiling& tiling) {
-    return plan_of(column_sums_kernel(problem, tiling));
+    return column_sums_plan(problem, tiling);
   });
 }
 

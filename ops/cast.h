@@ -12,10 +12,13 @@ struct Cast {
   DType input = bf16, output = e4m3;
   bool transposed_copy = false;
   bool column_sums = false;  // adds each column's sum to `column_sums`, f32 [columns], atomically
+  bool gelu = false;         // applied first
+  bool plain_copy = true;    // without it, only `y_transposed` is written
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("input", input), f("output", output);
     f("transposed_copy", transposed_copy), f("column_sums", column_sums);
+    f("gelu", gelu), f("plain_copy", plain_copy);
   }
 };
 
@@ -29,14 +32,18 @@ struct TransposeMatrix {
   void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
 };
 
-// Adds the sum of each column of `x` [rows, columns] to `column_sums`, f32 [columns], atomically.
+// Adds the sum of each column of `x` [rows, columns] to `column_sums`, f32 [columns].
 struct ColumnSums {
   static constexpr std::string_view kName = "column_sums";
 
   int rows = 4096, columns = 4096;
   DType element = bf16;
+  bool deterministic = false;  // adds in a fixed order
 
-  void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
+  void fields(auto&& f) {
+    f("rows", rows), f("columns", columns), f("element", element),
+        f("deterministic", deterministic);
+  }
 };
 
 std::vector<Candidate> candidates(const Cast& problem, const Target& target);

@@ -1,5 +1,7 @@
 #include "octile/ops/embedding.h"
 
+#include <algorithm>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/tiling.h"
 
@@ -20,8 +22,8 @@ Value load_ids(const Global& tokens, Value sequence, Value positions) {
 Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   Builder k("embedding_forward", tiling.options());
   const Global tokens = declare_tokens(k);
-  const Global token_table = k.input("token_table", f32, {dynamic, p.width});
-  const Global position_table = k.input("position_table", f32, {dynamic, p.width});
+  const Global token_table = k.input("token_table", p.table, {dynamic, p.width});
+  const Global position_table = k.input("position_table", p.table, {dynamic, p.width});
   const Global y = k.output("y", p.element, {dynamic, dynamic, p.width});
   const Shape tile = tiling.tile;
   const Value per_sequence = ceil_div(tokens.extent(1), tile.rows);
@@ -31,8 +33,8 @@ Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   const Value position = k.program_id(0) % per_sequence * tile.rows;
   const Value column = k.program_id(1) * tile.columns;
   const Value ids = load_ids(tokens, sequence, position + k.row_indices(tile.rows));
-  const Value embedded =
-      token_table.load({ids, column}, tile) + position_table.load({position, column}, tile);
+  const Value embedded = cast(f32, token_table.load({ids, column}, tile)) +
+                         cast(f32, position_table.load({position, column}, tile));
   y.store({sequence, position, column}, cast(p.element, embedded));
   return k.finish();
 }
@@ -51,13 +53,35 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
   const Value column = k.program_id(1) * tile.columns;
   const Variable d_position = k.variable(d_position_table.load({position, column}, tile));
   k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
-    const Value ids = load_ids(tokens, sequence, positions);
     const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
-    d_token_table.masked(positions < tokens.extent(1))
-        .atomic(Combiner::add, {ids, column}, gradient);
     d_position.set(d_position + gradient);
+    if (p.deterministic) return;
+    d_token_table.masked(positions < tokens.extent(1))
+        .atomic(Combiner::add, {load_ids(tokens, sequence, positions), column}, gradient);
   });
   d_position_table.store({position, column}, d_position);
+  return k.finish();
+}
+
+// Every program reads all the tokens, and adds those with its own ids in the order that they come.
+Kernel ordered_scatter_kernel(const EmbeddingBackward& p, int programs) {
+  const Shape row{1, std::min(p.width, 1024)};
+  Builder k("embedding_ordered_scatter");
+  const Global tokens = declare_tokens(k);
+  const Global d_y = k.input("d_y", p.element, {dynamic, dynamic, p.width});
+  const Global d_token_table = k.inout("d_token_table", f32, {dynamic, p.width});
+  k.grid(programs, ceil_div(p.width, row.columns));
+
+  const Value column = k.program_id(1) * row.columns;
+  k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
+    k.loop(0, tokens.extent(1), 1, [&](Value position) {
+      const Value id = tokens.load({sequence, position});
+      k.when(id % programs == k.program_id(0), [&] {
+        const Value gradient = cast(f32, d_y.load({sequence, position, column}, row));
+        d_token_table.atomic(Combiner::add, {id, column}, gradient);
+      });
+    });
+  });
   return k.finish();
 }
 
@@ -76,8 +100,12 @@ std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target&
 }
 
 std::vector<Candidate> candidates(const EmbeddingBackward& problem, const Target& target) {
-  return tiled_candidates({choose_tiling(problem, target, 4)}, [problem](const Tiling& tiling) {
-    return plan_of(backward_kernel(problem, tiling));
+  return tiled_candidates({choose_tiling(problem, target, 4)}, [=](const Tiling& tiling) {
+    Plan plan = plan_of(backward_kernel(problem, tiling));
+    if (problem.deterministic) {
+      plan.kernels.push_back(ordered_scatter_kernel(problem, target.multiprocessors * 2));
+    }
+    return plan;
   });
 }
 

@@ -12,14 +12,22 @@ struct EmbeddingShape {
   void fields(auto&& f) { f("width", width), f("element", element); }
 };
 
-// y[b, p] = token_table[tokens[b, p]] + position_table[p]. The tables are f32 [any, width].
+// y[b, p] = token_table[tokens[b, p]] + position_table[p]. The tables are [any, width].
 struct EmbeddingForward : EmbeddingShape {
   static constexpr std::string_view kName = "embedding_forward";
+
+  DType table = f32;
+
+  void fields(auto&& f) { EmbeddingShape::fields(f), f("table", table); }
 };
 
-// Adds `d_y` [batch, length, width] to `d_token_table`, atomically, and to `d_position_table`.
+// Adds `d_y` [batch, length, width] to `d_token_table` and `d_position_table`, both f32.
 struct EmbeddingBackward : EmbeddingShape {
   static constexpr std::string_view kName = "embedding_backward";
+
+  bool deterministic = false;  // adds in a fixed order, which is slower
+
+  void fields(auto&& f) { EmbeddingShape::fields(f), f("deterministic", deterministic); }
 };
 
 std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target& target);

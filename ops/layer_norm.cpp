@@ -10,6 +10,12 @@ namespace {
 
 using namespace ir;
 
+// Both passes go from the last rows to the first. The GEMM before them leaves its last rows in L2,
+// and the kernel after them starts with the first.
+Value from_the_end(Value row, const Global& x, int height) {
+  return (ceil_div(x.extent(0), height) - 1) * height - row;
+}
+
 Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
   Builder k("layer_norm_forward", tiling.options());
   const Global x = k.input("x", p.element, {dynamic, p.width});
@@ -18,11 +24,12 @@ Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
   const Value epsilon = k.scalar("epsilon", f32);
   const Global means = k.output("mean", f32, {dynamic});
   const Global inverse_deviations = k.output("inverse_deviation", f32, {dynamic});
-  const MatrixOutput y(k, tiling, p.output, p.width, false);
+  const MatrixOutput y(k, tiling, p.output, p.width, Orientation::plain);
 
   const Shape one_row{1, p.width};
   const Value column = assign_strips(k, tiling, x.extent(0), p.width);
-  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
+  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value turn) {
+    const Value row = from_the_end(turn, x, tiling.tile.rows);
     const Value rows = row + k.row_indices(tiling.tile.rows);
     const Value values = cast(f32, x.load({row, column}, tiling.tile));
     const Value average = mean(values, 1);
@@ -51,12 +58,13 @@ Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling) {
   if (p.residual) d_residual = k.input("d_residual", p.element, {dynamic, p.width});
   const Global d_x = k.output("d_x", p.element, {dynamic, p.width});
   const Global partials = k.output("partials", f32, {2, dynamic, p.width});
-  k.grid(1, partials.extent(1));
+  k.grid(partials.extent(1));
 
   const Shape tile = tiling.tile;
   const Variable d_gain = k.variable(k.full({f32, tile}, 0.0F));
   const Variable d_bias = k.variable(k.full({f32, tile}, 0.0F));
-  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
+  k.loop(k.program_id(0) * tile.rows, x.extent(0), k.program_count(0) * tile.rows, [&](Value turn) {
+    const Value row = from_the_end(turn, x, tile.rows);
     // All loads come first, to be in flight together.
     const Value rows = row + k.row_indices(tile.rows);
     const Value values = x.load({row, 0}, tile);
@@ -76,8 +84,8 @@ Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling) {
     const Value result = (d_normed - along_ones - normed * along_normed) * inverse_deviation;
     d_x.store({row, 0}, cast(p.element, d_residual ? result + cast(f32, bypass) : result));
   });
-  partials.store({0, k.program_id(1), 0}, sum(d_gain, 0));
-  partials.store({1, k.program_id(1), 0}, sum(d_bias, 0));
+  partials.store({0, k.program_id(0), 0}, sum(d_gain, 0));
+  partials.store({1, k.program_id(0), 0}, sum(d_bias, 0));
   return k.finish();
 }
 

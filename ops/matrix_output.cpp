@@ -7,9 +7,12 @@ namespace octile::ops {
 using namespace ir;
 
 MatrixOutput::MatrixOutput(Builder& k, const Tiling& tiling, DType element, int columns,
-                           bool transposed_copy)
-    : y_(k.output("y", element, {dynamic, columns})) {
-  if (transposed_copy) transposed_ = k.output("y_transposed", element, {columns, dynamic});
+                           Orientation orientation)
+    : element_(element) {
+  if (orientation != Orientation::transposed) plain_ = k.output("y", element, {dynamic, columns});
+  if (orientation != Orientation::plain) {
+    transposed_ = k.output("y_transposed", element, {columns, dynamic});
+  }
   if (!is_fp8(element)) return;
 
   const ScalingSlot slot(k, "y");
@@ -20,8 +23,8 @@ MatrixOutput::MatrixOutput(Builder& k, const Tiling& tiling, DType element, int 
 }
 
 void MatrixOutput::store(Value row, Value column, Value values) const {
-  const Value stored = cast(y_.element(), scaled_ ? values * scaled_->scale : values);
-  y_.store({row, column}, stored);
+  const Value stored = cast(element_, scaled_ ? values * scaled_->scale : values);
+  if (plain_) plain_->store({row, column}, stored);
   if (transposed_) transposed_->store({column, row}, transpose(stored));
   if (scaled_) scaled_->amax.set(maximum(scaled_->amax, max(abs(values), scaled_->axis)));
 }

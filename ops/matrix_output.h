@@ -7,12 +7,14 @@
 
 namespace octile::ops {
 
-// A kernel's result `y`, [rows, columns] of any float type, and perhaps `y_transposed`. An FP8
+enum class Orientation : std::uint8_t { plain, transposed, both };
+
+// A kernel's result in any float type: `y` [rows, columns], `y_transposed`, or both. An FP8
 // result is scaled by the ScalingSlot "y", which gets its amax.
 class MatrixOutput {
  public:
   MatrixOutput(ir::Builder& k, const Tiling& tiling, DType element, int columns,
-               bool transposed_copy);
+               Orientation orientation);
 
   // `values` is f32, and zero outside the matrix.
   void store(ir::Value row, ir::Value column, ir::Value values) const;
@@ -27,8 +29,8 @@ class MatrixOutput {
     ir::Variable amax;
   };
 
-  ir::Global y_;
-  std::optional<ir::Global> transposed_;
+  DType element_;
+  std::optional<ir::Global> plain_, transposed_;
   std::optional<Scaled> scaled_;
 };
 

@@ -77,15 +77,50 @@ Kernel scale_update_kernel(const ScaleUpdate& p) {
   return k.finish();
 }
 
+Kernel census_kernel(const RangeCensus& p, const Tiling& tiling) {
+  const Shape tile = tiling.tile;
+  Builder k("range_census", tiling.options());
+  const Global x = k.input("x", p.format, {dynamic, dynamic});
+  const Global counts = k.inout("counts", f32, {3});
+  k.grid(tiling.programs);
+
+  const Variable saturated = k.variable(k.full({f32, tile}, 0.0F));
+  const Variable zero = k.variable(k.full({f32, tile}, 0.0F));
+  for_each_tile(x, tile, [&](Value row, Value column) {
+    const Value magnitude = abs(cast(f32, x.load({row, column}, tile)));
+    const Value inside = (row + k.row_indices(tile.rows) < x.extent(0)) &
+                         (column + k.column_indices(tile.columns) < x.extent(1));
+    saturated.set(saturated + select(magnitude >= fp8_max(p.format), 1.0F, 0.0F));
+    zero.set(zero + select(inside & (magnitude == 0.0F), 1.0F, 0.0F));
+  });
+  counts.atomic(Combiner::add, {0}, sum(saturated));
+  counts.atomic(Combiner::add, {1}, sum(zero));
+  k.when(k.program_id(0) == 0, [&] {
+    counts.atomic(Combiner::add, {2}, cast(f32, x.extent(0)) * cast(f32, x.extent(1)));
+  });
+  return k.finish();
+}
+
+Tiling reading_tiling(const Target& target) {
+  return target.is_cpu() ? interpreter_tiling(128)
+                         : Tiling{{32, 256}, 8, target.multiprocessors * 4};
+}
+
 }  // namespace
+
+std::vector<Candidate> candidates(const RangeCensus& problem, const Target& target) {
+  require(is_fp8(problem.format), "range_census counts e4m3 or e5m2, not {}",
+          name_of(problem.format));
+  return tiled_candidates({reading_tiling(target)}, [problem](const Tiling& tiling) {
+    return plan_of(census_kernel(problem, tiling));
+  });
+}
 
 std::vector<Candidate> candidates(const Amax& problem, const Target& target) {
   require(is_float(problem.element), "amax works on floats, not on {}", name_of(problem.element));
   require(is_fp8(problem.format), "amax finds a scale for e4m3 or e5m2, not for {}",
           name_of(problem.format));
-  const Tiling tiling =
-      target.is_cpu() ? interpreter_tiling(128) : Tiling{{32, 256}, 8, target.multiprocessors * 4};
-  return tiled_candidates({tiling}, [problem](const Tiling& tiling) {
+  return tiled_candidates({reading_tiling(target)}, [problem](const Tiling& tiling) {
     const auto extents = [count = tiling.programs](std::span<const Argument>) {
       return std::vector<std::int64_t>{count};
     };

@@ -2,7 +2,7 @@
 
 #include "octile/ops/plan.h"
 
-// The two ways to find an FP8 tensor's scale.
+// The two ways to find an FP8 tensor's scale, and a way to see how well it fits.
 namespace octile::ops {
 
 // Writes the largest magnitude of the matrix `x` to `amax`, and the scale that takes it to the top
@@ -29,6 +29,17 @@ struct ScaleUpdate {
   void fields(auto&& f) { f("most_recent", most_recent); }
 };
 
+// Adds three numbers about the FP8 matrix `x` to `counts`, f32 [3]: how many elements have the
+// format's largest magnitude, how many are zero, and how many there are.
+struct RangeCensus {
+  static constexpr std::string_view kName = "range_census";
+
+  DType format = e4m3;
+
+  void fields(auto&& f) { f("format", format); }
+};
+
+std::vector<Candidate> candidates(const RangeCensus& problem, const Target& target);
 std::vector<Candidate> candidates(const Amax& problem, const Target& target);
 std::vector<Candidate> candidates(const ScaleUpdate& problem, const Target& target);
 

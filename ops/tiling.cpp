@@ -15,7 +15,7 @@ using namespace ir;
 
 constexpr int kMaxWarps = 32;
 // Enough to even out the multiprocessors' loads, and few enough to end each with an atomic.
-constexpr int kProgramsPerMultiprocessor = 16;
+constexpr int kProgramsPerMultiprocessor = 32;
 
 int next_power_of_two(int value) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value)));
@@ -75,11 +75,19 @@ Value assign_strips(Builder& k, const Tiling& tiling, Value rows, int columns) {
   return strips == 1 ? k.constant(0) : k.program_id(0) * tiling.tile.columns;
 }
 
+std::int64_t programs_per_strip(const Tiling& tiling, std::int64_t rows, int columns) {
+  const std::int64_t tiles = ceil_div(rows, tiling.tile.rows);
+  const int most = ceil_div(tiling.programs, ceil_div(columns, tiling.tile.columns));
+  return tiles == 0 ? 0 : ceil_div(tiles, ceil_div(tiles, most));
+}
+
 void for_each_tile_in_strip(Builder& k, const Tiling& tiling, Value rows,
                             const std::function<void(Value row)>& body) {
   const int height = tiling.tile.rows;
-  k.loop(k.program_id(1), ceil_div(rows, height), k.program_count(1),
-         [&](Value tile) { body(tile * height); });
+  const Value tiles = ceil_div(rows, height);
+  const Value rounds = ceil_div(tiles, k.program_count(1));
+  const Value first = k.program_id(1) * rounds;
+  k.loop(first, minimum(first + rounds, tiles), 1, [&](Value tile) { body(tile * height); });
 }
 
 void for_each_tile(const Global& matrix, Shape tile, const TileBody& body) {

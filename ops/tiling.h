@@ -41,7 +41,10 @@ using TileBody = std::function<void(ir::Value row, ir::Value column)>;
 // Sets a bounded grid in which each program keeps to one strip of columns, and returns the strip's
 // first column.
 ir::Value assign_strips(ir::Builder& k, const Tiling& tiling, ir::Value rows, int columns);
-// Visits the first row of each of this program's tiles in its strip.
+// The grid's second extent that this gives.
+std::int64_t programs_per_strip(const Tiling& tiling, std::int64_t rows, int columns);
+// Visits the first row of each of this program's tiles in its strip. They are consecutive, so that
+// the grid as a whole sweeps the matrix from top to bottom.
 void for_each_tile_in_strip(ir::Builder& k, const Tiling& tiling, ir::Value rows,
                             const std::function<void(ir::Value row)>& body);
 // Visits this program's share of a matrix of any size, on any one-dimensional grid.

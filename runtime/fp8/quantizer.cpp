@@ -10,50 +10,54 @@ Quantizer::Quantizer(DType activation, DType format, ScalingState& scaling, std:
       scaling_(&scaling),
       slot_(scaling.add_slot(std::move(name), format)) {}
 
-QuantizedTensor Quantizer::quantize(const Context& context, Mode mode, const Tensor& x,
+QuantizedTensor Quantizer::quantize(const Context& context, Use use, const Tensor& x,
                                     const Tensor& column_sums) const {
   if (x.element() == format_) {
     if (column_sums) add_column_sums(context, x, column_sums);
     return {.data = x};
   }
-  QuantizedTensor result = allocate(context, mode, x.extent(0), x.extent(1));
-  quantize_into(context, mode, x, result, column_sums);
+  QuantizedTensor result = allocate(context, use, x.extent(0), x.extent(1));
+  quantize_into(context, use, x, result, column_sums);
   return result;
 }
 
-QuantizedTensor Quantizer::produce(const Context& context, Mode mode, std::int64_t rows,
+QuantizedTensor Quantizer::produce(const Context& context, Use use, std::int64_t rows,
                                    std::int64_t columns, const Producer& producer) const {
   if (!can_fuse()) {
     const Tensor unscaled = context.empty(activation_, {rows, columns});
     producer(into(unscaled));
-    return quantize(context, mode, unscaled);
+    return quantize(context, use, unscaled);
   }
-  QuantizedTensor result = allocate(context, mode, rows, columns);
-  producer(destination(mode, result));
+  QuantizedTensor result = allocate(context, use, rows, columns);
+  produce_into(context, use, result, producer);
   return result;
 }
 
-QuantizedTensor Quantizer::allocate(const Context& context, Mode mode, std::int64_t rows,
+QuantizedTensor Quantizer::allocate(const Context& context, Use use, std::int64_t rows,
                                     std::int64_t columns) const {
-  QuantizedTensor result{.data = context.empty(format_, {rows, columns})};
-  if (!is_fp8(format_)) return result;
-  if (mode == Mode::training) result.transposed = context.empty(format_, {columns, rows});
+  if (!is_fp8(format_)) return {.data = context.empty(format_, {rows, columns})};
+  QuantizedTensor result;
+  if (use.plain) result.data = context.empty(format_, {rows, columns});
+  if (use.transposed) result.transposed = context.empty(format_, {columns, rows});
   result.inverse_scale = context.empty(f32, {1});
   return result;
 }
 
-void Quantizer::quantize_into(const Context& context, Mode mode, const Tensor& x,
+void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
                               const QuantizedTensor& result, const Tensor& column_sums) const {
-  Destination to = destination(mode, result);
-  if (!can_fuse()) to.cast.scale = current_scale(context, x, format_).scale;
-  cast(context, x, to, column_sums);
+  produce_into(context, use, result, [&](Destination to) {
+    if (!can_fuse()) to.cast.scale = current_scale(context, x, format_).scale;
+    cast(context, x, to, column_sums);
+  });
+}
+
+void Quantizer::produce_into(const Context& context, Use use, const QuantizedTensor& result,
+                             const Producer& producer) const {
+  if (scaling_ == nullptr) return producer({result});
+  producer({result, scaling_->cast_state(slot_, use.recorded)});
+  if (use.recorded) scaling_->monitor(context, slot_, result.data);
 }
 
 bool Quantizer::can_fuse() const { return scaling_ == nullptr || scaling_->has_history(slot_); }
-
-Destination Quantizer::destination(Mode mode, const QuantizedTensor& result) const {
-  if (scaling_ == nullptr) return {result};
-  return {result, scaling_->cast_state(slot_, mode == Mode::training)};
-}
 
 }  // namespace octile

@@ -10,6 +10,22 @@ namespace octile {
 // Evaluation saves nothing for a backward pass, and never changes scaling state.
 enum class Mode : std::uint8_t { training, evaluation };
 
+// What an FP8 operand is made for.
+struct Use {
+  // Training needs both orientations: one for the forward product, one for a backward product.
+  Use(Mode mode) : Use(true, mode == Mode::training, mode == Mode::training) {}
+  // For a layer that keeps no copy in between, and makes the operand once for each pass.
+  static Use forward_only(Mode mode) { return {true, false, mode == Mode::training}; }
+  static Use backward_only() { return {false, true, false}; }
+
+  bool plain, transposed;
+  bool recorded;  // in the scaling state
+
+ private:
+  Use(bool plain, bool transposed, bool recorded)
+      : plain(plain), transposed(transposed), recorded(recorded) {}
+};
+
 // Turns one of a layer's tensors into a GEMM operand. It alone decides whether the kernel that
 // produces the tensor can cast it too, so layers read the same in every precision and recipe.
 class Quantizer {
@@ -22,20 +38,21 @@ class Quantizer {
   // Casts them to `format`, with a new slot of `scaling`.
   Quantizer(DType activation, DType format, ScalingState& scaling, std::string name);
 
-  // In training, FP8 results come in both orientations. Adds to `column_sums` if it is given.
-  [[nodiscard]] QuantizedTensor quantize(const Context& context, Mode mode, const Tensor& x,
+  // Adds to `column_sums` if it is given.
+  [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use, const Tensor& x,
                                          const Tensor& column_sums = {}) const;
-  [[nodiscard]] QuantizedTensor produce(const Context& context, Mode mode, std::int64_t rows,
+  [[nodiscard]] QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
                                         std::int64_t columns, const Producer& producer) const;
 
   // The same in parts, for a tensor whose storage is kept from step to step.
-  [[nodiscard]] QuantizedTensor allocate(const Context& context, Mode mode, std::int64_t rows,
+  [[nodiscard]] QuantizedTensor allocate(const Context& context, Use use, std::int64_t rows,
                                          std::int64_t columns) const;
-  void quantize_into(const Context& context, Mode mode, const Tensor& x,
+  void quantize_into(const Context& context, Use use, const Tensor& x,
                      const QuantizedTensor& result, const Tensor& column_sums = {}) const;
-  // Whether the scale is known before the tensor is, as destination() requires.
+  // Gives `producer` the slot's scale, which is of use only if can_fuse().
+  void produce_into(const Context& context, Use use, const QuantizedTensor& result,
+                    const Producer& producer) const;
   [[nodiscard]] bool can_fuse() const;
-  [[nodiscard]] Destination destination(Mode mode, const QuantizedTensor& result) const;
 
   [[nodiscard]] DType format() const { return format_; }
 

@@ -27,6 +27,7 @@ void ScalingState::allocate(const Context& context) {
   unread_non_finite_ = context.zeros(i32, {1});
   unread_amax_ = context.zeros(f32, {1});
   histories_ = context.zeros(f32, {recipe_.history, size()});
+  census_ = context.zeros(f32, {size(), 3});
   scales_ = context.empty(f32, {size()});
   limits_ = context.empty(f32, {size()});
   lacks_history_ = context.empty(i32, {size()});
@@ -75,6 +76,22 @@ CastState ScalingState::cast_state(int slot, bool record) const {
   return {.scale = scales_.slice(0, slot, 1),
           .amax = record && is_delayed() ? histories_[0].slice(0, slot, 1) : unread_amax_,
           .non_finite = record ? non_finite_ : unread_non_finite_};
+}
+
+void ScalingState::monitor(const Context& context, int slot, const Tensor& quantized) const {
+  if (!monitoring_) return;
+  context.run(ops::RangeCensus{quantized.element()}, {{"x", quantized}, {"counts", census_[slot]}});
+}
+
+std::vector<RangeUse> ScalingState::take_range_use(const Context& context) {
+  const std::vector<float> counts = context.read_floats(census_);
+  context.stream().zero(census_.data(), census_.span_bytes());
+  std::vector<RangeUse> uses(slots_.size());
+  for (int slot = 0; slot < size(); ++slot) {
+    const float total = std::max(counts[3 * slot + 2], 1.0F);
+    uses[slot] = {counts[3 * slot] / total, counts[3 * slot + 1] / total};
+  }
+  return uses;
 }
 
 bool ScalingState::is_delayed() const {

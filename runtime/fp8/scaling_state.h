@@ -10,6 +10,12 @@
 
 namespace octile {
 
+// The shares of an FP8 tensor's elements that lie at the two ends of its format's range.
+struct RangeUse {
+  float saturated = 0;    // have the largest magnitude
+  float underflowed = 0;  // are zero
+};
+
 // The scales and amax histories of a model's FP8 tensors, on the device: one slot for each tensor.
 // Layers add their slots, and then the owner calls allocate().
 class ScalingState {
@@ -44,6 +50,13 @@ class ScalingState {
   // i32 [1]: raised by a recording cast that meets an infinity or a NaN. Its reader clears it.
   [[nodiscard]] const Tensor& non_finite() const { return non_finite_; }
 
+  // While this is on, each recorded tensor is read once more, for take_range_use(). That allocates
+  // nothing and changes no result.
+  void set_monitoring(bool on) { monitoring_ = on; }
+  void monitor(const Context& context, int slot, const Tensor& quantized) const;
+  // For each slot, over the tensors monitored since the last call. Waits for the device.
+  [[nodiscard]] std::vector<RangeUse> take_range_use(const Context& context);
+
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
   [[nodiscard]] int size() const { return static_cast<int>(slots_.size()); }
   [[nodiscard]] const std::string& name(int slot) const { return slots_[slot].name; }
@@ -67,6 +80,8 @@ class ScalingState {
   Tensor lacks_history_;  // i32 [slots]
   Tensor non_finite_;
   Tensor unread_amax_, unread_non_finite_;
+  Tensor census_;  // f32 [slots, 3]
+  bool monitoring_ = false;
 };
 
 }  // namespace octile

@@ -106,7 +106,8 @@ Gpt::Gpt(const Context& context, const GptConfig& config, const GptOptions& opti
   config.validate();
   for (const std::string& pattern : options.keep_bf16) require_match(pattern, config.layers);
   layers_ = std::make_unique<Layers>(
-      Scope(parameters_, scaling_, options.precision, options.keep_bf16), config, options);
+      Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16), config,
+      options);
   parameters_.allocate(context);
   scaling_.allocate(context);
 }

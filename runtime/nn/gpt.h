@@ -34,6 +34,7 @@ struct GptOptions {
   // it names: "blocks.0", "*.fc2", "blocks.1?.attention". One that matches nothing is an error.
   std::vector<std::string> keep_bf16;
   bool fp8_head = false;
+  Memory memory = Memory::standard;
   bool recompute = false;  // keep only each block's input, and run its forward pass again
   std::int64_t logits_at_once = 1 << 28;  // the head takes tokens in chunks that fit this
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <tuple>
 
 namespace octile {
 
@@ -34,9 +33,9 @@ Tensor LanguageHead::logits(const Context& context, const Tensor& x) const {
   constexpr Mode kMode = Mode::evaluation;
   Tensor result = context.empty(f32, {x.extent(0), projection_.outputs()});
   const Tensor normed = norm_.forward(context, x).output;
-  std::ignore = projection_.project(context, kMode,
-                                    projection_.input_quantizer().quantize(context, kMode, normed),
-                                    {}, into(result));
+  projection_.project(context, kMode,
+                      projection_.input_quantizer().quantize(context, kMode, normed), {},
+                      into(result));
   return result;
 }
 

@@ -4,11 +4,20 @@
 
 #include <algorithm>
 
+#include "octile/compiler/support/error.h"
+
 namespace octile {
 
-Scope::Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
+Scope::Scope(Parameters& parameters, ScalingState& scaling, Precision precision, Memory memory,
              std::span<const std::string> keep_bf16)
-    : parameters_(&parameters), scaling_(&scaling), precision_(precision), keep_bf16_(keep_bf16) {}
+    : parameters_(&parameters),
+      scaling_(&scaling),
+      precision_(precision),
+      memory_(memory),
+      keep_bf16_(keep_bf16) {
+  require(!is_lean() || precision != Precision::fp32,
+          "lean memory needs fp8 or bf16 precision, not fp32");
+}
 
 Scope Scope::operator/(std::string_view name) const {
   Scope part = *this;
@@ -24,7 +33,7 @@ Scope Scope::without_fp8() const {
 
 Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
   constexpr float kDeviation = 0.02F;
-  return parameters_->add({qualified(name), {rows, columns}, 0, kDeviation});
+  return parameters_->add({qualified(name), {rows, columns}, 0, kDeviation, is_lean() ? f16 : f32});
 }
 
 Parameter& Scope::vector(std::string_view name, int size, float initial) const {

@@ -30,7 +30,7 @@ class Scope {
  public:
   // Linears that one of `keep_bf16` covers do not use FP8. The patterns must outlive the scope.
   Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
-        std::span<const std::string> keep_bf16 = {});
+        Memory memory = Memory::standard, std::span<const std::string> keep_bf16 = {});
 
   // The scope of a part.
   [[nodiscard]] Scope operator/(std::string_view name) const;
@@ -41,6 +41,7 @@ class Scope {
   [[nodiscard]] Quantizer forward_quantizer(std::string_view name) const;
   [[nodiscard]] Quantizer gradient_quantizer(std::string_view name) const;
   [[nodiscard]] DType activation() const { return activation_type(precision_); }
+  [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
   [[nodiscard]] std::string qualified(std::string_view name) const;
@@ -49,6 +50,7 @@ class Scope {
   Parameters* parameters_;
   ScalingState* scaling_;
   Precision precision_;
+  Memory memory_;
   std::span<const std::string> keep_bf16_;
   std::string name_;
 };

@@ -10,7 +10,7 @@ class LayerNormLinear {
  public:
   struct Saved {
     LayerNorm::Saved norm;
-    Linear::Saved linear;
+    Linear::Saved linear;  // not with lean memory
   };
 
   LayerNormLinear(const Scope& scope, int inputs, int outputs,
@@ -29,8 +29,12 @@ class LayerNormLinear {
   [[nodiscard]] const Linear& linear() const { return linear_; }
 
  private:
+  [[nodiscard]] QuantizedTensor normalize(const Context& context, Use use, const Tensor& x,
+                                          LayerNorm::Saved& saved) const;
+
   LayerNorm norm_;
   Linear linear_;
+  bool lean_;
 };
 
 }  // namespace octile

@@ -10,7 +10,7 @@ class LayerNormMlp {
   struct Saved {
     LayerNormLinear::Saved fc1;
     Tensor preactivation;
-    Linear::Saved fc2;
+    Linear::Saved fc2;  // not with lean memory
   };
 
   // With `residual`, the input is added to the output.
@@ -22,7 +22,8 @@ class LayerNormMlp {
  private:
   LayerNormLinear fc1_;
   Linear fc2_;
-  bool residual_;
+  bool residual_, lean_;
+  DType preactivation_type_;
 };
 
 }  // namespace octile

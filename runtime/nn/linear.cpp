@@ -1,5 +1,7 @@
 #include "octile/runtime/nn/linear.h"
 
+#include "octile/runtime/tensor/functions.h"
+
 namespace octile {
 
 Linear::Linear(const Scope& scope, int inputs, int outputs, bool bias)
@@ -18,8 +20,9 @@ Linear::Linear(const Scope& scope, Parameter& weight)
 Forward<Linear::Saved> Linear::forward(const Context& context, Mode mode, const Tensor& x,
                                        const Tensor& residual) const {
   const Tensor y = context.empty(activation_, {x.extent(0), outputs()});
-  return {y, project(context, mode, input_.quantize(context, mode, x), {.residual = residual},
-                     into(y))};
+  const QuantizedTensor input = input_.quantize(context, mode, x);
+  project(context, mode, input, {.residual = residual}, into(y));
+  return {y, save(input)};
 }
 
 Tensor Linear::backward(const Context& context, const Saved& saved, const Tensor& d_y) const {
@@ -28,11 +31,14 @@ Tensor Linear::backward(const Context& context, const Saved& saved, const Tensor
   return d_x;
 }
 
-Linear::Saved Linear::project(const Context& context, Mode mode, QuantizedTensor x,
-                              Epilogue epilogue, const Destination& y) const {
+void Linear::project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
+                     const Destination& y) const {
   if (bias_ != nullptr) epilogue.bias = bias_->value;
   linear_forward(context, x, working_weight(context, mode), epilogue, y);
-  if (x.transposed) x.data = {};  // the weight's gradient needs only the other orientation
+}
+
+Linear::Saved Linear::save(QuantizedTensor x) {
+  if (x.transposed) x.data = {};
   return x;
 }
 
@@ -43,6 +49,11 @@ QuantizedTensor Linear::quantize_gradient(const Context& context, const Tensor& 
 QuantizedTensor Linear::produce_gradient(
     const Context& context, std::int64_t rows,
     const std::function<void(const Destination&, const Tensor&)>& producer) const {
+  if (needs_fixed_order(context)) {
+    const Tensor d_y = context.empty(activation_, {rows, outputs()});
+    producer(into(d_y), {});
+    return quantize_gradient(context, d_y);
+  }
   return gradient_.produce(context, Mode::training, rows, outputs(),
                            [&](const Destination& d_y) { producer(d_y, bias_gradient(context)); });
 }

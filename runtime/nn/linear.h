@@ -23,8 +23,10 @@ class Linear {
 
   // The same in parts, for layers that fuse them with their neighbours.
   [[nodiscard]] const Quantizer& input_quantizer() const { return input_; }
-  [[nodiscard]] Saved project(const Context& context, Mode mode, QuantizedTensor x,
-                              Epilogue epilogue, const Destination& y) const;
+  void project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
+               const Destination& y) const;
+  // What the backward pass needs of `x`.
+  [[nodiscard]] static Saved save(QuantizedTensor x);
   // Both of these add to the bias's gradient. `producer` must add the column sums of what it
   // writes.
   [[nodiscard]] QuantizedTensor quantize_gradient(const Context& context, const Tensor& d_y) const;

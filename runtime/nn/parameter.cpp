@@ -50,7 +50,7 @@ const QuantizedTensor& WorkingCopy::get(const Context& context, Mode mode, const
 void WorkingCopy::follow(const Context& context, const Tensor& value,
                          const Quantizer::Producer& change) {
   if (quantizer_.can_fuse()) {
-    change(quantizer_.destination(Mode::training, copy_));
+    quantizer_.produce_into(context, Mode::training, copy_, change);
   } else {
     change({});
     quantizer_.quantize_into(context, Mode::training, value, copy_);
@@ -78,7 +78,7 @@ void Parameters::allocate(const Context& context) {
     packed_vectors_ = pack(context, vectors);
   }
   for (Parameter& parameter : parameters_) {
-    if (!parameter.value) parameter.value = context.empty(f32, parameter.extents);
+    if (!parameter.value) parameter.value = context.empty(parameter.element, parameter.extents);
     if (parameter.working_copy) {
       parameter.working_copy->allocate(context, parameter.extents[0], parameter.extents[1]);
     }

@@ -29,11 +29,12 @@ class WorkingCopy {
   std::optional<Mode> made_for_;  // a copy for training serves evaluation too
 };
 
-// A matrix or a vector of f32. A caller that owns the memory sets `value` and `gradient` itself.
+// A matrix or a vector. A caller that owns the memory sets `value` and `gradient` itself.
 struct Parameter {
   std::string name;
   std::vector<std::int64_t> extents;
   float mean = 0, deviation = 0;  // of the initial values
+  DType element = f32;            // of the value; the gradient is f32
 
   Tensor value;
   // Backward passes add to it. An undefined gradient stands for zero: a matrix has none between

@@ -18,7 +18,8 @@ SelfAttention::SelfAttention(const Scope& scope, int width, int heads, bool resi
     : qkv_(scope, width, 3 * width, "qkv"),
       projection_(scope / "projection", width, width),
       heads_(heads),
-      residual_(residual) {
+      residual_(residual),
+      lean_(scope.is_lean()) {
   require_valid_heads(width, heads);
 }
 
@@ -26,12 +27,18 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
                                                      const Tensor& x, Sequences sequences) const {
   auto [qkv, input] = qkv_.forward(context, mode, x);
   const AttentionResult attention = causal_attention(context, qkv, sequences, heads_);
-  auto [y, projection] =
-      projection_.forward(context, mode, attention.output, residual_ ? x : Tensor());
-  return {y, {sequences, input, qkv, attention, projection}};
+  const QuantizedTensor attended = projection_.input_quantizer().quantize(
+      context, lean_ ? Use::forward_only(mode) : mode, attention.output);
+  const Tensor y = context.empty(x.element(), {x.extent(0), x.extent(1)});
+  projection_.project(context, mode, attended, {.residual = residual_ ? x : Tensor()}, into(y));
+  return {y, {sequences, input, qkv, attention, lean_ ? Linear::Saved() : Linear::save(attended)}};
 }
 
 Tensor SelfAttention::backward(const Context& context, Saved saved, const Tensor& d_y) const {
+  if (lean_) {
+    saved.projection = projection_.input_quantizer().quantize(context, Use::backward_only(),
+                                                              saved.attention.output);
+  }
   Tensor d_attended = projection_.backward(context, take(saved.projection), d_y);
   Tensor d_qkv = causal_attention_backward(context, take(d_attended), take(saved.qkv),
                                            take(saved.attention), saved.sequences, heads_);

@@ -33,6 +33,17 @@ Tensor empty_like(const Context& context, const Tensor& matrix) {
   return context.empty(matrix.element(), {matrix.extent(0), matrix.extent(1)});
 }
 
+ops::Cast cast_problem(const Tensor& x, const Destination& y) {
+  require(y.tensor.rows() == x.extent(0), "cannot cast {} rows into {}", x.extent(0),
+          y.tensor.rows());
+  return {.rows = row_bucket(x),
+          .columns = columns_of(x),
+          .input = x.element(),
+          .output = y.tensor.element(),
+          .transposed_copy = static_cast<bool>(y.tensor.transposed),
+          .plain_copy = static_cast<bool>(y.tensor.data)};
+}
+
 // [batch * length, width] as [batch, length, width].
 Tensor by_sequence(const Tensor& rows, const Tensor& tokens) {
   const std::int64_t length = tokens.extent(1);
@@ -41,6 +52,10 @@ Tensor by_sequence(const Tensor& rows, const Tensor& tokens) {
 }
 
 }  // namespace
+
+bool needs_fixed_order(const Context& context) {
+  return context.device().settings().deterministic && !context.target().is_cpu();
+}
 
 std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y) {
   arguments.insert(arguments.end(), {{"y", y.tensor.data},
@@ -54,14 +69,10 @@ std::vector<Named> with_output(std::vector<Named> arguments, const Destination& 
 
 void cast(const Context& context, const Tensor& x, const Destination& y,
           const Tensor& column_sums) {
-  require_rows("a cast's result", y.tensor.data, x.extent(0));
-  context.run(ops::Cast{.rows = row_bucket(x),
-                        .columns = columns_of(x),
-                        .input = x.element(),
-                        .output = y.tensor.element(),
-                        .transposed_copy = static_cast<bool>(y.tensor.transposed),
-                        .column_sums = static_cast<bool>(column_sums)},
-              with_output({{"x", x}, {"column_sums", column_sums}}, y));
+  ops::Cast problem = cast_problem(x, y);
+  problem.column_sums = column_sums && !needs_fixed_order(context);
+  context.run(problem, with_output({{"x", x}, {"column_sums", column_sums}}, y));
+  if (column_sums && !problem.column_sums) add_column_sums(context, x, column_sums);
 }
 
 void transpose(const Context& context, const Tensor& x, const Tensor& y) {
@@ -71,8 +82,9 @@ void transpose(const Context& context, const Tensor& x, const Tensor& y) {
 }
 
 void add_column_sums(const Context& context, const Tensor& x, const Tensor& column_sums) {
-  context.run(ops::ColumnSums{row_bucket(x), columns_of(x), x.element()},
-              {{"x", x}, {"column_sums", column_sums}});
+  context.run(
+      ops::ColumnSums{row_bucket(x), columns_of(x), x.element(), needs_fixed_order(context)},
+      {{"x", x}, {"column_sums", column_sums}});
 }
 
 CurrentScale current_scale(const Context& context, const Tensor& x, DType format) {
@@ -83,7 +95,9 @@ CurrentScale current_scale(const Context& context, const Tensor& x, DType format
 }
 
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
-                         const Tensor& bias, float epsilon, const Destination& y) {
+                         const Tensor& bias, float epsilon, Destination y) {
+  if (!y.tensor.data)
+    y.tensor.data = context.empty(y.tensor.element(), {y.tensor.rows(), y.tensor.columns()});
   require_rows("LayerNorm's result", y.tensor.data, x.extent(0));
   RowStatistics statistics{context.empty(f32, {x.extent(0)}), context.empty(f32, {x.extent(0)})};
   context.run(ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element()},
@@ -126,27 +140,28 @@ Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_t
           position_table.extent(0));
   const int width = columns_of(token_table);
   Tensor y = context.empty(element, {tokens.size(), width});
-  context.run(ops::EmbeddingForward{{width, element}}, {{"tokens", tokens},
-                                                        {"token_table", token_table},
-                                                        {"position_table", position_table},
-                                                        {"y", by_sequence(y, tokens)}});
+  context.run(ops::EmbeddingForward{{width, element}, token_table.element()},
+              {{"tokens", tokens},
+               {"token_table", token_table},
+               {"position_table", position_table},
+               {"y", by_sequence(y, tokens)}});
   return y;
 }
 
 void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
                     const Tensor& d_token_table, const Tensor& d_position_table) {
   require_rows("the embedding's gradient", d_y, tokens.size());
-  context.run(ops::EmbeddingBackward{{columns_of(d_y), d_y.element()}},
+  context.run(ops::EmbeddingBackward{{columns_of(d_y), d_y.element()}, needs_fixed_order(context)},
               {{"tokens", tokens},
                {"d_y", by_sequence(d_y, tokens)},
                {"d_token_table", d_token_table},
                {"d_position_table", d_position_table}});
 }
 
-Tensor gelu(const Context& context, const Tensor& x) {
-  Tensor y = empty_like(context, x);
-  context.run(ops::GeluForward{{columns_of(x), x.element()}}, {{"x", x}, {"y", y}});
-  return y;
+void gelu(const Context& context, const Tensor& x, const Destination& y) {
+  ops::Cast problem = cast_problem(x, y);
+  problem.gelu = true;
+  context.run(problem, with_output({{"x", x}}, y));
 }
 
 Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x) {

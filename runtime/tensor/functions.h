@@ -9,6 +9,9 @@
 // The plain ops as functions on tensors. The headers in ops/ say exactly what each computes.
 namespace octile {
 
+// Whether sums must come out the same on every run. The interpreter's always do.
+bool needs_fixed_order(const Context& context);
+
 // Adds the arguments that name `y` as an ops::MatrixOutput.
 std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y);
 
@@ -27,7 +30,7 @@ struct RowStatistics {
   Tensor mean, inverse_deviation;  // f32 [rows]
 };
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
-                         const Tensor& bias, float epsilon, const Destination& y);
+                         const Tensor& bias, float epsilon, Destination y);
 
 struct LayerNormGradients {
   Tensor d_gain, d_bias;  // added to
@@ -43,7 +46,7 @@ Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_t
 void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
                     const Tensor& d_token_table, const Tensor& d_position_table);
 
-Tensor gelu(const Context& context, const Tensor& x);
+void gelu(const Context& context, const Tensor& x, const Destination& y);
 Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x);
 
 struct LossOptions {

@@ -10,6 +10,10 @@
 namespace octile {
 namespace {
 
+bool is_lean(const Parameter& parameter) {
+  return parameter.element == ops::kLeanAdamWTypes.weight;
+}
+
 void require_non_negative(std::string_view name, float value) {
   require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, not {}", name,
           value);
@@ -38,8 +42,10 @@ AdamW::AdamW(const Context& context, Parameters& parameters, ScalingState& scali
   require(static_cast<bool>(parameters.packed_vectors().value),
           "AdamW needs parameters whose vectors were placed by Parameters::allocate()");
   const auto add_group = [&](Parameter& parameter, float weight_decay) {
-    groups_.push_back({&parameter, weight_decay, context.zeros(f32, parameter.extents),
-                       context.zeros(f32, parameter.extents)});
+    const ops::AdamWTypes types = is_lean(parameter) ? ops::kLeanAdamWTypes : ops::AdamWTypes{};
+    groups_.push_back({&parameter, weight_decay,
+                       context.zeros(types.first_moment, parameter.extents),
+                       context.zeros(types.second_moment, parameter.extents)});
   };
   for (Parameter& parameter : parameters) {
     if (parameter.is_matrix()) add_group(parameter, options.weight_decay);
@@ -92,7 +98,8 @@ void AdamW::update(const Context& context, const Group& group, const Verdict& ve
   context.run(ops::AdamWUpdate{.rows = static_cast<int>(parameter.extents[0]),
                                .columns = static_cast<int>(parameter.extents[1]),
                                .copy = copy.tensor.data ? copy.tensor.element() : f32,
-                               .transposed_copy = static_cast<bool>(copy.tensor.transposed)},
+                               .transposed_copy = static_cast<bool>(copy.tensor.transposed),
+                               .lean = is_lean(parameter)},
               with_output({{"weight", parameter.value},
                            {"gradient", parameter.gradient},
                            {"first_moment", group.first_moment},
@@ -104,7 +111,8 @@ void AdamW::update(const Context& context, const Group& group, const Verdict& ve
                            {"beta1", options_.beta1},
                            {"beta2", options_.beta2},
                            {"epsilon", options_.epsilon},
-                           {"weight_decay", group.weight_decay}},
+                           {"weight_decay", group.weight_decay},
+                           {"seed", &group - groups_.data()}},
                           copy));
 }
 

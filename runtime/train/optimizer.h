@@ -19,7 +19,7 @@ struct OptimizerStatus {
 };
 
 // AdamW with gradient clipping. Whatever varies from step to step lives on the device, so a graph
-// of forward_backward() and step() can be replayed.
+// of forward_backward() and step() can be replayed. An f16 matrix gets narrow moments as well.
 class AdamW {
  public:
   AdamW(const Context& context, Parameters& parameters, ScalingState& scaling,

@@ -130,14 +130,16 @@ TEST_F(CastTest, TransposesAndSumsOnTheirOwn) {
                      c.run(plan, {{"x", in}, {"y", y}});
                      return {c.read_floats(y)};
                    });
-    expect_results(ops::ColumnSums{rows, columns, bf16},
-                   {{"sums", column_sums_plus_one(x, columns), 1e-6}},
-                   [&](const Context& c, const ops::Plan& plan) -> Results {
-                     const Tensor in = make_tensor(c, bf16, {rows, columns}, x);
-                     const Tensor sums = ones(c, columns);
-                     c.run(plan, {{"x", in}, {"column_sums", sums}});
-                     return {c.read_floats(sums)};
-                   });
+    for (const bool deterministic : {false, true}) {
+      expect_results(ops::ColumnSums{rows, columns, bf16, deterministic},
+                     {{"sums", column_sums_plus_one(x, columns), 1e-6}},
+                     [&](const Context& c, const ops::Plan& plan) -> Results {
+                       const Tensor in = make_tensor(c, bf16, {rows, columns}, x);
+                       const Tensor sums = ones(c, columns);
+                       c.run(plan, {{"x", in}, {"column_sums", sums}});
+                       return {c.read_floats(sums)};
+                     });
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 #include "octile/ops/embedding.h"
 #include "octile/ops/gelu.h"
 #include "octile/runtime/tensor/functions.h"
-#include "tests/support/op_fixture.h"
+#include "tests/ops/fp8_fixture.h"
 
 namespace octile {
 namespace {
@@ -67,11 +67,13 @@ TEST_F(EmbeddingTest, ForwardAndBackward) {
                     {"token table", {token_table.begin(), token_table.end()}},
                     {"position table", {position_table.begin(), position_table.end()}}},
                    run);
-    expect_results(ops::EmbeddingBackward{{width, bf16}},
-                   {{"d_y", {d_y.begin(), d_y.end()}},
-                    {"token table", d_tokens, 1e-6},
-                    {"position table", d_positions, 1e-6}},
-                   run);
+    for (const bool deterministic : {false, true}) {
+      expect_results(ops::EmbeddingBackward{{width, bf16}, deterministic},
+                     {{"d_y", {d_y.begin(), d_y.end()}},
+                      {"token table", d_tokens, 1e-6},
+                      {"position table", d_positions, 1e-6}},
+                     run);
+    }
   }
 }
 
@@ -105,7 +107,9 @@ TEST_F(GeluTest, ForwardAndBackward) {
 
       const Tensor in = make_tensor(context(), element, {rows, columns}, x);
       const Tensor gradient = make_tensor(context(), element, {rows, columns}, d_y);
-      EXPECT_LE(relative_error(context().read_floats(gelu(context(), in)), y), tolerance);
+      const Tensor out = context().empty(element, {columns, rows});
+      gelu(context(), in, {{.transposed = out}});
+      EXPECT_LE(relative_error(context().read_floats(out), transposed(y, columns)), tolerance);
       EXPECT_LE(relative_error(context().read_floats(gelu_backward(context(), gradient, in)), d_x),
                 tolerance);
     }

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <numeric>
 
 #include "octile/ops/adamw.h"
 #include "octile/ops/gradient_norm.h"
@@ -132,6 +133,55 @@ TEST_F(OptimizerOpTest, AdamWUpdatesTheWeightsAndTheirCopy) {
                      });
     }
   }
+}
+
+// Each step moves a weight and a second moment by a fraction of their spacing.
+TEST_F(OptimizerOpTest, LeanAdamWKeepsSmallChangesOnAverage) {
+  constexpr int kRows = 33, kColumns = 200, kSteps = 40, kEarlierSteps = 100000;
+  constexpr double kRate = 2e-4, kBeta1 = 0.9, kBeta2 = 0.999, kGradient = 1e-6, kRoot = 0x1p-20;
+  double weight = 1.5, first = kRoot, second = kRoot * kRoot;
+  for (int step = 0; step < kSteps; ++step) {
+    first = kBeta1 * first + (1 - kBeta1) * 1.5 * kGradient;
+    second = kBeta2 * second + (1 - kBeta2) * std::pow(1.5 * kGradient, 2);
+    weight -= kRate * first / std::sqrt(second);
+  }
+
+  for_each_plan(ops::AdamWUpdate{kRows, kColumns, e4m3, true, true}, [&](const Context& c,
+                                                                         const ops::Plan& plan) {
+    const auto filled = [&](DType element, float value) {
+      return make_tensor(c, element, {kRows, kColumns}, std::vector(kRows * kColumns, value));
+    };
+    const Tensor w = filled(f16, 1.5), g = filled(f32, kGradient);
+    const Tensor m = filled(e4m3, 16), v = filled(bf16, kRoot * kRoot);
+    const Tensor rate = make_tensor(c, f32, {1}, {kRate}), factor = make_tensor(c, f32, {1}, {1.5});
+    const Tensor skip = c.zeros(i32, {1});
+    const Destination y = make_destination(c, e4m3, kRows, kColumns, 1);
+    for (int step = 0; step < kSteps; ++step) {
+      const Tensor counts = make_integers(c, {2}, {kEarlierSteps + step, 0});
+      c.run(plan, with_output({{"weight", w},
+                               {"gradient", g},
+                               {"first_moment", m},
+                               {"second_moment", v},
+                               {"learning_rate", rate},
+                               {"factor", factor},
+                               {"skip", skip},
+                               {"counts", counts},
+                               {"beta1", kBeta1},
+                               {"beta2", kBeta2},
+                               {"epsilon", 1e-20},
+                               {"weight_decay", 0.0},
+                               {"seed", 3}},
+                              y));
+    }
+    const auto average = [&](const Tensor& x) {
+      const std::vector<float> values = c.read_floats(x);
+      return std::accumulate(values.begin(), values.end(), 0.0) / (kRows * kColumns);
+    };
+    EXPECT_NEAR((1.5 - average(w)) / (1.5 - weight), 1, 0.02);
+    EXPECT_NEAR(average(v) / second, 1, 0.002);
+    EXPECT_NEAR(average(m) / (16 * first / std::sqrt(second)), 1, 0.01);
+    EXPECT_EQ(average(y.tensor.transposed), 1.5);
+  });
 }
 
 std::vector<float> draw(const Context& c, const std::vector<std::int64_t>& extents,

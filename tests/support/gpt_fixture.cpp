@@ -44,7 +44,12 @@ float GptHarness::evaluate() {
 
 void GptHarness::copy_weights_from(const GptHarness& other) {
   for (const auto& [name, from] : other.model.parameters().state()) {
-    context.stream().copy(model.parameters().at(name).value.data(), from.data(), from.span_bytes());
+    const Tensor& to = model.parameters().at(name).value;
+    if (from.element() == to.element()) {
+      context.stream().copy(to.data(), from.data(), from.span_bytes());
+    } else {
+      context.write(to, context.read_floats(from));
+    }
   }
   model.parameters().changed();
 }

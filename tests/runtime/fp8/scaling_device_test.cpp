@@ -151,6 +151,20 @@ TEST_F(ScalingTest, OnlyTrainingRecordsAnything) {
   EXPECT_THAT(context().read_integers(state_->non_finite()), ElementsAre(1));
 }
 
+TEST_F(ScalingTest, MonitoringCountsSaturationAndUnderflow) {
+  start({});
+  update_with(1);
+  round_trip(Mode::training, {9});
+  state_->set_monitoring(true);
+  round_trip(Mode::evaluation, {9});
+  round_trip(Mode::training, {-7, 0.5, 1e-9F, 0.25, 0.01F});
+  round_trip(Mode::training, {2, -0.5, 3});
+  const RangeUse use = state_->take_range_use(context()).at(0);
+  EXPECT_EQ(use.saturated, 3.0F / 8);
+  EXPECT_EQ(use.underflowed, 1.0F / 8);
+  EXPECT_EQ(state_->take_range_use(context()).at(0).saturated, 0);
+}
+
 TEST_F(ScalingTest, RejectsARecipeThatMakesNoSense) {
   EXPECT_THROW(ScalingState({.history = 0}), InputError);
   EXPECT_THROW(ScalingState({.margin = -1}), InputError);

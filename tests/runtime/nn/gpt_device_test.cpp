@@ -67,7 +67,9 @@ TEST_F(GptTest, Fp8GradientsFollowBf16OnceScalesAreDelayed) {
                                     {.recipe = {.format = Recipe::Format::e4m3, .margin = 1}},
                                     {.recipe = {.scaling = Recipe::Scaling::current}},
                                     {.keep_bf16 = {"*.fc1", "blocks.1.*.projection"}},
-                                    {.keep_bf16 = {"*.fc2"}, .fp8_head = true}}) {
+                                    {.keep_bf16 = {"*.fc2"}, .fp8_head = true},
+                                    {.memory = Memory::lean},
+                                    {.keep_bf16 = {"blocks.0"}, .memory = Memory::lean}}) {
     GptHarness quarter = make(options);
     for (int step = 1; step <= 3; ++step) {
       quarter.step();
@@ -141,6 +143,18 @@ TEST_F(GptTest, EvaluationLeavesTrainingAlone) {
   expect_same(evaluated.snapshot(), plain.snapshot());
 }
 
+TEST_F(GptTest, LeanMemoryLearnsAsFast) {
+  GptHarness standard = make();
+  GptHarness lean = make({.memory = Memory::lean});
+  const float start = standard.evaluate();
+  for (int step = 0; step < 30; ++step) {
+    standard.step();
+    lean.step();
+  }
+  EXPECT_NEAR((start - lean.evaluate()) / (start - standard.evaluate()), 1, 0.03);
+  EXPECT_REJECTS(make({.precision = Precision::fp32, .memory = Memory::lean}), "not fp32");
+}
+
 TEST_F(GptTest, RecomputationChangesNothing) {
   GptHarness kept = make();
   GptHarness recomputed = make({.recompute = true});
@@ -152,8 +166,10 @@ TEST_F(GptTest, RecomputationChangesNothing) {
 }
 
 TEST_F(GptTest, ARestoredModelContinuesExactly) {
-  for (const GptOptions& options :
-       {GptOptions{}, {Precision::bf16}, {.recipe = {.scaling = Recipe::Scaling::current}}}) {
+  for (const GptOptions& options : {GptOptions{},
+                                    {Precision::bf16},
+                                    {.memory = Memory::lean},
+                                    {.recipe = {.scaling = Recipe::Scaling::current}}}) {
     GptHarness original = make(options);
     GptHarness restored = make(options);
     original.step();
@@ -191,8 +207,8 @@ TEST_F(GptTest, AReplayedGraphTrainsLikeEagerSteps) {
 }
 
 TEST_F(GptTest, ANonFiniteStepIsSkippedUnderReplay) {
-  for (const Precision precision : {Precision::fp8, Precision::bf16}) {
-    GptHarness gpt = make({precision});
+  for (const GptOptions& options : {GptOptions{}, {Precision::bf16}, {.memory = Memory::lean}}) {
+    GptHarness gpt = make(options);
     gpt.step();
     gpt.step();
     const auto graph = context().stream().capture([&] { gpt.step(); });
