@@ -98,6 +98,7 @@ class Global {
 
   [[nodiscard]] Value extent(int axis, Location where = Location::current()) const;
   [[nodiscard]] DType element() const;
+  [[nodiscard]] std::string name() const;
   [[nodiscard]] ParameterId id() const { return id_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
   [[nodiscard]] Access access(const Index& at) const;

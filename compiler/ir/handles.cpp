@@ -69,6 +69,8 @@ void Variable::set(const Operand& value) const {
 
 DType Global::element() const { return builder_->kernel().parameters.at(id_).element; }
 
+std::string Global::name() const { return builder_->kernel().parameters.at(id_).name; }
+
 Access Global::access(const Index& at) const {
   Access access{.tensor = id_, .mask = mask_ ? mask_->id() : kNone, .in_bounds = in_bounds_};
   for (const Operand& index : at) access.indices.push_back(index.resolve(*builder_, i32).id());

@@ -14,6 +14,8 @@ namespace octile::ir {
 inline constexpr std::int64_t dynamic = -1;
 inline constexpr int kMaxRank = 4;
 inline constexpr int kWarpSize = 32;
+// The most that a wait may leave unfinished.
+inline constexpr int kMaxPending = 7;
 
 struct Parameter {
   enum class Kind : std::uint8_t { scalar, input, output, inout };

@@ -15,7 +15,6 @@ namespace {
 constexpr int kMaxWarps = 32;
 constexpr int kMaxCluster = 8;
 constexpr int kMaxTileElements = 1 << 22;
-constexpr int kMaxPending = 7;
 
 bool is_identifier(std::string_view name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };

@@ -1,0 +1,121 @@
+#include "octile/compiler/schedule/pipeline.h"
+
+#include <algorithm>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/prefetcher.h"
+#include "octile/compiler/schedule/ring.h"
+#include "octile/compiler/support/error.h"
+
+namespace octile::schedule {
+
+using namespace ir;
+
+namespace {
+
+struct RegisterSplit {
+  int producer, consumer;
+};
+
+// A lone consumer already has all that a thread can address.
+RegisterSplit split_registers(const PipelineOptions& options) {
+  if (options.consumers == 1) return {0, 0};
+  if (options.consumers == 3) return {32, 160};
+  return options.lean_producer ? RegisterSplit{24, 240} : RegisterSplit{40, 232};
+}
+
+}  // namespace
+
+Target schedule_target(const Target& target, DType operand) {
+  if (!target.is_hopper() || operand != f32) return target;
+  return {80, target.multiprocessors, target.shared_bytes};
+}
+
+struct PipelineCore::Entry {
+  Cadence cadence;
+  std::unique_ptr<Ring> ring;
+  std::unique_ptr<Prefetcher> prefetcher;
+};
+
+PipelineCore::PipelineCore(Builder& k, const Target& target, PipelineOptions options)
+    : k_(k), specialised_(target.is_hopper()), options_(options) {
+  const int most = specialised_ ? 3 : 1;
+  require(options.consumers >= 1 && options.consumers <= most,
+          "a pipeline for {} has 1 to {} consumers, not {}", target.name(), most,
+          options.consumers);
+}
+
+PipelineCore::~PipelineCore() = default;
+
+Stream& PipelineCore::stream(const std::string& name, Cadence cadence, int stages,
+                             std::vector<Feed> feeds) {
+  Entry& entry = entries_.emplace_back(Entry{cadence});
+  const bool is_once = cadence != Cadence::every_step;
+  if (!specialised_) {
+    entry.prefetcher = std::make_unique<Prefetcher>(
+        k_, StageBuffers(k_, name, is_once ? 1 : stages, std::move(feeds)));
+    return *entry.prefetcher;
+  }
+  // A parity tells only two laps apart, so consumers that run unordered cannot share a stage.
+  require(!is_once || !options_.ping_pong || stages % options_.consumers == 0,
+          "stream '{}' needs a stage for each ping-pong consumer", name);
+  entry.ring = std::make_unique<Ring>(k_, name, StageBuffers(k_, name, stages, std::move(feeds)),
+                                      options_.ping_pong ? 1 : options_.consumers);
+  return *entry.ring;
+}
+
+void PipelineCore::run(const Jobs& jobs,
+                       const std::function<void(Value, const EachJob&)>& consume) {
+  if (!specialised_) {
+    consume(k_.constant(0), [&](const auto& work) { for_each_own_job(jobs, work); });
+    return;
+  }
+  const RegisterSplit registers = split_registers(options_);
+  k_.role("consumer", {kConsumerWarps, options_.consumers, registers.consumer},
+          [&](Value consumer) {
+            consume(consumer, [&](const auto& work) { for_each_shared_job(jobs, consumer, work); });
+          });
+  k_.role("producer", {.warps = 1, .registers = registers.producer}, [&](Value) { produce(jobs); });
+}
+
+void PipelineCore::produce(const Jobs& jobs) {
+  const auto fill = [&](Cadence cadence, Value step) {
+    for (const Entry& entry : entries_) {
+      if (entry.cadence == cadence) entry.ring->fill(step);
+    }
+  };
+  for (const Entry& entry : entries_) entry.ring->enter();
+  k_.loop(0, jobs.rounds, 1, [&](Value round) {
+    const Value steps = jobs.start(round);
+    fill(Cadence::once_before, k_.constant(0));
+    k_.loop(0, steps, 1, [&](Value step) { fill(Cadence::every_step, step); });
+    fill(Cadence::once_after, k_.constant(0));
+  });
+}
+
+void PipelineCore::for_each_shared_job(const Jobs& jobs, Value consumer,
+                                       const std::function<void()>& work) {
+  for (const Entry& entry : entries_) entry.ring->enter();
+  k_.loop(0, jobs.rounds, 1, [&](Value round) {
+    const Value steps = jobs.start(round);
+    if (!options_.ping_pong) return work();
+    k_.when(round % options_.consumers == consumer, work, [&] {
+      for (const Entry& entry : entries_) {
+        entry.ring->skip(entry.cadence == Cadence::every_step ? steps : k_.constant(1));
+      }
+    });
+  });
+}
+
+void PipelineCore::for_each_own_job(const Jobs& jobs, const std::function<void()>& work) {
+  const bool alone = std::ranges::count(entries_, Cadence::every_step, &Entry::cadence) == 1;
+  k_.loop(0, jobs.rounds, 1, [&](Value round) {
+    const Value steps = jobs.start(round);
+    for (const Entry& entry : entries_) {
+      entry.prefetcher->open(entry.cadence == Cadence::every_step ? steps : k_.constant(1), alone);
+    }
+    work();
+  });
+}
+
+}  // namespace octile::schedule

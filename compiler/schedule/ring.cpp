@@ -1,0 +1,74 @@
+#include "octile/compiler/schedule/ring.h"
+
+#include <algorithm>
+
+#include "octile/compiler/ir/functions.h"
+
+namespace octile::schedule {
+
+using namespace ir;
+
+Ring::Ring(Builder& k, const std::string& name, StageBuffers buffers, int readers)
+    : k_(k),
+      buffers_(std::move(buffers)),
+      sharers_(std::ranges::any_of(buffers_.feeds(), &Feed::multicast) ? k.kernel().cluster : 1),
+      full_(k.barriers(name + "_full", buffers_.stages(), 1)),
+      empty_(k.barriers(name + "_empty", buffers_.stages(), readers * sharers_)) {}
+
+void Ring::enter() {
+  next_ = {k_.variable(0), k_.variable(0)};
+  oldest_ = {k_.variable(0), k_.variable(0)};
+}
+
+void Ring::advance(const Cursor& cursor) const {
+  const Value following = cursor.stage + 1;
+  const Value wraps = following == buffers_.stages();
+  cursor.stage.set(select(wraps, 0, following));
+  cursor.parity.set(cursor.parity ^ cast(i32, wraps));
+}
+
+void Ring::fill(Value step) {
+  const Value stage = next_->stage.get();
+  const std::vector<SharedTile> tiles = buffers_.tiles(stage);
+  int bytes = 0;
+  for (const SharedTile& tile : tiles) bytes += tile.bytes();
+
+  k_.wait(empty_[stage], next_->parity ^ 1);
+  k_.arrive(full_[stage], bytes);
+  for (std::size_t i = 0; i < tiles.size(); ++i) {
+    const Feed& feed = buffers_.feeds()[i];
+    Index at = feed.origin(step);
+    if (!feed.multicast || sharers_ == 1) {
+      k_.bulk_load(feed.tensor, at, tiles[i], full_[stage]);
+      continue;
+    }
+    // Each program fetches its share of the rows for all.
+    const int share = feed.tile.rows / sharers_;
+    const Value first = k_.cluster_rank() * share;
+    at[at.size() - 2] = at[at.size() - 2] + first;
+    k_.bulk_load(feed.tensor, at, tiles[i].rows(first, share), full_[stage], true);
+  }
+  advance(*next_);
+}
+
+void Ring::skip(Value count) {
+  const Value position = next_->stage + count;
+  next_->stage.set(position % buffers_.stages());
+  next_->parity.set(next_->parity ^ (position / buffers_.stages() & 1));
+  oldest_->stage.set(next_->stage);
+}
+
+std::vector<SharedTile> Ring::acquire() {
+  const Value stage = next_->stage.get();
+  k_.wait(full_[stage], next_->parity);
+  advance(*next_);
+  return buffers_.tiles(stage);
+}
+
+void Ring::release() {
+  const BarrierSlot barrier = empty_[oldest_->stage];
+  sharers_ > 1 ? k_.arrive_in_cluster(barrier) : k_.arrive(barrier);
+  advance(*oldest_);
+}
+
+}  // namespace octile::schedule

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "octile/compiler/schedule/stream.h"
+
+namespace octile::schedule {
+
+// Hopper's stream: a producer role fills stages by TMA, and two barriers a stage say when it is
+// full and when it is empty again.
+class Ring final : public Stream {
+ public:
+  // Each stage is used by `readers` logical threads of each program.
+  Ring(ir::Builder& k, const std::string& name, StageBuffers buffers, int readers);
+
+  // Each role calls this first, and keeps its own place in the ring.
+  void enter();
+  // For the producer: waits for an empty stage and starts its copies.
+  void fill(ir::Value step);
+  // For a consumer: passes over stages that another one reads.
+  void skip(ir::Value count);
+
+  std::vector<ir::SharedTile> acquire() override;
+  void release() override;
+
+ private:
+  struct Cursor {
+    ir::Variable stage, parity;
+  };
+
+  void advance(const Cursor& cursor) const;
+
+  ir::Builder& k_;
+  StageBuffers buffers_;
+  int sharers_;  // the programs whose producers write into each stage
+  ir::Barriers full_, empty_;
+  std::optional<Cursor> next_, oldest_;
+};
+
+}  // namespace octile::schedule

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "octile/compiler/ir/builder.h"
+
+namespace octile::schedule {
+
+// One tensor's part of each stage of a stream.
+struct Feed {
+  ir::Global tensor;
+  ir::Shape tile;
+  std::function<ir::Index(ir::Value step)> origin;
+  bool multicast = false;  // every program of the cluster wants the same tile
+};
+
+// Tiles that arrive in shared memory, in order, ahead of their use.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Waits for the next stage, and returns its tiles in the order of the feeds. They may be used
+  // until the stage is released or the next one is acquired, but a pending mma may outlast that
+  // acquire.
+  virtual std::vector<ir::SharedTile> acquire() = 0;
+  // Gives back the oldest stage that is still held.
+  virtual void release() = 0;
+};
+
+// The shared buffers behind a stream.
+class StageBuffers {
+ public:
+  StageBuffers(ir::Builder& k, const std::string& name, int stages, std::vector<Feed> feeds);
+
+  [[nodiscard]] int stages() const { return stages_; }
+  [[nodiscard]] const std::vector<Feed>& feeds() const { return feeds_; }
+  [[nodiscard]] std::vector<ir::SharedTile> tiles(const ir::Operand& stage) const;
+
+ private:
+  int stages_;
+  std::vector<Feed> feeds_;
+  std::vector<ir::Shared> buffers_;
+};
+
+}  // namespace octile::schedule

@@ -1,0 +1,53 @@
+#include "octile/compiler/schedule/tile_writer.h"
+
+#include <algorithm>
+
+#include "octile/compiler/ir/functions.h"
+
+namespace octile::schedule {
+
+using namespace ir;
+
+TileWriter::TileWriter(Builder& k, const Target& target, Value consumer, int consumers, int depth)
+    : k_(k),
+      staged_(target.is_hopper()),
+      consumer_(consumer),
+      consumers_(consumers),
+      depth_(depth),
+      slot_(k.variable(0)) {}
+
+void TileWriter::store(const Global& tensor, const Index& at, Value tile) {
+  staged_ ? entries_.push_back({tensor, at, tile, false}) : tensor.store(at, tile);
+}
+
+void TileWriter::add(const Global& tensor, const Index& at, Value tile) {
+  staged_ ? entries_.push_back({tensor, at, tile, true}) : tensor.atomic(Combiner::add, at, tile);
+}
+
+SharedTile TileWriter::staging(const Entry& entry) {
+  if (!buffers_.contains(entry.tensor.id())) {
+    buffers_.emplace(entry.tensor.id(), k_.shared("staged_" + entry.tensor.name(),
+                                                  entry.tile.type(), consumers_ * depth_));
+  }
+  return buffers_.at(entry.tensor.id())[consumer_ * depth_ + slot_];
+}
+
+void TileWriter::flush() {
+  if (entries_.empty()) return;
+  k_.bulk_store_wait(std::min((depth_ - 1) * static_cast<int>(entries_.size()), kMaxPending));
+  k_.sync();
+  for (const Entry& entry : entries_) staging(entry).store(entry.tile);
+  k_.fence_async();
+  k_.sync();
+  for (const Entry& entry : entries_) {
+    k_.bulk_store(staging(entry), entry.tensor, entry.at, entry.adds);
+  }
+  slot_.set(select(slot_ == depth_ - 1, 0, slot_ + 1));
+  entries_.clear();
+}
+
+void TileWriter::drain() const {
+  if (staged_) k_.bulk_store_wait(0);
+}
+
+}  // namespace octile::schedule

@@ -1,0 +1,80 @@
+#include <algorithm>
+
+#include "octile/compiler/schedule/pipeline.h"
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/attention/config.h"
+
+namespace octile::ops {
+namespace {
+
+using attention::Config;
+using Build = Plan (*)(const AttentionShape&, const Config&, const Target&);
+
+void validate(const AttentionShape& p) {
+  require(p.head_size >= 8 && p.head_size <= 128 && p.head_size % 8 == 0,
+          "attention: the head size must be a multiple of 8 up to 128, not {}", p.head_size);
+  require(p.group >= 1 && p.heads % p.group == 0, "attention: {} heads make no whole groups of {}",
+          p.heads, p.group);
+  require(is_float(p.element) && !is_fp8(p.element), "attention takes bf16, f16 or f32, not {}",
+          name_of(p.element));
+}
+
+std::vector<Config> forward_configs(const AttentionShape& p, const Target& target) {
+  if (!target.is_hopper()) {
+    const bool is_roomy = size_of(p.element) == 2 && target.has_async_copy();
+    return {
+        {.queries = 64, .keys = is_roomy || target.is_cpu() ? 64 : 16, .stages = is_roomy ? 2 : 1}};
+  }
+  if (attention::tile_width(p) == 128) {
+    return {{128, 128, 2, 2, 2, true}, {128, 128, 2, 2, 2, false}};
+  }
+  // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
+  // blocks waste more of the diagonal.
+  std::vector<Config> configs = {{128, 128, 2, 3, 2, true},
+                                 {128, 128, 2, 3, 2, false},
+                                 {192, 128, 3, 3, 2, true},
+                                 {192, 128, 3, 3, 2, false},
+                                 {192, 64, 3, 4, 2, false}};
+  if (p.length > 1024) std::rotate(configs.begin(), configs.begin() + 2, configs.end());
+  return configs;
+}
+
+std::vector<Config> backward_configs(const AttentionShape& p, const Target& target) {
+  const bool is_wide = attention::tile_width(p) == 128;
+  if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
+  if (!target.is_hopper()) {
+    const bool is_roomy = size_of(p.element) == 2 && target.has_async_copy();
+    return {{.queries = is_roomy && !is_wide ? 64 : 16, .keys = 64, .stages = is_roomy ? 2 : 1}};
+  }
+  if (is_wide) return {{64, 128, 2, 2, 1}};
+  return {{128, 128, 2, 2, 1}};
+}
+
+std::vector<Candidate> offer(const AttentionShape& p, const Target& target,
+                             const std::vector<Config>& configs, Build build) {
+  std::vector<Candidate> offered;
+  for (Config config : configs) {
+    const std::int64_t jobs =
+        std::int64_t{p.batch} * p.heads * ceil_div(p.length, std::max(config.queries, config.keys));
+    config.paired = p.causal && target.is_hopper() && jobs > target.multiprocessors;
+    offered.push_back({config.name(), [=] { return build(p, config, target); }});
+  }
+  return offered;
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const AttentionForward& problem, const Target& device) {
+  validate(problem);
+  const Target target = schedule::schedule_target(device, problem.element);
+  return offer(problem, target, forward_configs(problem, target), attention::build_forward);
+}
+
+std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& device) {
+  validate(problem);
+  const Target target = schedule::schedule_target(device, problem.element);
+  return offer(problem, target, backward_configs(problem, target), attention::build_backward);
+}
+
+}  // namespace octile::ops

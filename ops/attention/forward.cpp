@@ -1,0 +1,160 @@
+// A job is one block of queries. It walks the keys from the diagonal backwards, so that the few
+// blocks that need a mask come first.
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/pipeline.h"
+#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_writer.h"
+#include "octile/compiler/schedule/turns.h"
+#include "octile/ops/attention/config.h"
+
+namespace octile::ops::attention {
+namespace {
+
+using namespace ir;
+using namespace schedule;
+
+struct Job {
+  Value batch, head, first_query, length, steps, masked_steps;
+};
+
+// A softmax over blocks of scores that come one at a time.
+class OnlineSoftmax {
+ public:
+  struct Update {
+    Value weights;     // not yet divided by the total
+    Value correction;  // for what earlier weights have made
+  };
+
+  // The peak starts finite, so that a row with nothing to see yet gives zeros and no NaN.
+  OnlineSoftmax(Builder& k, int rows, float scale)
+      : scale_(scale),
+        peak_(k.variable(k.full({f32, {rows, 1}}, -1e30F))),
+        total_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
+
+  [[nodiscard]] Update absorb(Value scores) const {
+    const Value peak = maximum(peak_, max(scores, 1) * scale_);
+    const Update update{exp2(scores * scale_ - peak), exp2(peak_ - peak)};
+    total_.set(total_ * update.correction + sum(update.weights, 1));
+    peak_.set(peak);
+    return update;
+  }
+
+  [[nodiscard]] Value normaliser() const { return select(total_ == 0, 0.0F, reciprocal(total_)); }
+  [[nodiscard]] Value log_sum() const { return select(total_ == 0, 0.0F, peak_ + log2(total_)); }
+
+ private:
+  float scale_;
+  Variable peak_, total_;
+};
+
+Kernel forward(const AttentionShape& p, const Config& config, const Target& target) {
+  Builder k("attention_forward", {.warps = kConsumerWarps});
+  const Global q = k.input("q", p.element, head_extents(p));
+  const Global key = k.input("k", p.element, head_extents(p));
+  const Global v = k.input("v", p.element, head_extents(p));
+  const Global o = k.output("o", p.element, head_extents(p));
+  const Global log_sum = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
+  const Mask mask(k, p, key);
+  const int width = tile_width(p);
+  const int rows = config.queries / config.consumers;
+
+  const Value blocks = ceil_div(q.extent(2), config.queries);
+  const Deal deal(k, target, q.extent(0) * q.extent(1) * blocks, config.paired ? 2 : 1);
+  const auto locate = [&](Value round) {
+    const Value index = deal.job(round);
+    Job job{index / blocks / q.extent(1), index / blocks % q.extent(1),
+            zigzag(index % blocks, blocks) * config.queries};
+    job.length = mask.length(job.batch);
+    const auto seen_by = [&](Value query) {
+      return p.causal ? minimum(query + 1, job.length) : job.length;
+    };
+    job.steps = maximum(ceil_div(seen_by(job.first_query + (config.queries - 1)), config.keys), 1);
+    job.masked_steps = maximum(job.steps - seen_by(job.first_query) / config.keys, 1);
+    return job;
+  };
+  const auto first_key = [&](const Job& job, Value step) {
+    return (job.steps - 1 - step) * config.keys;
+  };
+  const auto key_origin = [&](const Job& job, Value step) {
+    return Index{job.batch, job.head / p.group, first_key(job, step), 0};
+  };
+  const auto query_origin = [](const Job& job, Value) {
+    return Index{job.batch, job.head, job.first_query, 0};
+  };
+
+  Pipeline<Job> pipeline(k, target, {.consumers = config.consumers});
+  Stream& queries = pipeline.stream("queries", Cadence::once_before, config.job_stages,
+                                    {{q, {config.queries, width}, query_origin}});
+  Stream& keys = pipeline.stream("keys", Cadence::every_step, config.stages,
+                                 {{key, {config.keys, width}, key_origin}});
+  Stream& values = pipeline.stream("values", Cadence::every_step, config.stages,
+                                   {{v, {config.keys, width}, key_origin}});
+
+  pipeline.run(deal.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
+    const Turns turns(k, consumer, config.take_turns ? config.consumers : 1);
+    TileWriter writer(k, target, consumer, config.consumers, 1);
+    each_job([&](const Job& job) {
+      const Value top = job.first_query + consumer * rows;
+      const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
+      const OnlineSoftmax softmax(k, rows, exponent_scale(p));
+      const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
+
+      const auto start_scores = [&] {
+        const Variable scores = k.undefined_variable({f32, {rows, config.keys}});
+        const SharedTile block = keys.acquire()[0];
+        turns.take();
+        k.mma(scores, query, block.transposed(), false);
+        return scores;
+      };
+      const auto absorb = [&](const Variable& scores, Value step, bool masked) {
+        keys.release();
+        if (!masked) return softmax.absorb(scores.get());
+        // Positions count from the block's first key, which keeps the comparisons' sides constant.
+        const Value origin = first_key(job, step);
+        return softmax.absorb(mask.apply(scores.get(), k.row_indices(rows) + (top - origin),
+                                         k.column_indices(config.keys), job.length - origin));
+      };
+
+      const Variable first_scores = start_scores();
+      turns.pass();
+      k.mma_wait(0);
+      const Variable weights =
+          k.variable(cast(p.element, absorb(first_scores, k.constant(0), true).weights));
+
+      // The softmax of one block runs while the tensor cores weigh the values of the one before.
+      const auto overlapped_step = [&](Value step, bool masked) {
+        const Variable scores = start_scores();
+        k.mma(out, weights.get(), values.acquire()[0], true);
+        turns.pass();
+        k.mma_wait(1);
+        const OnlineSoftmax::Update update = absorb(scores, step, masked);
+        k.mma_wait(0);
+        values.release();
+        out.set(out * update.correction);
+        weights.set(cast(p.element, update.weights));
+      };
+      if (p.causal && config.keys % config.queries != 0) {
+        k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });
+      }
+      k.loop(job.masked_steps, job.steps, 1, [&](Value step) { overlapped_step(step, false); });
+      queries.release();
+
+      k.mma(out, weights.get(), values.acquire()[0], true);
+      log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
+      k.mma_wait(0);
+      values.release();
+      writer.store(o, {job.batch, job.head, top, 0}, cast(p.element, out * softmax.normaliser()));
+      writer.flush();
+    });
+    writer.drain();
+  });
+  return k.finish();
+}
+
+}  // namespace
+
+Plan build_forward(const AttentionShape& shape, const Config& config, const Target& target) {
+  return {{forward(shape, config, target)}};
+}
+
+}  // namespace octile::ops::attention

@@ -1,0 +1,205 @@
+// Which configurations a target can run, and which of them are worth timing.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "octile/compiler/schedule/pipeline.h"
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/accumulation.h"
+#include "octile/ops/gemm/config.h"
+#include "octile/ops/gemm/cost_model.h"
+#include "octile/ops/gemm/epilogue.h"
+
+namespace octile::ops {
+namespace gemm {
+
+std::string Config::name() const {
+  constexpr std::array<std::string_view, 3> kMulticast = {"", "-multicast_a", "-multicast_b"};
+  return fmt::format("{}x{}x{}-{}{}-stages{}-staged{}{}{}", tile.rows, tile.columns, depth,
+                     ping_pong ? "pingpong" : "consumers", consumers, stages, staged_chunks,
+                     kMulticast[static_cast<int>(multicast)],
+                     splits > 1 ? fmt::format("-split{}", splits) : "");
+}
+
+namespace {
+
+using ir::Shape;
+using schedule::kConsumerRows;
+
+constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
+constexpr int kMostStages = 12;
+constexpr int kMostCandidates = 24;
+constexpr int kMostPerTile = 4;
+constexpr double kWorthTiming = 1.35;  // times the best estimate
+
+struct Tiling {
+  Shape tile;
+  int consumers;
+  bool ping_pong = false;
+};
+
+constexpr std::array<Tiling, 19> kHopperTilings = {{
+    {{128, 256}, 2},       {{256, 128}, 2},      {{128, 224}, 2},      {{128, 192}, 2},
+    {{128, 160}, 2},       {{128, 128}, 2},      {{128, 96}, 2},       {{128, 64}, 2},
+    {{192, 192}, 3},       {{192, 128}, 3},      {{256, 192}, 2},      {{128, 128}, 2, true},
+    {{128, 192}, 2, true}, {{64, 256}, 2, true}, {{64, 192}, 2, true}, {{64, 128}, 2, true},
+    {{64, 128}, 1},        {{64, 64}, 1},        {{64, 32}, 1},
+}};
+constexpr std::array<Tiling, 3> kPortableTilings = {
+    {{{128, 128}, 1}, {{64, 128}, 1}, {{64, 64}, 1}}};
+
+void validate(const GemmProblem& p, const Target& target) {
+  require(p.m >= 0 && p.n >= 0 && p.k >= 0, "gemm: {}x{}x{} is no shape", p.m, p.n, p.k);
+  require(is_float(p.a) && (p.a == p.b || (is_fp8(p.a) && is_fp8(p.b))),
+          "gemm: the operands must both be FP8 or of one float type, not {} and {}", name_of(p.a),
+          name_of(p.b));
+  require(is_float(p.output) && is_float(p.activation) && !is_fp8(p.activation),
+          "gemm: the output must be a float type, and activations wider than FP8");
+  require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output)),
+          "gemm: {} has no FP8; it needs sm_89 or later", target.name());
+  require(!is_fp8(p.a) || !(p.a_transposed || p.b_transposed),
+          "gemm: tensor cores cannot transpose FP8; pass a transposed copy");
+  require(!p.accumulate || (p.output == f32 && !p.transposed_copy),
+          "gemm: only an f32 output with no transposed copy can be accumulated into");
+  require(!p.keep_preactivation || !p.gelu_gradient,
+          "gemm: `preactivation` cannot be both written and read");
+}
+
+bool fits_registers(const GemmProblem& p, const Config& config, const Target& target) {
+  constexpr int kThreads = schedule::kConsumerWarps * ir::kWarpSize;
+  const int sums = config.share().size() / kThreads;
+  const int partial = p.promote ? promoted_block(config.share()).size() / kThreads : 0;
+  const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
+  if (!target.is_hopper()) return sums + partial <= (is_heavy || p.a == f32 ? 64 : 128);
+  const int room = config.consumers == 3 ? 128 : 192;
+  return sums + partial <= room && sums + (is_heavy ? 64 : 0) <= room;
+}
+
+// A transposed operand is cut into panels 64 wide, and each consumer needs whole ones.
+bool suits_operands(const GemmProblem& p, const Config& config) {
+  return !p.b_transposed || config.tile.columns % 64 == 0;
+}
+
+// Shared memory but for the operands' stages.
+int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Target& target) {
+  constexpr int kBarrierBytes = 512;
+  const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
+  if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
+  const int side =
+      config.tile.size() * side_input_bytes(p) + (p.bias ? config.tile.columns * size_of(f32) : 0);
+  const int reductions =
+      p.column_sums ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32) : 128;
+  // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
+  const int outgoing = chunks * (target.is_hopper() ? output_bytes(p) : size_of(f32));
+  return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
+         reductions * config.consumers + outgoing;
+}
+
+std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
+  const int stage = (config.tile.rows + config.tile.columns) * config.depth * size_of(p.a);
+  const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
+  const int most = target.is_hopper() ? kMostStages : (target.has_async_copy() ? 3 : 1);
+  config.stages = std::min(room, most);
+  if (config.stages < (target.is_hopper() ? 3 : 1)) return {};
+  return config;
+}
+
+// Each way to divide shared memory between operands and results that no other way beats on both.
+void add_divisions(const GemmProblem& p, Config config, const Target& target,
+                   std::vector<Config>& configs) {
+  const bool is_f32 = config.splits > 1 || p.output == f32;
+  const int width = p.promote ? promoted_block(config.share()).columns : config.tile.columns;
+  config.chunk = {kConsumerRows, power_of_two_factor(width, is_f32 ? 32 : 64)};
+  if (config.chunk.columns < 32) return;
+  int stages = 0;
+  const int whole = target.is_hopper() ? config.share().size() / config.chunk.size() : 1;
+  for (int staged = std::min(whole, ir::kMaxPending + 1); staged >= 1; --staged) {
+    config.staged_chunks = staged;
+    const std::optional<Config> fitted = with_most_stages(p, config, target);
+    if (!fitted || fitted->stages == stages) continue;
+    stages = fitted->stages;
+    configs.push_back(*fitted);
+    if (stages >= 5) break;
+  }
+}
+
+std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
+  constexpr int kFewestSteps = 4;  // for a split
+  const bool hopper = target.is_hopper();
+  std::vector<Config> configs;
+  for (const Tiling& tiling : hopper ? std::span<const Tiling>(kHopperTilings)
+                                     : std::span<const Tiling>(kPortableTilings)) {
+    Config config{.tile = tiling.tile,
+                  .depth = kStageRowBytes / size_of(p.a),
+                  .consumers = tiling.consumers,
+                  .ping_pong = tiling.ping_pong};
+    config.band = std::bit_floor(2048U / config.tile.rows);
+    const std::int64_t tiles =
+        std::int64_t{ceil_div(p.m, config.tile.rows)} * ceil_div(p.n, config.tile.columns);
+    for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
+      const bool helps = tiles < 2 * target.multiprocessors &&
+                         p.k >= splits * kFewestSteps * config.depth && !tiling.ping_pong;
+      config.splits = splits;
+      if (splits > 1 && !helps) break;
+      if (!fits_registers(p, config, target) || !suits_operands(p, config)) continue;
+      for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
+        config.multicast = multicast;
+        if (hopper || multicast == Multicast::none) add_divisions(p, config, target, configs);
+      }
+    }
+  }
+  return configs;
+}
+
+// The best by the cost model, with room for several tilings, since the model may be wrong.
+std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
+  std::vector<std::pair<double, Config>> ranked;
+  for (const Config& config : gpu_configs(p, target)) {
+    ranked.emplace_back(estimate(p, config, target), config);
+  }
+  require(!ranked.empty(), "gemm: this epilogue does not fit the shared memory of {}",
+          target.name());
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+
+  std::vector<Config> chosen;
+  for (const auto& [cost, config] : ranked) {
+    if (chosen.size() == kMostCandidates || cost > kWorthTiming * ranked.front().first) break;
+    const auto alike = std::ranges::count_if(chosen, [&](const Config& other) {
+      return other.tile == config.tile && other.ping_pong == config.ping_pong;
+    });
+    if (alike < kMostPerTile) chosen.push_back(config);
+  }
+  return chosen;
+}
+
+// The interpreter pays for each operation, and for each element past the edge.
+Config cpu_config(const GemmProblem& p) {
+  const auto side = [](int size) {
+    constexpr int kLargest = 256;
+    size = std::max(size, 1);
+    return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
+  };
+  const Shape tile = {side(p.m), side(p.n)};
+  return {.tile = tile, .depth = side(p.k), .chunk = tile};
+}
+
+}  // namespace
+}  // namespace gemm
+
+std::vector<Candidate> candidates(const GemmProblem& asked, const Target& device) {
+  gemm::validate(asked, device);
+  GemmProblem problem = asked;
+  problem.promote = asked.promote && is_fp8(asked.a) && !device.is_cpu();
+  const Target target = schedule::schedule_target(device, problem.a);
+
+  std::vector<Candidate> offered;
+  for (const gemm::Config& config : target.is_cpu() ? std::vector{gemm::cpu_config(problem)}
+                                                    : gemm::shortlist(problem, target)) {
+    offered.push_back({config.name(), [=] { return gemm::build(problem, config, target); }});
+  }
+  return offered;
+}
+
+}  // namespace octile::ops

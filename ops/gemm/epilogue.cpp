@@ -1,0 +1,137 @@
+#include "octile/ops/gemm/epilogue.h"
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/ops/activation.h"
+#include "octile/ops/scaling_slot.h"
+
+namespace octile::ops::gemm {
+
+using namespace ir;
+
+namespace {
+
+using Step = Epilogue::Step;
+
+// Rows past the end of `c` hold the bias, not zero, and must not reach a statistic.
+Value without_overhang(Value tile, const Site& site, Value rows) {
+  return select(tile.builder().row_indices(tile.shape().rows) < rows - site.row, tile, 0.0F);
+}
+
+Epilogue::Part dequantize(Builder& k) {
+  const Global a = k.input("a_inverse_scale", f32, {1});
+  const Global b = k.input("b_inverse_scale", f32, {1});
+  return [=](Epilogue::Run& run, Shape) {
+    const Value scale = a.load({0}) * b.load({0});
+    run.steps.emplace_back([=](Value tile, const Site&) { return tile * scale; });
+  };
+}
+
+Step add(int input) {
+  return [=](Value tile, const Site& site) { return tile + cast(f32, site.read(input)); };
+}
+
+Step times_gelu_derivative(int input) {
+  return [=](Value tile, const Site& site) {
+    return tile * gelu_derivative(cast(f32, site.read(input)));
+  };
+}
+
+Step store(const Global& tensor) {
+  return [=](Value tile, const Site& site) {
+    site.writer.store(tensor, {site.row, site.column}, cast(tensor.element(), tile));
+    return tile;
+  };
+}
+
+Step store_transposed(const Global& tensor) {
+  return [=](Value tile, const Site& site) {
+    site.writer.store(tensor, {site.column, site.row}, transpose(cast(tensor.element(), tile)));
+    return tile;
+  };
+}
+
+Step add_to(const Global& tensor) {
+  return [=](Value tile, const Site& site) {
+    site.writer.add(tensor, {site.row, site.column}, tile);
+    return tile;
+  };
+}
+
+Step sum_columns(const Global& sums, const Global& c, bool has_overhang) {
+  return [=](Value tile, const Site& site) {
+    const Value terms = has_overhang ? without_overhang(tile, site, c.extent(0)) : tile;
+    sums.atomic(Combiner::add, {site.column}, sum(terms, 0));
+    return tile;
+  };
+}
+
+Epilogue::Part scale_for_fp8(Builder& k, const Global& c) {
+  const ScalingSlot slot(k, "c");
+  return [=](Epilogue::Run& run, Shape shape) {
+    const Value scale = slot.scale();
+    const Variable amax = c.builder().variable(c.builder().full({f32, {shape.rows, 1}}, 0));
+    run.steps.emplace_back([=](Value tile, const Site& site) {
+      amax.set(maximum(amax, without_overhang(max(abs(tile), 1), site, c.extent(0))));
+      return tile * scale;
+    });
+    run.endings.emplace_back([=] { slot.record(max(amax)); });
+  };
+}
+
+}  // namespace
+
+void Epilogue::Run::apply(Value tile, const Site& site) const {
+  for (const Step& step : steps) tile = step(tile, site);
+  site.writer.flush();
+}
+
+void Epilogue::Run::finish() const {
+  for (const auto& ending : endings) ending();
+}
+
+void Epilogue::then(const Step& step) {
+  then([step](Run& run, Shape) { run.steps.push_back(step); });
+}
+
+int Epilogue::add_side_input(SideInput input) {
+  side_inputs_.push_back(input);
+  return static_cast<int>(side_inputs_.size()) - 1;
+}
+
+Epilogue::Run Epilogue::start(Shape tile) const {
+  Run run;
+  for (const Part& part : parts_) part(run, tile);
+  return run;
+}
+
+Epilogue make_epilogue(Builder& k, const GemmProblem& p) {
+  const Builder::Extents matrix = {dynamic, dynamic};
+  const Global c = k.output("c", p.output, matrix);
+  Epilogue e;
+  const auto activation = [&](const char* name) {
+    return e.add_side_input({k.input(name, p.activation, matrix), false});
+  };
+
+  if (is_fp8(p.a)) e.then(dequantize(k));
+  if (p.bias) e.then(add(e.add_side_input({k.input("bias", f32, {dynamic}), true})));
+  if (p.keep_preactivation) e.then(store(k.output("preactivation", p.activation, matrix)));
+  if (p.gelu) e.then([](Value tile, const Site&) { return gelu(tile); });
+  if (p.gelu_gradient) e.then(times_gelu_derivative(activation("preactivation")));
+  if (p.residual) e.then(add(activation("residual")));
+  if (p.column_sums) e.then(sum_columns(k.output("column_sums", f32, {dynamic}), c, p.bias));
+  if (is_fp8(p.output)) e.then(scale_for_fp8(k, c));
+  e.then(p.accumulate ? add_to(c) : store(c));
+  if (p.transposed_copy) e.then(store_transposed(k.output("c_transposed", p.output, matrix)));
+  return e;
+}
+
+int side_input_bytes(const GemmProblem& p) {
+  return size_of(p.activation) * (static_cast<int>(p.gelu_gradient) + static_cast<int>(p.residual));
+}
+
+int output_bytes(const GemmProblem& p) {
+  return size_of(p.output) * (p.transposed_copy ? 2 : 1) +
+         (p.keep_preactivation ? size_of(p.activation) : 0);
+}
+
+}  // namespace octile::ops::gemm
