@@ -161,7 +161,7 @@ std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
   }
   require(!ranked.empty(), "gemm: this epilogue does not fit the shared memory of {}",
           target.name());
-  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  std::ranges::sort(ranked, {}, [](const auto& entry) { return entry.first; });
 
   std::vector<Config> chosen;
   for (const auto& [cost, config] : ranked) {
