@@ -35,6 +35,7 @@ add_subdirectory(ops)
 add_subdirectory(autotune)
 add_subdirectory(runtime)
 
+add_subdirectory(bench)
 add_subdirectory(cli)
 
 if(OCTILE_BUILD_TESTS)

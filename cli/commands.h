@@ -5,7 +5,11 @@
 // Each is defined in the file of its name.
 namespace octile::cli {
 
+std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_cache();
 std::unique_ptr<Command> make_generate();
+std::unique_ptr<Command> make_info();
 std::unique_ptr<Command> make_train();
+std::unique_ptr<Command> make_warmup();
 
 }  // namespace octile::cli

@@ -15,6 +15,11 @@ std::vector<CommandEntry> commands() {
   return {
       {"train", "Train a GPT on text, token shards or the stride task", make_train},
       {"generate", "Continue a prompt with a trained model", make_generate},
+      {"warmup", "Compile and tune a model's kernels, or a list of shapes, ahead of a job",
+       make_warmup},
+      {"cache", "List, verify or clear the cache of kernels and timings", make_cache},
+      {"bench", "Time kernels beside cuBLASLt, or profile a training step", make_bench},
+      {"info", "Show the GPU, the driver, the path chosen and the cache", make_info},
   };
 }
 

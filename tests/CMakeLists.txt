@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 add_library(octile_test_options INTERFACE)
 target_include_directories(octile_test_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_link_libraries(octile_test_options INTERFACE octile GTest::gmock
+target_link_libraries(octile_test_options INTERFACE octile octile_bench GTest::gmock
                                                     nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)

@@ -1,5 +1,6 @@
 #include "octile/runtime/device/routine.h"
 
+#include "octile/autotune/winners.h"
 #include "octile/runtime/device/device.h"
 
 namespace octile {
@@ -19,6 +20,12 @@ void Routine::compile() const {
 const std::vector<std::shared_ptr<const Module>>& Routine::modules() const {
   compile();
   return modules_;
+}
+
+std::shared_ptr<const Routine> choose_routine(Device& device, const autotune::AnyProblem& problem) {
+  const ops::Candidate chosen =
+      autotune::choose(problem, device.target(), device.cache(), device.settings().winners);
+  return std::make_shared<Routine>(device, chosen.build(), problem);
 }
 
 }  // namespace octile

@@ -37,4 +37,7 @@ class Routine : public std::enable_shared_from_this<Routine> {
   mutable std::vector<std::shared_ptr<const Module>> modules_;
 };
 
+// The problem's tuned winner, or else its shipped one, or else its op's first choice.
+std::shared_ptr<const Routine> choose_routine(Device& device, const autotune::AnyProblem& problem);
+
 }  // namespace octile

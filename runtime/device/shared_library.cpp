@@ -16,16 +16,16 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>&
   return std::nullopt;
 }
 
-std::string SharedLibrary::file_name() const {
+std::string SharedLibrary::path() const {
   link_map* map = nullptr;
   dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map));
   std::error_code ignored;
-  return std::filesystem::canonical(map->l_name, ignored).filename();
+  return std::filesystem::canonical(map->l_name, ignored);
 }
 
 void* SharedLibrary::address_of(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
-  if (address == nullptr) reject("{} has no function {}", file_name(), symbol);
+  if (address == nullptr) reject("{} has no function {}", path(), symbol);
   return address;
 }
 

@@ -17,8 +17,8 @@ class SharedLibrary {
   void resolve(const char* symbol, Function*& function) const {
     function = reinterpret_cast<Function*>(address_of(symbol));
   }
-  // With symbolic links followed: "libcuda.so.580.65.06".
-  [[nodiscard]] std::string file_name() const;
+  // With symbolic links followed.
+  [[nodiscard]] std::string path() const;
 
  private:
   explicit SharedLibrary(void* handle) : handle_(handle) {}

@@ -8,11 +8,9 @@
 namespace octile {
 namespace {
 
-std::size_t dense_bytes(const Tensor& tensor) { return tensor.size() * size_of(tensor.element()); }
-
 void require_host_size(const Tensor& tensor, std::size_t bytes) {
-  require(bytes == dense_bytes(tensor), "the tensor holds {} bytes, but the host's side {}",
-          dense_bytes(tensor), bytes);
+  require(bytes == dense_bytes(tensor.view()), "the tensor holds {} bytes, but the host's side {}",
+          dense_bytes(tensor.view()), bytes);
 }
 
 bool is_dense(const Tensor& tensor) {
@@ -27,7 +25,7 @@ bool is_dense(const Tensor& tensor) {
 // Whether a transfer for each index of axis 0, at microseconds each, beats one of the whole span.
 bool is_sparse(const Tensor& tensor) {
   constexpr std::size_t kBytesPerTransfer = 32 << 10;
-  return tensor.span_bytes() > dense_bytes(tensor) + tensor.extent(0) * kBytesPerTransfer;
+  return tensor.span_bytes() > dense_bytes(tensor.view()) + tensor.extent(0) * kBytesPerTransfer;
 }
 
 // Calls visit(offset in the span, offset in the dense form, bytes) for each row.
@@ -94,7 +92,7 @@ void Context::write(const Tensor& to, const std::vector<std::int32_t>& values) c
 std::vector<float> Context::read_floats(const Tensor& from) const {
   require(is_float(from.element()), "cannot read a tensor of {} as floats",
           name_of(from.element()));
-  std::vector<std::byte> bytes(dense_bytes(from));
+  std::vector<std::byte> bytes(dense_bytes(from.view()));
   download(bytes, from);
   std::vector<float> values(from.size());
   interpreter::decode(from.element(), bytes.data(), values.data(), values.size());

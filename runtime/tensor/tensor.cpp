@@ -1,9 +1,7 @@
 #include "octile/runtime/tensor/tensor.h"
 
 #include <algorithm>
-#include <limits>
 
-#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile {
@@ -17,41 +15,7 @@ void advance(ir::TensorView& view, std::int64_t elements) {
   view.data = static_cast<std::byte*>(view.data) + elements * size_of(view.element);
 }
 
-ir::TensorView view_with_extents(DType element, std::span<const std::int64_t> extents) {
-  require(!extents.empty() && extents.size() <= ir::kMaxRank, "a tensor has 1 to {} axes, not {}",
-          ir::kMaxRank, extents.size());
-  for (const std::int64_t extent : extents) {
-    require(extent >= 0, "a tensor cannot have an extent of {}", extent);
-  }
-  ir::TensorView view{.element = element, .rank = static_cast<int>(extents.size())};
-  std::ranges::copy(extents, view.extents.begin());
-  return view;
-}
-
 }  // namespace
-
-ir::TensorView padded_layout(DType element, std::span<const std::int64_t> extents) {
-  constexpr int kRowBytes = 16;
-  constexpr std::int64_t kMostElements = std::numeric_limits<std::int64_t>::max() / 32;
-  ir::TensorView view = view_with_extents(element, extents);
-  std::int64_t stride = 1;
-  for (int axis = view.rank - 1; axis >= 0; --axis) {
-    view.strides[axis] = stride;
-    const std::int64_t extent = std::max<std::int64_t>(extents[axis], 1);
-    require(extent <= kMostElements / stride, "a tensor is too large for any memory");
-    stride = round_up(stride * extent, kRowBytes / size_of(element));
-  }
-  return view;
-}
-
-std::size_t span_bytes(const ir::TensorView& view) {
-  std::int64_t last = 0;
-  for (int axis = 0; axis < view.rank; ++axis) {
-    if (view.extents[axis] == 0) return 0;
-    last += (view.extents[axis] - 1) * view.strides[axis];
-  }
-  return view.rank == 0 ? 0 : (last + 1) * size_of(view.element);
-}
 
 Tensor::Tensor(ir::TensorView view, std::shared_ptr<void> owner)
     : view_(view), owner_(std::move(owner)) {}
@@ -70,11 +34,7 @@ std::int64_t Tensor::stride(int axis) const {
   return view_.strides[axis];
 }
 
-std::int64_t Tensor::size() const {
-  std::int64_t size = *this ? 1 : 0;
-  for (const std::int64_t extent : extents()) size *= extent;
-  return size;
-}
+std::int64_t Tensor::size() const { return element_count(view_); }
 
 std::size_t Tensor::span_bytes() const { return octile::span_bytes(view_); }
 
@@ -98,7 +58,7 @@ Tensor Tensor::operator[](std::int64_t index) const {
 
 Tensor Tensor::strided(std::initializer_list<std::int64_t> extents,
                        std::initializer_list<std::int64_t> strides, std::int64_t offset) const {
-  ir::TensorView view = view_with_extents(element(), extents);
+  ir::TensorView view = padded_layout(element(), extents);
   require(
       strides.size() == extents.size() && std::rbegin(strides)[0] == 1 && std::min(strides) >= 0,
       "a view needs a stride for each axis, none negative and the last of them 1");

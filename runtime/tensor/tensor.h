@@ -5,15 +5,9 @@
 #include <memory>
 #include <span>
 
-#include "octile/compiler/ir/launch.h"
+#include "octile/ops/tensor_layout.h"
 
 namespace octile {
-
-// Row-major with no address yet, each row padded to a multiple of 16 bytes.
-ir::TensorView padded_layout(DType element, std::span<const std::int64_t> extents);
-
-// From the first element to the last, padding included.
-std::size_t span_bytes(const ir::TensorView& view);
 
 // A counted reference to device memory, with up to four axes, the last of them contiguous.
 class Tensor {

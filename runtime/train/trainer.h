@@ -42,6 +42,8 @@ class Trainer {
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] Learner& learner() { return learner_; }
   [[nodiscard]] const Context& context() const { return context_; }
+  // Call before each learner().step() of one's own, once warm.
+  void plan_steady_step() { arena_.follow(plans_.steady_step); }
   // Temporaries that the plans did not foresee, and that took memory of their own.
   [[nodiscard]] std::size_t unplanned_allocations() const { return arena_.strays(); }
 

@@ -16,7 +16,6 @@ using StreamHandle = struct OpaqueStream*;
 using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
-using LinkHandle = struct OpaqueLink*;
 using GraphHandle = struct OpaqueGraph*;
 using ExecutableHandle = struct OpaqueExecutable*;
 
@@ -33,13 +32,8 @@ using ExecutableHandle = struct OpaqueExecutable*;
   X(kStreamNonBlocking,         1,       CU_STREAM_NON_BLOCKING)                          \
   X(kCaptureRelaxed,            2,       CU_STREAM_CAPTURE_MODE_RELAXED)                  \
   X(kProgrammaticSerialization, 6,       CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) \
-  X(kJitInfoLog,                3,       CU_JIT_INFO_LOG_BUFFER)                          \
-  X(kJitInfoLogBytes,           4,       CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES)               \
   X(kJitErrorLog,               5,       CU_JIT_ERROR_LOG_BUFFER)                         \
   X(kJitErrorLogBytes,          6,       CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)              \
-  X(kJitTarget,                 9,       CU_JIT_TARGET)                                   \
-  X(kJitTarget90a,              0x1005A, CU_TARGET_COMPUTE_90A)                           \
-  X(kJitInputPtx,               1,       CU_JIT_INPUT_PTX)                                \
   X(kMapUint8,                  0,       CU_TENSOR_MAP_DATA_TYPE_UINT8)                   \
   X(kMapUint32,                 2,       CU_TENSOR_MAP_DATA_TYPE_UINT32)                  \
   X(kMapInt32,                  3,       CU_TENSOR_MAP_DATA_TYPE_INT32)                   \
@@ -111,11 +105,7 @@ struct LaunchConfig {
   X(cuEventSynchronize, , EventHandle)                                                            \
   X(cuEventElapsedTime, , float*, EventHandle, EventHandle)                                       \
   X(cuEventDestroy, _v2, EventHandle)                                                             \
-  X(cuLinkCreate, _v2, unsigned, int*, void**, LinkHandle*)                                       \
-  X(cuLinkAddData, _v2, LinkHandle, int, void*, std::size_t, const char*, unsigned, int*, void**) \
-  X(cuLinkComplete, , LinkHandle, void**, std::size_t*)                                           \
-  X(cuLinkDestroy, , LinkHandle)                                                                  \
-  X(cuModuleLoadData, , ModuleHandle*, const void*)                                               \
+  X(cuModuleLoadDataEx, , ModuleHandle*, const void*, unsigned, int*, void**)                     \
   X(cuModuleUnload, , ModuleHandle)                                                               \
   X(cuModuleGetFunction, , FunctionHandle*, ModuleHandle, const char*)                            \
   X(cuFuncSetAttribute, , FunctionHandle, int, int)                                               \

@@ -4,9 +4,9 @@
 
 #include "octile/autotune/digest.h"
 #include "octile/autotune/program_cache.h"
+#include "octile/runtime/device/cuda/assembler.h"
 #include "octile/runtime/device/cuda/cuda_module.h"
 #include "octile/runtime/device/cuda/cuda_stream.h"
-#include "octile/runtime/device/cuda/linker.h"
 
 namespace octile::cuda {
 namespace {
@@ -54,20 +54,22 @@ class CudaDevice final : public Device {
                                         const std::string& digest) override {
     const nvptx::Program program =
         autotune::find_or_compile(kernel, digest, target(), cache(), counters());
-    const std::string image = use_linker_ ? find_or_link(kernel.name, program.ptx) : program.ptx;
+    // Without the assembler, loading the PTX assembles it, and the driver keeps its own cache.
+    const std::string image = assembler_ ? find_or_assemble(kernel.name, program.ptx) : program.ptx;
     return std::make_shared<CudaModule>(card_, kernel, program, image, placeholders_);
   }
 
   // A frozen cache may lack cubins: its PTX may have been compiled with no GPU, or another driver.
-  std::string find_or_link(const std::string& name, const std::string& ptx) {
-    const autotune::CacheKey key{"cubin",
-                                 name,
-                                 {{"target", fmt::format("sm_{}", info().capability)},
-                                  {"driver", info().driver},
-                                  {"ptx", autotune::digest(ptx)}}};
+  std::string find_or_assemble(const std::string& name, const std::string& ptx) {
+    const std::string architecture =
+        target().is_hopper() ? target().name() : fmt::format("sm_{}", info().capability);
+    const autotune::CacheKey key{
+        "cubin",
+        name,
+        {{"target", architecture}, {"driver", info().driver}, {"ptx", autotune::digest(ptx)}}};
     if (std::optional<std::string> cubin = cache().find(key)) return *std::move(cubin);
-    std::string cubin = link(card_, name, ptx, target().is_hopper());
-    ++counters().linked;
+    std::string cubin = assembler_->assemble(name, ptx, architecture);
+    ++counters().assembled;
     cache().store(key, cubin);
     return cubin;
   }
@@ -75,7 +77,10 @@ class CudaDevice final : public Device {
   std::shared_ptr<const Card> card_;
   Placeholders placeholders_;
   // Two switches for measuring what these features are worth.
-  bool use_linker_ = autotune::environment_switch("OCTILE_INTERNAL_LINKER", true);
+  std::optional<Assembler> assembler_ =
+      autotune::environment_switch("OCTILE_INTERNAL_ASSEMBLER", true)
+          ? Assembler::find(card_->enter().path)
+          : std::nullopt;
   bool dependent_launch_ = target().is_hopper() &&
                            autotune::environment_switch("OCTILE_INTERNAL_DEPENDENT_LAUNCH", true);
 };

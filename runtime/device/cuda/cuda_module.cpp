@@ -45,7 +45,12 @@ CudaModule::CudaModule(std::shared_ptr<const Card> card, const ir::Kernel& kerne
       placeholders_(placeholders) {
   const Driver& driver = module_.driver();
   const std::string action = "loading the kernel " + kernel.name;
-  driver.check(driver.cuModuleLoadData(module_.out(), image.c_str()), action);
+  std::array<char, 1024> log{};
+  std::array options = {kJitErrorLog, kJitErrorLogBytes};
+  std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  const Result loaded = driver.cuModuleLoadDataEx(module_.out(), image.c_str(), options.size(),
+                                                  options.data(), values.data());
+  driver.check(loaded, log[0] == '\0' ? action : fmt::format("{} ({})", action, log.data()));
   driver.check(driver.cuModuleGetFunction(&function_, module_.get(), kernel.name.c_str()), action);
   driver.check(driver.cuFuncSetAttribute(function_, kMaxDynamicSharedBytes, program.shared_bytes),
                action);

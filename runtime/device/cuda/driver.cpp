@@ -13,7 +13,8 @@ std::string cuda_release(int version) {
 }
 
 // Linux names the file after the driver's release, which the API does not report.
-std::string describe_version(std::string_view file_name, int version) {
+std::string describe_version(std::string_view path, int version) {
+  const std::string_view file_name = path.substr(path.rfind('/') + 1);
   constexpr std::string_view kStem = "libcuda.so.";
   if (!file_name.starts_with(kStem) || file_name == "libcuda.so.1") return cuda_release(version);
   return fmt::format("{} ({})", file_name.substr(kStem.size()), cuda_release(version));
@@ -29,7 +30,8 @@ Driver::Driver(const std::string& library) {
   int number = 0;
   opened->resolve("cuDriverGetVersion", cuDriverGetVersion);
   require(cuDriverGetVersion(&number) == kSuccess, "{} is not a working NVIDIA driver", library);
-  version = describe_version(opened->file_name(), number);
+  path = opened->path();
+  version = describe_version(path, number);
   require(number >= kOldestVersion,
           "the NVIDIA driver, {}, is too old: Octile needs release 550 ({}) or later", version,
           cuda_release(kOldestVersion));

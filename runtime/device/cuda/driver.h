@@ -17,6 +17,7 @@ struct Driver : Api {
   // Throws Error: "<action> failed: <the driver's words>".
   void check(Result result, std::string_view action) const;
 
+  std::string path;
   std::string version;  // "580.65.06 (CUDA 13.0)"
 };
 

@@ -1,0 +1,160 @@
+#include "octile/autotune/call_list.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "octile/autotune/example_call.h"
+#include "octile/autotune/files.h"
+#include "octile/autotune/registry.h"
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
+#include "octile/compiler/support/overloaded.h"
+
+namespace octile::autotune {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json describe(const AnyProblem& problem) {
+  Json entry = {{"op", problem.op()}};
+  for (const Field& field : problem.fields()) {
+    if (field.is_default) continue;
+    entry[std::string(field.name)] = std::visit(
+        Overloaded{[](DType type) { return Json(name_of(type)); }, [](auto x) { return Json(x); }},
+        field.value);
+  }
+  return entry;
+}
+
+Json describe(const ir::ArgumentValue& value) {
+  constexpr float kLargest = std::numeric_limits<float>::max();  // JSON has no infinity
+  return std::visit(
+      Overloaded{[](const ir::TensorView& tensor) {
+                   const auto axes = [&](const auto& all) {
+                     return std::vector(all.begin(), all.begin() + tensor.rank);
+                   };
+                   return Json{{"type", name_of(tensor.element)},
+                               {"extents", axes(tensor.extents)},
+                               {"strides", axes(tensor.strides)}};
+                 },
+                 [&](float real) { return Json(std::max(-kLargest, std::min(kLargest, real))); },
+                 [](std::int64_t integer) { return Json(integer); }},
+      value);
+}
+
+ir::ArgumentValue read_argument(const std::string& name, const Json& value) {
+  if (value.is_number_integer()) return value.get<std::int64_t>();
+  if (value.is_number()) return value.get<float>();
+  const std::vector<std::int64_t> extents = value.at("extents"), strides = value.at("strides");
+  require(!extents.empty() && extents.size() <= ir::kMaxRank && strides.size() == extents.size(),
+          "'{}' needs 1 to {} extents, and as many strides", name, ir::kMaxRank);
+  ir::TensorView tensor{.element = parse_dtype(value.at("type").get<std::string>()),
+                        .rank = static_cast<int>(extents.size())};
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    constexpr double kMostElements = 1e15;
+    require(extents[axis] >= 0 && strides[axis] >= 0 &&
+                static_cast<double>(extents[axis]) * strides[axis] < kMostElements,
+            "'{}' has an extent or a stride that is negative or too large", name);
+    tensor.extents[axis] = extents[axis];
+    tensor.strides[axis] = strides[axis];
+  }
+  return tensor;
+}
+
+Call read_call(const Json& entry) {
+  require(entry.is_object() && entry.contains("op") && entry["op"].is_string(),
+          R"(it must be an object such as {{"op": "gemm", "m": 512, "n": 512, "k": 512}})");
+  FieldSettings settings;
+  for (const auto& item : entry.items()) {
+    if (item.key() == "op" || item.key() == "arguments") continue;
+    const Json& value = item.value();
+    settings.emplace_back(item.key(), value.is_string() ? value.get<std::string>() : value.dump());
+  }
+  const AnyProblem problem = make_problem(entry["op"].get<std::string>(), settings);
+  if (!entry.contains("arguments")) return example_call(problem);
+  Call call(problem);
+  for (const auto& item : entry["arguments"].items()) {
+    call.arguments.push_back({item.key(), read_argument(item.key(), item.value())});
+  }
+  return call;
+}
+
+Json parse_list(const std::string& file, const std::string& text) {
+  Json list = Json::parse(text, nullptr, false);
+  require(list.is_array(), "{} does not hold a JSON list", file);
+  return list;
+}
+
+// The file itself is replaced on every write, so its folder holds the lock.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::string& file)
+      : folder_(open(std::filesystem::absolute(file).parent_path().c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (folder_ < 0) throw std::system_error(errno, std::generic_category());
+    flock(folder_, LOCK_EX);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() { close(folder_); }
+
+ private:
+  int folder_;
+};
+
+void add_to_file(const std::string& file, const Call& call) {
+  const FolderLock lock(file);
+  const bool exists = std::filesystem::exists(file);
+  require(!exists || std::filesystem::is_regular_file(file), "it is not a regular file");
+  const std::optional<std::string> old = exists ? read_whole_file(file) : "";
+  require(old.has_value(), "it cannot be read");
+
+  Json entry = describe(call.problem);
+  std::string text = "[\n";
+  for (Json listed : old->empty() ? Json::array() : parse_list(file, *old)) {
+    require(listed.contains("op"), "it lists something other than problems");
+    text += listed.dump() + ",\n";
+    listed.erase("arguments");
+    if (listed == entry) return;
+  }
+  for (const auto& [name, value] : call.arguments) entry["arguments"][name] = describe(value);
+  publish_file(file, text + entry.dump() + "\n]\n");
+}
+
+}  // namespace
+
+std::vector<Call> read_calls(const std::string& file) {
+  const std::optional<std::string> text = read_whole_file(file);
+  require(text.has_value(), "cannot read the list of shapes {}", file);
+  std::vector<Call> calls;
+  for (const Json& entry : parse_list(file, *text)) {
+    try {
+      calls.push_back(read_call(entry));
+    } catch (const InputError& error) {
+      reject("{}, entry {}: {}", file, calls.size() + 1, error.what());
+    } catch (const Json::exception&) {
+      reject("{}, entry {}: each argument must be a number, or have a type, extents and strides",
+             file, calls.size() + 1);
+    }
+  }
+  return calls;
+}
+
+void record_call(const std::string& file, const Call& call) {
+  if (!is_registered(call.problem.op())) return;  // nothing could replay it
+  try {
+    add_to_file(file, call);
+  } catch (const std::runtime_error& error) {
+    static std::atomic<bool> warned = false;
+    if (warned.exchange(true)) return;
+    print_notice(fmt::format("cannot record shapes in {}: {}", file, error.what()));
+  }
+}
+
+}  // namespace octile::autotune

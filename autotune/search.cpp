@@ -1,0 +1,88 @@
+#include "octile/autotune/search.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+namespace octile::autotune {
+namespace {
+
+using Results = std::map<std::size_t, Fingerprint>;
+
+std::optional<Fingerprint> result_of_winner(const std::vector<Entrant>& entrants,
+                                            const Trial& trial) {
+  const std::vector<Timing> timings = settled_timings(entrants);
+  const Timing* winner = fastest(timings);
+  if (winner == nullptr) return std::nullopt;
+  const auto found = std::ranges::find(entrants, winner->candidate,
+                                       [](const Entrant& one) { return one.timing.candidate; });
+  std::string ignored;
+  return trial.result(found - entrants.begin(), ignored);
+}
+
+// A tie goes to the better guess.
+const Fingerprint& commonest(const Results& results) {
+  const Fingerprint* best = &results.begin()->second;
+  std::size_t most = 0;
+  for (const auto& [position, result] : results) {
+    std::size_t votes = 0;
+    for (const auto& other : results) votes += agree(other.second, result) ? 1 : 0;
+    if (votes > results.size() / 2) return result;
+    if (votes > most) best = &result;
+    most = std::max(most, votes);
+  }
+  return *best;
+}
+
+}  // namespace
+
+void recall(std::vector<Entrant>& entrants, const std::vector<Timing>& known) {
+  for (Entrant& entrant : entrants) {
+    const auto found = std::ranges::find(known, entrant.timing.candidate, &Timing::candidate);
+    if (found != known.end() && found->digest == entrant.timing.digest) entrant = {*found, true};
+  }
+}
+
+std::size_t search(std::vector<Entrant>& entrants, const Trial& trial) {
+  Results results;
+  for (std::size_t i = 0; i < entrants.size(); ++i) {
+    if (entrants[i].settled) continue;
+    std::optional<Fingerprint> result = trial.result(i, entrants[i].timing.failure);
+    entrants[i].settled = !result;
+    if (result) results[i] = *std::move(result);
+  }
+  if (results.empty()) return 0;
+
+  const std::optional<Fingerprint> trusted = result_of_winner(entrants, trial);
+  const Fingerprint& reference = trusted ? *trusted : commonest(results);
+  std::vector<std::size_t> right;
+  for (const auto& [position, result] : results) {
+    auto& [timing, settled] = entrants[position];
+    timing.error = distance(result, reference);
+    settled = !agree(result, reference);
+    if (settled) {
+      timing.failure = fmt::format("its result is off by {:.1e}", timing.error);
+    } else {
+      right.push_back(position);
+    }
+  }
+  if (right.empty()) return 0;
+
+  const std::vector<double> times = trial.milliseconds(right);
+  for (std::size_t i = 0; i < right.size(); ++i) {
+    entrants[right[i]].timing.milliseconds = times.at(i);
+    entrants[right[i]].settled = true;
+  }
+  return right.size();
+}
+
+std::vector<Timing> settled_timings(const std::vector<Entrant>& entrants) {
+  std::vector<Timing> timings;
+  for (const Entrant& entrant : entrants) {
+    if (entrant.settled) timings.push_back(entrant.timing);
+  }
+  return timings;
+}
+
+}  // namespace octile::autotune

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bench/row.h"
+#include "octile/autotune/problem.h"
+
+namespace octile::bench {
+
+// Something to measure.
+struct Case {
+  Row row;  // with its labels and its work filled in
+  autotune::Call call;
+};
+
+// The cases of "gemm", "attention", "norm" or "cast" at the given shapes, or with none the suite.
+// `small` picks a suite that a CPU can get through. Throws InputError for a malformed shape.
+std::vector<Case> make_cases(std::string_view kind, const std::vector<std::string>& shapes,
+                             const Target& target, bool small);
+
+// An unmeasured row for any call, with its problem's fields as the variant.
+Row describe_call(const autotune::Call& call);
+
+// A case for each call in a list of shapes that has arguments.
+std::vector<Case> listed_cases(const std::string& file);
+
+// Of a GEMM or of attention, where a causal mask halves them. Otherwise 0.
+double flops_of(const autotune::Call& call);
+
+}  // namespace octile::bench

@@ -1,0 +1,104 @@
+#include "bench/step.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "bench/measure.h"
+#include "octile/autotune/example_call.h"
+#include "octile/runtime/train/trainer.h"
+#include "octile/runtime/tuning/profile.h"
+
+namespace octile::bench {
+namespace {
+
+// The speeds that this device reaches at best, measured when first asked for.
+class Floors {
+ public:
+  explicit Floors(const Context& context)
+      : context_(context), large_(context.device().info().is_gpu()) {
+    const std::size_t bytes = large_ ? 1 << 29 : 1 << 26;
+    bytes_per_ms_ = bytes / race(context.stream(), {copy_runner(context, bytes)}, {}).front();
+  }
+
+  double milliseconds(const Row& row, const std::optional<autotune::Call>& call) {
+    const double moving = row.bytes / bytes_per_ms_;
+    if (row.flops == 0) return moving;
+    const auto gemm = call->problem.as<ops::GemmProblem>();
+    const auto q = std::ranges::find(call->arguments, "q", &autotune::Call::Argument::name);
+    const DType element = gemm ? gemm->b : std::get<ir::TensorView>(q->value).element;
+    return std::max(moving, row.flops / flops_per_ms(is_fp8(element) ? e4m3 : element));
+  }
+
+ private:
+  double flops_per_ms(DType element) {
+    double& known = flops_per_ms_[element];
+    if (known > 0) return known;
+    const int size = large_ ? 4096 : 512;
+    const autotune::Call call =
+        autotune::example_call(ops::GemmProblem{.m = size,
+                                                .n = size,
+                                                .k = size,
+                                                .a = element,
+                                                .b = element,
+                                                .output = is_fp8(element) ? bf16 : element});
+    const Scratch scratch(context_, call);
+    const auto routine = choose_routine(context_.device(), call.problem);
+    const Runner runner = [&](int run) { context_.run(*routine, scratch.arguments(run)); };
+    known = flops_of(call) / race(context_.stream(), {runner}, {.burst_milliseconds = 2}).front();
+    return known;
+  }
+
+  Context context_;
+  bool large_;
+  double bytes_per_ms_;
+  std::map<DType, double> flops_per_ms_;
+};
+
+std::vector<ProfileRow> time_and_profile(const Context& context, const train::Job& job,
+                                         StepResults& results) {
+  using Seconds = std::chrono::duration<double>;
+  const auto start = std::chrono::steady_clock::now();
+  train::Trainer trainer(context, job);
+  trainer.compile();
+  trainer.take_steps(1);
+  results.first_step_seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+
+  constexpr int kMostWarmingSteps = 8;
+  constexpr double kTimedMilliseconds = 1000;
+  for (int i = 0; i < kMostWarmingSteps && !trainer.is_warm(); ++i) trainer.take_steps(1);
+  const double estimate = trainer.take_steps(2).front().milliseconds;
+  const double steps =
+      std::clamp<double>(kTimedMilliseconds / estimate, 2, trainer.kMaxStepsAtOnce);
+  results.ms_per_step = trainer.take_steps(static_cast<int>(steps)).front().milliseconds;
+  results.peak_bytes = context.device().peak_bytes();
+
+  const auto step = [&](const Context& on) {
+    trainer.plan_steady_step();
+    trainer.learner().step(on);
+  };
+  step(trainer.context());  // lets the host get ahead of the device
+  return profile(trainer.context(), step);
+}
+
+}  // namespace
+
+StepResults measure_step(const Context& context, const train::Job& job) {
+  StepResults results{.profile = {describe(context.device())}};
+  const std::vector<ProfileRow> profiled = time_and_profile(context, job, results);
+  Floors floors(context);
+  for (const ProfileRow& one : profiled) {
+    Row row = one.call ? describe_call(*one.call) : Row{.op = one.name};
+    row.group = row.op;
+    row.ms = one.milliseconds;
+    row.flops *= one.count;
+    row.bytes = static_cast<double>(one.bytes);
+    row.peer = "floor";
+    row.peer_ms = floors.milliseconds(row, one.call);
+    results.profile.rows.push_back(row);
+    results.counts.push_back(one.count);
+  }
+  return results;
+}
+
+}  // namespace octile::bench

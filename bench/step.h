@@ -1,0 +1,21 @@
+#pragma once
+
+#include "bench/kernels.h"
+#include "octile/runtime/train/job.h"
+
+namespace octile::bench {
+
+struct StepResults {
+  // A row for each problem, whose times are those of all its uses in a step. Its peer is its
+  // floor: its bytes at the speed of a copy, or its FLOPs at that of a large GEMM, if that is more.
+  Results profile;
+  std::vector<int> counts;  // of each row's uses
+
+  double first_step_seconds = 0;  // from the start, compiling included
+  double ms_per_step = 0;         // replayed from the graph
+  std::size_t peak_bytes = 0;
+};
+
+StepResults measure_step(const Context& context, const train::Job& job);
+
+}  // namespace octile::bench

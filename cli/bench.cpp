@@ -1,0 +1,142 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "bench/overhead.h"
+#include "bench/summary.h"
+#include "cli/commands.h"
+#include "cli/counted_progress.h"
+#include "cli/run_flags.h"
+#include "octile/autotune/files.h"
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
+#include "octile/runtime/tensor/runtime.h"
+
+namespace octile::cli {
+namespace {
+
+// Checked before the measurements, which take a while.
+void require_writable(const std::string& file) {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::absolute(file).parent_path();
+  require(fs::is_directory(folder) && access(folder.c_str(), W_OK) == 0,
+          "cannot write --report {}: {} is not a folder that can be written", file,
+          folder.string());
+  require(file.ends_with(".html") && !fs::is_directory(file),
+          "--report must name an .html file, not {}", file);
+}
+
+class Bench final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.choice("what", {"gemm", "attention", "norm", "cast", "overhead", "step"}, request_.kind,
+                 "What to measure (gemm)");
+    flags.texts("--shape", "MxNxK", request_.shapes,
+                "In place of the suite; BxHxLxD for attention, RxC for norm and cast");
+    flags.text("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
+    flags.text("--only", "TEXT", request_.only,
+               "Keep rows whose 'op shape variant group' has this");
+    flags.toggle("--candidates", request_.candidates, "Time every candidate afresh, and show each");
+    flags.text("--report", "FILE.html", report_, "Also write a page with charts");
+    declare_run_flags(flags, run_);
+  }
+
+  void run(const CommonFlags& common) override {
+    const bool of_step = request_.kind == "step";
+    const bool of_kernels = !of_step && request_.kind != "overhead";
+    require(of_step || (run_.flags.empty() && run_.config_file.empty()),
+            "a model's settings are for 'bench step' alone");
+    require(of_kernels || (request_.shapes.empty() && request_.list.empty() &&
+                           request_.only.empty() && !request_.candidates),
+            "--shape, --shapes, --only and --candidates are not for 'bench {}'", request_.kind);
+    require(request_.shapes.empty() || request_.list.empty(), "give --shape or --shapes, not both");
+    if (!report_.empty()) require_writable(report_);
+    json_ = common.json;
+    request_.device = {.device = common.device, .arch = common.arch};
+
+    const bench::Results results = of_step ? step(common) : (of_kernels ? kernels() : overhead());
+    if (!report_.empty()) autotune::publish_file(report_, html_report(results));
+    if (const std::size_t failures = count_failures(results)) {
+      throw Error(fmt::format("{} of {} rows failed", failures, results.rows.size()));
+    }
+  }
+
+ private:
+  void print_row(const bench::Row& row) {
+    if (json_) return print_json(to_json(row));
+    if (!std::exchange(has_header_, true)) print_line(bench::table_header());
+    print_line(table_line(row));
+  }
+
+  void print_candidate(const Json& one) const {
+    if (json_) return print_json(one);
+    const std::string outcome = one.contains("failure")
+                                    ? one["failure"].get<std::string>()
+                                    : fmt::format("{:.4f} ms", one["ms"].get<double>());
+    print_line(fmt::format("  {:>3} {:<48} {}", one["rank"].get<int>(),
+                           one["candidate"].get<std::string>(), outcome));
+  }
+
+  bench::Results kernels() {
+    bench::Results results =
+        measure_kernels(request_, {.compiling = counted_progress("compiling"),
+                                   .row = [&](const bench::Row& row) { print_row(row); },
+                                   .candidate = [&](const Json& one) { print_candidate(one); }});
+    if (json_) {
+      print_json(summary_json(results));
+      return results;
+    }
+    print_line("\n" + results.device);
+    for (const auto& summary : summarize(results.rows)) print_line(summary_line(summary));
+    return results;
+  }
+
+  bench::Results overhead() {
+    bench::Results results = bench::measure_overhead(request_.device);
+    for (const bench::Row& row : results.rows) print_row(row);
+    if (json_) print_json(summary_json(results));
+    return results;
+  }
+
+  [[nodiscard]] bench::Results step(const CommonFlags& common) const {
+    const Runtime runtime(open_quietly(common));
+    const train::Job job = train::prepare(run_, runtime.device().target());
+    announce(runtime.device());
+    const bench::StepResults step = bench::measure_step(runtime.context(), job);
+    const std::string_view precision = name_of(job.config.options.precision);
+    const double tokens_per_s = 1000 * job.config.tokens_per_step() / step.ms_per_step;
+    if (!json_) {
+      for (const std::string& line : profile_lines(step)) print_line(line);
+      print_line(fmt::format(
+          "\n{} in {} on {}: {:.3f} ms a step, {:.0f} tokens/s, peak {}, first step after {:.2f} s",
+          job.config.preset, precision, step.profile.device, step.ms_per_step, tokens_per_s,
+          format_bytes(step.peak_bytes), step.first_step_seconds));
+      return step.profile;
+    }
+    for (std::size_t i = 0; i < step.counts.size(); ++i) {
+      Json row = to_json(step.profile.rows[i]);
+      row["uses"] = step.counts[i];
+      print_json(row);
+    }
+    print_json({{"device", step.profile.device},
+                {"preset", job.config.preset},
+                {"precision", precision},
+                {"ms_per_step", step.ms_per_step},
+                {"tokens_per_s", tokens_per_s},
+                {"peak_bytes", step.peak_bytes},
+                {"first_step_s", step.first_step_seconds}});
+    return step.profile;
+  }
+
+  bench::KernelRequest request_;
+  train::Request run_;
+  std::string report_;
+  bool json_ = false, has_header_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_bench() { return std::make_unique<Bench>(); }
+
+}  // namespace octile::cli

@@ -1,0 +1,76 @@
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/counted_progress.h"
+#include "cli/run_flags.h"
+#include "octile/autotune/call_list.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/device/open.h"
+#include "octile/runtime/train/model_calls.h"
+#include "octile/runtime/tuning/tuner.h"
+
+namespace octile::cli {
+namespace {
+
+class Warmup final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.text("--model", "DIR", folder_, "A folder that 'octile train --out' wrote");
+    flags.text("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
+    declare_run_flags(flags, request_);
+  }
+
+  void run(const CommonFlags& common) override {
+    const bool has_settings = !request_.flags.empty() || !request_.config_file.empty();
+    require(int{has_settings} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
+            "give just one of --model, --shapes and a model's settings");
+    const auto start = std::chrono::steady_clock::now();
+    DeviceOptions options{
+        .device = common.device, .arch = common.arch, .may_compile_ahead = true, .quiet = true};
+    options.settings.tune_on_first_use = false;  // all at once is faster
+    const std::unique_ptr<Device> device = open_device(options);
+    const std::vector<autotune::Call> calls = calls_for(*device);
+    announce(*device);
+    if (device->target().is_cpu()) {
+      notice("the interpreter needs no warming up; give --arch to compile ahead for a GPU");
+    }
+    warm_up(*device, calls, {counted_progress("compiling"), counted_progress("tuning")});
+
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    const autotune::Counters& counters = device->counters();
+    if (common.json) {
+      return print_json({{"target", device->target().name()},
+                         {"problems", calls.size()},
+                         {"compiled", counters.compiled.load()},
+                         {"timed", counters.timed.load()},
+                         {"cache_hits", counters.cache_hits.load()},
+                         {"seconds", spent.count()}});
+    }
+    print_line(
+        fmt::format("{} problems for {}: {} kernels compiled, {} found in the cache, {} candidates "
+                    "timed, {:.1f} s",
+                    calls.size(), device->target().name(), counters.compiled.load(),
+                    counters.cache_hits.load(), counters.timed.load(), spent.count()));
+  }
+
+ private:
+  [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
+    if (!list_.empty()) return autotune::read_calls(list_);
+    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.target()));
+    // Its data need not be here.
+    train::Job job{.config = train::Checkpoint(folder_).config()};
+    Precision& precision = job.config.options.precision;
+    precision = train::supported_precision(precision, device.target());
+    return model_calls(device, job);
+  }
+
+  train::Request request_;
+  std::string folder_, list_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_warmup() { return std::make_unique<Warmup>(); }
+
+}  // namespace octile::cli

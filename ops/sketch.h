@@ -1,0 +1,34 @@
+#pragma once
+
+#include "octile/ops/plan.h"
+
+// What tuning needs to make data on the device and to compare results there. Both ops take
+// `x`, [rows, kSketchWidth] of any float type.
+namespace octile::ops {
+
+inline constexpr int kSketchWidth = 256;
+
+// Fills `x` with roughly normal numbers that follow from the i32 scalar `seed`.
+struct FillNoise {
+  static constexpr std::string_view kName = "fill_noise";
+
+  DType element = bf16;
+  bool positive = false;
+
+  void fields(auto&& f) { f("element", element), f("positive", positive); }
+};
+
+// Writes `sums`, f32 [any, kSketchWidth]. Each element of `x` goes into one of them, under a
+// fixed random sign.
+struct SketchSums {
+  static constexpr std::string_view kName = "sketch_sums";
+
+  DType element = bf16;
+
+  void fields(auto&& f) { f("element", element); }
+};
+
+std::vector<Candidate> candidates(const FillNoise& problem, const Target& target);
+std::vector<Candidate> candidates(const SketchSums& problem, const Target& target);
+
+}  // namespace octile::ops

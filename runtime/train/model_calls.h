@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "octile/autotune/problem.h"
+#include "octile/runtime/train/job.h"
+
+namespace octile::train {
+
+// Every problem that the job's model meets in training, in evaluation, and in generation from a
+// prompt of any length. Takes no device memory.
+std::vector<autotune::Call> model_calls(Device& device, const Job& job);
+
+}  // namespace octile::train

@@ -1,0 +1,130 @@
+#include "octile/runtime/tuning/scratch.h"
+
+#include <algorithm>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/sketch.h"
+
+namespace octile {
+namespace {
+
+int copies_to_defeat_cache(std::size_t bytes, std::size_t l2_bytes) {
+  constexpr std::size_t kMostCopies = 64;
+  if (bytes == 0 || bytes >= 2 * l2_bytes) return 1;
+  return static_cast<int>(std::min(ceil_div(3 * l2_bytes, bytes), kMostCopies));
+}
+
+ops::FillNoise noise_for(DType element) { return {element, element == f32}; }
+
+}  // namespace
+
+bool writes(const ops::Plan& plan, std::string_view name) {
+  return std::ranges::any_of(plan.kernels, [&](const ir::Kernel& kernel) {
+    const auto found = std::ranges::find(kernel.parameters, name, &ir::Parameter::name);
+    return found != kernel.parameters.end() && found->is_tensor() &&
+           found->kind != ir::Parameter::Kind::input;
+  });
+}
+
+std::size_t tensor_bytes(const autotune::Call& call) {
+  std::size_t bytes = 0;
+  for (const auto& [name, value] : call.arguments) bytes += dense_bytes(value);
+  return bytes;
+}
+
+std::vector<autotune::AnyProblem> scratch_problems(const autotune::Call& call) {
+  std::vector<autotune::AnyProblem> problems;
+  for (const auto& [name, value] : call.arguments) {
+    const auto* view = std::get_if<ir::TensorView>(&value);
+    if (view == nullptr || !is_float(view->element)) continue;
+    problems.emplace_back(noise_for(view->element));
+    problems.emplace_back(ops::SketchSums{view->element});
+  }
+  return problems;
+}
+
+Tensor Scratch::Buffer::rows_of(int copy, int copies) const {
+  const std::int64_t rows = memory.extent(0) / copies;
+  return memory.slice(0, copy * rows, rows);
+}
+
+Scratch::Scratch(const Context& context, const autotune::Call& call)
+    : context_(context),
+      copies_(copies_to_defeat_cache(tensor_bytes(call), context.device().info().l2_bytes)) {
+  for (const autotune::Call::Argument& argument : call.arguments) {
+    const auto* view = std::get_if<ir::TensorView>(&argument.value);
+    if (view == nullptr) {
+      scalars_.push_back(argument);
+      continue;
+    }
+    const std::int64_t elements = span_bytes(*view) / size_of(view->element);
+    const std::int64_t rows = ceil_div(std::max<std::int64_t>(elements, 1), ops::kSketchWidth);
+    buffers_.push_back({argument.name, *view, static_cast<int>(buffers_.size()),
+                        context.empty(view->element, {copies_ * rows, ops::kSketchWidth})});
+    fill(buffers_.back(), copies_);
+  }
+}
+
+void Scratch::fill(const Buffer& buffer, int copies) const {
+  const DType element = buffer.layout.element;
+  const Tensor first = buffer.rows_of(0, copies_);
+  const Tensor all = buffer.memory.slice(0, 0, copies * first.extent(0));
+  const std::size_t used = span_bytes(buffer.layout);
+  if (!is_float(element)) return context_.stream().zero(all.data(), all.span_bytes());
+  if (used == size_of(element)) {
+    std::vector<float> values(all.size());
+    for (int copy = 0; copy < copies; ++copy) values[copy * first.size()] = 1;
+    return context_.write(all, values);
+  }
+  context_.run(noise_for(element), {{"x", all}, {"seed", buffer.seed}});
+  // Noise beyond a small tensor's end would hide its errors in the sketch.
+  context_.stream().zero(static_cast<std::byte*>(first.data()) + used, first.span_bytes() - used);
+}
+
+autotune::Sketch Scratch::sketch(const Buffer& buffer) const {
+  const Tensor x = buffer.rows_of(0, copies_);
+  const std::int64_t programs =
+      std::min<std::int64_t>(ceil_div(x.extent(0), 16), 2 * context_.target().multiprocessors);
+  const Tensor sums = context_.empty(f32, {programs, ops::kSketchWidth});
+  context_.run(ops::SketchSums{x.element()}, {{"x", x}, {"sums", sums}});
+  return {x.element(), context_.read_floats(sums)};
+}
+
+Tensor Scratch::tensor(std::string_view name, int run) const {
+  const auto buffer = std::ranges::find(buffers_, name, &Buffer::name);
+  require(buffer != buffers_.end(), "the tensor argument '{}' is missing", name);
+  ir::TensorView view = buffer->layout;
+  view.data = buffer->rows_of(run % copies_, copies_).data();
+  return {view, nullptr};
+}
+
+std::vector<Named> Scratch::arguments(int run) const {
+  std::vector<Named> named;
+  named.reserve(buffers_.size() + scalars_.size());
+  for (const Buffer& buffer : buffers_) named.emplace_back(buffer.name, tensor(buffer.name, run));
+  for (const auto& [name, value] : scalars_) named.emplace_back(ir::Argument{name, value});
+  return named;
+}
+
+void Scratch::restore(const ops::Plan& plan) const {
+  for (const Buffer& buffer : buffers_) {
+    if (writes(plan, buffer.name)) fill(buffer, 1);
+  }
+}
+
+autotune::Fingerprint Scratch::result(const ops::Plan& plan,
+                                      const std::function<void()>& work) const {
+  restore(plan);
+  work();
+  autotune::Fingerprint fingerprint;
+  for (const Buffer& buffer : buffers_) {
+    if (is_float(buffer.layout.element) && writes(plan, buffer.name)) {
+      fingerprint.push_back(sketch(buffer));
+    }
+  }
+  context_.stream().synchronize();
+  return fingerprint;
+}
+
+}  // namespace octile

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "octile/autotune/fingerprint.h"
+#include "octile/runtime/tensor/context.h"
+
+namespace octile {
+
+// Stand-ins for a call's arguments, with the same shapes and strides. Floats are random, and
+// positive if f32; a lone float is 1; integers are 0. Where one copy of them all would stay in the
+// L2 cache, there are enough copies to defeat it.
+class Scratch {
+ public:
+  Scratch(const Context& context, const autotune::Call& call);
+
+  [[nodiscard]] int copies() const { return copies_; }
+  // `run` is taken modulo the number of copies.
+  [[nodiscard]] std::vector<Named> arguments(int run) const;
+  [[nodiscard]] Tensor tensor(std::string_view name, int run = 0) const;
+
+  // Gives the tensors that `plan` writes their first contents again, in the first copy.
+  void restore(const ops::Plan& plan) const;
+  // Restores them, calls `work` and sketches them.
+  [[nodiscard]] autotune::Fingerprint result(const ops::Plan& plan,
+                                             const std::function<void()>& work) const;
+
+ private:
+  struct Buffer {
+    std::string name;
+    ir::TensorView layout;
+    int seed;
+    Tensor memory;  // the copies one after another, each a whole number of rows
+
+    [[nodiscard]] Tensor rows_of(int copy, int copies) const;
+  };
+
+  void fill(const Buffer& buffer, int copies) const;
+  [[nodiscard]] autotune::Sketch sketch(const Buffer& buffer) const;
+
+  Context context_;
+  int copies_;
+  std::vector<Buffer> buffers_;
+  std::vector<autotune::Call::Argument> scalars_;
+};
+
+// Whether one of the plan's kernels may write to the tensor called `name`.
+bool writes(const ops::Plan& plan, std::string_view name);
+
+// What the elements of the tensor arguments take, padding aside.
+std::size_t tensor_bytes(const autotune::Call& call);
+
+// The problems that a Scratch for `call` runs, so that they can be compiled along with others.
+std::vector<autotune::AnyProblem> scratch_problems(const autotune::Call& call);
+
+}  // namespace octile
