@@ -55,8 +55,8 @@ void validate(const GemmProblem& p, const Target& target) {
   require(is_float(p.a) && (p.a == p.b || (is_fp8(p.a) && is_fp8(p.b))),
           "gemm: the operands must both be FP8 or of one float type, not {} and {}", name_of(p.a),
           name_of(p.b));
-  require(is_float(p.output) && is_float(p.activation) && !is_fp8(p.activation),
-          "gemm: the output must be a float type, and activations wider than FP8");
+  require(is_float(p.output) && is_float(p.activation),
+          "gemm: the output and the activations must be of float types");
   require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output)),
           "gemm: {} has no FP8; it needs sm_89 or later", target.name());
   require(!is_fp8(p.a) || !(p.a_transposed || p.b_transposed),
