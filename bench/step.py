@@ -24,6 +24,7 @@ MODES = {
     "fp32": ["--precision=fp32"],
     "fp8": ["--precision=fp8"],
     "fp8-head": ["--precision=fp8", "--fp8-head"],
+    "lean": ["--precision=fp8", "--memory=lean"],
     "recompute": ["--precision=fp8", "--recompute"],
 }
 COLUMNS = {

@@ -19,8 +19,15 @@ void declare_run_flags(Flags& flags, train::Request& request) {
   }
 }
 
-std::unique_ptr<Device> open_quietly(const CommonFlags& common) {
-  return open_device({.device = common.device, .arch = common.arch, .quiet = true});
+std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic) {
+  DeviceOptions options{.device = common.device, .arch = common.arch, .quiet = true};
+  if (deterministic) {
+    // A tuned candidate may sum in another order, and timing decides which one wins.
+    options.settings.deterministic = true;
+    options.settings.winners = autotune::Winners::none;
+    options.settings.tune_on_first_use = false;
+  }
+  return open_device(options);
 }
 
 void announce(const Device& device) {

@@ -12,7 +12,7 @@ namespace octile::cli {
 void declare_run_flags(Flags& flags, train::Request& request);
 
 // Opens the device without its notice, so that bad input still gets just one line.
-std::unique_ptr<Device> open_quietly(const CommonFlags& common);
+std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic = false);
 // That notice: why the work is on the CPU, or why FP8 is off.
 void announce(const Device& device);
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/counted_progress.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
 #include "octile/compiler/support/error.h"
@@ -50,10 +51,7 @@ class Display final : public train::Observer {
   }
 
   void on_compile(std::size_t done, std::size_t total) override {
-    if (!device_.info().is_gpu()) return;
-    if (!compiling_) compiling_.emplace("kernels", total);
-    compiling_->update(done);
-    if (done == total) compiling_.reset();
+    if (device_.info().is_gpu()) compiling_(done, total);
   }
 
   void on_step(const train::StepRecord& record) override {
@@ -79,7 +77,8 @@ class Display final : public train::Observer {
   const Device& device_;
   bool json_, announced_ = false;
   std::int64_t steps_ = 0;
-  std::optional<ProgressBar> compiling_, stepping_;
+  autotune::Progress compiling_ = counted_progress("compiling");
+  std::optional<ProgressBar> stepping_;
 };
 
 std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary) {
@@ -137,13 +136,14 @@ class Train final : public Command {
     declare_run_flags(flags, request_);
     flags.text("--out", "DIR", request_.out, "Where to save checkpoints, metrics and a report");
     flags.text("--resume", "DIR", request_.resume, "Continue a run, and save to its folder");
+    flags.toggle("--deterministic", deterministic_, "Give the same bits on every run, more slowly");
     flags.toggle("--compare", compare_, "Train in BF16, then in FP8, and show both");
   }
 
   void run(const CommonFlags& common) override {
     require(!compare_ || (request_.out.empty() && request_.resume.empty()),
             "--compare makes two runs, so it takes neither --out nor --resume");
-    Runtime runtime(open_quietly(common));
+    Runtime runtime(open_quietly(common, deterministic_));
     const Job job = train::prepare(request_, runtime.device().target());
     if (compare_) {
       compare(runtime, job, common.json);
@@ -189,7 +189,7 @@ class Train final : public Command {
   }
 
   train::Request request_;
-  bool compare_ = false;
+  bool compare_ = false, deterministic_ = false;
 };
 
 }  // namespace

@@ -5,13 +5,11 @@
 #include <numeric>
 #include <vector>
 
-#include "octile/compiler/support/error.h"
-
 namespace octile::infer {
 
 std::int32_t Sampler::choose(std::span<const float> logits) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    throw Error("the model's scores are not finite: its training diverged, or its file is damaged");
+    throw NonFiniteScores();
   }
   const auto best = std::ranges::max_element(logits);
   if (options_.temperature == 0) return best - logits.begin();

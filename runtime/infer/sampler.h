@@ -4,6 +4,8 @@
 #include <random>
 #include <span>
 
+#include "octile/compiler/support/error.h"
+
 namespace octile::infer {
 
 struct SamplingOptions {
@@ -12,11 +14,17 @@ struct SamplingOptions {
   std::int64_t seed = 0;
 };
 
+class NonFiniteScores : public Error {
+ public:
+  NonFiniteScores()
+      : Error("the model's scores are not finite: its training diverged, or its file is damaged") {}
+};
+
 class Sampler {
  public:
   explicit Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {}
 
-  // Of equal scores, the lower id counts as likelier. Throws if a score is not finite.
+  // Of equal scores, the lower id counts as likelier. May throw NonFiniteScores.
   std::int32_t choose(std::span<const float> logits);
 
  private:

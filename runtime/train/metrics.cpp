@@ -30,14 +30,17 @@ Json evaluation_to_json(std::int64_t step, double loss) {
   return {{"step", step}, {"validation_loss", loss}};
 }
 
-Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling) {
+Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling,
+                     const std::vector<RangeUse>& ranges) {
   const std::vector<float> scales = context.read_floats(scaling.scales());
   const std::vector<float> newest =
       context.read_floats(scaling.histories()[scaling.histories().extent(0) - 1]);
   Json tensors;
   for (int slot = 0; slot < scaling.size(); ++slot) {
     tensors[scaling.name(slot)] = {{"amax", io::shortest(newest[slot])},
-                                   {"scale", io::shortest(scales[slot])}};
+                                   {"scale", io::shortest(scales[slot])},
+                                   {"saturated", io::shortest(ranges[slot].saturated)},
+                                   {"underflowed", io::shortest(ranges[slot].underflowed)}};
   }
   return {{"step", step}, {"tensors", tensors}};
 }

@@ -11,8 +11,9 @@ namespace octile::train {
 
 io::Json to_json(const StepRecord& record);
 io::Json evaluation_to_json(std::int64_t step, double loss);
-// Each FP8 tensor's latest amax, and its scale.
-io::Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling);
+// Each FP8 tensor's latest amax, its next scale, and the shares that saturated and underflowed.
+io::Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling,
+                         const std::vector<RangeUse>& ranges);
 
 // Leaves out what is not such a line, as one that a crash has torn. Empty if there is no file.
 std::vector<io::Json> read_metrics(const std::string& path);

@@ -22,7 +22,10 @@ RunPlans rehearse(DryRun& dry, const Job& job) {
   const auto step = [&] { learner.step(context); };
   plans.calibrating_step = dry.plan(step);
   learner.model().parameters().changed();
+  // Monitoring adds kernels, but no temporaries.
+  learner.model().scaling().set_monitoring(!job.out.empty());
   plans.recasting_step = dry.plan(step);
+  learner.model().scaling().set_monitoring(false);
   plans.steady_step = dry.plan(step);
 
   const auto plan_evaluation = [&](std::int64_t count) {

@@ -6,14 +6,15 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/metrics.h"
+#include "octile/runtime/train/report.h"
 
 namespace octile::train {
 namespace {
 
 // The host waits for the device about this often, to report and to notice a request to stop.
 constexpr double kMillisecondsBetweenWaits = 300;
-// How many times a run's metrics record the FP8 tensors' scales.
-constexpr int kScalingSamples = 50;
+// Monitoring the FP8 tensors slows a step, so the metrics take only samples.
+constexpr int kMonitoredSteps = 50, kShortestMonitoringPeriod = 10;
 
 bool is_due(std::int64_t step, int period) { return period != 0 && step % period == 0; }
 
@@ -37,6 +38,7 @@ class Run {
   Summary finish() {
     while (step() < config_.steps && !observer_.wants_stop()) {
       take_steps();
+      notice_skipped_steps();
       if (step() == config_.steps) break;
       if (is_due(step(), config_.save_every)) save();
       if (is_due(step(), config_.eval_every)) evaluate();
@@ -47,6 +49,10 @@ class Run {
     if (!summary_.stopped && trainer_.job().held_out) summary_.validation_loss = evaluate();
     if (!summary_.stopped && !trainer_.job().held_out) summary_.stride = trainer_.check_stride();
     summarize();
+    if (folder_ && step() > first_step_) {
+      io::replace_file(folder_->file(io::kReportFile),
+                       render_report(config_, summary_, folder_->file(io::kMetricsFile)));
+    }
     return summary_;
   }
 
@@ -57,8 +63,10 @@ class Run {
   }
 
   [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }
-  [[nodiscard]] int scaling_period() const {
-    return metrics_ ? std::max(1, config_.steps / kScalingSamples) : 0;
+  // Zero if no step is monitored.
+  [[nodiscard]] int monitoring_period() {
+    if (!metrics_ || trainer_.learner().model().scaling().state().empty()) return 0;
+    return std::max(kShortestMonitoringPeriod, config_.steps / kMonitoredSteps);
   }
   int count_skipped_steps() {
     return trainer_.learner().optimizer().status(trainer_.context()).skipped_steps;
@@ -77,36 +85,45 @@ class Run {
   }
 
   // As many as fit between two waits, up to the next step after which something is due.
-  [[nodiscard]] int steps_at_once() const {
+  [[nodiscard]] int steps_at_once() {
     if (!trainer_.is_warm()) return 1;
     auto count = static_cast<std::int64_t>(
         std::clamp<double>(kMillisecondsBetweenWaits / latest_ms_, 1, Trainer::kMaxStepsAtOnce));
     for (const int period :
-         {config_.steps, config_.save_every, config_.eval_every, scaling_period()}) {
+         {config_.steps, config_.save_every, config_.eval_every, monitoring_period()}) {
       if (period != 0) count = std::min(count, period - step() % period);
     }
     return count;
   }
 
   void take_steps() {
+    if (is_due(step(), monitoring_period())) {
+      const auto [record, ranges] = trainer_.take_monitored_step();
+      log(record);
+      metrics_->add(scaling_to_json(trainer_.context(), step(),
+                                    trainer_.learner().model().scaling(), ranges));
+      return;
+    }
     const bool warm = trainer_.is_warm();
     for (const StepRecord& record : trainer_.take_steps(steps_at_once())) {
-      latest_ms_ = record.milliseconds;
       warm_steps_ += warm ? 1 : 0;
       warm_ms_ += warm ? record.milliseconds : 0;
-      if (metrics_) metrics_->add(to_json(record));
-      observer_.on_step(record);
+      log(record);
     }
+  }
+
+  void log(const StepRecord& record) {
+    latest_ms_ = record.milliseconds;
+    if (metrics_) metrics_->add(to_json(record));
+    observer_.on_step(record);
+  }
+
+  void notice_skipped_steps() {
     const int skipped = count_skipped_steps();
-    if (std::exchange(skipped_steps_, skipped) == 0 && skipped != 0) {
-      observer_.on_notice(fmt::format(
-          "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
-          step()));
-    }
-    const ScalingState& scaling = trainer_.learner().model().scaling();
-    if (is_due(step(), scaling_period()) && !scaling.state().empty()) {
-      metrics_->add(scaling_to_json(trainer_.context(), step(), scaling));
-    }
+    if (std::exchange(skipped_steps_, skipped) != 0 || skipped == 0) return;
+    observer_.on_notice(fmt::format(
+        "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
+        step()));
   }
 
   double evaluate() {

@@ -122,6 +122,8 @@ std::vector<Binding> bind(RunConfig& c) {
       {"fp8_history", integer(recipe.history, 1, 4096)},
       {"fp8_amax", choice(recipe.amax, {"max", "most_recent"})},
       {"fp8_head", toggle(c.options.fp8_head), "Run the head's GEMMs in FP8 too"},
+      {"memory", choice(c.options.memory, {"default", "lean"}),
+       "Lean has 16-bit weights and narrow moments"},
       {"recompute", toggle(c.options.recompute), "Save memory by running each block twice"},
 
       {"save_every", integer(c.save_every, 0, kMaxCount), "Steps between checkpoints (at the end)"},

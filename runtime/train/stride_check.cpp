@@ -14,7 +14,11 @@ StrideCheck check_stride(const Context& context, Gpt& model, std::uint64_t seed)
   io::StrideTask(kPrompt + kGenerated - 1, seed).read(-1, sequence);
 
   StrideCheck check{.prompt = {sequence.begin(), sequence.begin() + kPrompt}};
-  check.generated = infer::generate(context, model, check.prompt, {.tokens = kGenerated});
+  try {
+    check.generated = infer::generate(context, model, check.prompt, {.tokens = kGenerated});
+  } catch (const infer::NonFiniteScores&) {
+    return check;
+  }
   check.passed = std::ranges::equal(check.generated, std::span(sequence).last(kGenerated));
   return check;
 }

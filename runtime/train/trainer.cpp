@@ -27,7 +27,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job) {
   require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
                "choose a smaller one");
   require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
-               "lower --batch and raise --accumulate, or try --recompute");
+               "lower --batch and raise --accumulate, or try --recompute or --memory lean");
   return plans;
 }
 
@@ -50,7 +50,15 @@ Trainer::Trainer(const Context& context, Job job)
   progress_ = job_.resumed->progress();
 }
 
-std::vector<StepRecord> Trainer::take_steps(int count) {
+std::pair<StepRecord, std::vector<RangeUse>> Trainer::take_monitored_step() {
+  ScalingState& scaling = learner_.model().scaling();
+  scaling.set_monitoring(true);
+  const StepRecord record = take_steps(1, /*may_replay=*/false).front();
+  scaling.set_monitoring(false);
+  return {record, scaling.take_range_use(context_)};
+}
+
+std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
   invariant(count >= 1 && count <= kMaxStepsAtOnce, "too many or too few steps at once");
   const RunConfig& config = job_.config;
   const auto start = std::chrono::steady_clock::now();
@@ -62,7 +70,7 @@ std::vector<StepRecord> Trainer::take_steps(int count) {
     const std::vector<std::int32_t> windows =
         io::read_batch(*job_.training, progress_.data_position, config.windows_per_step());
     learner_.feed(context_, windows, rate);
-    launch_step();
+    launch_step(may_replay);
     context_.stream().copy(losses_.slice(0, i, 1).data(), learner_.loss().data(), sizeof(float));
     progress_.step = step;
     progress_.data_position += config.windows_per_step();
@@ -80,15 +88,15 @@ std::vector<StepRecord> Trainer::take_steps(int count) {
   return records;
 }
 
-void Trainer::launch_step() {
-  if (graph_ == nullptr) {
+void Trainer::launch_step(bool may_replay) {
+  if (graph_ == nullptr || !may_replay) {
     const Gpt& model = learner_.model();
     const bool steady = model.is_steady();
     arena_.follow(steady                        ? plans_.steady_step
                   : model.scaling().is_steady() ? plans_.recasting_step
                                                 : plans_.calibrating_step);
     // The first steady step runs by itself, since capture forbids what a first launch may need.
-    if (!steady || !std::exchange(took_steady_step_, true)) {
+    if (!steady || !std::exchange(took_steady_step_, true) || !may_replay) {
       learner_.step(context_);
       return;
     }

@@ -29,7 +29,9 @@ class Trainer {
 
   // Queues `count` steps and then waits for them. A warm step is two uploads, one graph replay and
   // a copy of its loss on the device.
-  std::vector<StepRecord> take_steps(int count);
+  std::vector<StepRecord> take_steps(int count) { return take_steps(count, /*may_replay=*/true); }
+  // One step, outside the graph, that also notes how each FP8 tensor uses its format's range.
+  std::pair<StepRecord, std::vector<RangeUse>> take_monitored_step();
   // Whether the graph has been captured and has run once, so that steps take their usual time.
   [[nodiscard]] bool is_warm() const { return graph_ != nullptr; }
 
@@ -48,7 +50,8 @@ class Trainer {
   [[nodiscard]] std::size_t unplanned_allocations() const { return arena_.strays(); }
 
  private:
-  void launch_step();
+  std::vector<StepRecord> take_steps(int count, bool may_replay);
+  void launch_step(bool may_replay);
 
   Job job_;
   DryRun dry_;

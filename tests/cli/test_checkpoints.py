@@ -35,6 +35,7 @@ class Checkpoints(CommandTest):
             [],
             ["--precision", "bf16"],
             ["--recipe", "current"],
+            ["--memory", "lean", "--recompute", "--fp8-head"],
             ["--data", data, "--accumulate", "2", "--warmup", "8", "--keep-bf16", "*.fc2"],
         ):
             with self.subTest(flags):

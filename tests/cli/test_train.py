@@ -51,6 +51,31 @@ class Train(CommandTest):
         self.assertEqual(hot[0], hot[1])
         self.assertNotEqual(hot[0], hot[2])
 
+    def test_a_saved_run_has_metrics_and_a_report(self) -> None:
+        printed = self.lines("train", "--steps", "12", "--out", "run")[:-1]
+        metrics = (self.folder / "run" / "metrics.jsonl").read_text().splitlines()
+        logged = [json.loads(line) for line in metrics]
+        self.assertEqual([line for line in logged if "loss" in line], printed)
+
+        first, second = (line for line in logged if "tensors" in line)
+        self.assertEqual((first["step"], second["step"]), (1, 11))
+        tensor = first["tensors"]["blocks.0.mlp.fc1.input"]
+        self.assertAlmostEqual(tensor["amax"] * tensor["scale"], 448, delta=0.01)
+        self.assertTrue(0 < tensor["saturated"] < 0.01 and tensor["underflowed"] < 0.01, tensor)
+
+        report = (self.folder / "run" / "report.html").read_text()
+        for part in ("<svg", "Loss", "Throughput", "blocks.1.mlp.fc2.gradient"):
+            self.assertIn(part, report)
+        self.assertNotRegex(report, "<script|src=|href=")
+
+    def test_a_run_that_overflows_counts_its_skipped_steps(self) -> None:
+        blow_up = ("--lr=10", "--weight-decay=10", "--steps=30", "--batch=1")
+        output, errors = self.octile("train", "--json", *blow_up)
+        summary = json.loads(output.splitlines()[-1])
+        self.assertGreater(summary["skipped_steps"], 0)
+        self.assertIs(summary["stride_ok"], False)
+        self.assertEqual(errors.count("was skipped"), 1)
+
     def test_every_shard_format_trains_alike(self) -> None:
         ids = random.Random(0).choices(range(96), k=2000)
         narrow, wide = struct.pack("<2000H", *ids), struct.pack("<2000I", *ids)

@@ -38,7 +38,7 @@ TEST(Sampler, TheSeedDecidesTheDraws) {
 }
 
 TEST(Sampler, RefusesScoresThatAreNotFinite) {
-  EXPECT_THROW(Sampler({}).choose(std::vector<float>{1, NAN}), Error);
+  EXPECT_THROW(Sampler({}).choose(std::vector<float>{1, NAN}), NonFiniteScores);
 }
 
 TEST(Vocabulary, SpellsBytesOrIds) {

@@ -57,6 +57,7 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
                                                         {{"precision", "bf16"}},
                                                         {{"recipe", "current"}},
                                                         {{"recompute", "true"}},
+                                                        {{"memory", "lean"}},
                                                         {{"accumulate", "2"}, {"data", data}}}) {
     Trainer trainer(context(), job_with(settings));
     for (int round = 0; round < 3; ++round) {
@@ -82,16 +83,17 @@ TEST_F(TrainerTest, TenStepsEqualFiveASaveAResumeAndFive) {
   EXPECT_EQ(resumed.unplanned_allocations(), 0);
 }
 
-TEST_F(TrainerTest, EvaluationChangesNothing) {
+TEST_F(TrainerTest, EvaluationAndMonitoringChangeNothing) {
   const Job job = job_with({{"data", folder_.write("a.txt", text())}});
   Trainer quiet(context(), job);
   Trainer watched(context(), job);
   std::vector<float> watched_losses;
-  for (int i = 0; i < 5; ++i) {
-    watched_losses.push_back(losses(watched, 1).front());
+  for (int i = 0; i < 7; ++i) {
+    watched_losses.push_back(i % 4 == 0 ? watched.take_monitored_step().first.loss
+                                        : losses(watched, 1).front());
     std::ignore = watched.evaluate();
   }
-  EXPECT_LE(relative_error(watched_losses, losses(quiet, 5)), tolerance());
+  EXPECT_LE(relative_error(watched_losses, losses(quiet, 7)), tolerance());
 }
 
 TEST_F(TrainerTest, NeitherAccumulationNorAPartialBatchChangesTheMean) {
