@@ -13,7 +13,7 @@ if(NOT llvm_version MATCHES "^22\\.")
   message(FATAL_ERROR "Octile needs LLVM 22, but ${LLVM_CONFIG} is ${llvm_version}")
 endif()
 query_llvm(llvm_headers --includedir)
-query_llvm(llvm_archives --link-static --libfiles nvptx passes)
+query_llvm(llvm_archives --link-static --libfiles nvptx scalaropts transformutils)
 
 target_include_directories(octile_compiler SYSTEM PRIVATE ${llvm_headers})
 target_link_libraries(octile PRIVATE ${llvm_archives} z zstd)

@@ -1,0 +1,184 @@
+#include "octile/compiler/layout/assignment.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "octile/compiler/support/overloaded.h"
+
+namespace octile::layout {
+
+using namespace ir;
+
+namespace {
+
+// Nodes are the kernel's values, then its variables.
+class Graph {
+ public:
+  Graph(const Kernel& kernel, const Facts& facts, int warps)
+      : kernel_(kernel),
+        facts_(facts),
+        warps_(warps),
+        nodes_(kernel.values.size() + kernel.variables.size()) {}
+
+  void add(const Operation& operation) {
+    const int result = operation.result;
+    if (has_layout(result)) members_.push_back(result);
+    std::visit(Overloaded{
+                   [&](const Elementwise& op) { follow(result, op.operands); },
+                   [&](const Scan& op) { follow(result, {op.input}); },
+                   [&](const Reduce& op) { add_reduction(op.input, result); },
+                   [&](const Transpose& op) { add_transpose(op.input, result); },
+                   [&](const Slice& op) { add_slice(op, result); },
+                   [&](const Dot&) { products_.push_back(result); },
+                   [&](const Mma& op) { products_.push_back(variable(op.accumulator)); },
+                   [&](const Load&) { add_access(result, operation); },
+                   [&](const Store& op) { add_access(op.value, operation); },
+                   [&](const Atomic& op) { add_access(op.value, operation); },
+                   [&](const Declare& op) {
+                     members_.push_back(variable(op.variable));
+                     follow(variable(op.variable), {op.initial});
+                   },
+                   [&](const Read& op) { follow(variable(op.variable), {result}); },
+                   [&](const Write& op) { follow(variable(op.variable), {op.value}); },
+                   [](const auto&) {},
+               },
+               operation.instruction);
+  }
+
+  std::vector<LayoutPointer> solve() {
+    std::vector<LayoutPointer> layouts(nodes_.size());
+    std::erase_if(products_, [&](int node) { return !has_layout(node); });
+    for (const int node : products_) {
+      layouts[node] = share(RegisterLayout::accumulator(type(node).shape, warps_));
+    }
+    spread(products_, layouts);
+
+    std::ranges::sort(members_, {}, [&](int node) {
+      // Among equals a loaded tile comes first, since its rows are known to lie along memory.
+      return std::tuple(-type(node).shape.size(), !nodes_[node].is_accessed, node);
+    });
+    for (const int node : members_) {
+      if (!layouts[node]) seed_blocked(node, layouts);
+    }
+    return layouts;
+  }
+
+ private:
+  struct Edge {
+    int to;
+    std::function<LayoutPointer(const LayoutPointer&)> derive;  // may give null
+  };
+  struct Node {
+    std::vector<Edge> edges;
+    bool is_accessed = false;  // in global memory
+    bool is_transposed = false;
+  };
+
+  static LayoutPointer share(RegisterLayout layout) {
+    return std::make_shared<const RegisterLayout>(std::move(layout));
+  }
+
+  int variable(VariableId id) const { return static_cast<int>(kernel_.values.size()) + id; }
+  const Type& type(int node) const {
+    return node < variable(0) ? kernel_.values[node] : kernel_.variables[node - variable(0)];
+  }
+  bool has_layout(int node) const {
+    return node != kNone && (node >= variable(0) || !facts_.is_positional(node));
+  }
+
+  void connect(int from, Edge edge) {
+    if (has_layout(from) && has_layout(edge.to)) nodes_[from].edges.push_back(std::move(edge));
+  }
+
+  // Each operand is `lead`'s equal, or is broadcast to it.
+  void follow(int lead, const std::vector<int>& operands) {
+    for (const int operand : operands) {
+      if (operand == kNone) continue;
+      const Shape shape = type(operand).shape;
+      if (shape == type(lead).shape) {
+        connect(lead, {operand, std::identity()});
+        connect(operand, {lead, std::identity()});
+      } else {
+        connect(lead, {operand, [=](const auto& from) { return share(from->collapsed(shape)); }});
+      }
+    }
+  }
+
+  void add_access(int tile, const Operation& operation) {
+    nodes_[tile].is_accessed = true;
+    follow(tile, operands_of(operation));
+  }
+
+  void add_reduction(int input, int result) {
+    connect(input, {result, [shape = type(result).shape](const LayoutPointer& from) {
+                      return crosses_warps(*from, shape) ? nullptr : share(from->collapsed(shape));
+                    }});
+  }
+
+  void add_transpose(int input, int result) {
+    const auto flip = [](const LayoutPointer& from) { return share(from->transposed()); };
+    connect(input, {result, flip});
+    connect(result, {input, flip});
+    nodes_[result].is_transposed = true;
+  }
+
+  void add_slice(const Slice& op, int result) {
+    connect(op.input, {result, [op, shape = type(result).shape](const LayoutPointer& from) {
+                         auto sliced = from->sliced({op.row, op.column}, shape);
+                         return sliced ? share(std::move(*sliced)) : nullptr;
+                       }});
+  }
+
+  // Returns every node that it reached.
+  std::vector<int> spread(std::vector<int> reached, std::vector<LayoutPointer>& layouts) const {
+    for (std::size_t i = 0; i < reached.size(); ++i) {
+      const int node = reached[i];
+      for (const Edge& edge : nodes_[node].edges) {
+        if (layouts[edge.to]) continue;
+        layouts[edge.to] = edge.derive(layouts[node]);
+        if (layouts[edge.to]) reached.push_back(edge.to);
+      }
+    }
+    return reached;
+  }
+
+  // A trial shows which accesses the layout will serve; the real one then suits them.
+  void seed_blocked(int seed, std::vector<LayoutPointer>& layouts) const {
+    const Shape shape = type(seed).shape;
+    std::vector<LayoutPointer> trial = layouts;
+    trial[seed] = share(RegisterLayout::blocked(shape, warps_, 1));
+    int vector = 0;
+    bool both_ways = false;
+    for (const int node : spread({seed}, trial)) {
+      if (type(node).shape.size() != shape.size()) continue;
+      const int widest = widest_vector(type(node).element);
+      if (nodes_[node].is_accessed) vector = vector == 0 ? widest : std::min(vector, widest);
+      both_ways |= nodes_[node].is_transposed;
+    }
+    if (vector == 0) vector = widest_vector(f32);
+    layouts[seed] = share(RegisterLayout::blocked(shape, warps_, vector, both_ways));
+    spread({seed}, layouts);
+  }
+
+  const Kernel& kernel_;
+  const Facts& facts_;
+  int warps_;
+  std::vector<Node> nodes_;
+  std::vector<int> members_, products_;
+};
+
+}  // namespace
+
+Assignment::Assignment(const Kernel& kernel, const Facts& facts, const Region& body, int warps)
+    : value_count_(static_cast<int>(kernel.values.size())) {
+  Graph graph(kernel, facts, warps);
+  walk(body, [&](const Operation& operation) { graph.add(operation); });
+  layouts_ = graph.solve();
+}
+
+bool crosses_warps(const RegisterLayout& input, Shape result) {
+  return (result.rows == 1 && input.spans_warps(0)) ||
+         (result.columns == 1 && input.spans_warps(1));
+}
+
+}  // namespace octile::layout

@@ -1,0 +1,172 @@
+// The order of the lowering, and what surrounds the logical threads: parameters, barrier set-up
+// and the division of warps into roles.
+#include "octile/compiler/nvptx/compile.h"
+
+#include <bit>
+
+#include "octile/compiler/ir/verifier.h"
+#include "octile/compiler/nvptx/backend.h"
+#include "octile/compiler/nvptx/lowering.h"
+#include "octile/compiler/support/error.h"
+
+namespace octile::nvptx {
+namespace {
+
+using namespace ir;
+
+EntryPoint describe_entry(const Kernel& kernel, const Resources& resources) {
+  EntryPoint entry{.name = kernel.name,
+                   .where = kernel.where,
+                   .tensor_maps = static_cast<int>(resources.tensor_maps.size()),
+                   .threads = resources.threads,
+                   .cluster = kernel.cluster,
+                   .occupancy = resources.reallocates_registers ? 1 : kernel.occupancy};
+  std::vector<Kind>& kinds = entry.parameters;
+  for (const Parameter& parameter : kernel.parameters) {
+    if (!parameter.is_tensor()) {
+      kinds.push_back(parameter.element == boolean ? Kind::word : kind_of(parameter.element));
+      continue;
+    }
+    kinds.push_back(Kind::wide);
+    kinds.insert(kinds.end(), std::ranges::count(parameter.extents, dynamic), Kind::word);
+    kinds.insert(kinds.end(), parameter.rank() - 1, Kind::wide);
+  }
+  return entry;
+}
+
+void receive_arguments(Emitter& e, ProgramScope& program) {
+  int next = 0;
+  for (const Parameter& parameter : program.kernel.parameters) {
+    TensorArgument& tensor =
+        program.tensors.emplace_back(TensorArgument{&parameter, e.parameter(next++)});
+    for (const std::int64_t extent : parameter.extents) {
+      tensor.extents.push_back(extent == dynamic ? e.parameter(next++) : e.word(extent));
+    }
+    for (int axis = 1; axis < parameter.rank(); ++axis)
+      tensor.strides.push_back(e.parameter(next++));
+  }
+  while (program.tensor_maps.size() < program.resources.tensor_maps.size()) {
+    program.tensor_maps.push_back(e.parameter(next++));
+  }
+}
+
+void join_cluster(Emitter& e) {
+  e.execute("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
+
+// All of this overlaps the end of the kernel before.
+void start_on_hopper(Emitter& e, const ProgramScope& program, Reg thread) {
+  const Kernel& kernel = program.kernel;
+  e.execute("griddepcontrol.launch_dependents;");
+  e.when(equal(thread, 0), [&] {
+    for (const Reg map : program.tensor_maps) e.execute("prefetch.tensormap [$0];", {map});
+    for (std::size_t i = 0; i < kernel.barriers.size(); ++i) {
+      const auto [offset, warp_arrivals] = program.resources.barriers[i];
+      for (int index = 0; index < kernel.barriers[i].count; ++index) {
+        initialize_barrier(program.shared_memory + (offset + index * kBarrierBytes),
+                           std::max(warp_arrivals, 1));
+      }
+    }
+    if (!kernel.barriers.empty()) e.execute("fence.mbarrier_init.release.cluster;");
+  });
+  if (!kernel.barriers.empty()) e.execute("barrier.sync 0;");
+  if (kernel.cluster > 1) join_cluster(e);
+  e.execute("griddepcontrol.wait;");
+}
+
+// Returns the scratch memory that the role's copies take together.
+int lower_role(const ProgramScope& program, const Resources::Team& team, const Threads& all,
+               const Lowering& outer, int scratch_offset) {
+  Emitter& e = all.emitter();
+  const Role& role = *team.role;
+  const Reg warp = all.warp() - team.first_warp;
+  const Reg copy = role.copies == 1 ? e.word(0) : warp >> std::countr_zero<unsigned>(role.warps);
+  const Reg scratch_bytes = e.placeholder();
+  Threads threads(e, all.target(),
+                  {role.warps, warp & (role.warps - 1), all.lane(), copy + team.first_barrier,
+                   program.shared_memory + scratch_offset + copy * scratch_bytes});
+  if (program.resources.reallocates_registers) {
+    const bool grows = role.registers > program.resources.entry_registers();
+    e.execute(
+        fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", grows ? "inc" : "dec", role.registers));
+  }
+  const int active = role.warps * role.copies;
+  e.when(active == team.end_warp - team.first_warp ? e.truth(true) : below(warp, active),
+         [&] { Lowering(program, role.body, threads, copy, &outer).lower(role.body); });
+  e.resolve(scratch_bytes, threads.scratch_bytes());
+  return threads.scratch_bytes() * role.copies;
+}
+
+// Returns the shared memory that the program needs.
+int lower_program(Emitter& e, const ProgramScope& program, const Target& target) {
+  const Kernel& kernel = program.kernel;
+  const Resources& resources = program.resources;
+  const Reg thread = e.special_register("tid.x");
+  if (target.is_hopper()) start_on_hopper(e, program, thread);
+
+  // The shuffle shows the assembler that a branch on the warp does not divide it.
+  const Reg warp = resources.teams.empty()
+                       ? thread >> layout::kLaneBits
+                       : e.execute("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
+                                   {thread >> layout::kLaneBits}, {Kind::word})[0];
+  Threads all(e, target,
+              {kernel.warps, warp, thread & (kWarpSize - 1), e.word(0),
+               program.shared_memory + resources.shared_bytes});
+  const Region no_tiles;
+  Lowering lowering(program, resources.teams.empty() ? kernel.body : no_tiles, all, e.word(0));
+  for (const Operation& operation : kernel.body) {
+    if (!operation.as<Role>()) lowering.lower(operation);
+  }
+
+  int shared_bytes = resources.shared_bytes + all.scratch_bytes();
+  // One chain of alternatives, without which the assembler cannot tell each role's registers.
+  const std::function<void(std::size_t)> lower_roles_from = [&](std::size_t i) {
+    if (i == resources.teams.size()) return;
+    const Resources::Team& team = resources.teams[i];
+    const bool takes_the_rest = i + 1 == resources.teams.size() &&
+                                team.first_warp == (i == 0 ? 0 : resources.teams[i - 1].end_warp) &&
+                                resources.reallocates_registers;
+    e.when(
+        takes_the_rest ? e.truth(true)
+                       : below(warp - team.first_warp, team.end_warp - team.first_warp),
+        [&] { shared_bytes += lower_role(program, team, all, lowering, shared_bytes); },
+        [&] { lower_roles_from(i + 1); });
+  };
+  lower_roles_from(0);
+
+  // No program may end while another can still signal it.
+  if (kernel.cluster > 1) join_cluster(e);
+  return shared_bytes;
+}
+
+Program build(const Kernel& kernel, const Target& target, Output output) {
+  verify(kernel);
+  const Facts facts(kernel);
+  const Resources resources(kernel, facts, target);
+
+  Emitter e(describe_entry(kernel, resources));
+  ProgramScope program{kernel, facts, resources, {}, {}, e.shared_memory()};
+  receive_arguments(e, program);
+  const int shared_bytes = lower_program(e, program, target);
+  if (shared_bytes > target.shared_bytes) {
+    reject_at(kernel, kernel.where,
+              fmt::format("it needs {} bytes of shared memory ({} of them to move tiles between "
+                          "layouts), but {} has {}; use smaller tiles or fewer stages",
+                          shared_bytes, shared_bytes - resources.shared_bytes, target.name(),
+                          target.shared_bytes));
+  }
+  return {run_backend(e.finish(), target, output), resources.threads, shared_bytes,
+          resources.tensor_maps};
+}
+
+}  // namespace
+
+Program compile(const Kernel& kernel, const Target& target) {
+  return build(kernel, target, Output::ptx);
+}
+
+std::string emit_llvm(const Kernel& kernel, const Target& target) {
+  return build(kernel, target, Output::llvm_ir).ptx;
+}
+
+}  // namespace octile::nvptx

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "octile/compiler/ir/kernel.h"
+#include "octile/compiler/nvptx/shared_memory.h"
+
+namespace octile::nvptx {
+
+// A tensor parameter as the kernel receives it.
+struct TensorArgument {
+  const ir::Parameter* parameter;
+  Reg address;
+  Regs extents;  // words
+  Regs strides;  // wide, in elements, for all axes but the last
+};
+
+// An ir::Access for one layout. Its indices and mask are collapsed from that layout.
+struct TileAccess {
+  const TensorArgument& tensor;
+  LayoutPointer layout;
+  std::vector<Tile> indices;
+  std::optional<Tile> mask;
+  bool in_bounds;
+  int column_multiple;  // a power of two that divides a scalar last index
+};
+
+// Whether a warp's stores in this layout fill whole sectors, or are too few to matter.
+bool is_coalesced(const RegisterLayout& layout, DType type);
+
+Tile load_global(const Threads& threads, const TileAccess& access);
+void store_global(const Threads& threads, const TileAccess& access, const Tile& tile);
+void update_global(const Threads& threads, const TileAccess& access, ir::Combiner combiner,
+                   const Tile& tile);
+// A scalar atomic addition. The old value arrives in thread 0.
+Reg fetch_add_global(const Threads& threads, const TileAccess& access, const Tile& tile);
+// By cp.async where the target and the alignment allow it, and otherwise at once.
+void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window);
+
+}  // namespace octile::nvptx

@@ -1,0 +1,331 @@
+#include "octile/compiler/nvptx/lowering.h"
+
+#include <bit>
+
+#include "octile/compiler/nvptx/collectives.h"
+#include "octile/compiler/nvptx/elementwise.h"
+#include "octile/compiler/nvptx/products.h"
+#include "octile/compiler/support/error.h"
+
+namespace octile::nvptx {
+
+using namespace ir;
+
+Lowering::Lowering(const ProgramScope& program, const Region& body, Threads& threads, Reg copy,
+                   const Lowering* outer)
+    : program_(program),
+      kernel_(program.kernel),
+      threads_(threads),
+      e_(threads.emitter()),
+      copy_(copy),
+      layouts_(kernel_, program.facts, body, threads.warps()),
+      hazards_(kernel_, body),
+      values_(kernel_, program.facts, threads, outer != nullptr ? &outer->values_ : nullptr) {
+  if (!threads.target().is_hopper()) return;
+  walk(body, [&](const Operation& operation) {
+    if (const auto* mma = operation.as<Mma>()) accumulators_.insert(mma->accumulator);
+  });
+}
+
+void Lowering::lower(const Region& region) {
+  values_.in_scope([&] {
+    for (const Operation& operation : region) lower(operation);
+  });
+}
+
+void Lowering::lower(const Operation& operation) {
+  operation_ = &operation;
+  const bool is_deferred = operation.result != kNone && !result_type().shape.is_scalar() &&
+                           program_.facts.is_positional(operation.result);
+  if (is_deferred) return;
+  e_.locate(operation.where);
+  if (hazards_.needs_sync_before(operation)) threads_.sync();
+  std::visit([&](const auto& op) { emit(op); }, operation.instruction);
+}
+
+const Type& Lowering::result_type() const { return kernel_.values[operation_->result]; }
+
+const LayoutPointer& Lowering::result_layout() const {
+  return result_type().shape.is_scalar() ? values_.scalar_layout()
+                                         : layouts_.of_value(operation_->result);
+}
+
+void Lowering::yield(const Tile& tile) {
+  values_.define(operation_->result, relayout(threads_, tile, result_layout()));
+}
+
+void Lowering::yield(Reg scalar) { values_.define(operation_->result, scalar); }
+
+// ---- Values ----
+
+void Lowering::emit(const Constant& op) {
+  const DType type = result_type().element;
+  yield(type == f32 ? e_.real(op.real) : e_.integer(kind_of(type), op.integer));
+}
+
+void Lowering::emit(const Query& op) {
+  switch (op.kind) {
+    case Query::Kind::program_id:
+      return yield(e_.special_register(fmt::format("ctaid.{}", "xyz"[op.axis])));
+    case Query::Kind::program_count:
+      return yield(e_.special_register(fmt::format("nctaid.{}", "xyz"[op.axis])));
+    case Query::Kind::role_copy: return yield(copy_);
+    case Query::Kind::cluster_rank:
+      return yield(e_.special_register("ctaid.x") & (kernel_.cluster - 1));
+  }
+}
+
+void Lowering::emit(const ScalarArgument& op) {
+  const Reg given = program_.tensors[op.parameter].address;
+  yield(result_type().element == boolean ? ~equal(given, 0) : given);
+}
+
+void Lowering::emit(const Extent& op) { yield(program_.tensors[op.tensor].extents[op.axis]); }
+
+// Any longer iota is positional.
+void Lowering::emit(const Iota&) { yield(e_.word(0)); }
+
+void Lowering::emit(const Elementwise& op) {
+  yield(values_.evaluate(op, result_type().element, result_layout()));
+}
+
+void Lowering::emit(const Reduce& op) {
+  yield(reduce(threads_, op.combiner, values_.anywhere(op.input), result_layout()));
+}
+
+void Lowering::emit(const Scan& op) {
+  yield(scan(threads_, values_.in(op.input, result_layout()), op.axis));
+}
+
+void Lowering::emit(const Dot& op) {
+  const Tile a = values_.anywhere(op.a);
+  yield(lower_dot(threads_, a, values_.anywhere(op.b)));
+}
+
+void Lowering::emit(const Transpose& op) { yield(values_.anywhere(op.input).transposed()); }
+
+void Lowering::emit(const Slice& op) {
+  yield(relayout(threads_, values_.anywhere(op.input), result_layout(), {op.row, op.column}));
+}
+
+// ---- Global memory ----
+
+TileAccess Lowering::resolve(const Access& access, const LayoutPointer& layout) {
+  TileAccess resolved{program_.tensors[access.tensor], layout, {}, {}, access.in_bounds, 16};
+  for (const ValueId index : access.indices) resolved.indices.push_back(values_.in(index, layout));
+  if (access.mask != kNone) resolved.mask = values_.in(access.mask, layout);
+  while (!program_.facts.is_multiple(access.indices.back(), resolved.column_multiple)) {
+    resolved.column_multiple /= 2;
+  }
+  return resolved;
+}
+
+void Lowering::emit(const Load& op) {
+  yield(load_global(threads_, resolve(op.access, result_layout())));
+}
+
+void Lowering::emit(const Store& op) {
+  Tile tile = values_.anywhere(op.value);
+  if (!is_coalesced(*tile.layout, tile.type)) {
+    tile = values_.in(op.value, values_.blocked(kernel_.values[op.value]));
+  }
+  store_global(threads_, resolve(op.access, tile.layout), tile);
+}
+
+void Lowering::emit(const Atomic& op) {
+  const Tile tile = values_.anywhere(op.value);
+  const TileAccess access = resolve(op.access, tile.layout);
+  if (operation_->result == kNone) return update_global(threads_, access, op.combiner, tile);
+  yield(spread_from_first(threads_, tile.type, fetch_add_global(threads_, access, tile)));
+}
+
+// ---- Variables and control ----
+
+Regs Lowering::read_variable(VariableId id) {
+  Regs registers;
+  for (const Slot slot : variables_.at(id)) registers.push_back(e_.load(slot));
+  return registers;
+}
+
+void Lowering::write_variable(VariableId id, const Regs& registers) {
+  for (std::size_t i = 0; i < registers.size(); ++i) e_.store(variables_.at(id)[i], registers[i]);
+}
+
+void Lowering::assign(VariableId id, ValueId value) {
+  const Tile tile = values_.in(value, layouts_.of_variable(id));
+  const Regs storage = to_storage(tile.type, tile.elements);
+  write_variable(id, accumulators_.contains(id) ? pin(storage) : storage);
+}
+
+void Lowering::emit(const Declare& op) {
+  const DType type = kernel_.variables[op.variable].element;
+  std::vector<Slot>& slots = variables_[op.variable];
+  for (int i = storage_size(type, layouts_.of_variable(op.variable)->size()); i > 0; --i) {
+    slots.push_back(e_.slot(kind_of(type)));
+  }
+  if (op.initial != kNone) return assign(op.variable, op.initial);
+  // Otherwise the old contents would stay live around an enclosing loop.
+  write_variable(op.variable, Regs(slots.size(), e_.undefined(kind_of(type))));
+}
+
+void Lowering::emit(const Read& op) {
+  Regs storage = read_variable(op.variable);
+  if (accumulators_.contains(op.variable)) {
+    storage = pin(storage);
+    write_variable(op.variable, storage);
+  }
+  const DType type = result_type().element;
+  const LayoutPointer& layout = layouts_.of_variable(op.variable);
+  yield({type, layout, from_storage(type, storage, layout->size())});
+}
+
+void Lowering::emit(const Write& op) { assign(op.variable, op.value); }
+
+void Lowering::emit(const For& op) {
+  e_.loop(values_.scalar(op.begin), values_.scalar(op.end), values_.scalar(op.step),
+          [&](Reg index) {
+            values_.define(op.index, index);
+            lower(op.body);
+          });
+}
+
+void Lowering::emit(const If& op) {
+  e_.when(values_.scalar(op.condition), [&] { lower(op.then); }, [&] { lower(op.otherwise); });
+}
+
+void Lowering::emit(const Print& op) {
+  const Tile tile = values_.anywhere(op.value);
+  std::string format;
+  for (const char c : op.label) format += c == '%' ? "%%" : std::string(1, c);
+  format += is_float(tile.type) ? "[%d, %d] = %g\n" : "[%d, %d] = %lld\n";
+  const Position position = threads_.position(*tile.layout);
+  for (int i = 0; i < tile.layout->size(); ++i) {
+    const Coordinate offset = tile.layout->registers()[i];
+    const Element& element = tile.elements[i];
+    e_.when(threads_.owns(*tile.layout) & threads_.holds(*tile.layout, offset), [&] {
+      e_.print(format,
+               {position.row + offset.row, position.column + offset.column,
+                is_float(tile.type) ? widen(tile.type, element)
+                                    : e_.convert(element.reg, Kind::wide, tile.type == i32)});
+    });
+  }
+  threads_.sync();
+}
+
+void Lowering::emit(const Assert& op) {
+  const Tile tile = values_.anywhere(op.condition);
+  Reg fails = e_.truth(false);
+  for (int i = 0; i < tile.layout->size(); ++i) {
+    fails =
+        fails | (threads_.holds(*tile.layout, tile.layout->registers()[i]) & ~tile.elements[i].reg);
+  }
+  e_.when(fails & threads_.owns(*tile.layout), [&] { e_.fail(op.message, operation_->where); });
+}
+
+// ---- The scheduled height ----
+
+void Lowering::emit(const Role&) { internal_error("a role inside a logical thread"); }
+
+Window Lowering::resolve(const SharedView& view) const {
+  const auto& [layout, offset] = program_.resources.buffers[view.buffer];
+  const Reg column = values_.scalar(view.column);
+  const Reg across =
+      layout.swizzle_bytes() == 0
+          ? column * size_of(layout.element())
+          : (column >> std::countr_zero(static_cast<unsigned>(layout.panel_columns()))) *
+                layout.panel_bytes();
+  // The stage is what changes most often, so it is added last.
+  const Reg base = program_.shared_memory + offset + values_.scalar(view.row) * layout.pitch() +
+                   across + values_.scalar(view.stage) * layout.bytes();
+  return {layout, base, view.shape(), view.transposed};
+}
+
+Reg Lowering::resolve(const BarrierSlot& slot) const {
+  return program_.shared_memory + values_.scalar(slot.index) * kBarrierBytes +
+         program_.resources.barriers[slot.barriers].offset;
+}
+
+BulkTile Lowering::resolve(const Access& access, const SharedView& view) const {
+  BulkTile tile{program_.tensor_maps[program_.resources.tensor_map(access, view)]};
+  for (const ValueId index : access.indices) tile.indices.push_back(values_.scalar(index));
+  return tile;
+}
+
+void Lowering::emit(const SharedLoad& op) {
+  yield(load_shared(threads_, resolve(op.view), result_layout()));
+}
+
+void Lowering::emit(const SharedStore& op) {
+  store_shared(threads_, resolve(op.view), values_.anywhere(op.value));
+}
+
+void Lowering::emit(const Sync&) { threads_.sync(); }
+
+void Lowering::emit(const FenceAsync&) {
+  if (threads_.target().is_hopper()) e_.execute("fence.proxy.async.shared::cta;");
+}
+
+void Lowering::emit(const AsyncLoad& op) {
+  const Window window = resolve(op.destination);
+  copy_to_shared(threads_, resolve(op.source, values_.blocked({window.type(), window.shape})),
+                 window);
+}
+
+void Lowering::emit(const AsyncCommit&) {
+  if (threads_.target().has_async_copy()) e_.execute("cp.async.commit_group;");
+}
+
+void Lowering::emit(const AsyncWait& op) {
+  if (!threads_.target().has_async_copy()) return;
+  e_.execute(fmt::format("cp.async.wait_group {};", op.pending));
+  // wgmma may read what has landed.
+  emit(FenceAsync{});
+}
+
+void Lowering::emit(const BulkLoad& op) {
+  bulk_load(threads_, resolve(op.source, op.destination), resolve(op.destination),
+            resolve(op.barrier), op.multicast ? kernel_.cluster : 1);
+}
+
+void Lowering::emit(const BulkStore& op) {
+  bulk_store(threads_, resolve(op.source), resolve(op.destination, op.source), op.add);
+}
+
+void Lowering::emit(const BulkStoreWait& op) {
+  if (threads_.target().is_hopper()) wait_bulk_stores(threads_, op.pending);
+}
+
+void Lowering::emit(const Arrive& op) {
+  arrive(threads_, resolve(op.barrier), op.bytes, op.whole_cluster ? kernel_.cluster : 1);
+}
+
+void Lowering::emit(const Wait& op) {
+  wait_for_phase(resolve(op.barrier), values_.scalar(op.parity));
+}
+
+void Lowering::emit(const Mma& op) {
+  const auto* value = std::get_if<ValueId>(&op.a);
+  const LeftOperand a =
+      value != nullptr
+          ? LeftOperand(
+                values_.in(*value, share(operand_layout(kernel_.values[*value], threads_.warps()))))
+          : LeftOperand(resolve(std::get<SharedView>(op.a)));
+  const Window b = resolve(op.b);
+  const Reg accumulate = values_.scalar(op.accumulate);
+  Tile sum = make_tile(f32, layouts_.of_variable(op.accumulator), read_variable(op.accumulator));
+  if (suits_wgmma(threads_, a, b, sum.shape())) {
+    issues_wgmma_ = true;
+    return write_variable(op.accumulator, issue_wgmma(threads_, a, b, sum, accumulate));
+  }
+  // The groups that a later wait counts must stay in order with this product.
+  if (issues_wgmma_) wait_wgmma(e_, 0);
+  for (Element& element : sum.elements)
+    element.reg = e_.select(accumulate, element.reg, e_.real(0));
+  write_variable(op.accumulator, multiply_now(threads_, a, b, sum));
+}
+
+void Lowering::emit(const MmaWait& op) {
+  if (threads_.target().is_hopper() && threads_.warps() == 4) wait_wgmma(e_, op.pending);
+}
+
+}  // namespace octile::nvptx

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+
+#include "octile/compiler/nvptx/bulk_copy.h"
+#include "octile/compiler/nvptx/global_memory.h"
+#include "octile/compiler/nvptx/hazards.h"
+#include "octile/compiler/nvptx/resources.h"
+#include "octile/compiler/nvptx/values.h"
+
+namespace octile::nvptx {
+
+// What all the logical threads of a program have in common.
+struct ProgramScope {
+  const ir::Kernel& kernel;
+  const ir::Facts& facts;
+  const Resources& resources;
+  std::vector<TensorArgument> tensors;  // by parameter; a scalar's value is its `address`
+  Regs tensor_maps;
+  Reg shared_memory;
+};
+
+// Turns one logical thread's operations into each hardware thread's code.
+class Lowering {
+ public:
+  // `outer` has lowered the scalars that come before the role.
+  Lowering(const ProgramScope& program, const ir::Region& body, Threads& threads, Reg copy,
+           const Lowering* outer = nullptr);
+
+  void lower(const ir::Operation& operation);
+  void lower(const ir::Region& region);
+
+ private:
+  void emit(const ir::Constant& op);
+  void emit(const ir::Query& op);
+  void emit(const ir::ScalarArgument& op);
+  void emit(const ir::Extent& op);
+  void emit(const ir::Iota& op);
+  void emit(const ir::Elementwise& op);
+  void emit(const ir::Reduce& op);
+  void emit(const ir::Scan& op);
+  void emit(const ir::Dot& op);
+  void emit(const ir::Transpose& op);
+  void emit(const ir::Slice& op);
+  void emit(const ir::Load& op);
+  void emit(const ir::Store& op);
+  void emit(const ir::Atomic& op);
+  void emit(const ir::Declare& op);
+  void emit(const ir::Read& op);
+  void emit(const ir::Write& op);
+  void emit(const ir::For& op);
+  void emit(const ir::If& op);
+  void emit(const ir::Print& op);
+  void emit(const ir::Assert& op);
+  void emit(const ir::Role& op);
+  void emit(const ir::SharedLoad& op);
+  void emit(const ir::SharedStore& op);
+  void emit(const ir::Sync& op);
+  void emit(const ir::FenceAsync& op);
+  void emit(const ir::AsyncLoad& op);
+  void emit(const ir::AsyncCommit& op);
+  void emit(const ir::AsyncWait& op);
+  void emit(const ir::BulkLoad& op);
+  void emit(const ir::BulkStore& op);
+  void emit(const ir::BulkStoreWait& op);
+  void emit(const ir::Arrive& op);
+  void emit(const ir::Wait& op);
+  void emit(const ir::Mma& op);
+  void emit(const ir::MmaWait& op);
+
+  // Of the operation in hand.
+  [[nodiscard]] const ir::Type& result_type() const;
+  [[nodiscard]] const LayoutPointer& result_layout() const;
+  void yield(const Tile& tile);
+  void yield(Reg scalar);
+
+  TileAccess resolve(const ir::Access& access, const LayoutPointer& layout);
+  Window resolve(const ir::SharedView& view) const;
+  Reg resolve(const ir::BarrierSlot& slot) const;
+  BulkTile resolve(const ir::Access& access, const ir::SharedView& view) const;
+
+  Regs read_variable(ir::VariableId id);
+  void write_variable(ir::VariableId id, const Regs& registers);
+  void assign(ir::VariableId id, ir::ValueId value);
+
+  const ProgramScope& program_;
+  const ir::Kernel& kernel_;
+  Threads& threads_;
+  Emitter& e_;
+  Reg copy_;
+  layout::Assignment layouts_;
+  Hazards hazards_;
+  Values values_;
+  std::map<ir::VariableId, std::vector<Slot>> variables_;
+  std::set<ir::VariableId> accumulators_;  // those that wgmma may write
+  bool issues_wgmma_ = false;
+  const ir::Operation* operation_ = nullptr;
+};
+
+}  // namespace octile::nvptx

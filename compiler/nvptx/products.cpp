@@ -1,0 +1,160 @@
+#include "octile/compiler/nvptx/products.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "octile/compiler/nvptx/elementwise.h"
+#include "octile/compiler/support/arithmetic.h"
+
+namespace octile::nvptx {
+namespace {
+
+using ir::Shape;
+
+constexpr int kDepthBytes = 32;
+constexpr int kBlock = 16;
+
+bool suits_mma_sync(const Target& target, const LeftOperand& a, const Window& b) {
+  const DType type = b.type();
+  const bool has_instruction =
+      type == f16 || (type == bf16 && target.has_bf16_mma()) || (is_fp8(type) && target.has_fp8());
+  const auto* window = std::get_if<Window>(&a);
+  return has_instruction && b.shape.columns % kBlock == 0 &&
+         b.shape.rows * size_of(type) % kDepthBytes == 0 && FragmentMover::suits(b.transposed()) &&
+         (window == nullptr || FragmentMover::suits(*window));
+}
+
+// One 16 by 8 result, over 32 bytes of K.
+Regs mma_sync(const Target& target, DType a_type, DType b_type, Regs sum, const Regs& a,
+              const Regs& b) {
+  Emitter& e = sum[0].emitter();
+  const auto instruction = [&](int depth, int b_words) {
+    return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3};",
+                       depth, name_of(a_type), name_of(b_type), operand_list(0, 4),
+                       operand_list(8, 2 * b_words), operand_list(8 + 2 * b_words, b_words));
+  };
+  if (target.capability >= 80) {
+    return e.update(instruction(kDepthBytes / size_of(a_type), 2), sum,
+                    {a[0], a[1], a[2], a[3], b[0], b[1]});
+  }
+  sum = e.update(instruction(8, 1), sum, {a[0], a[1], b[0]});
+  return e.update(instruction(8, 1), sum, {a[2], a[3], b[1]});
+}
+
+Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a, const Window& b,
+                              const Tile& sum) {
+  const int band = kBlock * threads.warps();
+  const FragmentMover b_mover(threads, b.transposed(), 0);
+  std::optional<FragmentMover> a_mover;
+  if (const auto* window = std::get_if<Window>(&a)) a_mover.emplace(threads, *window, kBlock);
+
+  Regs sums = registers_of(sum);
+  for (int term = 0; term < b.shape.rows; term += kDepthBytes / size_of(b.type())) {
+    std::vector<Regs> lefts;
+    for (int row = 0; row < sum.shape().rows; row += band) {
+      lefts.push_back(a_mover ? a_mover->load({row, term})
+                              : operand_fragment(std::get<Tile>(a), {row, term}));
+    }
+    for (int column = 0; column < b.shape.columns; column += kBlock) {
+      const Regs right = b_mover.load({column, term});
+      for (int i = 0; i < lefts.size(); ++i) {
+        for (const int half : {0, 1}) {
+          const int index = sum.layout->find({i * band, column + 8 * half});
+          if (index < 0) continue;
+          const auto first = sums.begin() + index;
+          std::ranges::copy(mma_sync(threads.target(), type_of(a), b.type(), Regs(first, first + 4),
+                                     lefts[i], {right[half], right[half + 2]}),
+                            first);
+        }
+      }
+    }
+  }
+  return sums;
+}
+
+Regs multiply_in_loop(const Threads& threads, const Window& a, const Window& b, const Tile& sum) {
+  Emitter& e = threads.emitter();
+  const RegisterLayout& layout = *sum.layout;
+  const Position position = threads.position(layout);
+  std::vector<Slot> slots;
+  for (const Element& element : sum.elements) {
+    e.store(slots.emplace_back(e.slot(Kind::real)), element.reg);
+  }
+
+  e.loop(e.word(0), e.word(b.shape.rows), e.word(1), [&](Reg term) {
+    const WindowCursor left(a, {position.row, term});
+    const WindowCursor right(b, {term, position.column});
+    std::map<Coordinate, Reg> rows;
+    std::map<Coordinate, Reg> columns;
+    const auto factor = [&](std::map<Coordinate, Reg>& loaded, const WindowCursor& cursor,
+                            DType type, Coordinate offset) {
+      if (!loaded.contains(offset)) {
+        const Regs words = load_words(cursor.at(offset), size_of(type), e.truth(true));
+        loaded[offset] = widen(type, from_words(type, words, 1)[0]);
+      }
+      return loaded[offset];
+    };
+    for (int i = 0; i < layout.size(); ++i) {
+      const auto [row, column] = layout.registers()[i];
+      const Reg x = factor(rows, left, a.type(), {row, 0});
+      e.store(slots[i], x * factor(columns, right, b.type(), {0, column}) + e.load(slots[i]));
+    }
+  });
+
+  Regs sums;
+  for (const Slot slot : slots) sums.push_back(e.load(slot));
+  return sums;
+}
+
+void fill_with_zeros(const Threads& threads, Reg base, int bytes) {
+  Emitter& e = threads.emitter();
+  for (int first = 0; first < bytes; first += 16 * ir::kWarpSize * threads.warps()) {
+    store_words({base + threads.index() * 16, first}, 16, Regs(4, e.word(0)),
+                below(threads.index() * 16, bytes - first));
+  }
+  threads.sync();
+}
+
+}  // namespace
+
+Regs multiply_now(Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum) {
+  if (suits_mma_sync(threads.target(), a, b)) return multiply_on_tensor_cores(threads, a, b, sum);
+  if (const auto* window = std::get_if<Window>(&a))
+    return multiply_in_loop(threads, *window, b, sum);
+
+  const Tile& tile = std::get<Tile>(a);
+  const SharedLayout layout = SharedLayout::padded({tile.type, tile.shape()});
+  const Window spilled{layout, threads.claim_scratch(layout.bytes()), tile.shape()};
+  store_shared(threads, spilled, tile);
+  threads.sync();
+  return multiply_in_loop(threads, spilled, b, sum);
+}
+
+Tile lower_dot(Threads& threads, const Tile& a, const Tile& b) {
+  const int terms = a.shape().columns;
+  const int depth = round_up(terms, kDepthBytes / size_of(a.type));
+  const Shape left = {round_up(a.shape().rows, kBlock * threads.warps()), depth};
+  const Shape right = {depth, round_up(b.shape().columns, kBlock)};
+  // The tensor cores read FP8 only with K along the rows.
+  const bool flips = is_fp8(b.type);
+  const SharedLayout a_layout = SharedLayout::padded({a.type, left});
+  const SharedLayout b_layout = SharedLayout::padded({b.type, flips ? right.transposed() : right});
+  const int bytes = a_layout.bytes() + b_layout.bytes();
+  const Reg scratch = threads.claim_scratch(bytes);
+  const Window a_window{a_layout, scratch, left};
+  const Window b_window{b_layout, scratch + a_layout.bytes(), right, flips};
+
+  // Spare rows and columns only reach results that nobody reads, but spare terms reach them all.
+  if (depth != terms) fill_with_zeros(threads, scratch, bytes);
+  store_shared(threads, a_window, a);
+  store_shared(threads, b_window, b);
+  threads.sync();
+
+  const LayoutPointer layout =
+      share(RegisterLayout::accumulator({a.shape().rows, b.shape().columns}, threads.warps()));
+  const Tile zeros = make_tile(f32, layout, Regs(layout->size(), threads.emitter().real(0)));
+  return make_tile(f32, layout, multiply_now(threads, a_window, b_window, zeros));
+}
+
+}  // namespace octile::nvptx

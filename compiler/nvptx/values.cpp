@@ -1,0 +1,118 @@
+#include "octile/compiler/nvptx/values.h"
+
+#include "octile/compiler/nvptx/collectives.h"
+#include "octile/compiler/nvptx/elementwise.h"
+
+namespace octile::nvptx {
+
+using namespace ir;
+
+namespace {
+
+// The axis along which an iota counts.
+int iota_axis(Shape shape) { return shape.rows > 1 ? 0 : 1; }
+
+}  // namespace
+
+Values::Values(const Kernel& kernel, const Facts& facts, Threads& threads, const Values* inherited)
+    : kernel_(kernel),
+      facts_(facts),
+      threads_(threads),
+      scalar_layout_(share(RegisterLayout::scalar(threads.warps()))),
+      copies_(kernel.values.size()) {
+  if (inherited == nullptr) return;
+  copies_ = inherited->copies_;
+  for (std::vector<Tile>& copies : copies_) {
+    for (Tile& copy : copies) copy.layout = scalar_layout_;
+  }
+}
+
+void Values::define(ValueId id, Tile tile) {
+  copies_[id].push_back(std::move(tile));
+  history_.push_back(id);
+}
+
+void Values::define(ValueId id, Reg scalar) {
+  define(id, Tile{kernel_.values[id].element, scalar_layout_, {{scalar}}});
+}
+
+LayoutPointer Values::blocked(const Type& type) const {
+  return share(
+      RegisterLayout::blocked(type.shape, threads_.warps(), layout::widest_vector(type.element)));
+}
+
+Tile Values::in(ValueId id, const LayoutPointer& layout) {
+  const Shape shape = kernel_.values[id].shape;
+  if (shape.is_scalar()) return copies_[id].front();
+  const LayoutPointer wanted = shape == layout->shape() ? layout : share(layout->collapsed(shape));
+  for (const Tile& copy : copies_[id]) {
+    if (copy.layout == wanted || *copy.layout == *wanted) return copy;
+  }
+  define(id, facts_.is_positional(id) ? compute_positional(id, wanted)
+                                      : relayout(threads_, copies_[id].front(), wanted));
+  return copies_[id].back();
+}
+
+Tile Values::anywhere(ValueId id) {
+  return facts_.is_positional(id) ? in(id, blocked(kernel_.values[id])) : copies_[id].front();
+}
+
+Tile Values::evaluate(const Elementwise& op, DType result, const LayoutPointer& layout) {
+  if (std::optional<Tile> comparison = compare_with_iota(op, layout)) return std::move(*comparison);
+  std::vector<Tile> operands;
+  operands.reserve(op.operands.size());
+  for (const ValueId id : op.operands) operands.push_back(in(id, layout));
+  return lower_elementwise(op.function, operands, result, layout, threads_.target());
+}
+
+// A mask moves the thread's position to the other side, so that each element compares against a
+// constant and needs no register for its index. The clamp keeps that subtraction from wrapping.
+std::optional<Tile> Values::compare_with_iota(const Elementwise& op, const LayoutPointer& layout) {
+  if (op.function != Function::less && op.function != Function::less_equal) return {};
+  for (const int side : {0, 1}) {
+    const Shape shape = kernel_.values[op.operands[side]].shape;
+    const int axis = iota_axis(shape);
+    const bool other_is_narrow = kernel_.values[op.operands[1 - side]].shape[axis] == 1;
+    if (!facts_.definition(op.operands[side]).as<Iota>() || shape.is_scalar() || !other_is_narrow) {
+      continue;
+    }
+    Emitter& e = threads_.emitter();
+    const Tile other = in(op.operands[1 - side], layout);
+    const Reg position = threads_.position(*layout)[axis];
+    const Binary test = op.function == Function::less ? Binary::less : Binary::less_equal;
+    Tile result{boolean, layout};
+    for (const Coordinate offset : layout->registers()) {
+      const Reg bound = apply(Binary::max, element_at(other, offset).reg, -1) - position;
+      const Reg index = e.word(offset[axis]);
+      result.elements.push_back(
+          {side == 0 ? apply(test, index, bound) : apply(test, bound, index)});
+    }
+    return result;
+  }
+  return {};
+}
+
+Tile Values::compute_positional(ValueId id, const LayoutPointer& layout) {
+  const Operation& operation = facts_.definition(id);
+  if (const auto* op = operation.as<Elementwise>()) {
+    return evaluate(*op, kernel_.values[id].element, layout);
+  }
+  if (const auto* op = operation.as<Transpose>()) {
+    const Tile input = in(op->input, share(layout->transposed()));
+    return {input.type, layout, input.elements};
+  }
+  const int axis = iota_axis(layout->shape());
+  const Reg position = threads_.position(*layout)[axis];
+  Tile iota{i32, layout};
+  for (const Coordinate offset : layout->registers())
+    iota.elements.push_back({position + offset[axis]});
+  return iota;
+}
+
+void Values::in_scope(const Emitter::Body& body) {
+  const std::size_t known = history_.size();
+  body();
+  for (; history_.size() > known; history_.pop_back()) copies_[history_.back()].pop_back();
+}
+
+}  // namespace octile::nvptx

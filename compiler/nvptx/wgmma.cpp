@@ -1,0 +1,126 @@
+#include "octile/compiler/nvptx/wgmma.h"
+
+#include <fmt/core.h>
+
+namespace octile::nvptx {
+namespace {
+
+constexpr int kRows = 64;
+constexpr int kWarps = 4;
+constexpr int kWidest = 256;
+constexpr int kDepthBytes = 32;
+
+// For a window seen as [M or N, K]. Only 16-bit operands may have K down their stored rows.
+bool is_readable(const Window& window) {
+  const bool is_whole_panels = window.shape.rows % window.layout.panel_columns() == 0;
+  return window.layout.swizzle_bytes() != 0 &&
+         (!window.is_transposed || (size_of(window.type()) == 2 && is_whole_panels));
+}
+
+// Only the low word ever changes, so the assembler can keep it in a uniform register.
+class Descriptor {
+ public:
+  explicit Descriptor(const Window& window)
+      : window_(window),
+        bits_(descriptor_bits(window.layout, window.is_transposed)),
+        low_(((window.base & 0x3ffff) >> 4) + static_cast<std::uint32_t>(bits_)) {}
+
+  [[nodiscard]] Reg low_word(Coordinate at) const {
+    return low_ + (window_.linear_offset(at) >> 4);
+  }
+  [[nodiscard]] std::string define(char name, int operand) const {
+    return fmt::format(".reg .b64 {0}; mov.b64 {0}, {{${1}, {2:#x}}}; ", name, operand,
+                       bits_ >> 32);
+  }
+
+ private:
+  Window window_;
+  std::uint64_t bits_;
+  Reg low_;
+};
+
+}  // namespace
+
+DType type_of(const LeftOperand& a) {
+  const auto* window = std::get_if<Window>(&a);
+  return window != nullptr ? window->type() : std::get<Tile>(a).type;
+}
+
+RegisterLayout operand_layout(const ir::Type& a, int warps) {
+  return is_fp8(a.element) ? RegisterLayout::byte_operand(a.shape, warps)
+                           : RegisterLayout::accumulator(a.shape, warps);
+}
+
+Regs operand_fragment(const Tile& a, Coordinate block) {
+  return to_words(a.type,
+                  std::span(a.elements).subspan(a.layout->find(block), 16 / size_of(a.type)));
+}
+
+std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed) {
+  const int swizzle = layout.swizzle_bytes();
+  const std::uint64_t mode = swizzle == 128 ? 1 : (swizzle == 64 ? 2 : 3);
+  const std::uint64_t to_next_panel = is_transposed ? layout.panel_bytes() : 16;
+  const std::uint64_t to_next_rows = layout::kSwizzleRows * swizzle;
+  return to_next_panel >> 4 << 16 | to_next_rows >> 4 << 32 | mode << 62;
+}
+
+bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result) {
+  const auto* window = std::get_if<Window>(&a);
+  return threads.target().is_hopper() && threads.warps() == kWarps && b.type() != f32 &&
+         result.rows % kRows == 0 && result.columns <= kWidest &&
+         b.shape.rows * size_of(b.type()) % kDepthBytes == 0 && is_readable(b.transposed()) &&
+         (window == nullptr || is_readable(*window));
+}
+
+Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum,
+                 Reg accumulate) {
+  Emitter& e = threads.emitter();
+  const auto [rows, columns] = sum.shape();
+  const int depth = kDepthBytes / size_of(b.type());
+  const int count = columns / 2;  // registers that one instruction updates
+  const int inputs = 2 * count;   // where the other operands start
+  const auto* shared_a = std::get_if<Window>(&a);
+  const Descriptor b_descriptor(b.transposed());
+  std::optional<Descriptor> a_descriptor;
+  if (shared_a != nullptr) a_descriptor.emplace(*shared_a);
+
+  std::string transposes;
+  if (size_of(b.type()) == 2) {
+    if (shared_a != nullptr) transposes = fmt::format(", {:d}", shared_a->is_transposed);
+    transposes += fmt::format(", {:d}", !b.is_transposed);
+  }
+  const std::string instruction = fmt::format(
+      "{{ {}{}wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, b, ${}, 1, 1{}; }}",
+      b_descriptor.define('b', inputs + 1),
+      a_descriptor ? a_descriptor->define('a', inputs + 2) : "", columns, depth,
+      name_of(type_of(a)), name_of(b.type()), operand_list(0, count),
+      a_descriptor ? "a" : operand_list(inputs + 2, 4), inputs, transposes);
+
+  std::vector<Regs> operands;
+  for (int term = 0; term < b.shape.rows; term += depth) {
+    for (int row = 0; row < rows; row += kRows) {
+      const Regs left = a_descriptor ? Regs{a_descriptor->low_word({row, term})}
+                                     : pin(operand_fragment(std::get<Tile>(a), {row, term}));
+      Regs& each = operands.emplace_back(
+          Regs{term == 0 ? accumulate : e.truth(true), b_descriptor.low_word({0, term})});
+      each.insert(each.end(), left.begin(), left.end());
+    }
+  }
+
+  Regs sums = registers_of(sum);
+  e.execute("wgmma.fence.sync.aligned;");
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto first = sums.begin() + i % (rows / kRows) * count;
+    std::ranges::copy(e.update(instruction, Regs(first, first + count), operands[i]), first);
+  }
+  e.execute("wgmma.commit_group.sync.aligned;");
+  return sums;
+}
+
+void wait_wgmma(Emitter& e, int pending) {
+  e.execute(fmt::format("wgmma.wait_group.sync.aligned {};", pending));
+}
+
+Regs pin(const Regs& registers) { return registers.front().emitter().update("", registers); }
+
+}  // namespace octile::nvptx

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <variant>
+
+#include "octile/compiler/nvptx/shared_memory.h"
+
+// Hopper's asynchronous products.
+namespace octile::nvptx {
+
+// [M, K], in shared memory or in the registers of `operand_layout`.
+using LeftOperand = std::variant<Window, Tile>;
+
+DType type_of(const LeftOperand& a);
+RegisterLayout operand_layout(const ir::Type& a, int warps);
+// The four words of a register operand for the 16 rows by 32 bytes at `block`.
+Regs operand_fragment(const Tile& a, Coordinate block);
+
+bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result);
+
+// Starts one group of products, into registers of the accumulator's layout.
+Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum,
+                 Reg accumulate);
+void wait_wgmma(Emitter& e, int pending);
+
+// Stops LLVM from moving the registers' definitions down past a fence, or their uses up past a
+// wait.
+Regs pin(const Regs& registers);
+
+// The 64-bit descriptor of an operand seen as [M or N, K], less its address.
+std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed);
+
+}  // namespace octile::nvptx
