@@ -2,6 +2,7 @@
 // and the division of warps into roles.
 #include "octile/compiler/nvptx/compile.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "octile/compiler/ir/verifier.h"

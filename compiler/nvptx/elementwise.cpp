@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include <limits>
 
 #include "octile/compiler/support/error.h"
