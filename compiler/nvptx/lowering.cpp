@@ -228,16 +228,15 @@ void Lowering::emit(const Role&) { internal_error("a role inside a logical threa
 
 Window Lowering::resolve(const SharedView& view) const {
   const auto& [layout, offset] = program_.resources.buffers[view.buffer];
-  const Reg column = values_.scalar(view.column);
+  const Reg byte = values_.scalar(view.column) * size_of(layout.element());
+  const unsigned swizzle = layout.swizzle_bytes();
   const Reg across =
-      layout.swizzle_bytes() == 0
-          ? column * size_of(layout.element())
-          : (column >> std::countr_zero(static_cast<unsigned>(layout.panel_columns()))) *
-                layout.panel_bytes();
+      swizzle == 0 ? byte : (byte >> std::countr_zero(swizzle)) * layout.panel_bytes();
+  const Reg inset = swizzle == 0 ? e_.word(0) : byte & (swizzle - 1);
   // The stage is what changes most often, so it is added last.
   const Reg base = program_.shared_memory + offset + values_.scalar(view.row) * layout.pitch() +
                    across + values_.scalar(view.stage) * layout.bytes();
-  return {layout, base, view.shape(), view.transposed};
+  return {layout, base, view.shape(), view.transposed, inset};
 }
 
 Reg Lowering::resolve(const BarrierSlot& slot) const {

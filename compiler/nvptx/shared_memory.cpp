@@ -40,7 +40,7 @@ std::vector<std::vector<int>> vector_runs(const Window& window, const RegisterLa
 WindowCursor::WindowCursor(const Window& window, Position position) : window_(window) {
   const SharedLayout& layout = window.layout;
   const auto [row, column] = window.is_transposed ? position.transposed() : position;
-  const Reg byte = column * size_of(window.type());
+  const Reg byte = column * size_of(window.type()) + window.inset;
   if (layout.swizzle_bytes() == 0) {
     address_ = window.base + (row * layout.pitch() + byte);
     return;

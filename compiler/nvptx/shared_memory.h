@@ -8,17 +8,18 @@ namespace octile::nvptx {
 
 using layout::SharedLayout;
 
-// A tile in shared memory. `base` is the address of its first element, which starts a panel and a
-// period of the swizzle.
+// A tile in shared memory. `base` starts a panel and a period of the swizzle, and the tile starts
+// `inset` bytes into that panel's rows.
 struct Window {
   SharedLayout layout;
   Reg base;
   ir::Shape shape;  // as it is seen
   bool is_transposed = false;
+  RegOrNumber inset = 0;
 
   [[nodiscard]] DType type() const { return layout.element(); }
   [[nodiscard]] Window transposed() const {
-    return {layout, base, shape.transposed(), !is_transposed};
+    return {layout, base, shape.transposed(), !is_transposed, inset};
   }
   // The byte offset of an element before swizzling.
   [[nodiscard]] int linear_offset(Coordinate at) const {

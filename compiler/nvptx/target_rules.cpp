@@ -1,5 +1,8 @@
 #include "octile/compiler/nvptx/target_rules.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "octile/compiler/ir/verifier.h"
 #include "octile/compiler/layout/assignment.h"
 #include "octile/compiler/layout/shared_layout.h"
@@ -79,9 +82,10 @@ class Rules {
     const SharedBuffer& buffer = kernel_.buffers[view.buffer];
     const bool swizzled = layout.swizzle_bytes() != 0;
     const int rows = swizzled ? layout::kSwizzleRows : 1;
-    const int columns = swizzled
-                            ? layout.panel_columns()
-                            : power_of_two_factor(layout.pitch(), 16) / size_of(layout.element());
+    const int vector = power_of_two_factor(layout.pitch(), 16) / size_of(layout.element());
+    // A view may start inside a panel only if it ends there too.
+    const int width = static_cast<int>(std::bit_ceil<unsigned>(view.stored.columns));
+    const int columns = swizzled ? std::clamp(width, vector, layout.panel_columns()) : vector;
     expect(facts_.is_multiple(view.row, rows) && facts_.is_multiple(view.column, columns),
            "a view of '{}' must start at a row that is visibly a multiple of {}, and a column that "
            "is one of {}",

@@ -25,7 +25,7 @@ class Descriptor {
   explicit Descriptor(const Window& window)
       : window_(window),
         bits_(descriptor_bits(window.layout, window.is_transposed)),
-        low_(((window.base & 0x3ffff) >> 4) + static_cast<std::uint32_t>(bits_)) {}
+        low_((((window.base + window.inset) & 0x3ffff) >> 4) + static_cast<std::uint32_t>(bits_)) {}
 
   [[nodiscard]] Reg low_word(Coordinate at) const {
     return low_ + (window_.linear_offset(at) >> 4);

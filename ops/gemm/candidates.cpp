@@ -57,7 +57,7 @@ void validate(const GemmProblem& p, const Target& target) {
           name_of(p.b));
   require(is_float(p.output) && is_float(p.activation),
           "gemm: the output and the activations must be of float types");
-  require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output)),
+  require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output) || is_fp8(p.activation)),
           "gemm: {} has no FP8; it needs sm_89 or later", target.name());
   require(!is_fp8(p.a) || !(p.a_transposed || p.b_transposed),
           "gemm: tensor cores cannot transpose FP8; pass a transposed copy");

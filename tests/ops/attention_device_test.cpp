@@ -1,0 +1,183 @@
+#include "octile/ops/attention/attention.h"
+
+#include <cmath>
+
+#include "tests/support/op_fixture.h"
+#include "tests/support/rejects.h"
+
+namespace octile {
+namespace {
+
+using ops::AttentionShape;
+
+// Attention and its gradients from their definitions, in FP64.
+struct Reference {
+  std::vector<float> q, k, v, d_o;
+  std::vector<std::int32_t> lengths;
+  std::vector<double> o, log_sum, d_q, d_k, d_v;
+
+  explicit Reference(const AttentionShape& p) {
+    const std::size_t size = std::size_t{1} * p.batch * p.heads * p.length * p.head_size;
+    q = representable_floats(p.element, size, 1, 2);
+    k = representable_floats(p.element, size / p.group, 2);
+    v = representable_floats(p.element, size / p.group, 3);
+    d_o = representable_floats(p.element, size, 4);
+    o.resize(size), d_q.resize(size), d_k.resize(k.size()), d_v.resize(k.size());
+    // The first sequence is empty when padded.
+    for (int i = 0; i < p.batch; ++i) lengths.push_back(p.padded ? i * 70 % p.length : p.length);
+    for (int row = 0; row < p.batch * p.heads * p.length; ++row) attend(p, row);
+  }
+
+  void attend(const AttentionShape& p, int row) {
+    const int d = p.head_size;
+    const int head = row / p.length;
+    const int seen = std::min(lengths[head / p.heads], p.causal ? row % p.length + 1 : p.length);
+    const std::ptrdiff_t mine = std::ptrdiff_t{row} * d;
+    const std::ptrdiff_t first = std::ptrdiff_t{head / p.group} * p.length * d;
+    const auto dot = [&](const float* a, const float* b) {
+      double sum = 0;
+      for (int i = 0; i < d; ++i) sum += 1.0 * a[i] * b[i];
+      return sum;
+    };
+    std::vector<double> weights(seen);
+    std::vector<double> d_weights(seen);
+    double total = 0;
+    double mean = 0;
+    for (std::ptrdiff_t j = 0; j < seen; ++j) {
+      weights[j] = std::exp(dot(&q[mine], &k[first + j * d]) / std::sqrt(d));
+      d_weights[j] = dot(&d_o[mine], &v[first + j * d]);
+      total += weights[j];
+      mean += weights[j] * d_weights[j];
+    }
+    log_sum.push_back(seen == 0 ? 0 : std::log2(total));
+    for (std::ptrdiff_t j = 0; j < seen; ++j) {
+      const double weight = weights[j] / total;
+      const double d_score = weight * (d_weights[j] - mean / total) / std::sqrt(d);
+      const std::ptrdiff_t other = first + j * d;
+      add(&o[mine], weight, &v[other], d);
+      add(&d_v[other], weight, &d_o[mine], d);
+      add(&d_q[mine], d_score, &k[other], d);
+      add(&d_k[other], d_score, &q[mine], d);
+    }
+  }
+
+  static void add(double* to, double factor, const float* from, int count) {
+    for (int i = 0; i < count; ++i) to[i] += factor * from[i];
+  }
+};
+
+class Attention : public OpTest {
+ protected:
+  struct Tensors {
+    Tensor q, k, v, o, log_sum, d_o, d_q, d_k, d_v, lengths;
+
+    // Results start as other data, so that an element left unwritten shows.
+    Tensors(const Context& on, const AttentionShape& p, const Reference& r) {
+      const auto heads = [&](const std::vector<float>& values, int group) {
+        return make_tensor(on, p.element, {p.batch, p.heads / group, p.length, p.head_size},
+                           values);
+      };
+      q = heads(r.q, 1), o = heads(r.q, 1), d_o = heads(r.d_o, 1), d_q = heads(r.q, 1);
+      k = heads(r.k, p.group), v = heads(r.v, p.group);
+      d_k = heads(r.k, p.group), d_v = heads(r.k, p.group);
+      log_sum = on.zeros(f32, {p.batch, p.heads, p.length});
+      lengths = make_integers(on, {p.batch}, r.lengths);
+    }
+
+    [[nodiscard]] std::vector<Named> named() const {
+      return {{"q", q},     {"k", k},     {"v", v},     {"o", o},     {"log_sum", log_sum},
+              {"d_o", d_o}, {"d_q", d_q}, {"d_k", d_k}, {"d_v", d_v}, {"lengths", lengths}};
+    }
+  };
+
+  // The weights and their gradients are rounded on the way, as well as the results.
+  static double tolerance(const AttentionShape& p) { return 2 * rounding_error(p.element); }
+
+  static Results forward(const Context& on, const ops::Plan& plan, const AttentionShape& p,
+                         const Reference& r) {
+    const Tensors t(on, p, r);
+    on.run(plan, t.named());
+    return {on.read_floats(t.o), on.read_floats(t.log_sum)};
+  }
+
+  static Results backward(const Context& on, const ops::Plan& plan, const AttentionShape& p,
+                          const Reference& r) {
+    const Tensors t(on, p, r);
+    on.write(t.o, std::vector<float>(r.o.begin(), r.o.end()));
+    on.write(t.log_sum, std::vector<float>(r.log_sum.begin(), r.log_sum.end()));
+    on.run(plan, t.named());
+    return {on.read_floats(t.d_q), on.read_floats(t.d_k), on.read_floats(t.d_v)};
+  }
+
+  static void check(const AttentionShape& p) {
+    const Reference r(p);
+    expect_results(
+        ops::AttentionForward{p}, {{"o", r.o, tolerance(p)}, {"log_sum", r.log_sum, 1e-4}},
+        [&](const Context& on, const ops::Plan& plan) { return forward(on, plan, p, r); });
+    if (p.length == 1) return;  // the queries' and keys' gradients are zero
+    expect_results(
+        ops::AttentionBackward{p},
+        {{"d_q", r.d_q, tolerance(p)}, {"d_k", r.d_k, tolerance(p)}, {"d_v", r.d_v, tolerance(p)}},
+        [&](const Context& on, const ops::Plan& plan) { return backward(on, plan, p, r); });
+  }
+
+  // On a GPU, enough jobs that each persistent program takes several.
+  static int many() { return on_gpu() ? 33 : 1; }
+};
+
+TEST_F(Attention, HeadSize64) { check({.batch = many(), .heads = 3, .length = 333}); }
+
+TEST_F(Attention, HeadSize128) {
+  check({.batch = many(), .heads = 3, .length = 300, .head_size = 128});
+}
+
+TEST_F(Attention, LongerThanTheRings) { check({.length = 900}); }
+
+TEST_F(Attention, OtherHeadSizes) {
+  for (const int size : {8, 32, 80})
+    check({.batch = 2, .heads = 2, .length = 130, .head_size = size});
+}
+
+TEST_F(Attention, FewTokens) {
+  for (const int length : {1, 9}) check({.batch = 2, .heads = 2, .length = length});
+}
+
+TEST_F(Attention, FullMask) { check({.heads = 2, .length = 257, .causal = false}); }
+
+TEST_F(Attention, GroupedQueries) { check({.batch = 2, .heads = 4, .length = 200, .group = 2}); }
+
+TEST_F(Attention, PaddedBatches) {
+  for (const bool causal : {true, false}) {
+    check({.batch = 4,
+           .length = 270,
+           .head_size = causal ? 64 : 128,
+           .causal = causal,
+           .padded = true});
+  }
+}
+
+TEST_F(Attention, F16AndF32) {
+  for (const DType type : {f16, f32}) check({.heads = 2, .length = 150, .element = type});
+}
+
+TEST_F(Attention, OlderTargetsPassTheChecker) {
+  const AttentionShape p{.heads = 2, .length = 200};
+  const Reference r(p);
+  for (const int capability : {75, 80}) {
+    const Context& on = checked_context(capability);
+    const ops::Plan there = candidates(ops::AttentionForward{p}, on.target())[0].build();
+    const ops::Plan back = candidates(ops::AttentionBackward{p}, on.target())[0].build();
+    EXPECT_LE(relative_error(forward(on, there, p, r)[0], r.o), tolerance(p));
+    EXPECT_LE(relative_error(backward(on, back, p, r)[0], r.d_q), tolerance(p));
+  }
+}
+
+TEST_F(Attention, RejectsWhatMakesNoSense) {
+  EXPECT_REJECTS(candidates(ops::AttentionForward{{.head_size = 20}}, target()), "multiple of 8");
+  EXPECT_REJECTS(candidates(ops::AttentionForward{{.heads = 3, .group = 2}}, target()),
+                 "groups of 2");
+  EXPECT_REJECTS(candidates(ops::AttentionBackward{{.element = e4m3}}, target()), "not e4m3");
+}
+
+}  // namespace
+}  // namespace octile
