@@ -170,9 +170,10 @@ const Footprint& Evaluator::trace(const ir::Access& access, ir::Shape shape) {
     const auto list = [&](const auto& numbers) {
       return fmt::join(numbers.begin(), numbers.begin() + addressing.tensor.rank, ", ");
     };
-    fault(fmt::format("stray access: '{}' was promised in bounds, but [{}] lies outside its [{}]",
-                      kernel_.parameters[access.tensor].name, list(*footprint_.overhang()),
-                      list(addressing.tensor.extents)));
+    fault(
+        fmt::format("stray access: '{}' was promised in bounds, but the {} at [{}] leaves its [{}]",
+                    kernel_.parameters[access.tensor].name, to_string(footprint_.overhang()->size),
+                    list(footprint_.overhang()->corner), list(addressing.tensor.extents)));
   }
   return footprint_;
 }

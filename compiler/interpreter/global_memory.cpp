@@ -108,6 +108,11 @@ void Footprint::trace(const Addressing& addressing) {
   runs_.clear();
   touched_ = 0;
   overhang_.reset();
+  const auto is_origin = [](const Window& index) { return index.shape.is_scalar(); };
+  if (!addressing.mask && std::all_of(addressing.indices.begin(),
+                                      addressing.indices.begin() + tensor_->rank, is_origin)) {
+    return trace_block(addressing, 0, 0, addressing.shape);
+  }
   const auto [rows, columns] = addressing.shape;
   for (int row = 0; row < rows; ++row) {
     const int count = is_contiguous(addressing, row) ? columns : 1;
@@ -118,43 +123,60 @@ void Footprint::trace(const Addressing& addressing) {
 }
 
 void Footprint::trace_masked(const Addressing& addressing, int row, int column, int count) {
-  if (!addressing.mask) return trace_clipped(addressing, row, column, count);
+  if (!addressing.mask) return trace_block(addressing, row, column, {1, count});
   const Window mask = addressing.mask->broadcast(addressing.shape);
   const auto* lanes = mask.at<std::int32_t>(row, column);
   if (mask.column_step == 0) {
-    if (*lanes != 0) trace_clipped(addressing, row, column, count);
+    if (*lanes != 0) trace_block(addressing, row, column, {1, count});
     return;
   }
   const auto* end = lanes + count;
   for (const auto* first = std::find(lanes, end, 1); first != end;) {
     const auto* past = std::find(first, end, 0);
-    trace_clipped(addressing, row, column + (first - lanes), past - first);
+    trace_block(addressing, row, column + (first - lanes), {1, static_cast<int>(past - first)});
     first = std::find(past, end, 1);
   }
 }
 
-void Footprint::trace_clipped(const Addressing& addressing, int row, int column, int count) {
-  const int last = tensor_->rank - 1;
-  Coordinates at{};
-  for (int axis = 0; axis <= last; ++axis) at[axis] = coordinate(addressing, axis, row, column);
+void Footprint::trace_block(const Addressing& addressing, int row, int column, ir::Shape size) {
+  const int rank = tensor_->rank;
+  Coordinates corner{};
+  std::int64_t offset = 0;
+  // The part inside the tensor: its columns, its rows, and 0 to 1 for all earlier axes together.
+  std::array<int, 3> begin = {0, 0, 0};
+  std::array<int, 3> end = {size.columns, size.rows, 1};
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::int64_t at = corner[axis] = coordinate(addressing, axis, row, column);
+    const int side = std::min(rank - 1 - axis, 2);
+    begin[side] = std::clamp<std::int64_t>(-at, begin[side], end[side]);
+    end[side] = std::clamp<std::int64_t>(tensor_->extents[axis] - at, begin[side], end[side]);
+    offset += side == 0 ? at : at * tensor_->strides[axis];
+  }
 
-  std::int64_t offset = at[last];
-  for (int axis = 0; axis < last; ++axis) {
-    if (at[axis] < 0 || at[axis] >= tensor_->extents[axis]) {
-      overhang_ = overhang_.value_or(at);
-      return;
+  const int count = end[0] - begin[0];
+  const int inside = count * (end[1] - begin[1]) * (end[2] - begin[2]);
+  if (inside < size.size() && !overhang_) overhang_ = {corner, size};
+  if (inside == 0) return;
+  const std::int64_t pitch = rank > 1 ? tensor_->strides[rank - 2] : 0;
+  for (int i = begin[1]; i < end[1]; ++i) {
+    runs_.emplace_back(row + i, column + begin[0], count, offset + i * pitch + begin[0]);
+  }
+  touched_ += inside;
+}
+
+// A tile's rows are too short and too far apart for the hardware to fetch them ahead.
+template <class Visit>
+void Footprint::for_each_run(Visit visit) const {
+  constexpr int kRunsAhead = 8;
+  constexpr int kLineBytes = 64;
+  constexpr int kMostBytes = 1024;
+  for (std::size_t next = 0; next < runs_.size() + kRunsAhead; ++next) {
+    if (next < runs_.size()) {
+      const int bytes = std::min(runs_[next].count * size_of(element()), kMostBytes);
+      for (int i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(address(runs_[next]) + i);
     }
-    offset += at[axis] * tensor_->strides[axis];
+    if (next >= kRunsAhead) visit(runs_[next - kRunsAhead]);
   }
-  const int begin = std::clamp<std::int64_t>(-at[last], 0, count);
-  const int end = std::clamp<std::int64_t>(tensor_->extents[last] - at[last], begin, count);
-  if (end - begin < count) {
-    at[last] += begin > 0 ? 0 : end;
-    overhang_ = overhang_.value_or(at);
-  }
-  if (begin == end) return;
-  runs_.push_back({row, column + begin, end - begin, offset + begin});
-  touched_ += end - begin;
 }
 
 void Footprint::load(const Window& to) const {
@@ -163,15 +185,15 @@ void Footprint::load(const Window& to) const {
       std::fill(to.address(row, 0), to.address(row, to.shape.columns), std::byte{0});
     }
   }
-  for (const Run& run : runs_) {
-    read_elements(tensor_->element, address(run), to.address(run.row, run.column), run.count);
-  }
+  for_each_run([&](const Run& run) {
+    read_elements(element(), address(run), to.address(run.row, run.column), run.count);
+  });
 }
 
 void Footprint::store(const Window& from) const {
-  for (const Run& run : runs_) {
-    write_elements(tensor_->element, from.address(run.row, run.column), address(run), run.count);
-  }
+  for_each_run([&](const Run& run) {
+    write_elements(element(), from.address(run.row, run.column), address(run), run.count);
+  });
 }
 
 void Footprint::combine(ir::Combiner combiner, const Window& from, AdditionLog* log) const {

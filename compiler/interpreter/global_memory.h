@@ -47,6 +47,12 @@ class Footprint {
     std::int64_t offset;  // in elements
   };
 
+  // A rectangle on the tensor's last two axes.
+  struct Block {
+    Coordinates corner;
+    ir::Shape size;
+  };
+
   void trace(const Addressing& addressing);
 
   [[nodiscard]] std::span<const Run> runs() const { return runs_; }
@@ -54,8 +60,8 @@ class Footprint {
     return static_cast<std::byte*>(tensor_->data) + run.offset * size_of(tensor_->element);
   }
   [[nodiscard]] DType element() const { return tensor_->element; }
-  // The first element that passes the mask but lies outside the tensor.
-  [[nodiscard]] const std::optional<Coordinates>& overhang() const { return overhang_; }
+  // The first block that passes the mask but leaves the tensor.
+  [[nodiscard]] const std::optional<Block>& overhang() const { return overhang_; }
 
   void load(const Window& to) const;
   void store(const Window& from) const;
@@ -64,12 +70,14 @@ class Footprint {
 
  private:
   void trace_masked(const Addressing& addressing, int row, int column, int count);
-  void trace_clipped(const Addressing& addressing, int row, int column, int count);
+  void trace_block(const Addressing& addressing, int row, int column, ir::Shape size);
+  template <class Visit>
+  void for_each_run(Visit visit) const;
 
   const ir::TensorView* tensor_ = nullptr;
   std::vector<Run> runs_;
   int touched_ = 0;
-  std::optional<Coordinates> overhang_;
+  std::optional<Block> overhang_;
 };
 
 }  // namespace octile::interpreter

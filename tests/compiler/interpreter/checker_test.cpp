@@ -324,7 +324,7 @@ TEST_F(Checker, FindsStrayAccesses) {
                "program (1, 0, 0): stray store: element (0, 0) of this tile changes what program "
                "(0, 0, 0) stored in 'c'");
   expect_fault(&Checker::staged, "false promise", "store",
-               "'c' was promised in bounds, but [0, 8] lies outside its [32, 8]");
+               "'c' was promised in bounds, but the 8x8 at [0, 1] leaves its [32, 8]");
   expect_fault(&Checker::staged, "unwrapped stage", "fetch", "stage 2 of 'a_stages', which has 2");
   expect_fault(&Checker::solo, "stray view", "last load", "the 4x8 at (5, 0) leaves the 8x8");
   expect_fault(&Checker::ping_pong, "no such barrier", "hand over",
