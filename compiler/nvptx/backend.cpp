@@ -6,6 +6,7 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -27,6 +28,9 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
+    // Hoisted addresses and descriptors would fill the registers. This LLVM is ours alone.
+    const std::array options = {"octile", "-disable-machine-licm"};
+    llvm::cl::ParseCommandLineOptions(options.size(), options.data());
     std::string error;
     return llvm::TargetRegistry::lookupTarget(triple, error);
   }();

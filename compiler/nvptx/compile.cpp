@@ -77,7 +77,7 @@ void start_on_hopper(Emitter& e, const ProgramScope& program, Reg thread) {
 
 // Returns the scratch memory that the role's copies take together.
 int lower_role(const ProgramScope& program, const Resources::Team& team, const Threads& all,
-               const Lowering& outer, int scratch_offset) {
+               int scratch_offset) {
   Emitter& e = all.emitter();
   const Role& role = *team.role;
   const Reg warp = all.warp() - team.first_warp;
@@ -93,7 +93,7 @@ int lower_role(const ProgramScope& program, const Resources::Team& team, const T
   }
   const int active = role.warps * role.copies;
   e.when(active == team.end_warp - team.first_warp ? e.truth(true) : below(warp, active),
-         [&] { Lowering(program, role.body, threads, copy, &outer).lower(role.body); });
+         [&] { Lowering(program, &role, threads, copy).run(); });
   e.resolve(scratch_bytes, threads.scratch_bytes());
   return threads.scratch_bytes() * role.copies;
 }
@@ -113,11 +113,7 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
   Threads all(e, target,
               {kernel.warps, warp, thread & (kWarpSize - 1), e.word(0),
                program.shared_memory + resources.shared_bytes});
-  const Region no_tiles;
-  Lowering lowering(program, resources.teams.empty() ? kernel.body : no_tiles, all, e.word(0));
-  for (const Operation& operation : kernel.body) {
-    if (!operation.as<Role>()) lowering.lower(operation);
-  }
+  if (resources.teams.empty()) Lowering(program, nullptr, all, e.word(0)).run();
 
   int shared_bytes = resources.shared_bytes + all.scratch_bytes();
   // One chain of alternatives, without which the assembler cannot tell each role's registers.
@@ -130,7 +126,7 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
     e.when(
         takes_the_rest ? e.truth(true)
                        : below(warp - team.first_warp, team.end_warp - team.first_warp),
-        [&] { shared_bytes += lower_role(program, team, all, lowering, shared_bytes); },
+        [&] { shared_bytes += lower_role(program, team, all, shared_bytes); },
         [&] { lower_roles_from(i + 1); });
   };
   lower_roles_from(0);

@@ -1,6 +1,7 @@
 #include "octile/compiler/nvptx/lowering.h"
 
 #include <bit>
+#include <utility>
 
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
@@ -11,18 +12,19 @@ namespace octile::nvptx {
 
 using namespace ir;
 
-Lowering::Lowering(const ProgramScope& program, const Region& body, Threads& threads, Reg copy,
-                   const Lowering* outer)
+Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threads, Reg copy)
     : program_(program),
       kernel_(program.kernel),
+      role_(role),
       threads_(threads),
       e_(threads.emitter()),
       copy_(copy),
-      layouts_(kernel_, program.facts, body, threads.warps()),
-      hazards_(kernel_, body),
-      values_(kernel_, program.facts, threads, outer != nullptr ? &outer->values_ : nullptr) {
+      layouts_(kernel_, program.facts, role != nullptr ? role->body : kernel_.body,
+               threads.warps()),
+      hazards_(kernel_, role != nullptr ? role->body : kernel_.body),
+      values_(kernel_, program.facts, threads) {
   if (!threads.target().is_hopper()) return;
-  walk(body, [&](const Operation& operation) {
+  walk(kernel_.body, [&](const Operation& operation) {
     if (const auto* mma = operation.as<Mma>()) accumulators_.insert(mma->accumulator);
   });
 }
@@ -86,6 +88,7 @@ void Lowering::emit(const Extent& op) { yield(program_.tensors[op.tensor].extent
 void Lowering::emit(const Iota&) { yield(e_.word(0)); }
 
 void Lowering::emit(const Elementwise& op) {
+  has_overlapped_work_ |= !result_type().shape.is_scalar();
   yield(values_.evaluate(op, result_type().element, result_layout()));
 }
 
@@ -224,7 +227,10 @@ void Lowering::emit(const Assert& op) {
 
 // ---- The scheduled height ----
 
-void Lowering::emit(const Role&) { internal_error("a role inside a logical thread"); }
+// Each role computes the kernel's leading scalars for itself, within its own register budget.
+void Lowering::emit(const Role& op) {
+  if (&op == role_) lower(op.body);
+}
 
 Window Lowering::resolve(const SharedView& view) const {
   const auto& [layout, offset] = program_.resources.buffers[view.buffer];
@@ -314,17 +320,19 @@ void Lowering::emit(const Mma& op) {
   Tile sum = make_tile(f32, layouts_.of_variable(op.accumulator), read_variable(op.accumulator));
   if (suits_wgmma(threads_, a, b, sum.shape())) {
     issues_wgmma_ = true;
+    has_overlapped_work_ = false;
     return write_variable(op.accumulator, issue_wgmma(threads_, a, b, sum, accumulate));
   }
   // The groups that a later wait counts must stay in order with this product.
-  if (issues_wgmma_) wait_wgmma(e_, 0);
+  if (issues_wgmma_) wait_wgmma(e_, 0, false);
   for (Element& element : sum.elements)
     element.reg = e_.select(accumulate, element.reg, e_.real(0));
   write_variable(op.accumulator, multiply_now(threads_, a, b, sum));
 }
 
 void Lowering::emit(const MmaWait& op) {
-  if (threads_.target().is_hopper() && threads_.warps() == 4) wait_wgmma(e_, op.pending);
+  if (!threads_.target().is_hopper() || threads_.warps() != 4) return;
+  wait_wgmma(e_, op.pending, std::exchange(has_overlapped_work_, false));
 }
 
 }  // namespace octile::nvptx

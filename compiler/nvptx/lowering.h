@@ -23,14 +23,15 @@ struct ProgramScope {
 // Turns one logical thread's operations into each hardware thread's code.
 class Lowering {
  public:
-  // `outer` has lowered the scalars that come before the role.
-  Lowering(const ProgramScope& program, const ir::Region& body, Threads& threads, Reg copy,
-           const Lowering* outer = nullptr);
+  // `role` is null in a kernel without roles.
+  Lowering(const ProgramScope& program, const ir::Role* role, Threads& threads, Reg copy);
 
-  void lower(const ir::Operation& operation);
-  void lower(const ir::Region& region);
+  void run() { lower(kernel_.body); }
 
  private:
+  void lower(const ir::Region& region);
+  void lower(const ir::Operation& operation);
+
   void emit(const ir::Constant& op);
   void emit(const ir::Query& op);
   void emit(const ir::ScalarArgument& op);
@@ -85,6 +86,7 @@ class Lowering {
 
   const ProgramScope& program_;
   const ir::Kernel& kernel_;
+  const ir::Role* role_;
   Threads& threads_;
   Emitter& e_;
   Reg copy_;
@@ -94,6 +96,7 @@ class Lowering {
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;  // those that wgmma may write
   bool issues_wgmma_ = false;
+  bool has_overlapped_work_ = false;  // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };
 

@@ -14,18 +14,12 @@ int iota_axis(Shape shape) { return shape.rows > 1 ? 0 : 1; }
 
 }  // namespace
 
-Values::Values(const Kernel& kernel, const Facts& facts, Threads& threads, const Values* inherited)
+Values::Values(const Kernel& kernel, const Facts& facts, Threads& threads)
     : kernel_(kernel),
       facts_(facts),
       threads_(threads),
       scalar_layout_(share(RegisterLayout::scalar(threads.warps()))),
-      copies_(kernel.values.size()) {
-  if (inherited == nullptr) return;
-  copies_ = inherited->copies_;
-  for (std::vector<Tile>& copies : copies_) {
-    for (Tile& copy : copies) copy.layout = scalar_layout_;
-  }
-}
+      copies_(kernel.values.size()) {}
 
 void Values::define(ValueId id, Tile tile) {
   copies_[id].push_back(std::move(tile));

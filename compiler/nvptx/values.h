@@ -7,9 +7,7 @@ namespace octile::nvptx {
 // The registers of one logical thread's values, in whichever layouts they are wanted.
 class Values {
  public:
-  // `inherited` holds the scalars that were computed before the roles parted.
-  Values(const ir::Kernel& kernel, const ir::Facts& facts, Threads& threads,
-         const Values* inherited);
+  Values(const ir::Kernel& kernel, const ir::Facts& facts, Threads& threads);
 
   void define(ir::ValueId id, Tile tile);
   void define(ir::ValueId id, Reg scalar);

@@ -119,8 +119,14 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, 
   return sums;
 }
 
-void wait_wgmma(Emitter& e, int pending) {
-  e.execute(fmt::format("wgmma.wait_group.sync.aligned {};", pending));
+void wait_wgmma(Emitter& e, int pending, bool after_work) {
+  const std::string wait = fmt::format("wgmma.wait_group.sync.aligned {};", pending);
+  // Within a basic block the assembler moves a wait above the arithmetic that was meant to overlap
+  // the products. A loop that never repeats, since no grid is that tall, gives it its own block.
+  e.execute(!after_work ? wait
+                        : "{ .reg .pred never; .reg .b32 height; mov.u32 height, %nctaid.y; "
+                          "setp.eq.u32 never, height, 65536; again: " +
+                              wait + " @never bra.uni again; }");
 }
 
 Regs pin(const Regs& registers) { return registers.front().emitter().update("", registers); }

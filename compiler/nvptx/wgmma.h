@@ -20,7 +20,8 @@ bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, 
 // Starts one group of products, into registers of the accumulator's layout.
 Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum,
                  Reg accumulate);
-void wait_wgmma(Emitter& e, int pending);
+// With `after_work`, the arithmetic that comes before the wait is sure to run before it.
+void wait_wgmma(Emitter& e, int pending, bool after_work);
 
 // Stops LLVM from moving the registers' definitions down past a fence, or their uses up past a
 // wait.
