@@ -48,9 +48,10 @@ Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
   const Global weights = k.inout("weight", types.weight, {dynamic, p.columns});
   const Global first_moments = k.inout("first_moment", types.first_moment, {dynamic, p.columns});
   const Global second_moments = k.inout("second_moment", types.second_moment, {dynamic, p.columns});
-  const Global gradients = k.input("gradient", f32, {dynamic, p.columns});
+  const Global gradients = k.input("gradient", p.gradient, {dynamic, p.columns});
   const Value rate = k.input("learning_rate", f32, {1}).load({0});
-  const Value factor = k.input("factor", f32, {1}).load({0});
+  Value factor = k.input("factor", f32, {1}).load({0});
+  if (is_fp8(p.gradient)) factor = factor * k.input("gradient_inverse_scale", f32, {1}).load({0});
   const Value applies = k.input("skip", i32, {1}).load({0}) == 0;
   const Value steps = k.input("counts", i32, {2}).load({0});
   const Value beta1 = k.scalar("beta1", f32);
@@ -78,7 +79,8 @@ Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
     const Index at = {row, column};
     const State before{weights.load(at, tile), first_moments.load(at, tile),
                        second_moments.load(at, tile)};
-    State after = advance(p.lean ? widen(before) : before, gradients.load(at, tile) * factor);
+    const Value gradient = cast(f32, gradients.load(at, tile)) * factor;
+    State after = advance(p.lean ? widen(before) : before, gradient);
     if (p.lean) {
       const Value index =
           (row + k.row_indices(tile.rows)) * p.columns + (column + k.column_indices(tile.columns));
@@ -110,6 +112,7 @@ std::vector<Tiling> tilings(const AdamWUpdate& p, const Target& target) {
 
 std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target) {
   require_float_matrix(AdamWUpdate::kName, problem.columns, problem.copy);
+  require_float_matrix(AdamWUpdate::kName, problem.columns, problem.gradient);
   return tiled_candidates(tilings(problem, target), [problem](const Tiling& tiling) {
     return plan_of(adamw_kernel(problem, tiling));
   });

@@ -12,7 +12,8 @@ inline constexpr AdamWTypes kLeanAdamWTypes{f16, e4m3, bf16};
 
 // One step of AdamW on a matrix.
 //   weight, first_moment, second_moment    [rows, columns], updated
-//   gradient                               f32 [rows, columns]
+//   gradient                               [rows, columns]
+//   gradient_inverse_scale                 f32 [1], with an FP8 gradient
 //   learning_rate                          f32 [1]
 //   factor, skip, counts                   as GradientClip leaves them
 //   beta1, beta2, epsilon, weight_decay    scalars
@@ -25,10 +26,11 @@ struct AdamWUpdate {
   bool transposed_copy = false;
   // Has kLeanAdamWTypes, and rounds to them at random, by the i64 scalar `seed` and the step.
   bool lean = false;
+  DType gradient = f32;
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("copy", copy), f("transposed_copy", transposed_copy);
-    f("lean", lean);
+    f("lean", lean), f("gradient", gradient);
   }
 };
 

@@ -33,12 +33,15 @@ Orientation orientation_of(const Cast& p) {
 Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
   Builder k("cast", tiling.options());
   const Global x = k.input("x", p.input, {dynamic, p.columns});
+  const Value inverse_scale =
+      p.dequantize ? k.input("x_inverse_scale", f32, {1}).load({0}) : Value();
   const MatrixOutput y(k, tiling, p.output, p.columns, orientation_of(p));
 
   const Value column = assign_strips(k, tiling, x.extent(0), p.columns);
   const Variable sums = k.variable(k.full({f32, {1, tiling.tile.columns}}, 0.0F));
   for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
     Value values = cast(f32, x.load({row, column}, tiling.tile));
+    if (p.dequantize) values = values * inverse_scale;
     if (p.gelu) values = gelu(values);
     y.store(row, column, values);
     if (p.column_sums) sums.set(sums + sum(values, 0));

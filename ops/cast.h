@@ -12,13 +12,14 @@ struct Cast {
   DType input = bf16, output = e4m3;
   bool transposed_copy = false;
   bool column_sums = false;  // adds each column's sum to `column_sums`, f32 [columns], atomically
-  bool gelu = false;         // applied first
-  bool plain_copy = true;    // without it, only `y_transposed` is written
+  bool dequantize = false;   // first multiplies by `x_inverse_scale`, f32 [1]
+  bool gelu = false;
+  bool plain_copy = true;  // without it, only `y_transposed` is written
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("input", input), f("output", output);
     f("transposed_copy", transposed_copy), f("column_sums", column_sums);
-    f("gelu", gelu), f("plain_copy", plain_copy);
+    f("dequantize", dequantize), f("gelu", gelu), f("plain_copy", plain_copy);
   }
 };
 

@@ -14,12 +14,16 @@ Kernel sum_of_squares_kernel(const SumOfSquares& p, const Tiling& tiling) {
   const Global partials = k.output("partials", f32, {dynamic});
   k.grid(partials.extent(0));
 
-  const Variable squares = k.variable(k.full({f32, tiling.tile}, 0.0F));
+  const Variable squares = k.variable(k.full({f32, {tiling.tile.rows, 1}}, 0.0F));
   for (int i = 0; i < p.matrices; ++i) {
     const Global x = k.input(std::string(SumOfSquares::kInputs[i]), p.element, {dynamic, dynamic});
+    const Value unit =
+        is_fp8(p.element)
+            ? k.input(std::string(SumOfSquares::kInverseScales[i]), f32, {1}).load({0})
+            : k.constant(1.0F);
     for_each_tile(x, tiling.tile, [&](Value row, Value column) {
       const Value values = cast(f32, x.load({row, column}, tiling.tile));
-      squares.set(squares + values * values);
+      squares.set(squares + sum(values * values, 1) * unit * unit);
     });
   }
   partials.store({k.program_id(0)}, sum(squares));
@@ -60,7 +64,8 @@ std::vector<Candidate> candidates(const SumOfSquares& problem, const Target& tar
           problem.matrices);
   require(is_float(problem.element), "sum_of_squares works on floats, not on {}",
           name_of(problem.element));
-  const Tiling tiling = target.is_cpu() ? interpreter_tiling(128) : Tiling{{16, 256}, 8, 1, 4};
+  const Shape tile = is_fp8(problem.element) ? Shape{32, 512} : Shape{16, 256};
+  const Tiling tiling = target.is_cpu() ? interpreter_tiling(128) : Tiling{tile, 8, 1, 4};
   return tiled_candidates({tiling}, [problem](const Tiling& tiling) {
     return plan_of(sum_of_squares_kernel(problem, tiling));
   });

@@ -7,11 +7,15 @@
 namespace octile::ops {
 
 // Fills `partials`, f32 [any], with numbers that add up to the sum of squares of several matrices
-// of any size. The length of `partials` is the number of programs.
+// of any size. The length of `partials` is the number of programs. FP8 matrices come with their
+// inverse scales, f32 [1].
 struct SumOfSquares {
   static constexpr std::string_view kName = "sum_of_squares";
   static constexpr std::array<std::string_view, 8> kInputs = {"x0", "x1", "x2", "x3",
                                                               "x4", "x5", "x6", "x7"};
+  static constexpr std::array<std::string_view, 8> kInverseScales = {
+      "x0_inverse_scale", "x1_inverse_scale", "x2_inverse_scale", "x3_inverse_scale",
+      "x4_inverse_scale", "x5_inverse_scale", "x6_inverse_scale", "x7_inverse_scale"};
 
   int matrices = 1;  // how many of kInputs it reads
   DType element = f32;

@@ -14,9 +14,9 @@ enum class Mode : std::uint8_t { training, evaluation };
 struct Use {
   // Training needs both orientations: one for the forward product, one for a backward product.
   Use(Mode mode) : Use(true, mode == Mode::training, mode == Mode::training) {}
-  // For a layer that keeps no copy in between, and makes the operand once for each pass.
-  static Use forward_only(Mode mode) { return {true, false, mode == Mode::training}; }
-  static Use backward_only() { return {false, true, false}; }
+  // The second records nothing: it is for a backward pass that makes an operand again.
+  static Use plain_only(Mode mode) { return {true, false, mode == Mode::training}; }
+  static Use transposed_only() { return {false, true, false}; }
 
   bool plain, transposed;
   bool recorded;  // in the scaling state

@@ -46,15 +46,22 @@ Quantizer Scope::gradient_quantizer(std::string_view name) const {
   return quantizer(name, scaling_->recipe().gradient_format());
 }
 
+Quantizer Scope::weight_gradient_quantizer(std::string_view name) const {
+  return is_lean() && uses_fp8() ? Quantizer(f32, e4m3, *scaling_, qualified(name))
+                                 : Quantizer(f32);
+}
+
 std::string Scope::qualified(std::string_view name) const {
   return (name_.empty() ? "" : name_ + ".").append(name);
 }
 
-Quantizer Scope::quantizer(std::string_view name, DType format) const {
+bool Scope::uses_fp8() const {
   const auto covers = [&](const std::string& pattern) { return pattern_covers(pattern, name_); };
-  if (precision_ != Precision::fp8 || std::ranges::any_of(keep_bf16_, covers)) {
-    return Quantizer(activation());
-  }
+  return precision_ == Precision::fp8 && std::ranges::none_of(keep_bf16_, covers);
+}
+
+Quantizer Scope::quantizer(std::string_view name, DType format) const {
+  if (!uses_fp8()) return Quantizer(activation());
   return {activation(), format, *scaling_, qualified(name)};
 }
 

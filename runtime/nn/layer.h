@@ -40,11 +40,13 @@ class Scope {
   [[nodiscard]] Parameter& vector(std::string_view name, int size, float initial) const;
   [[nodiscard]] Quantizer forward_quantizer(std::string_view name) const;
   [[nodiscard]] Quantizer gradient_quantizer(std::string_view name) const;
+  [[nodiscard]] Quantizer weight_gradient_quantizer(std::string_view name) const;
   [[nodiscard]] DType activation() const { return activation_type(precision_); }
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
   [[nodiscard]] std::string qualified(std::string_view name) const;
+  [[nodiscard]] bool uses_fp8() const;
   [[nodiscard]] Quantizer quantizer(std::string_view name, DType format) const;
 
   Parameters* parameters_;

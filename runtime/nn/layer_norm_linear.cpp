@@ -25,7 +25,7 @@ LayerNormLinear::Saved LayerNormLinear::project(const Context& context, Mode mod
                                                 const Destination& y) const {
   Saved saved;
   const QuantizedTensor normed =
-      normalize(context, lean_ ? Use::forward_only(mode) : mode, x, saved.norm);
+      normalize(context, lean_ ? Use::plain_only(mode) : mode, x, saved.norm);
   linear_.project(context, mode, normed, epilogue, y);
   if (!lean_) saved.linear = Linear::save(normed);
   return saved;
@@ -35,7 +35,7 @@ Tensor LayerNormLinear::backpropagate(const Context& context, Saved saved, Quant
                                       const Tensor& d_residual) const {
   if (lean_) {
     const Tensor x = saved.norm.input;
-    saved.linear = normalize(context, Use::backward_only(), x, saved.norm);
+    saved.linear = normalize(context, Use::transposed_only(), x, saved.norm);
   }
   const Tensor d_normed = context.empty(saved.norm.input.element(), {d_y.rows(), linear_.inputs()});
   linear_.backpropagate(context, take(saved.linear), take(d_y), {}, into(d_normed));

@@ -18,7 +18,7 @@ Forward<LayerNormMlp::Saved> LayerNormMlp::forward(const Context& context, Mode 
     saved.preactivation = context.empty(preactivation_type_, {tokens, fc2_.inputs()});
   }
   const QuantizedTensor hidden = fc2_.input_quantizer().produce(
-      context, lean_ ? Use::forward_only(mode) : mode, tokens, fc2_.inputs(),
+      context, lean_ ? Use::plain_only(mode) : mode, tokens, fc2_.inputs(),
       [&](const Destination& to) {
         saved.fc1 = fc1_.project(context, mode, x,
                                  {.keep_preactivation = saved.preactivation, .gelu = true}, to);
@@ -32,7 +32,7 @@ Forward<LayerNormMlp::Saved> LayerNormMlp::forward(const Context& context, Mode 
 Tensor LayerNormMlp::backward(const Context& context, Saved saved, const Tensor& d_y) const {
   if (lean_) {
     saved.fc2 = fc2_.input_quantizer().produce(
-        context, Use::backward_only(), d_y.extent(0), fc2_.inputs(),
+        context, Use::transposed_only(), d_y.extent(0), fc2_.inputs(),
         [&](const Destination& to) { gelu(context, saved.preactivation, to); });
   }
   QuantizedTensor d_preactivation = fc1_.linear().produce_gradient(

@@ -6,6 +6,7 @@ namespace octile {
 
 Linear::Linear(const Scope& scope, int inputs, int outputs, bool bias)
     : Linear(scope, scope.matrix("weight", outputs, inputs)) {
+  weight_gradient_ = scope.weight_gradient_quantizer("weight_gradient");
   if (bias) bias_ = &scope.vector("bias", outputs, 0);
 }
 
@@ -60,12 +61,20 @@ QuantizedTensor Linear::produce_gradient(
 
 void Linear::backpropagate(const Context& context, const Saved& saved, const QuantizedTensor& d_y,
                            const Epilogue& epilogue, const Destination& d_x) const {
-  const bool accumulate = static_cast<bool>(weight_->gradient);
-  Tensor d_weight = accumulate ? weight_->gradient : context.empty(f32, weight_->extents);
-  linear_weight_gradient(context, d_y, saved, d_weight, accumulate);
-  weight_->gradient = std::move(d_weight);
+  add_weight_gradient(context, saved, d_y);
   // Last, so that the next kernel finds it in L2.
   linear_input_gradient(context, d_y, working_weight(context, Mode::training), epilogue, d_x);
+}
+
+void Linear::add_weight_gradient(const Context& context, const Saved& saved,
+                                 const QuantizedTensor& d_y) const {
+  if (weight_->gradient || d_y.rows() == 0) {
+    linear_weight_gradient(context, d_y, saved, into(weight_->gradient_to_add_to(context)), true);
+    return;
+  }
+  weight_->set_gradient(weight_gradient_.produce(
+      context, Use::plain_only(Mode::training), outputs(), inputs(),
+      [&](const Destination& to) { linear_weight_gradient(context, d_y, saved, to, false); }));
 }
 
 QuantizedTensor Linear::working_weight(const Context& context, Mode mode) const {

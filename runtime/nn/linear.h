@@ -11,7 +11,7 @@ class Linear {
   using Saved = QuantizedTensor;  // the input
 
   Linear(const Scope& scope, int inputs, int outputs, bool bias = true);
-  // With no bias, on a weight that no other Linear uses.
+  // With no bias, on a weight that no other Linear uses. Its gradient is always f32.
   Linear(const Scope& scope, Parameter& weight);
 
   // Adds `residual` to the output if it is given.
@@ -42,12 +42,15 @@ class Linear {
 
  private:
   [[nodiscard]] QuantizedTensor working_weight(const Context& context, Mode mode) const;
+  void add_weight_gradient(const Context& context, const Saved& saved,
+                           const QuantizedTensor& d_y) const;
   [[nodiscard]] Tensor bias_gradient(const Context& context) const;
 
   Parameter* weight_;
   Parameter* bias_ = nullptr;
   DType activation_;
   Quantizer input_, gradient_;
+  Quantizer weight_gradient_{f32};
 };
 
 }  // namespace octile

@@ -58,8 +58,15 @@ void WorkingCopy::follow(const Context& context, const Tensor& value,
   made_for_ = Mode::training;
 }
 
+void Parameter::set_gradient(const QuantizedTensor& to) {
+  gradient = to.data;
+  gradient_inverse_scale = to.inverse_scale;
+}
+
 const Tensor& Parameter::gradient_to_add_to(const Context& context) {
   if (!gradient) gradient = context.zeros(f32, extents);
+  // A sum in FP8 would lose most of what a late micro-batch adds.
+  if (gradient_inverse_scale) set_gradient({dequantize(context, quantized_gradient())});
   return gradient;
 }
 
@@ -103,7 +110,7 @@ void Parameters::changed() {
 void Parameters::clear_gradients(const Context& context) {
   const Tensor& packed = packed_vectors_.gradient;
   for (Parameter& parameter : parameters_) {
-    if (parameter.is_matrix() || !packed) parameter.gradient = {};
+    if (parameter.is_matrix() || !packed) parameter.set_gradient({});
   }
   if (packed) context.stream().zero(packed.data(), packed.span_bytes());
 }

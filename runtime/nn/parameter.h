@@ -34,16 +34,22 @@ struct Parameter {
   std::string name;
   std::vector<std::int64_t> extents;
   float mean = 0, deviation = 0;  // of the initial values
-  DType element = f32;            // of the value; the gradient is f32
+  DType element = f32;            // of the value
 
   Tensor value;
   // Backward passes add to it. An undefined gradient stands for zero: a matrix has none between
   // steps, so that it is never zeroed and can take the memory of activations that are done with.
   Tensor gradient;
+  // Lean memory has FP8 gradients, with this; all others are f32.
+  Tensor gradient_inverse_scale;
   std::optional<WorkingCopy> working_copy;
 
   [[nodiscard]] bool is_matrix() const { return extents.size() == 2; }
-  // The gradient, made of zeros if there was none.
+  [[nodiscard]] QuantizedTensor quantized_gradient() const {
+    return {gradient, {}, gradient_inverse_scale};
+  }
+  void set_gradient(const QuantizedTensor& to);
+  // The gradient, widened if it was FP8, and made of zeros if there was none.
   const Tensor& gradient_to_add_to(const Context& context);
 };
 

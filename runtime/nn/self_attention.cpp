@@ -28,7 +28,7 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
   auto [qkv, input] = qkv_.forward(context, mode, x);
   const AttentionResult attention = causal_attention(context, qkv, sequences, heads_);
   const QuantizedTensor attended = projection_.input_quantizer().quantize(
-      context, lean_ ? Use::forward_only(mode) : mode, attention.output);
+      context, lean_ ? Use::plain_only(mode) : mode, attention.output);
   const Tensor y = context.empty(x.element(), {x.extent(0), x.extent(1)});
   projection_.project(context, mode, attended, {.residual = residual_ ? x : Tensor()}, into(y));
   return {y, {sequences, input, qkv, attention, lean_ ? Linear::Saved() : Linear::save(attended)}};
@@ -36,7 +36,7 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
 
 Tensor SelfAttention::backward(const Context& context, Saved saved, const Tensor& d_y) const {
   if (lean_) {
-    saved.projection = projection_.input_quantizer().quantize(context, Use::backward_only(),
+    saved.projection = projection_.input_quantizer().quantize(context, Use::transposed_only(),
                                                               saved.attention.output);
   }
   Tensor d_attended = projection_.backward(context, take(saved.projection), d_y);

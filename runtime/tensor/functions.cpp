@@ -75,6 +75,14 @@ void cast(const Context& context, const Tensor& x, const Destination& y,
   if (column_sums && !problem.column_sums) add_column_sums(context, x, column_sums);
 }
 
+Tensor dequantize(const Context& context, const QuantizedTensor& x) {
+  Tensor y = context.empty(f32, {x.rows(), x.columns()});
+  ops::Cast problem = cast_problem(x.data, into(y));
+  problem.dequantize = is_fp8(x.element());
+  context.run(problem, {{"x", x.data}, {"x_inverse_scale", x.inverse_scale}, {"y", y}});
+  return y;
+}
+
 void transpose(const Context& context, const Tensor& x, const Tensor& y) {
   require_rows("the matrix to transpose", x, columns_of(y));
   context.run(ops::TransposeMatrix{row_bucket(x), columns_of(x), x.element()},
@@ -186,17 +194,28 @@ void add_cross_entropy(const Context& context, const Tensor& logits, const Tenso
        {"loss", loss}});
 }
 
-Tensor partial_sums_of_squares(const Context& context, std::span<const Tensor> matrices) {
-  constexpr auto& kInputs = ops::SumOfSquares::kInputs;
+Tensor partial_sums_of_squares(const Context& context,
+                               const std::vector<QuantizedTensor>& matrices) {
+  using ops::SumOfSquares;
+  std::vector<std::pair<SumOfSquares, std::vector<Named>>> launches;
+  for (const QuantizedTensor& matrix : matrices) {
+    auto open = std::ranges::find_if(launches, [&](const auto& launch) {
+      return launch.first.element == matrix.element() &&
+             launch.first.matrices < SumOfSquares::kInputs.size();
+    });
+    if (open == launches.end()) open = launches.insert(open, {{0, matrix.element()}, {}});
+    auto& [problem, arguments] = *open;
+    arguments.emplace_back(SumOfSquares::kInputs[problem.matrices], matrix.data);
+    arguments.emplace_back(SumOfSquares::kInverseScales[problem.matrices], matrix.inverse_scale);
+    ++problem.matrices;
+  }
+
   const int programs = context.target().is_cpu() ? 8 : context.target().multiprocessors * 4;
-  const auto launches = static_cast<std::int64_t>(ceil_div(matrices.size(), kInputs.size()));
-  Tensor partials = context.empty(f32, {launches, programs});
-  for (std::int64_t launch = 0; launch < launches; ++launch) {
-    const auto rest = matrices.subspan(launch * kInputs.size());
-    const auto count = static_cast<int>(std::min(rest.size(), kInputs.size()));
-    std::vector<Named> arguments = {{"partials", partials[launch]}};
-    for (int i = 0; i < count; ++i) arguments.emplace_back(kInputs[i], rest[i]);
-    context.run(ops::SumOfSquares{count, rest.front().element()}, arguments);
+  Tensor partials = context.empty(f32, {std::ssize(launches), programs});
+  std::int64_t row = 0;
+  for (auto& [problem, arguments] : launches) {
+    arguments.emplace_back("partials", partials[row++]);
+    context.run(problem, arguments);
   }
   return partials;
 }

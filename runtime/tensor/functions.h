@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <vector>
 
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
@@ -18,6 +18,8 @@ std::vector<Named> with_output(std::vector<Named> arguments, const Destination& 
 // Also adds to `column_sums` if it is given.
 void cast(const Context& context, const Tensor& x, const Destination& y,
           const Tensor& column_sums = {});
+// In f32.
+Tensor dequantize(const Context& context, const QuantizedTensor& x);
 void transpose(const Context& context, const Tensor& x, const Tensor& y);
 void add_column_sums(const Context& context, const Tensor& x, const Tensor& column_sums);
 
@@ -58,7 +60,8 @@ void add_cross_entropy(const Context& context, const Tensor& logits, const Tenso
                        const Tensor& loss, const LossOptions& options = {});
 
 // Returns an f32 matrix whose elements add up to the matrices' sum of squares.
-Tensor partial_sums_of_squares(const Context& context, std::span<const Tensor> matrices);
+Tensor partial_sums_of_squares(const Context& context,
+                               const std::vector<QuantizedTensor>& matrices);
 
 struct NormalDraws {
   float mean = 0, deviation = 1;

@@ -95,18 +95,16 @@ void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
 }
 
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
-                            const QuantizedTensor& x, const Tensor& d_weight, bool accumulate) {
-  if (x.rows() == 0 && d_y.rows() == 0) {
-    if (!accumulate) context.stream().zero(d_weight.data(), d_weight.span_bytes());
-    return;
-  }
+                            const QuantizedTensor& x, const Destination& d_weight,
+                            bool accumulate) {
+  if (accumulate && x.rows() == 0 && d_y.rows() == 0) return;
   multiply(context,
            {.m = narrow(d_y.columns()),
             .n = narrow(x.columns()),
             .k = ops::token_bucket(x.rows()),
             .promote = true,
             .accumulate = accumulate},
-           summed_along_columns(d_y), summed_along_columns(x), {}, into(d_weight));
+           summed_along_columns(d_y), summed_along_columns(x), {}, d_weight);
 }
 
 }  // namespace octile

@@ -27,6 +27,6 @@ void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
 
 // d_weight = d_y^T * x, or that much more.
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
-                            const QuantizedTensor& x, const Tensor& d_weight, bool accumulate);
+                            const QuantizedTensor& x, const Destination& d_weight, bool accumulate);
 
 }  // namespace octile

@@ -75,10 +75,11 @@ void AdamW::step(const Context& context) {
 }
 
 AdamW::Verdict AdamW::judge_gradients(const Context& context) {
-  std::vector<Tensor> gradients;
+  std::vector<QuantizedTensor> gradients;
   gradients.reserve(groups_.size());
   for (const Group& group : groups_) {
-    gradients.push_back(group.parameter->gradient_to_add_to(context));
+    if (!group.parameter->gradient) group.parameter->gradient_to_add_to(context);
+    gradients.push_back(group.parameter->quantized_gradient());
   }
   const Tensor partials = partial_sums_of_squares(context, gradients);
   Verdict verdict{context.empty(f32, {1}), context.empty(i32, {1})};
@@ -99,9 +100,11 @@ void AdamW::update(const Context& context, const Group& group, const Verdict& ve
                                .columns = static_cast<int>(parameter.extents[1]),
                                .copy = copy.tensor.data ? copy.tensor.element() : f32,
                                .transposed_copy = static_cast<bool>(copy.tensor.transposed),
-                               .lean = is_lean(parameter)},
+                               .lean = is_lean(parameter),
+                               .gradient = parameter.gradient.element()},
               with_output({{"weight", parameter.value},
                            {"gradient", parameter.gradient},
+                           {"gradient_inverse_scale", parameter.gradient_inverse_scale},
                            {"first_moment", group.first_moment},
                            {"second_moment", group.second_moment},
                            {"learning_rate", learning_rate_},

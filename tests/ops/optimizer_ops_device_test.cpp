@@ -16,11 +16,15 @@ using ::testing::ElementsAre;
 using OptimizerOpTest = OpTest;
 
 TEST_F(OptimizerOpTest, SumsTheSquaresOfManyMatrices) {
-  std::vector<Tensor> matrices;
+  std::vector<QuantizedTensor> matrices;
   double expected = 0;
-  for (int i = 0; i < 11; ++i) {
-    matrices.push_back(random_tensor(context(), f32, {1 + 37 * i, 1001 - 97 * i}, i));
-    for (const double x : context().read_floats(matrices.back())) expected += x * x;
+  for (int i = 0; i < 15; ++i) {
+    const DType element = i % 3 == 1 ? e4m3 : f32;
+    const float unit = element == f32 ? 1 : 0.25F * i;
+    matrices.push_back({.data = random_tensor(context(), element, {1 + 27 * i, 1001 - 67 * i}, i),
+                        .inverse_scale = make_tensor(context(), f32, {1}, {unit})});
+    for (const double x : context().read_floats(matrices.back().data))
+      expected += x * x * unit * unit;
   }
   double actual = 0;
   for (const float part : context().read_floats(partial_sums_of_squares(context(), matrices))) {
@@ -146,42 +150,46 @@ TEST_F(OptimizerOpTest, LeanAdamWKeepsSmallChangesOnAverage) {
     weight -= kRate * first / std::sqrt(second);
   }
 
-  for_each_plan(ops::AdamWUpdate{kRows, kColumns, e4m3, true, true}, [&](const Context& c,
-                                                                         const ops::Plan& plan) {
-    const auto filled = [&](DType element, float value) {
-      return make_tensor(c, element, {kRows, kColumns}, std::vector(kRows * kColumns, value));
-    };
-    const Tensor w = filled(f16, 1.5), g = filled(f32, kGradient);
-    const Tensor m = filled(e4m3, 16), v = filled(bf16, kRoot * kRoot);
-    const Tensor rate = make_tensor(c, f32, {1}, {kRate}), factor = make_tensor(c, f32, {1}, {1.5});
-    const Tensor skip = c.zeros(i32, {1});
-    const Destination y = make_destination(c, e4m3, kRows, kColumns, 1);
-    for (int step = 0; step < kSteps; ++step) {
-      const Tensor counts = make_integers(c, {2}, {kEarlierSteps + step, 0});
-      c.run(plan, with_output({{"weight", w},
-                               {"gradient", g},
-                               {"first_moment", m},
-                               {"second_moment", v},
-                               {"learning_rate", rate},
-                               {"factor", factor},
-                               {"skip", skip},
-                               {"counts", counts},
-                               {"beta1", kBeta1},
-                               {"beta2", kBeta2},
-                               {"epsilon", 1e-20},
-                               {"weight_decay", 0.0},
-                               {"seed", 3}},
-                              y));
-    }
-    const auto average = [&](const Tensor& x) {
-      const std::vector<float> values = c.read_floats(x);
-      return std::accumulate(values.begin(), values.end(), 0.0) / (kRows * kColumns);
-    };
-    EXPECT_NEAR((1.5 - average(w)) / (1.5 - weight), 1, 0.02);
-    EXPECT_NEAR(average(v) / second, 1, 0.002);
-    EXPECT_NEAR(average(m) / (16 * first / std::sqrt(second)), 1, 0.01);
-    EXPECT_EQ(average(y.tensor.transposed), 1.5);
-  });
+  for_each_plan(ops::AdamWUpdate{kRows, kColumns, e4m3, true, true, e4m3},
+                [&](const Context& c, const ops::Plan& plan) {
+                  const auto filled = [&](DType element, float value) {
+                    return make_tensor(c, element, {kRows, kColumns},
+                                       std::vector(kRows * kColumns, value));
+                  };
+                  const Tensor w = filled(f16, 1.5), g = filled(e4m3, 4);
+                  const Tensor unit = make_tensor(c, f32, {1}, {kGradient / 4});
+                  const Tensor m = filled(e4m3, 16), v = filled(bf16, kRoot * kRoot);
+                  const Tensor rate = make_tensor(c, f32, {1}, {kRate}),
+                               factor = make_tensor(c, f32, {1}, {1.5});
+                  const Tensor skip = c.zeros(i32, {1});
+                  const Destination y = make_destination(c, e4m3, kRows, kColumns, 1);
+                  for (int step = 0; step < kSteps; ++step) {
+                    const Tensor counts = make_integers(c, {2}, {kEarlierSteps + step, 0});
+                    c.run(plan, with_output({{"weight", w},
+                                             {"gradient", g},
+                                             {"gradient_inverse_scale", unit},
+                                             {"first_moment", m},
+                                             {"second_moment", v},
+                                             {"learning_rate", rate},
+                                             {"factor", factor},
+                                             {"skip", skip},
+                                             {"counts", counts},
+                                             {"beta1", kBeta1},
+                                             {"beta2", kBeta2},
+                                             {"epsilon", 1e-20},
+                                             {"weight_decay", 0.0},
+                                             {"seed", 3}},
+                                            y));
+                  }
+                  const auto average = [&](const Tensor& x) {
+                    const std::vector<float> values = c.read_floats(x);
+                    return std::accumulate(values.begin(), values.end(), 0.0) / (kRows * kColumns);
+                  };
+                  EXPECT_NEAR((1.5 - average(w)) / (1.5 - weight), 1, 0.02);
+                  EXPECT_NEAR(average(v) / second, 1, 0.002);
+                  EXPECT_NEAR(average(m) / (16 * first / std::sqrt(second)), 1, 0.01);
+                  EXPECT_EQ(average(y.tensor.transposed), 1.5);
+                });
 }
 
 std::vector<float> draw(const Context& c, const std::vector<std::int64_t>& extents,

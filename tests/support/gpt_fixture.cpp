@@ -57,7 +57,10 @@ void GptHarness::copy_weights_from(const GptHarness& other) {
 GptHarness::Values GptHarness::gradients() const {
   Values values;
   for (const Parameter& parameter : model.parameters()) {
-    values[parameter.name] = context.read_floats(parameter.gradient);
+    std::vector<float>& gradient = values[parameter.name] = context.read_floats(parameter.gradient);
+    if (!parameter.gradient_inverse_scale) continue;
+    const float unit = context.read_floats(parameter.gradient_inverse_scale)[0];
+    for (float& value : gradient) value *= unit;
   }
   return values;
 }

@@ -96,15 +96,18 @@ TEST_F(GptTest, NoTokensGiveNoLossAndNoGradient) {
 }
 
 TEST_F(GptTest, MicroBatchesAddUpToTheBatch) {
-  GptHarness whole = make({Precision::fp32});
-  GptHarness parts = make({Precision::fp32});
-  whole.forward_backward();
-  for (const int first : {0, 2}) {
-    parts.model.forward_backward(context(), parts.tokens.slice(0, first, 2),
-                                 parts.targets.slice(0, first, 2), parts.loss_sum, 0.5F);
+  for (const auto& [options, error] :
+       {std::pair{GptOptions{Precision::fp32}, 1e-5}, {{.memory = Memory::lean}, 0.03}}) {
+    GptHarness whole = make(options);
+    GptHarness parts = make(options);
+    whole.forward_backward();
+    for (const int first : {0, 2}) {
+      parts.model.forward_backward(context(), parts.tokens.slice(0, first, 2),
+                                   parts.targets.slice(0, first, 2), parts.loss_sum, 0.5F);
+    }
+    EXPECT_NEAR(parts.loss(), whole.loss(), error);
+    expect_alike(parts, whole, 1 - error, 2 * error);
   }
-  EXPECT_NEAR(parts.loss(), whole.loss(), 1e-5);
-  expect_alike(parts, whole, 0.999999, 1e-4);
 }
 
 TEST_F(GptTest, NextLogitsGiveTheLastTokensLoss) {
