@@ -44,8 +44,8 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
   const bool is_wide = attention::tile_width(p) == 128;
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.is_hopper()) {
-    const bool is_roomy = size_of(p.element) == 2 && target.has_async_copy();
-    return {{.queries = is_roomy && !is_wide ? 64 : 16, .keys = 64, .stages = is_roomy ? 2 : 1}};
+    if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = is_wide ? 1 : 2}};
+    return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
   }
   if (is_wide) return {{64, 128, 2, 2, 1}};
   return {{128, 128, 2, 2, 1}};
