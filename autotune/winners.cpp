@@ -83,7 +83,8 @@ const Timing* fastest(const std::vector<Timing>& timings) {
 ops::Candidate choose(const AnyProblem& problem, const Target& target, const Cache& cache,
                       Winners allowed) {
   const std::vector<ops::Candidate> offered = problem.list_candidates(target);
-  if (offered.size() == 1 || allowed == Winners::none) return offered.front();
+  // The interpreter gives the same bits on every run, which no cache may change.
+  if (offered.size() == 1 || allowed == Winners::none || target.is_cpu()) return offered.front();
   const auto find = [&](const std::string& name) {
     return std::ranges::find(offered, name, &ops::Candidate::name);
   };

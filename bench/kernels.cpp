@@ -57,6 +57,7 @@ std::vector<Contest> prepare(Device& device, std::span<const Case> cases, bool e
   std::vector<autotune::Call> calls;
   for (const Case& one : cases) calls.push_back(one.call);
   ContestOptions options{.forget = every_candidate};
+  if (device.target().is_cpu()) options.most_candidates = 1;  // as the CPU is never tuned
   if (every_candidate) options.most_candidates = std::numeric_limits<std::size_t>::max();
   return prepare_contests(device, calls, options, [&](std::size_t done, std::size_t total) {
     send({"compiling", {done, total}});

@@ -38,3 +38,17 @@ octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
 add_subdirectory(cli)
+
+add_library(octile_fake_driver SHARED fake_driver/fake_driver.cpp)
+set_target_properties(octile_fake_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(octile_fake_driver PRIVATE ${PROJECT_SOURCE_DIR}
+                           $<TARGET_PROPERTY:octile,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(octile_tests PRIVATE octile_fake_driver)
+set_source_files_properties(runtime/device/cuda_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            OCTILE_FAKE_DRIVER="$<TARGET_FILE_NAME:octile_fake_driver>")
+
+find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  set_source_files_properties(runtime/device/declarations_test.cpp PROPERTIES COMPILE_OPTIONS
+                              "-idirafter;${CUDA_HEADERS}")
+endif()

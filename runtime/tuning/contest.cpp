@@ -16,6 +16,20 @@ struct Job {
   ops::Candidate candidate;
 };
 
+// The first `most`, and the present choice, which tuning must not replace with something slower.
+std::vector<ops::Candidate> shortlist(const Device& device, const autotune::AnyProblem& problem,
+                                      std::size_t most) {
+  std::vector<ops::Candidate> offered = problem.list_candidates(device.target());
+  if (offered.size() <= most) return offered;
+  offered.resize(most);
+  ops::Candidate present =
+      choose(problem, device.target(), device.cache(), device.settings().winners);
+  if (std::ranges::count(offered, present.name, &ops::Candidate::name) == 0) {
+    offered.push_back(std::move(present));
+  }
+  return offered;
+}
+
 std::string digest_of(const ops::Plan& plan) {
   std::string text;
   for (const ir::Kernel& kernel : plan.kernels) text += ir::print(kernel);
@@ -86,6 +100,7 @@ bool Contest::is_settled() const {
 void Contest::settle(const Context& context, const Scratch& scratch, const Guard& guard) {
   Device& device = context.device();
   const auto save = [&] {
+    if (device.target().is_cpu()) return;
     autotune::save_timings(device.cache(), call.problem, device.target(),
                            settled_timings(entrants));
   };
@@ -126,8 +141,8 @@ std::vector<Contest> prepare_contests(Device& device, std::span<const autotune::
   std::vector<Contest> contests;
   std::vector<Job> jobs;
   for (const autotune::Call& call : calls) {
-    std::vector<ops::Candidate> offered = call.problem.list_candidates(device.target());
-    const std::size_t count = std::min(offered.size(), options.most_candidates);
+    std::vector<ops::Candidate> offered = shortlist(device, call.problem, options.most_candidates);
+    const std::size_t count = offered.size();
     Contest contest{call, std::vector<autotune::Entrant>(count), {count, nullptr}};
     for (std::size_t i = 0; i < count; ++i) {
       contest.entrants[i].timing.candidate = offered[i].name;

@@ -1,9 +1,9 @@
 #include "octile/runtime/device/cuda/cuda_device.h"
 
-#include <fmt/core.h>
-
 #include "octile/autotune/digest.h"
 #include "octile/autotune/program_cache.h"
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/runtime/device/cuda/assembler.h"
 #include "octile/runtime/device/cuda/cuda_module.h"
 #include "octile/runtime/device/cuda/cuda_stream.h"
@@ -54,9 +54,21 @@ class CudaDevice final : public Device {
                                         const std::string& digest) override {
     const nvptx::Program program =
         autotune::find_or_compile(kernel, digest, target(), cache(), counters());
-    // Without the assembler, loading the PTX assembles it, and the driver keeps its own cache.
-    const std::string image = assembler_ ? find_or_assemble(kernel.name, program.ptx) : program.ptx;
-    return std::make_shared<CudaModule>(card_, kernel, program, image, placeholders_);
+    const auto load = [&](const std::string& image) {
+      return std::make_shared<CudaModule>(card_, kernel, program, image, placeholders_);
+    };
+    // Loading the PTX assembles it too, into the driver's own cache rather than ours.
+    if (!assembler_) return load(program.ptx);
+    try {
+      return load(find_or_assemble(kernel.name, program.ptx));
+    } catch (const Error& error) {
+      // If the fault is the kernel's, this throws as well. Otherwise the assembler is another
+      // driver's.
+      auto module = load(program.ptx);
+      if (!warned_.exchange(true))
+        print_notice(fmt::format("loading PTX instead, since {}", error.what()));
+      return module;
+    }
   }
 
   // A frozen cache may lack cubins: its PTX may have been compiled with no GPU, or another driver.
@@ -76,6 +88,7 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<const Card> card_;
   Placeholders placeholders_;
+  std::atomic<bool> warned_ = false;
   // Two switches for measuring what these features are worth.
   std::optional<Assembler> assembler_ =
       autotune::environment_switch("OCTILE_INTERNAL_ASSEMBLER", true)

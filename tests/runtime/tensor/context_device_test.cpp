@@ -4,9 +4,9 @@
 
 #include <numeric>
 
-#include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "tests/support/device_fixture.h"
+#include "tests/support/increment_kernel.h"
 
 namespace octile {
 namespace {
@@ -22,17 +22,6 @@ std::vector<float> counting(int count) {
   std::vector<float> values(count);
   std::iota(values.begin(), values.end(), 0.0F);
   return values;
-}
-
-// x += step
-ir::Kernel increment() {
-  ir::Builder k("increment");
-  const ir::Global x = k.inout("x", f32, {ir::dynamic});
-  const ir::Value step = k.scalar("step", f32);
-  k.grid(ceil_div(x.extent(0), 128));
-  const ir::Value first = k.program_id(0) * 128;
-  x.store({first}, x.load({first}, {1, 128}) + step);
-  return k.finish();
 }
 
 TEST_F(ContextTest, PadsRowsToSixteenBytes) {
@@ -66,7 +55,7 @@ TEST_F(ContextTest, StridedViewsStayInsideTheirTensor) {
 
 TEST_F(ContextTest, EmptyTensorsLaunchNothing) {
   const Tensor empty = context().zeros(f32, {0});
-  context().run(increment(), {{"x", empty}, {"step", 1.0}});
+  context().run(increment_kernel(), {{"x", empty}, {"step", 1.0}});
   EXPECT_TRUE(context().read_floats(empty).empty());
 }
 
@@ -80,8 +69,8 @@ TEST_F(ContextTest, AGraphRunsOnlyWhenReplayed) {
   const Tensor x = context().zeros(f32, {300}), copy = context().zeros(f32, {300});
   Stream& stream = context().stream();
   const auto graph = stream.capture([&] {
-    context().run(increment(), {{"x", x}, {"step", 1.0}});
-    context().run(increment(), {{"x", x}, {"step", 0.5}});
+    context().run(increment_kernel(), {{"x", x}, {"step", 1.0}});
+    context().run(increment_kernel(), {{"x", x}, {"step", 0.5}});
     stream.copy(copy.data(), x.data(), x.span_bytes());
   });
   EXPECT_THAT(context().read_floats(x), Each(0));
@@ -94,7 +83,7 @@ TEST_F(ContextTest, AFailedCaptureLeavesTheStreamUsable) {
   const Tensor x = context().zeros(f32, {4});
   EXPECT_THAT([&] { context().stream().capture([&] { (void)context().read_floats(x); }); },
               ThrowsMessage<InputError>(HasSubstr("cannot download")));
-  context().run(increment(), {{"x", x}, {"step", 2.0}});
+  context().run(increment_kernel(), {{"x", x}, {"step", 2.0}});
   EXPECT_THAT(context().read_floats(x), Each(2));
 }
 

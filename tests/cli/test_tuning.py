@@ -1,0 +1,156 @@
+"""The cache, and the commands warmup, cache, info and bench."""
+
+import json
+import resource
+import signal
+from pathlib import Path
+
+from harness import CommandTest, Line
+
+SHAPES = [
+    {"op": "gemm", "m": 4096, "n": 4096, "k": 4096, "a": "e4m3", "b": "e4m3"},
+    {"op": "cast", "rows": 100, "columns": 64},
+    {"op": "column_sums", "columns": 64},
+]
+
+
+class CacheTest(CommandTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.cache = Path(self.environment["OCTILE_CACHE_DIR"])
+        self.warmup = ("warmup", "--shapes", self.write("shapes.json", json.dumps(SHAPES).encode()))
+
+    def warm(self, arch: str = "sm_90a") -> tuple[int, int]:
+        summary = self.lines(*self.warmup, "--arch", arch)[-1]
+        self.assertEqual(summary["timed"], 0)
+        return summary["compiled"], summary["cache_hits"]
+
+    def test_a_moved_cache_still_hits(self) -> None:
+        self.assertEqual(self.warm(), (3, 0))
+        self.environment["OCTILE_CACHE_DIR"] = str(self.cache.rename(self.folder / "moved"))
+        self.assertEqual(self.warm(), (0, 3))
+        self.assertEqual(self.warm("sm_89"), (3, 0))
+
+    def test_processes_fill_one_cache_at_once(self) -> None:
+        processes = [self.start(*self.warmup, "--arch", "sm_90a") for _ in range(4)]
+        for process in processes:
+            _, errors = process.communicate()
+            self.assertEqual(process.returncode, 0, errors)
+            self.assertNotIn("cannot write", errors)
+        self.assertEqual(len(list(self.cache.iterdir())), 3)
+        self.assertEqual(self.warm(), (0, 3))
+
+    def test_damaged_entries_are_found_and_rebuilt(self) -> None:
+        self.warm()
+        sound = {path: path.read_bytes() for path in self.cache.iterdir()}
+        truncated, emptied, flipped = sound
+        truncated.write_bytes(sound[truncated][:-10])
+        emptied.write_bytes(b"")
+        damaged = bytearray(sound[flipped])
+        damaged[len(damaged) // 2] ^= 1
+        flipped.write_bytes(damaged)
+
+        output, _ = self.octile("cache", "verify", "--json", status=1)
+        self.assertEqual(json.loads(output.splitlines()[-1])["damaged"], 3)
+        self.assertEqual(self.warm(), (3, 0))
+        self.assertEqual({path: path.read_bytes() for path in self.cache.iterdir()}, sound)
+        self.octile("cache", "verify")
+
+    def test_a_full_disk_costs_one_warning(self) -> None:
+        def fill_disk() -> None:
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+        _, errors = self.octile(*self.warmup, "--arch", "sm_90a", preexec_fn=fill_disk)
+        self.assertEqual(errors.count("cannot write to the cache"), 1, errors)
+        self.assertEqual(list(self.cache.iterdir()), [])
+
+    def test_a_frozen_cache_writes_nothing_and_names_what_differs(self) -> None:
+        self.warm()
+        self.environment["OCTILE_CACHE_FROZEN"] = "1"
+        before = {path: path.stat().st_mtime_ns for path in self.cache.iterdir()}
+        self.assertEqual(self.warm(), (0, 3))
+        _, errors = self.octile(*self.warmup, "--arch", "sm_89", status=2)
+        self.assertIn("target sm_90a (wanted sm_89)", errors)
+        self.assertEqual({path: path.stat().st_mtime_ns for path in self.cache.iterdir()}, before)
+
+    def test_list_and_clear(self) -> None:
+        self.warm()
+        (self.cache / "mine.txt").write_text("kept")
+        *entries, summary = self.lines("cache", "list")
+        self.assertEqual({(one["kind"], one["target"]) for one in entries}, {("ptx", "sm_90a")})
+        self.assertEqual(summary["entries"], self.lines("info")[-1]["cache_entries"])
+        self.assertEqual(self.lines("cache", "clear")[-1]["removed"], 3)
+        self.assertEqual([path.name for path in self.cache.iterdir()], ["mine.txt"])
+
+    def test_a_models_warmup_covers_what_its_run_records(self) -> None:
+        model = ("--preset", "tiny", "--steps", "4")
+        self.environment["OCTILE_RECORD"] = "run.json"
+        self.octile("train", *model, "--out", "model")
+        self.octile("generate", "--model", "model", "--prompt", "1 2", "--tokens", "3")
+        self.environment["OCTILE_RECORD"] = "warmup.json"
+        self.octile("warmup", "--model", "model")
+        del self.environment["OCTILE_RECORD"]
+
+        def problems(name: str) -> set[str]:
+            listed = json.loads((self.folder / name).read_text())
+            return {json.dumps({**entry, "arguments": None}) for entry in listed}
+
+        self.assertGreater(len(problems("run.json")), 20)
+        self.assertEqual(problems("run.json") - problems("warmup.json"), set())
+        self.assertGreater(self.lines("warmup", "--shapes", "run.json")[-1]["problems"], 20)
+
+    def test_bad_input(self) -> None:
+        self.assert_rejects("absent.json", "warmup", "--shapes", "absent.json")
+        self.assert_rejects("just one of", *self.warmup, "--preset", "tiny")
+        self.assert_rejects("sm_12", *self.warmup, "--arch", "sm_12")
+        self.environment["OCTILE_CACHE_FROZEN"] = "maybe"
+        self.assert_rejects("OCTILE_CACHE_FROZEN", "info")
+
+
+class BenchTest(CommandTest):
+    def rows(self, *arguments: str) -> list[Line]:
+        *rows, summary = self.lines("bench", *arguments)
+        self.assertEqual(summary["failures"], 0)
+        return rows
+
+    def test_a_ragged_gemm_is_checked_in_every_form(self) -> None:
+        rows = self.rows("gemm", "--shape", "37x50x101", "--report", "report.html")
+        self.assertEqual(len({row["variant"] for row in rows}), 6)
+        for row in rows:
+            self.assertEqual((row["op"], row["shape"], row["peer"]), ("gemm", "37x50x101", None))
+            self.assertEqual(row["flops"], 2 * 37 * 50 * 101)
+            self.assertLess(row["error"], 4e-3)
+        page = (self.folder / "report.html").read_text()
+        self.assertEqual(page.count("<rect"), 6)
+        self.assertNotIn("http", page)
+
+    def test_gpu_schedules_are_checked_against_the_interpreter(self) -> None:
+        listed = [
+            {"op": "gemm", "m": 20, "n": 40, "k": 32, "bias": True, "residual": True},
+            {"op": "attention_backward", "batch": 2, "heads": 1, "length": 20},
+            {"op": "layer_norm_backward", "rows": 40, "width": 32},
+        ]
+        file = self.write("shapes.json", json.dumps(listed).encode())
+        rows = self.rows("--shapes", file, "--device", "cpu", "--arch", "sm_80")
+        self.assertEqual([row["op"] for row in rows], [entry["op"] for entry in listed])
+        for row in rows:
+            self.assertLess(row["error"], 1e-2)
+
+    def test_every_candidate_is_listed_on_request(self) -> None:
+        *candidates, row = self.rows("cast", "--shape", "64x64", "--only", "+ tr", "--candidates")
+        self.assertEqual([one["rank"] for one in candidates], list(range(len(candidates))))
+        self.assertEqual(min(candidates, key=lambda one: one["ms"])["candidate"], row["candidate"])
+        self.assertEqual(row["ratio"], row["peer_ms"] / row["ms"])
+
+    def test_a_steps_profile_counts_each_op(self) -> None:
+        *rows, summary = self.lines("bench", "step", "--preset", "tiny")
+        self.assertEqual(sum(row["uses"] for row in rows if row["op"] == "attention_forward"), 2)
+        self.assertEqual(summary["preset"], "tiny")
+
+    def test_bad_input(self) -> None:
+        self.assert_rejects("MxNxK", "bench", "gemm", "--shape", "64x64")
+        self.assert_rejects("--shape", "bench", "gemm", "--shape", "64x0x64")
+        self.assert_rejects("no row matches", "bench", "cast", "--only", "nothing")
+        self.assert_rejects("'bench step'", "bench", "gemm", "--preset", "tiny")
+        self.assert_rejects("absent", "bench", "--report", "absent/report.html")

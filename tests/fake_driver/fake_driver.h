@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "octile/runtime/device/cuda/api.h"
+
+// A stand-in for libcuda.so.1 whose memory is the host's, and which notes launches instead of
+// running them. Like the real one, it learns a kernel's parameters from its PTX.
+namespace octile {
+
+struct FakeLaunch {
+  cuda::LaunchConfig config;
+  bool overlaps = false;
+  std::vector<std::uint64_t> words;  // the parameters but for the tensor maps
+  int tensor_maps = 0;
+};
+
+struct FakeDriver {
+  int version = 13000;
+  int cards = 1;
+  int capability = 90, multiprocessors = 114, shared_bytes = 227 << 10;
+  std::vector<FakeLaunch> launches;
+  int live_objects = 0;  // of every kind that must be destroyed
+};
+
+FakeDriver& fake_driver();
+
+}  // namespace octile
