@@ -68,7 +68,8 @@ struct Job {
 };
 
 Kernel backward(const AttentionShape& p, const Config& config, const Target& target) {
-  Builder k("attention_backward", {.warps = kConsumerWarps});
+  const int rows = config.keys / config.consumers;
+  Builder k("attention_backward", {.warps = rows * kConsumerWarps / kConsumerRows});
   const Global q = k.input("q", p.element, head_extents(p));
   const Global key = k.input("k", p.element, head_extents(p));
   const Global v = k.input("v", p.element, head_extents(p));
@@ -80,7 +81,6 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const Global d_v = k.output("d_v", p.element, head_extents(p));
   const Mask mask(k, p, key);
   const int width = tile_width(p);
-  const int rows = config.keys / config.consumers;
 
   const Value key_blocks = ceil_div(key.extent(2), config.keys);
   const Deal deal(k, target, key.extent(0) * key.extent(1) * key_blocks, config.paired ? 2 : 1);

@@ -20,11 +20,15 @@ void validate(const AttentionShape& p) {
           name_of(p.element));
 }
 
+// Whether blocks of 64 by 64 fit the shared memory of a card before Hopper.
+bool is_roomy(const AttentionShape& p, const Target& target) {
+  return size_of(p.element) == 2 && target.has_async_copy();
+}
+
 std::vector<Config> forward_configs(const AttentionShape& p, const Target& target) {
   if (!target.is_hopper()) {
-    const bool is_roomy = size_of(p.element) == 2 && target.has_async_copy();
-    return {
-        {.queries = 64, .keys = is_roomy || target.is_cpu() ? 64 : 16, .stages = is_roomy ? 2 : 1}};
+    if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = 2}};
+    return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
   }
   if (attention::tile_width(p) == 128) {
     return {{128, 128, 2, 2, 2, true}, {128, 128, 2, 2, 2, false}};
