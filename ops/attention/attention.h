@@ -29,6 +29,13 @@ struct AttentionForward : AttentionShape {
 // Reads `q`, `k`, `v`, `o`, `log_sum` and `d_o`. Writes `d_q`, `d_k` and `d_v`.
 struct AttentionBackward : AttentionShape {
   static constexpr std::string_view kName = "attention_backward";
+
+  bool deterministic = false;  // sums `d_q` in a fixed order on a GPU too, which is slower
+
+  void fields(auto&& f) {
+    AttentionShape::fields(f);
+    f("deterministic", deterministic);
+  }
 };
 
 std::vector<Candidate> candidates(const AttentionForward& problem, const Target& target);

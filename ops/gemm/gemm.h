@@ -4,11 +4,26 @@
 
 namespace octile::ops {
 
+inline constexpr int kGroupAlignment = 128;
+inline constexpr int kScaleBlock = 128;
+
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
 //   a, b                              both FP8, or of one type
 //   a_inverse_scale, b_inverse_scale  f32 [1], with FP8 operands
 //   c                                 [m, n] of `output`
 // and those that the epilogue's steps name. The steps run in the order of their members.
+//
+// With `groups`, one launch does a product for each group. `group_ends`, i32 [groups], is read on
+// the device: rising multiples of kGroupAlignment, between which the padding is zero. It divides
+//   the rows of `a` and `c`: then `b`, `bias` and `column_sums` have a leading group axis, and the
+//     rows past the last end are left alone; or
+//   with `grouped_terms`, the terms: then `c` has that axis, and an empty group gives zeros.
+// An inverse scale is then f32 [1] or [groups].
+//
+// With `block_scaled`, FP8 operands have an inverse scale for each kScaleBlock terms:
+//   a_inverse_scale  f32 [k / 128, m]
+//   b_inverse_scale  f32 [n / 128, k / 128], with b's group axis; or with `b_row_scales`
+//                    [k / 128, n], which goes with grouped terms or no groups
 struct GemmProblem {
   static constexpr std::string_view kName = "gemm";
 
@@ -18,16 +33,21 @@ struct GemmProblem {
   bool b_transposed = false;  // `b` is stored [k, n]; not for FP8
   bool promote = false;       // FP8: move the tensor cores' short sum into FP32 every 128 terms
 
-  DType activation = bf16;     // of `preactivation` and `residual`
-  bool bias = false;           // adds `bias`, f32 [n]
+  int groups = 0;
+  bool grouped_terms = false;
+  bool block_scaled = false;
+  bool b_row_scales = false;
+
+  DType activation = bf16;          // of `preactivation` and `residual`
+  bool bias = false;                // adds `bias`, f32 [n]
   bool keep_preactivation = false;  // writes `preactivation` [m, n]
   bool gelu = false;
-  bool gelu_gradient = false;  // multiplies by GELU's derivative at `preactivation` [m, n]
-  bool residual = false;       // adds `residual` [m, n]
-  bool column_sums = false;    // adds each column's sum to `column_sums`, f32 [n], atomically
-  DType output = bf16;         // FP8 takes the ScalingSlot "c"
+  bool gelu_gradient = false;    // multiplies by GELU's derivative at `preactivation` [m, n]
+  bool residual = false;         // adds `residual` [m, n]
+  bool column_sums = false;      // adds each column's sum to `column_sums`, f32 [n], atomically
+  DType output = bf16;           // FP8 takes the ScalingSlot "c"
   bool transposed_copy = false;  // also writes `c_transposed` [n, m]
-  bool accumulate = false;     // adds to an f32 `c`
+  bool accumulate = false;       // adds to an f32 `c`
 
   void fields(auto&& f) {
     f("m", m), f("n", n), f("k", k), f("a", a), f("b", b);
@@ -35,7 +55,8 @@ struct GemmProblem {
     f("activation", activation), f("bias", bias), f("keep_preactivation", keep_preactivation);
     f("gelu", gelu), f("gelu_gradient", gelu_gradient), f("residual", residual);
     f("column_sums", column_sums), f("output", output), f("transposed_copy", transposed_copy);
-    f("accumulate", accumulate);
+    f("accumulate", accumulate), f("groups", groups), f("grouped_terms", grouped_terms);
+    f("block_scaled", block_scaled), f("b_row_scales", b_row_scales);
   }
 };
 

@@ -210,7 +210,8 @@ TEST_F(Gemm, OneElement) { check({.a = e4m3, .b = e4m3, .output = f32}, {1, 1, 1
 TEST(GemmSchedule, OlderTargetsPassTheChecker) {
   for (const int capability : {75, 80, 89}) {
     const DType type = capability == 89 ? e4m3 : bf16;
-    const GemmProblem problem{4096, 4096, 4096, type, type, false, false, true, bf16, true};
+    const GemmProblem problem{
+        .m = 4096, .n = 4096, .k = 4096, .a = type, .b = type, .promote = true, .bias = true};
     const Case data(problem, {131, 200, 700});
     const std::vector<Expectation> expected = data.expected();
     const Context& checked = checked_context(capability);
