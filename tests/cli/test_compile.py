@@ -1,0 +1,94 @@
+"""`octile compile`, and what NVIDIA's assembler makes of the PTX."""
+
+import os
+import re
+import shutil
+import subprocess
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import CommandTest
+
+PTXAS = shutil.which("ptxas") or shutil.which("ptxas", path="/usr/local/cuda/bin")
+
+
+class Compile(CommandTest):
+    def problem(self, *arguments: str) -> str:
+        return str(self.lines("compile", "--emit=ir", *arguments)[-1]["problem"])
+
+    def test_each_stage_is_shown(self) -> None:
+        gemm = ("compile", "gemm", "--shape", "512x768x768", "--dtype", "e4m3")
+        self.assertRegex(self.octile(*gemm, "--emit", "ir")[0], r"input a: e4m3\[")
+        self.assertIn("ptx_kernel", self.octile(*gemm, "--emit", "llvm")[0])
+        ptx, _ = self.octile(*gemm)
+        for part in (".target sm_90a", "wgmma.mma_async", "cp.async.bulk.tensor", ".loc"):
+            self.assertIn(part, ptx)
+        self.assertIn("mma.sync", self.octile("compile", "gemm", "--arch", "sm_80")[0])
+
+    def test_shorthand_sets_the_right_fields(self) -> None:
+        self.assertEqual(
+            self.problem("gemm", "bias=true", "b=e5m2", "--shape=1x2x3", "--dtype=fp8"),
+            "gemm m=1 n=2 k=3 a=e4m3 b=e5m2 bias=true",
+        )
+        self.assertEqual(self.problem("cast", "--dtype=e5m2"), "cast output=e5m2")
+        self.assertEqual(self.problem("cast", "--dtype=f32", "--shape=9"), "cast rows=9 input=f32")
+
+    def test_bad_input(self) -> None:
+        self.assert_rejects("name an op", "compile")
+        self.assert_rejects("did you mean 'gemm'?", "compile", "gem")
+        self.assert_rejects("m x n x k", "compile", "gemm", "--shape=1x2x3x4")
+        self.assert_rejects("n must be a whole number", "compile", "gemm", "--shape=1x0x3")
+        self.assert_rejects("unknown type 'int4'", "compile", "gemm", "--dtype=int4")
+        self.assert_rejects("FIELD=VALUE", "compile", "gemm", "bias")
+        self.assert_rejects("use --emit ir", "compile", "gemm", "--arch=cpu")
+
+
+@unittest.skipUnless(PTXAS, "ptxas is not installed")
+class Assemble(CommandTest):
+    def kernels(self, arch: str) -> dict[str, str]:
+        """The PTX of every op, and of the presets' kernels, which warming up puts in the cache."""
+        found = {}
+        for op in self.octile("compile", "--list")[0].split():
+            needs_fp8 = op in ("amax", "cast", "transpose") and arch == "sm_80"
+            for line in [] if needs_fp8 else self.lines("compile", op, "--arch", arch)[:-1]:
+                found[line["text"]] = line["kernel"]
+        of_ops = len(found)
+        for preset in ("tutorial", "gpt2"):
+            self.octile("warmup", "--device=cpu", "--arch", arch, "--preset", preset)
+        for entry in Path(self.environment["OCTILE_CACHE_DIR"]).rglob("*.octile"):
+            if parts := re.search(r"^ptx=(\S+).*?^(\.version.*)", entry.read_text(), re.M | re.S):
+                found[parts[2]] = f"{parts[1]} ({entry.name})"
+        self.assertGreater(len(found), of_ops)
+        return found
+
+    def assemble(self, arch: str) -> list[tuple[str, "subprocess.CompletedProcess[str]"]]:
+        def run(numbered: tuple[int, str]) -> "subprocess.CompletedProcess[str]":
+            source = self.folder / f"{numbered[0]}.ptx"
+            source.write_text(numbered[1])
+            command = [
+                str(PTXAS),
+                "-v",
+                f"-arch={arch}",
+                source,
+                "-o",
+                source.with_suffix(".cubin"),
+            ]
+            return subprocess.run(command, capture_output=True, text=True)
+
+        kernels = self.kernels(arch)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(zip(kernels.values(), pool.map(run, enumerate(kernels)), strict=True))
+
+    def test_sm_90a_has_no_spill_stack_frame_or_serialised_wgmma(self) -> None:
+        for name, result in self.assemble("sm_90a"):
+            with self.subTest(name):
+                self.assertEqual(result.returncode, 0, result.stderr)
+                log = result.stdout + result.stderr
+                self.assertIn(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill", log)
+                self.assertNotIn("(C75", log)
+
+    def test_sm_80_assembles(self) -> None:
+        for name, result in self.assemble("sm_80"):
+            with self.subTest(name):
+                self.assertEqual(result.returncode, 0, result.stderr)
