@@ -16,18 +16,26 @@ using Names = std::vector<std::string_view>;
 // For the sizes that an op has no default for.
 constexpr std::string_view kTypicalSize = "4096";
 
-template <class T>
-Names fields_where(const AnyProblem& problem, const auto& accept) {
+// An op's sizes are the integer fields that come first.
+std::span<const Field> sizes_of(const AnyProblem& problem) {
+  const auto is_integer = [](const Field& field) {
+    return std::holds_alternative<int>(field.value);
+  };
+  return {problem.fields().begin(), std::ranges::find_if_not(problem.fields(), is_integer)};
+}
+
+Names type_fields(const AnyProblem& problem, bool with_fp8) {
   Names names;
   for (const Field& field : problem.fields()) {
-    const T* value = std::get_if<T>(&field.value);
-    if (value != nullptr && accept(*value)) names.push_back(field.name);
+    const auto* type = std::get_if<DType>(&field.value);
+    if (type != nullptr && (with_fp8 || !is_fp8(*type))) names.push_back(field.name);
   }
   return names;
 }
 
 void set_shape(const AnyProblem& defaults, std::string_view shape, FieldSettings& settings) {
-  const Names names = fields_where<int>(defaults, [](int) { return true; });
+  Names names;
+  for (const Field& size : sizes_of(defaults)) names.push_back(size.name);
   require(!names.empty(), "{} works on any shape, and takes none", defaults.op());
   require(std::ranges::count(shape, 'x') < std::ssize(names),
           "the shape of {} is {}, and '{}' has more sizes", defaults.op(), fmt::join(names, " x "),
@@ -41,9 +49,9 @@ void set_shape(const AnyProblem& defaults, std::string_view shape, FieldSettings
 }
 
 Names fields_for(const AnyProblem& defaults, DType type) {
-  Names all = fields_where<DType>(defaults, [](DType) { return true; });
+  Names all = type_fields(defaults, /*with_fp8=*/true);
   if (!is_fp8(type)) {
-    Names wide = fields_where<DType>(defaults, [](DType other) { return !is_fp8(other); });
+    Names wide = type_fields(defaults, /*with_fp8=*/false);
     return wide.empty() ? all : wide;
   }
   for (const Names& group : {Names{"a", "b"}, Names{"output"}, Names{"format"}}) {
@@ -68,8 +76,8 @@ void set_dtype(const AnyProblem& defaults, std::string_view name, FieldSettings&
 AnyProblem expand(const Shorthand& shorthand) {
   const AnyProblem defaults = make_problem(shorthand.op);
   FieldSettings settings;
-  for (const std::string_view name : fields_where<int>(defaults, [](int n) { return n == 0; })) {
-    settings.emplace_back(name, kTypicalSize);
+  for (const Field& size : sizes_of(defaults)) {
+    if (std::get<int>(size.value) == 0) settings.emplace_back(size.name, kTypicalSize);
   }
   if (!shorthand.shape.empty()) set_shape(defaults, shorthand.shape, settings);
   if (!shorthand.dtype.empty()) set_dtype(defaults, shorthand.dtype, settings);
