@@ -64,16 +64,9 @@ class Assemble(CommandTest):
 
     def assemble(self, arch: str) -> list[tuple[str, "subprocess.CompletedProcess[str]"]]:
         def run(numbered: tuple[int, str]) -> "subprocess.CompletedProcess[str]":
-            source = self.folder / f"{numbered[0]}.ptx"
-            source.write_text(numbered[1])
-            command = [
-                str(PTXAS),
-                "-v",
-                f"-arch={arch}",
-                source,
-                "-o",
-                source.with_suffix(".cubin"),
-            ]
+            stem = self.folder / str(numbered[0])
+            stem.with_suffix(".ptx").write_text(numbered[1])
+            command = [str(PTXAS), "-v", f"-arch={arch}", f"{stem}.ptx", "-o", f"{stem}.cubin"]
             return subprocess.run(command, capture_output=True, text=True)
 
         kernels = self.kernels(arch)

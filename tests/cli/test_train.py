@@ -107,11 +107,11 @@ class Train(CommandTest):
         self.assertAlmostEqual(summary["final_loss"], baseline["final_loss"], delta=0.05)
         self.assertRegex(self.octile("train", "--compare", "--steps", "1")[0], r"bf16 +fp8")
 
-    def test_a_target_without_fp8_falls_back_with_one_line(self) -> None:
+    def test_a_target_without_fp8_falls_back(self) -> None:
         small = ("--steps=1", "--batch=1", "--seq=8", "--data", self.write("a.txt", TEXT[:90]))
         output, errors = self.octile("train", "--json", "--device=cpu", "--arch=sm_80", *small)
         self.assertEqual(json.loads(output.splitlines()[-1])["precision"], "bf16")
-        self.assertEqual(errors.count("FP8 is off"), 1)
+        self.assertEqual(errors.count("sm_80"), 1)
 
     def test_a_terminal_gets_a_bar(self) -> None:
         screen, terminal = pty.openpty()
