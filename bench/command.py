@@ -9,10 +9,25 @@ from typing import Any
 
 Row = dict[str, Any]
 
+# Flags of `octile train`, by a short name.
+MODES = {
+    "fp32": ["--precision=fp32"],
+    "bf16": ["--precision=bf16"],
+    "fp8": ["--precision=fp8"],
+    "fp8-head": ["--precision=fp8", "--fp8-head"],
+    "lean": ["--precision=fp8", "--memory=lean"],
+    "lean-fp8-head": ["--precision=fp8", "--memory=lean", "--fp8-head"],
+    "recompute": ["--precision=fp8", "--recompute"],
+    "current": ["--precision=fp8", "--recipe=current"],
+    "block": ["--precision=fp8", "--recipe=block"],
+    "moe-bf16": ["--precision=bf16", "--experts=8", "--top-k=2"],
+    "moe-fp8": ["--precision=fp8", "--experts=8", "--top-k=2"],
+}
+
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     built = Path(__file__).resolve().parents[1] / "build" / "octile"
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("--octile", default=str(built), help="the executable (build/octile)")
     parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")
     return parser

@@ -16,17 +16,9 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from command import Row, Table, make_parser, run_octile
+from command import MODES, Row, Table, make_parser, run_octile
 from workloads import WARM_UP_STEPS, WORKLOADS, Measurement, Workload
 
-MODES = {
-    "bf16": ["--precision=bf16"],
-    "fp32": ["--precision=fp32"],
-    "fp8": ["--precision=fp8"],
-    "fp8-head": ["--precision=fp8", "--fp8-head"],
-    "lean": ["--precision=fp8", "--memory=lean"],
-    "recompute": ["--precision=fp8", "--recompute"],
-}
 COLUMNS = {
     "preset": "",
     "side": "",
