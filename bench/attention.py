@@ -33,7 +33,7 @@ def milliseconds(work: Callable[[], object], launches: int = 10, samples: int = 
 def time_cudnn(batch: int, heads: int, length: int, size: int) -> dict[str, float]:
     # Heads lie side by side in memory, as they come out of a projection.
     layout = (batch, length, heads, size)
-        q, k, v = inputs = [
+    q, k, v = inputs = [
         torch.randn(layout, device="cuda", dtype=torch.bfloat16).transpose(1, 2).requires_grad_()
         for _ in "qkv"
     ]

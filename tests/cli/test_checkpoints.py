@@ -120,10 +120,10 @@ class Checkpoints(CommandTest):
 
     def test_format_version_1_still_loads(self) -> None:
         shutil.copytree(FIXTURES / "version-1", self.folder / "old")
-                shutil.copy(FIXTURES / "version-1.txt", self.folder)
+        shutil.copy(FIXTURES / "version-1.txt", self.folder)
 
         generated = self.lines("generate", "--model", "old", "--prompt", "012", "--tokens", "7")
         self.assertEqual(generated[-1]["text"], "3456789")
-        lines = self.lines("train", "--resume", "old",  "--steps", "101")
+        lines = self.lines("train", "--resume", "old", "--steps", "101")
         self.assertEqual(lines[0]["step"], 101)
         self.assertLess(lines[0]["loss"], 0.2)
