@@ -64,7 +64,7 @@ constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
-             RandomFill, Amax, ScaleUpdate>;
+             RandomFill, Amax, ScaleUpdate, RangeCensus>;
 
 }  // namespace
 

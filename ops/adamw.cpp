@@ -101,10 +101,13 @@ Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
 std::vector<Tiling> tilings(const AdamWUpdate& p, const Target& target) {
   if (target.is_cpu()) return {interpreter_tiling(std::min(p.columns, 256))};
   const auto block = [&](Shape tile, int warps) {
-    return block_tiling(target, p.columns, tile, warps);
+    Tiling tiling = block_tiling(target, p.columns, tile, warps);
+    tiling.occupancy = 16 / warps;  // 128 registers
+    return tiling;
   };
   // 32 rows of FP8 fill a sector of the transposed copy.
-  if (p.transposed_copy) return {block({32, 64}, 4), block({32, 128}, 8), block({64, 64}, 8)};
+  if (p.transposed_copy)
+    return {block({32, 64}, 4), block({32, 128}, 8), block({64, 64}, 8), block({32, 64}, 8)};
   return {block({4, 256}, 4), block({8, 256}, 4), block({8, 256}, 8)};
 }
 

@@ -15,13 +15,16 @@ using namespace ir;
 // With 8 by 8 elements a thread, both orientations are stored straight from registers.
 std::vector<Tiling> square_tilings(const Target& target, int columns) {
   if (target.is_cpu()) return {interpreter_tiling(std::min(columns, 128))};
-  return {block_tiling(target, columns, {64, 128}, 4), block_tiling(target, columns, {128, 128}, 8),
-          block_tiling(target, columns, {128, 64}, 4), block_tiling(target, columns, {64, 64}, 2)};
+  const Tiling small = block_tiling(target, columns, {64, 128}, 4);
+  const Tiling large = block_tiling(target, columns, {128, 128}, 8);
+  // Measured on an H100: wide matrices gain from longer runs in the transposed copy.
+  return {columns > 2048 ? large : small, small, large, block_tiling(target, columns, {128, 64}, 4),
+          block_tiling(target, columns, {64, 128}, 8)};
 }
 
 std::vector<Tiling> wide_tilings(const Target& target, int columns) {
   if (target.is_cpu()) return {interpreter_tiling(std::min(columns, 1024))};
-  return {block_tiling(target, columns, {16, 256}, 4), block_tiling(target, columns, {32, 256}, 8),
+  return {block_tiling(target, columns, {32, 256}, 8), block_tiling(target, columns, {16, 256}, 4),
           block_tiling(target, columns, {32, 256}, 4)};
 }
 
@@ -104,10 +107,11 @@ std::vector<Candidate> candidates(const Cast& problem, const Target& target) {
   require_float_matrix(Cast::kName, problem.columns, problem.input);
   require_float_matrix(Cast::kName, problem.columns, problem.output);
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
-  const auto tilings = problem.transposed_copy ? square_tilings : wide_tilings;
-  return tiled_candidates(tilings(target, problem.columns), [problem](const Tiling& tiling) {
-    return plan_of(cast_kernel(problem, tiling));
-  });
+  auto tilings = (problem.transposed_copy ? square_tilings : wide_tilings)(target, problem.columns);
+  // The last has the fewest elements a thread, which leaves GELU its registers.
+  if (problem.gelu && problem.transposed_copy) std::ranges::reverse(tilings);
+  return tiled_candidates(
+      tilings, [problem](const Tiling& tiling) { return plan_of(cast_kernel(problem, tiling)); });
 }
 
 std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& target) {

@@ -16,8 +16,63 @@ constexpr float kLog2E = std::numbers::log2e_v<float>;
 // Stands for minus infinity, which would give NaN when subtracted from itself.
 constexpr float kLowest = -1e30F;
 
-// Two passes over each row. Few rows are in flight at once, so the second pass finds its row in L2.
-Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling) {
+// Reads a tile of rows chunk by chunk, twice. If `staged`, the rows wait in shared memory, and all
+// of them are in flight at once; otherwise the second pass counts on L2.
+class Chunks {
+ public:
+  using Body = std::function<void(Value column, Value values)>;
+
+  Chunks(const Global& logits, Value row, int classes, Shape tile, bool staged)
+      : k_(logits.builder()),
+        logits_(logits),
+        row_(row),
+        classes_(classes),
+        tile_(tile),
+        count_(ceil_div(classes, tile.columns)) {
+    if (!staged) return;
+    stages_ = k_.shared("chunks", {logits.element(), tile}, count_);
+    for (int chunk = 0; chunk < count_; ++chunk) {
+      k_.async_load(logits, {row, chunk * tile.columns}, (*stages_)[chunk]);
+      k_.async_commit();
+    }
+  }
+
+  void first_pass(const Body& body) const {
+    if (!stages_) return second_pass(body);
+    for (int chunk = 0; chunk < count_; ++chunk) {
+      k_.async_wait(count_ - 1 - chunk);
+      k_.sync();
+      visit(k_.constant(chunk), chunk == count_ - 1, body);
+    }
+  }
+
+  // The last chunk stands apart, so that the others need no mask.
+  void second_pass(const Body& body) const {
+    if (count_ > 1) k_.loop(0, count_ - 1, 1, [&](Value chunk) { visit(chunk, false, body); });
+    visit(k_.constant(count_ - 1), true, body);
+  }
+
+ private:
+  void visit(Value chunk, bool is_last, const Body& body) const {
+    const Value column = chunk * tile_.columns;
+    const Value values =
+        cast(f32, stages_ ? (*stages_)[chunk].load() : logits_.load({row_, column}, tile_));
+    const int rest = classes_ % tile_.columns;
+    body(column, is_last && rest > 0
+                     ? select(k_.column_indices(tile_.columns) < rest, values, kLowest)
+                     : values);
+  }
+
+  Builder& k_;
+  Global logits_;
+  Value row_;
+  int classes_;
+  Shape tile_;
+  int count_;
+  std::optional<Shared> stages_;
+};
+
+Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   Builder k("cross_entropy", tiling.options());
   const Global logits = p.gradient ? k.inout("logits", p.element, {dynamic, p.classes})
                                    : k.input("logits", p.element, {dynamic, p.classes});
@@ -30,26 +85,16 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling) {
   k.grid(ceil_div(logits.extent(0), tile.rows));
 
   const Value row = k.program_id(0) * tile.rows;
+  const Chunks chunks(logits, row, p.classes, tile, staged);
   const Value rows = row + k.row_indices(tile.rows);
   const Value length = maximum(targets.extent(1), 1);
   const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
   const Value target_logit = cast(f32, logits.load({rows, target}, per_row));
 
-  // The last chunk stands apart, so that the others need no mask.
-  const int whole = p.classes / tile.columns * tile.columns;
-  const auto for_each_chunk = [&](const std::function<void(Value column, Value values)>& body) {
-    const auto load = [&](Value column) { return cast(f32, logits.load({row, column}, tile)); };
-    if (whole > 0)
-      k.loop(0, whole, tile.columns, [&](Value column) { body(column, load(column)); });
-    if (whole == p.classes) return;
-    const Value column = k.constant(whole);
-    body(column, select(k.column_indices(tile.columns) < p.classes - whole, load(column), kLowest));
-  };
-
   // In units of log 2.
   const Variable largest = k.variable(k.full({f32, per_row}, kLowest));
   const Variable total = k.variable(k.full({f32, per_row}, 0.0F));
-  for_each_chunk([&](Value, Value values) {
+  chunks.first_pass([&](Value, Value values) {
     const Value raised = maximum(largest, max(values, 1) * kLog2E);
     total.set(total * exp2(largest - raised) + sum(exp2(values * kLog2E - raised), 1));
     largest.set(raised);
@@ -58,7 +103,7 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling) {
   losses.store({rows}, (log_total * std::numbers::ln2_v<float> - target_logit) * weight);
 
   if (p.gradient) {
-    for_each_chunk([&](Value column, Value values) {
+    chunks.second_pass([&](Value column, Value values) {
       const Value share = exp2(values * kLog2E - log_total) * weight;
       const Value is_target = k.column_indices(tile.columns) == target - column;
       logits.store({row, column}, cast(p.element, select(is_target, share - weight, share)));
@@ -81,33 +126,54 @@ Kernel total_kernel() {
   return k.finish();
 }
 
-std::vector<Tiling> tilings(int classes, const Target& target) {
+// Chunks of equal size, in whole 16-byte pieces for every thread.
+Tiling chunked(int classes, int warps, int per_thread, int occupancy) {
+  const int threads = warps * kWarpSize;
+  const int columns = ceil_div(classes, ceil_div(classes, threads * per_thread));
+  return {{1, round_up(columns, threads * 8)}, warps, 1, occupancy};
+}
+
+constexpr int kShortRow = 1024;  // a warp's worth
+constexpr int kLongRow = 16384;  // L2 cannot hold all the rows that are in flight
+
+std::vector<Tiling> unstaged_tilings(int classes, const Target& target) {
   if (target.is_cpu()) return {interpreter_tiling(std::min(classes, 8192))};
-  constexpr int kShortRow = 1024;  // a warp's worth
   if (classes <= kShortRow) {
     const int columns = std::max(static_cast<int>(std::bit_ceil<unsigned>(classes)), 32);
     return {{{std::max(1024 / columns, 4), columns}, 4}};
   }
-  // Chunks of equal size, in whole 16-byte pieces for every thread.
-  const auto chunked = [&](int warps, int per_thread, int occupancy) {
-    const int threads = warps * kWarpSize;
-    const int columns = ceil_div(classes, ceil_div(classes, threads * per_thread));
-    return Tiling{{1, round_up(columns, threads * 8)}, warps, 1, occupancy};
-  };
-  if (classes <= 16 * kShortRow) return {chunked(4, 32, 0), chunked(8, 32, 0)};
-  return {chunked(16, 32, 2), chunked(32, 32, 1), chunked(16, 16, 2), chunked(8, 32, 4)};
+  if (classes <= kLongRow) return {chunked(classes, 4, 32, 0), chunked(classes, 8, 32, 0)};
+  return {chunked(classes, 16, 16, 2), chunked(classes, 32, 16, 1)};
+}
+
+// Two programs share a multiprocessor, so that one loads while the other stores.
+std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) {
+  constexpr int kReservedBytes = 1024;
+  if (!target.has_async_copy() || p.classes <= kLongRow) return {};
+  std::vector tilings = {chunked(p.classes, 8, 40, 2), chunked(p.classes, 16, 16, 2)};
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    const std::int64_t chunks = ceil_div(p.classes, tiling.tile.columns);
+    const std::int64_t bytes = chunks * tiling.tile.columns * size_of(p.element);
+    return chunks > kMaxPending + 1 || 2 * (bytes + kReservedBytes) > target.shared_bytes;
+  });
+  return tilings;
 }
 
 }  // namespace
 
 std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& target) {
   require_float_matrix(CrossEntropy::kName, problem.classes, problem.element);
-  return tiled_candidates(tilings(problem.classes, target), [problem](const Tiling& tiling) {
-    const auto extents = [](std::span<const Argument> arguments) {
-      return std::vector{tensor_argument(arguments, "logits").extents[0]};
+  const auto planner = [&](bool staged) {
+    return [=](const Tiling& tiling) {
+      const auto extents = [](std::span<const Argument> arguments) {
+        return std::vector{tensor_argument(arguments, "logits").extents[0]};
+      };
+      return Plan{{row_kernel(problem, tiling, staged), total_kernel()},
+                  {{"losses", f32, extents}}};
     };
-    return Plan{{row_kernel(problem, tiling), total_kernel()}, {{"losses", f32, extents}}};
-  });
+  };
+  return join(tiled_candidates(staged_tilings(problem, target), planner(true), "_staged"),
+              tiled_candidates(unstaged_tilings(problem.classes, target), planner(false)));
 }
 
 }  // namespace octile::ops

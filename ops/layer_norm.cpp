@@ -47,7 +47,7 @@ Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
 }
 
 // Each program sums its rows' share of the gain's and the bias's gradients into `partials`.
-Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling) {
+Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling, bool prefetch) {
   Builder k("layer_norm_backward", tiling.options());
   const Global d_y = k.input("d_y", p.element, {dynamic, p.width});
   const Global x = k.input("x", p.element, {dynamic, p.width});
@@ -63,18 +63,30 @@ Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling) {
   const Shape tile = tiling.tile;
   const Variable d_gain = k.variable(k.full({f32, tile}, 0.0F));
   const Variable d_bias = k.variable(k.full({f32, tile}, 0.0F));
-  k.loop(k.program_id(0) * tile.rows, x.extent(0), k.program_count(0) * tile.rows, [&](Value turn) {
-    const Value row = from_the_end(turn, x, tile.rows);
+  const Value step = k.program_count(0) * tile.rows;
+  const Value start = k.program_id(0) * tile.rows;
+  // With `prefetch`, the next rows are on their way while these are worked on.
+  const auto reader = [&](const Global& from) -> std::function<Value(Value row)> {
+    if (!prefetch) return [=](Value row) { return from.load({row, 0}, tile); };
+    const Variable next = k.variable(from.load({from_the_end(start, x, tile.rows), 0}, tile));
+    return [=](Value row) {
+      const Value current = next.get();
+      next.set(from.load({row - step, 0}, tile));
+      return current;
+    };
+  };
+  const auto read_x = reader(x), read_d_y = reader(d_y);
+  k.loop(start, x.extent(0), step, [&](Value turn) {
     // All loads come first, to be in flight together.
+    const Value row = from_the_end(turn, x, tile.rows);
     const Value rows = row + k.row_indices(tile.rows);
-    const Value values = x.load({row, 0}, tile);
-    const Value incoming = d_y.load({row, 0}, tile);
-    const Value bypass = d_residual ? d_residual->load({row, 0}, tile) : Value();
     const Value average = means.load({rows}, {tile.rows, 1});
     const Value inverse_deviation = inverse_deviations.load({rows}, {tile.rows, 1});
+    const Value bypass = d_residual ? d_residual->load({row, 0}, tile) : Value();
+    const Value values = read_x(row);
+    const Value gradient = cast(f32, read_d_y(row));
 
     const Value normed = (cast(f32, values) - average) * inverse_deviation;
-    const Value gradient = cast(f32, incoming);
     d_gain.set(d_gain + gradient * normed);
     d_bias.set(d_bias + gradient);
 
@@ -109,22 +121,24 @@ Kernel parameter_gradients_kernel(int width, const Tiling& tiling) {
   return k.finish();
 }
 
-Plan backward_plan(const LayerNormBackward& p, const Tiling& tiling, const Tiling& summing) {
+Plan backward_plan(const LayerNormBackward& p, const Tiling& tiling, const Tiling& summing,
+                   bool prefetch) {
   const auto extents = [=](std::span<const Argument> arguments) {
     const std::int64_t tiles =
         ceil_div(tensor_argument(arguments, "x").extents[0], tiling.tile.rows);
     return std::vector<std::int64_t>{2, std::min<std::int64_t>(tiles, tiling.programs), p.width};
   };
-  return {{backward_kernel(p, tiling), parameter_gradients_kernel(p.width, summing)},
+  return {{backward_kernel(p, tiling, prefetch), parameter_gradients_kernel(p.width, summing)},
           {{"partials", f32, extents}}};
 }
 
 // Partial sums cost traffic, so the backward pass starts only as many programs as run at once.
-Tiling resident(const Target& target, Tiling tiling) {
+Tiling resident(const Target& target, Tiling tiling, bool prefetch) {
   constexpr int kRegisters = 65536;
-  constexpr int kPerElement = 6, kOverhead = 24;
+  constexpr int kOverhead = 24;
+  const int per_element = prefetch ? 8 : 6;
   const int threads = tiling.warps * kWarpSize;
-  const int registers = ceil_div(tiling.tile.size(), threads) * kPerElement + kOverhead;
+  const int registers = ceil_div(tiling.tile.size(), threads) * per_element + kOverhead;
   tiling.occupancy =
       std::clamp(kRegisters / (threads * registers), 1, std::max(32 / tiling.warps, 1));
   tiling.programs = target.multiprocessors * tiling.occupancy;
@@ -141,7 +155,8 @@ std::vector<Candidate> candidates(const LayerNormForward& problem, const Target&
   };
   const auto tilings = target.is_cpu()
                            ? std::vector{interpreter_tiling(problem.width)}
-                           : std::vector{rows(32, 4), rows(32, 8), rows(64, 4), rows(16, 4)};
+                           : std::vector{rows(32, is_fp8(problem.output) ? 4 : 8), rows(32, 4),
+                                         rows(32, 8), rows(64, 4), rows(16, 4)};
   return tiled_candidates(tilings, [problem](const Tiling& tiling) {
     return plan_of(forward_kernel(problem, tiling));
   });
@@ -149,16 +164,28 @@ std::vector<Candidate> candidates(const LayerNormForward& problem, const Target&
 
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target) {
   require_float_matrix(LayerNormBackward::kName, problem.width, problem.element);
-  const auto rows = [&](int per_thread, int warps) {
-    return resident(target, row_tiling(target, problem.width, per_thread, warps));
+  if (target.is_cpu()) {
+    return tiled_candidates({interpreter_tiling(problem.width)}, [problem](const Tiling& tiling) {
+      return backward_plan(problem, tiling, {{16, 256}}, false);
+    });
+  }
+  const auto offer = [&](bool prefetch, std::initializer_list<std::pair<int, int>> choices) {
+    std::vector<Tiling> tilings;
+    for (const auto& [per_thread, warps] : choices) {
+      tilings.push_back(
+          resident(target, row_tiling(target, problem.width, per_thread, warps), prefetch));
+    }
+    const auto plan = [=](const Tiling& tiling) {
+      return backward_plan(problem, tiling, {{256, 16}, 8}, prefetch);
+    };
+    return tiled_candidates(tilings, plan, prefetch ? "_prefetch" : "");
   };
-  const auto tilings = target.is_cpu()
-                           ? std::vector{interpreter_tiling(problem.width)}
-                           : std::vector{rows(24, 4), rows(24, 8), rows(12, 4), rows(12, 8)};
-  const Tiling summing = target.is_cpu() ? Tiling{{16, 256}} : Tiling{{256, 16}, 8};
-  return tiled_candidates(tilings, [problem, summing](const Tiling& tiling) {
-    return backward_plan(problem, tiling, summing);
-  });
+  // Measured on an H100: short rows do best on more warps.
+  const int best = problem.width <= 1024 ? 12 : 24;
+  const auto plain = offer(false, {{best, 4}, {12, 4}, {24, 4}});
+  const auto prefetching = offer(true, {{24, 4}, {12, 4}});
+  // A program with a multiprocessor to itself has no neighbour to hide its waits.
+  return problem.width > 4096 ? join(prefetching, plain) : join(plain, prefetching);
 }
 
 }  // namespace octile::ops

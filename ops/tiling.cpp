@@ -49,15 +49,21 @@ void require_float_matrix(std::string_view op, int columns, DType element) {
 }
 
 std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
-                                        const std::function<Plan(const Tiling&)>& build) {
+                                        const std::function<Plan(const Tiling&)>& build,
+                                        std::string_view suffix) {
   std::vector<Candidate> result;
   for (const Tiling& tiling : tilings) {
-    std::string name = fmt::format("{}x{}_w{}_p{}", tiling.tile.rows, tiling.tile.columns,
-                                   tiling.warps, tiling.programs);
+    std::string name = fmt::format("{}x{}_w{}_p{}{}", tiling.tile.rows, tiling.tile.columns,
+                                   tiling.warps, tiling.programs, suffix);
     if (std::ranges::find(result, name, &Candidate::name) != result.end()) continue;
     result.push_back({std::move(name), [=] { return build(tiling); }});
   }
   return result;
+}
+
+std::vector<Candidate> join(std::vector<Candidate> first, const std::vector<Candidate>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 Plan plan_of(Kernel kernel) {

@@ -33,7 +33,9 @@ void require_float_matrix(std::string_view op, int columns, DType element);
 
 // One candidate for each distinct tiling.
 std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
-                                        const std::function<Plan(const Tiling&)>& build);
+                                        const std::function<Plan(const Tiling&)>& build,
+                                        std::string_view suffix = "");
+std::vector<Candidate> join(std::vector<Candidate> first, const std::vector<Candidate>& second);
 Plan plan_of(ir::Kernel kernel);
 
 using TileBody = std::function<void(ir::Value row, ir::Value column)>;

@@ -4,6 +4,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
+#include "octile/runtime/tensor/functions.h"
 
 namespace octile {
 namespace {
@@ -62,15 +63,16 @@ Tensor causal_attention_backward(const Context& context, const Tensor& d_output,
   const Heads view(qkv, sequences, heads);
   Tensor d_qkv = context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1)});
   if (sequences.tokens() == 0) return d_qkv;
-  context.run(ops::AttentionBackward{view.shape()}, {{"q", view.of(qkv, 0)},
-                                                     {"k", view.of(qkv, 1)},
-                                                     {"v", view.of(qkv, 2)},
-                                                     {"o", view.of(forward.output)},
-                                                     {"log_sum", forward.log_sum},
-                                                     {"d_o", view.of(d_output)},
-                                                     {"d_q", view.of(d_qkv, 0)},
-                                                     {"d_k", view.of(d_qkv, 1)},
-                                                     {"d_v", view.of(d_qkv, 2)}});
+  context.run(ops::AttentionBackward{view.shape(), needs_fixed_order(context)},
+              {{"q", view.of(qkv, 0)},
+               {"k", view.of(qkv, 1)},
+               {"v", view.of(qkv, 2)},
+               {"o", view.of(forward.output)},
+               {"log_sum", forward.log_sum},
+               {"d_o", view.of(d_output)},
+               {"d_q", view.of(d_qkv, 0)},
+               {"d_k", view.of(d_qkv, 1)},
+               {"d_v", view.of(d_qkv, 2)}});
   return d_qkv;
 }
 
