@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/device/trace.h"
 #include "octile/runtime/nn/language_head.h"
 #include "octile/runtime/nn/transformer_layer.h"
 
@@ -120,6 +121,7 @@ void Gpt::forward_backward(const Context& context, const Tensor& tokens, const T
   require_targets(tokens, targets);
   const std::vector<TransformerLayer>& blocks = layers_->blocks;
   const auto forward = [&](int block, const Tensor& x) {
+    const TraceRange range("forward blocks", block);
     return blocks[block].forward(context, Mode::training, x, sequences);
   };
   // Scales change only between steps, so a second run gives the same bits and the same amaxes.
@@ -144,6 +146,7 @@ void Gpt::forward_backward(const Context& context, const Tensor& tokens, const T
 
   for (int block = config_.layers - 1; block >= 0; --block) {
     if (is_recomputed(block)) saved[block] = forward(block, take(inputs[block])).saved;
+    const TraceRange range("backward blocks", block);
     d_x = blocks[block].backward(context, take(saved[block]), take(d_x));
   }
   embed_backward(context, tokens, d_x, layers_->token_table.gradient_to_add_to(context),

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "octile/runtime/device/trace.h"
+
 namespace octile {
 
 LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once)
@@ -13,6 +15,7 @@ LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t l
 
 Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x,
                               const Tensor& targets, const Tensor& loss, float weight) const {
+  const TraceRange range("head");
   const bool trains = mode == Mode::training;
   const std::int64_t tokens = x.extent(0);
   const auto [normed, norm_saved] = norm_.forward(context, x);
