@@ -23,15 +23,17 @@ ir::TensorView view_with_extents(DType element, std::span<const std::int64_t> ex
 }  // namespace
 
 ir::TensorView padded_layout(DType element, std::span<const std::int64_t> extents) {
-  constexpr int kRowBytes = 16;
   constexpr std::int64_t kMostElements = std::numeric_limits<std::int64_t>::max() / 32;
   ir::TensorView view = view_with_extents(element, extents);
+  // TMA and vector accesses need 16 bytes. A row that starts inside a 128-byte line makes each of
+  // their copies touch one line more, which costs long rows more than the padding does.
+  const int alignment = extents.back() >= 512 / size_of(element) ? 128 : 16;
   std::int64_t stride = 1;
   for (int axis = view.rank - 1; axis >= 0; --axis) {
     view.strides[axis] = stride;
     const std::int64_t extent = std::max<std::int64_t>(extents[axis], 1);
     require(extent <= kMostElements / stride, "a tensor is too large for any memory");
-    stride = round_up(stride * extent, kRowBytes / size_of(element));
+    stride = round_up(stride * extent, alignment / size_of(element));
   }
   return view;
 }

@@ -31,6 +31,11 @@ TEST_F(ContextTest, PadsRowsToSixteenBytes) {
   EXPECT_THAT(context().read_floats(tensor), Each(0));
 }
 
+TEST_F(ContextTest, PadsLongRowsToACacheLine) {
+  EXPECT_EQ(context().empty(e4m3, {2, 1001}).stride(0), 1024);
+  EXPECT_EQ(context().empty(bf16, {2, 50257}).stride(0), 50304);
+}
+
 TEST_F(ContextTest, WritingAViewLeavesItsNeighboursAlone) {
   const Tensor tensor = make_tensor(context(), bf16, {2, 5}, counting(10));
   context().write(tensor.slice(1, 1, 2), std::vector<float>{-1, -2, -3, -4});
