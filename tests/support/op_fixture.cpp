@@ -1,6 +1,24 @@
 #include "tests/support/op_fixture.h"
 
+#include "octile/autotune/parallel.h"
+
 namespace octile {
+
+void OpTest::for_each_plan(const autotune::AnyProblem& problem, const PlanUser& use) {
+  for (const Context* where : {&cpu_context(), on_gpu() ? &context() : &checked_context(90)}) {
+    const std::vector<ops::Candidate> candidates = problem.list_candidates(where->target());
+    std::vector<ops::Plan> plans(candidates.size());
+    // Compiling is most of a GPU test's time.
+    autotune::for_each_in_parallel(plans.size(), [&](std::size_t i) {
+      plans[i] = candidates[i].build();
+      for (const ir::Kernel& kernel : plans[i].kernels) where->device().load(kernel);
+    });
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      SCOPED_TRACE(where->target().name() + " " + candidates[i].name);
+      use(*where, plans[i]);
+    }
+  }
+}
 
 void OpTest::compare(const Results& results, const std::vector<Expectation>& expected,
                      const Results& interpreted) {

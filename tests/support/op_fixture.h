@@ -22,15 +22,7 @@ class OpTest : public DeviceTest {
 
   // Visits the interpreter's candidates, and then the GPU's. Without a GPU, Hopper's run on the
   // checking interpreter.
-  template <ops::Problem P>
-  static void for_each_plan(const P& problem, const PlanUser& use) {
-    for (const Context* where : {&cpu_context(), on_gpu() ? &context() : &checked_context(90)}) {
-      for (const ops::Candidate& candidate : candidates(problem, where->target())) {
-        SCOPED_TRACE(where->target().name() + " " + candidate.name);
-        use(*where, candidate.build());
-      }
-    }
-  }
+  static void for_each_plan(const autotune::AnyProblem& problem, const PlanUser& use);
 
   // Every candidate must agree with `expected` and with the interpreter.
   template <ops::Problem P>
