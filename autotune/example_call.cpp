@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numeric>
 
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/cast.h"
@@ -45,18 +48,40 @@ Call call_with(const AnyProblem& problem, const Sizes& sizes) {
   return call;
 }
 
+Extents gemm_extents(const ops::GemmProblem& p, std::string_view name) {
+  const auto for_each_group = [&](bool divided, Extents extents) {
+    if (p.groups > 0 && divided) extents.insert(extents.begin(), p.groups);
+    return extents;
+  };
+  const int k_blocks = ceil_div(p.k, ops::kScaleBlock);
+  if (name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
+  if (name == "b") {
+    return for_each_group(!p.grouped_terms, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
+  }
+  if (name == "c") return for_each_group(p.grouped_terms, {p.m, p.n});
+  if (name == "c_transposed") return {p.n, p.m};
+  if (name == "bias" || name == "column_sums") return for_each_group(!p.grouped_terms, {p.n});
+  if (name == "group_ends") return {p.groups};
+  if (name == "preactivation" || name == "residual") return {p.m, p.n};
+  if (!p.block_scaled) return {1};
+  if (name == "a_inverse_scale") return {k_blocks, p.m};
+  if (name != "b_inverse_scale") return {1};
+  if (p.b_row_scales) return {k_blocks, p.n};
+  return for_each_group(!p.grouped_terms, {ceil_div(p.n, ops::kScaleBlock), k_blocks});
+}
+
 Call gemm_call(const ops::GemmProblem& p) {
   require(p.m > 0 && p.n > 0 && p.k > 0, "a gemm needs m, n and k of at least 1");
+  const int grouped = p.grouped_terms ? p.k : p.m;
+  require(p.groups == 0 || grouped % ops::kGroupAlignment == 0,
+          "groups take multiples of {} tokens, and {} is none", ops::kGroupAlignment, grouped);
   ops::GemmProblem bucketed = p;
-  const bool is_weight_gradient = p.output == f32 && (p.a_transposed || p.promote);
+  const bool is_weight_gradient =
+      p.grouped_terms || (p.output == f32 && (p.a_transposed || p.promote));
   int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
   tokens = ops::token_bucket(tokens);
-  return call_with(bucketed, [&](const ir::Parameter& tensor) {
-    if (tensor.name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
-    if (tensor.name == "b") return p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k};
-    if (tensor.name == "c_transposed") return Extents{p.n, p.m};
-    return tensor.rank() == 1 ? Extents{p.n} : Extents{p.m, p.n};
-  });
+  return call_with(bucketed,
+                   [&](const ir::Parameter& tensor) { return gemm_extents(p, tensor.name); });
 }
 
 Call attention_call(const auto& p) {
@@ -88,6 +113,47 @@ Call example_call(const AnyProblem& problem) {
   if (const auto p = problem.as<ops::LayerNormBackward>()) return row_call(*p);
   if (const auto p = problem.as<ops::Cast>()) return row_call(*p);
   return Call(problem);
+}
+
+const ir::TensorView& tensor_of(const Call& call, std::string_view name) {
+  const auto found = std::ranges::find(call.arguments, name, &Call::Argument::name);
+  const auto* view =
+      found == call.arguments.end() ? nullptr : get_if<ir::TensorView>(&found->value);
+  if (view == nullptr) reject("{} lacks the tensor '{}'", call.problem.name(), name);
+  return *view;
+}
+
+GemmSizes::GemmSizes(const Call& call) {
+  const ops::GemmProblem problem = call.problem.as<ops::GemmProblem>().value();
+  const ir::TensorView &a = tensor_of(call, "a"), &c = tensor_of(call, "c");
+  m = a.extents[problem.a_transposed ? 1 : 0];
+  n = c.extents[c.rank - 1];
+  k = a.extents[problem.a_transposed ? 0 : 1];
+}
+
+std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total) {
+  std::vector<double> sums(shares.size());
+  std::partial_sum(shares.begin(), shares.end(), sums.begin());
+  const std::int64_t blocks = total / ops::kGroupAlignment;
+  std::vector<std::int32_t> ends(shares.size());
+  std::ranges::transform(sums, ends.begin(), [&](double sum) {
+    return std::lround(blocks * (sum / sums.back())) * ops::kGroupAlignment;
+  });
+  return ends;
+}
+
+std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name) {
+  const ir::TensorView& tensor = tensor_of(call, name);
+  if (tensor.element != i32) return {};
+  const auto count = static_cast<std::size_t>(element_count(tensor));
+  if (const auto p = call.problem.as<ops::GemmProblem>(); p && name == "group_ends") {
+    const GemmSizes sizes(call);
+    return group_ends(std::vector(count, 1.0), p->grouped_terms ? sizes.k : sizes.m);
+  }
+  if (call.problem.op().starts_with("attention") && name == "lengths") {
+    return std::vector(count, static_cast<std::int32_t>(tensor_of(call, "q").extents[2]));
+  }
+  return {};
 }
 
 }  // namespace octile::autotune

@@ -9,4 +9,20 @@ namespace octile::autotune {
 // attention, LayerNorm or a cast.
 Call example_call(const AnyProblem& problem);
 
+// Dense contents for the i32 tensor `name` under which the call does its usual amount of work.
+// Empty where zeros will do.
+std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name);
+
+// The ends of groups that divide `total` in proportion to `shares`, as a grouped GEMM takes them.
+std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total);
+
+// Throws InputError if the call has no such tensor.
+const ir::TensorView& tensor_of(const Call& call, std::string_view name);
+
+// What a GEMM's tensors say of its sizes.
+struct GemmSizes {
+  explicit GemmSizes(const Call& call);
+  std::int64_t m, n, k;
+};
+
 }  // namespace octile::autotune

@@ -35,25 +35,15 @@ Sizes parse_shape(std::string_view text, std::string_view form) {
   return sizes;
 }
 
-std::span<const std::int64_t> extents_of(const autotune::Call& call, std::string_view name) {
-  const auto found = std::ranges::find(call.arguments, name, &autotune::Call::Argument::name);
-  const auto* view =
-      found == call.arguments.end() ? nullptr : get_if<ir::TensorView>(&found->value);
-  require(view != nullptr, "{} lacks the tensor '{}'", call.problem.name(), name);
-  return view->extents;
-}
-
-Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group) {
-  return {{.op = std::string(call.problem.op()),
-           .shape = std::move(shape),
-           .variant = std::move(variant),
-           .group = std::move(group),
-           .flops = flops_of(call),
-           .bytes = static_cast<double>(tensor_bytes(call))},
-          std::move(call)};
-}
-
 enum class Pass : std::uint8_t { fprop, dgrad, wgrad };
+constexpr std::array kPasses = {Pass::fprop, Pass::dgrad, Pass::wgrad};
+
+std::string_view family_of(DType element) { return is_fp8(element) ? "fp8" : name_of(element); }
+
+std::string variant_of(DType element, Pass pass) {
+  constexpr std::array<std::string_view, 3> kNames = {"fprop", "dgrad", "wgrad"};
+  return fmt::format("{} {}", family_of(element), kNames[static_cast<int>(pass)]);
+}
 
 // FP8 operands are stored with k innermost in every pass, as their producers write both forms.
 ops::GemmProblem gemm_problem(const Sizes& s, Pass pass, DType element) {
@@ -76,13 +66,35 @@ class Collector {
       : has_fp8_(target.has_fp8()), half_(target.is_cpu() || target.has_bf16_mma() ? bf16 : f16) {}
 
   void gemm(const Sizes& sizes, Pass pass, std::string_view group) {
-    constexpr std::array<std::string_view, 3> kPasses = {"fprop", "dgrad", "wgrad"};
-    for (const DType element : {e4m3, half_}) {
-      if (is_fp8(element) && !has_fp8_) continue;
-      const std::string_view type = is_fp8(element) ? "fp8" : name_of(element);
-      add(gemm_problem(sizes, pass, element), sizes,
-          fmt::format("{} {}", type, kPasses[static_cast<int>(pass)]),
-          fmt::format("{} {}", type, group));
+    for (const DType element : gemm_types()) {
+      add(gemm_problem(sizes, pass, element), sizes, variant_of(element, pass),
+          fmt::format("{} {}", family_of(element), group));
+    }
+  }
+
+  void block_scaled(const Sizes& sizes, Pass pass) {
+    if (!has_fp8_) return;
+    ops::GemmProblem p = gemm_problem(sizes, pass, e4m3);
+    p.a = e4m3, p.promote = p.block_scaled = true, p.b_row_scales = pass == Pass::wgrad;
+    add(p, sizes, variant_of(e4m3, pass) + " blocks", "block-scaled");
+  }
+
+  // A GroupedLinear of s[0] experts on s[1] tokens in all, with s[2] outputs and s[3] inputs.
+  void grouped_linear(const Sizes& s) {
+    std::vector<double> even(s[0], 1), skewed(s[0]);
+    for (int i = 0; i < s[0]; ++i) skewed[i] = 1.0 / (i + 1);
+    const std::array<Sizes, 3> products = {
+        Sizes{s[1], s[2], s[3]}, {s[1], s[3], s[2]}, {s[2], s[3], s[1]}};
+    for (const DType element : gemm_types()) {
+      for (const Pass pass : kPasses) {
+        ops::GemmProblem p = gemm_problem(products[static_cast<int>(pass)], pass, element);
+        p.groups = s[0], p.grouped_terms = pass == Pass::wgrad;
+        for (const bool is_even : {true, false}) {
+          add(p, s, variant_of(element, pass) + (is_even ? " even" : " skewed"),
+              fmt::format("{} grouped", family_of(element)));
+          cases.back().integers["group_ends"] = autotune::group_ends(is_even ? even : skewed, s[1]);
+        }
+      }
     }
   }
 
@@ -122,6 +134,10 @@ class Collector {
   std::vector<Case> cases;
 
  private:
+  [[nodiscard]] std::vector<DType> gemm_types() const {
+    return has_fp8_ ? std::vector{e4m3, half_} : std::vector{half_};
+  }
+
   void add(const autotune::AnyProblem& problem, const Sizes& sizes, std::string variant,
            std::string group) {
     cases.push_back(make_case(autotune::example_call(problem),
@@ -166,10 +182,26 @@ void gemm_suite(Collector& collector) {
   collector.gemm({2048, 4096, 14336}, Pass::dgrad, "other");
   collector.gemm({1024, 1024, 65536}, Pass::wgrad, "other");
   collector.gemm({5120, 1280, 8192}, Pass::wgrad, "other");
+
+  for (const Sizes& s :
+       {Sizes{4096, 4096, 4096}, {8192, 8192, 8192}, {16384, 8192, 2048}, {32768, 768, 3072}}) {
+    collector.block_scaled(s, Pass::fprop);
+  }
+  collector.block_scaled({8192, 2048, 16384}, Pass::wgrad);
+}
+
+std::string_view form_of(std::string_view kind) {
+  if (kind == "gemm") return "MxNxK";
+  if (kind == "moe") return "GROUPSxMxNxK";
+  return kind == "attention" ? "BATCHxHEADSxLENGTHxSIZE" : "ROWSxCOLUMNS";
 }
 
 std::vector<Sizes> suite_shapes(std::string_view kind, bool small) {
   if (kind == "gemm") return {{256, 256, 256}, {1024, 768, 768}};
+  if (kind == "moe") {
+    if (small) return {{4, 1024, 256, 256}};
+    return {{16, 32768, 4096, 2048}, {64, 65536, 1024, 4096}, {8, 16384, 3072, 768}};
+  }
   if (kind == "attention") {
     if (small) return {{2, 4, 256, 64}};
     return {{32, 12, 1024, 64}, {8, 16, 2048, 128}, {2, 16, 8192, 128}, {16, 12, 256, 64}};
@@ -179,9 +211,9 @@ std::vector<Sizes> suite_shapes(std::string_view kind, bool small) {
 }
 
 std::string shape_of(const autotune::Call& call) {
-  if (const auto p = call.problem.as<ops::GemmProblem>()) {
-    const auto c = extents_of(call, "c");
-    return fmt::format("{}x{}x{}", c[0], c[1], extents_of(call, "a")[p->a_transposed ? 0 : 1]);
+  if (call.problem.op() == ops::GemmProblem::kName) {
+    const autotune::GemmSizes sizes(call);
+    return fmt::format("{}x{}x{}", sizes.m, sizes.n, sizes.k);
   }
   const auto largest = std::ranges::max(
       call.arguments, {}, [](const auto& argument) { return dense_bytes(argument.value); });
@@ -191,13 +223,22 @@ std::string shape_of(const autotune::Call& call) {
 
 }  // namespace
 
+Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group) {
+  return {{.op = std::string(call.problem.op()),
+           .shape = std::move(shape),
+           .variant = std::move(variant),
+           .group = std::move(group),
+           .flops = flops_of(call)},
+          std::move(call)};
+}
+
 double flops_of(const autotune::Call& call) {
-  if (const auto p = call.problem.as<ops::GemmProblem>()) {
-    const auto c = extents_of(call, "c");
-    return 2.0 * c[0] * c[1] * extents_of(call, "a")[p->a_transposed ? 0 : 1];
+  if (call.problem.op() == ops::GemmProblem::kName) {
+    const autotune::GemmSizes sizes(call);
+    return 2.0 * sizes.m * sizes.n * sizes.k;
   }
   const auto forward_flops = [&](const ops::AttentionShape& shape) {
-    const auto q = extents_of(call, "q");
+    const auto q = tensor_of(call, "q").extents;
     return (shape.causal ? 2.0 : 4.0) * q[0] * q[1] * q[2] * q[2] * q[3];
   };
   if (const auto p = call.problem.as<ops::AttentionForward>()) return forward_flops(*p);
@@ -212,10 +253,9 @@ std::vector<Case> make_cases(std::string_view kind, const std::vector<std::strin
     gemm_suite(collector);
     return std::move(collector.cases);
   }
-  const std::string_view form =
-      kind == "gemm" ? "MxNxK" : (kind == "attention" ? "BATCHxHEADSxLENGTHxSIZE" : "ROWSxCOLUMNS");
+
   std::vector<Sizes> all = shapes.empty() ? suite_shapes(kind, small) : std::vector<Sizes>();
-  for (const std::string& shape : shapes) all.push_back(parse_shape(shape, form));
+  for (const std::string& shape : shapes) all.push_back(parse_shape(shape, form_of(kind)));
   for (const Sizes& sizes : all) {
     if (kind == "attention") {
       collector.attention(sizes);
@@ -223,10 +263,11 @@ std::vector<Case> make_cases(std::string_view kind, const std::vector<std::strin
       collector.norm(sizes);
     } else if (kind == "cast") {
       collector.cast(sizes);
+    } else if (kind == "moe") {
+      collector.grouped_linear(sizes);
     } else {
-      for (const Pass pass : {Pass::fprop, Pass::dgrad, Pass::wgrad}) {
-        collector.gemm(sizes, pass, "gemm");
-      }
+      for (const Pass pass : kPasses) collector.gemm(sizes, pass, "gemm");
+      for (const Pass pass : {Pass::fprop, Pass::wgrad}) collector.block_scaled(sizes, pass);
     }
   }
   return std::move(collector.cases);

@@ -4,18 +4,21 @@
 #include <vector>
 
 #include "bench/row.h"
-#include "octile/autotune/problem.h"
+#include "octile/runtime/tuning/scratch.h"
 
 namespace octile::bench {
 
 // Something to measure.
 struct Case {
-  Row row;  // with its labels and its work filled in
+  Row row;  // with its labels and FLOPs; its bytes are its tensors' unless it gives them
   autotune::Call call;
+  Scratch::Integers integers;
 };
 
-// The cases of "gemm", "attention", "norm" or "cast" at the given shapes, or with none the suite.
-// `small` picks a suite that a CPU can get through. Throws InputError for a malformed shape.
+Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group);
+
+// The cases of "gemm", "attention", "norm", "cast" or "moe" at the given shapes, or with none the
+// suite. `small` picks a suite that a CPU can get through. Throws InputError for a malformed shape.
 std::vector<Case> make_cases(std::string_view kind, const std::vector<std::string>& shapes,
                              const Target& target, bool small);
 

@@ -46,25 +46,40 @@ double gemm_error(const Context& context, const ops::GemmProblem& problem, const
   return autotune::relative_distance(context.read_floats(c), expected);
 }
 
-// A call that computes the corner from the corners of the inputs.
-std::optional<autotune::Call> corner_call(const autotune::AnyProblem& problem,
+// Whole blocks of scales, and a part of the last group.
+std::optional<autotune::Call> gemm_corner(const Context& context, const autotune::Call& call,
                                           const Scratch& scratch) {
-  const auto at_most = [&](std::string_view name, int axis) {
-    return static_cast<int>(std::min(kCorner, scratch.tensor(name).extent(axis)));
-  };
+  ops::GemmProblem p = *call.problem.as<ops::GemmProblem>();
+  const autotune::GemmSizes sizes(call);
+  p.m = std::min(kCorner, sizes.m), p.n = (sizes.n - 1) % ops::kScaleBlock + 1, p.k = sizes.k;
+  if (p.groups == 0) return autotune::example_call(p);
+
+  std::vector<std::int32_t> ends = context.read_integers(scratch.tensor("group_ends"));
+  ends.insert(ends.begin(), 0);
+  const int last_size = ends.back() - ends[ends.size() - 2];
+  if (last_size == 0 || ends.back() != (p.grouped_terms ? sizes.k : sizes.m)) return std::nullopt;
+  p.groups = 1;
+  if (p.grouped_terms) {
+    p.k = last_size;
+  } else {
+    p.m = ops::kGroupAlignment;
+  }
+  return autotune::example_call(p);
+}
+
+// A call that computes the corner from the corners of the inputs.
+std::optional<autotune::Call> corner_call(const Context& context, const autotune::Call& call,
+                                          const Scratch& scratch) {
+  const autotune::AnyProblem& problem = call.problem;
   const auto one_head = [&](auto p) {
     p.batch = 1, p.heads = p.group, p.length = static_cast<int>(scratch.tensor("q").extent(2));
     return autotune::example_call(p);
   };
   const auto few_rows = [&](auto p) {
-    p.rows = at_most("x", 0);
+    p.rows = static_cast<int>(std::min(kCorner, scratch.tensor("x").extent(0)));
     return autotune::example_call(p);
   };
-  if (auto p = problem.as<ops::GemmProblem>()) {
-    p->m = at_most("c", 0), p->n = at_most("c", 1);
-    p->k = static_cast<int>(scratch.tensor("a").extent(p->a_transposed ? 0 : 1));
-    return autotune::example_call(*p);
-  }
+  if (problem.op() == ops::GemmProblem::kName) return gemm_corner(context, call, scratch);
   if (const auto p = problem.as<ops::AttentionForward>()) return one_head(*p);
   if (const auto p = problem.as<ops::AttentionBackward>()) return one_head(*p);
   if (const auto p = problem.as<ops::LayerNormForward>()) return few_rows(*p);
@@ -99,6 +114,8 @@ bool is_plain_gemm(const autotune::Call& call) {
                                .a_transposed = p->a_transposed,
                                .b_transposed = p->b_transposed,
                                .promote = p->promote,
+                               .block_scaled = p->block_scaled,
+                               .b_row_scales = p->b_row_scales,
                                .output = p->output};
   return autotune::lookup_key(*p) == autotune::lookup_key(plain);
 }
@@ -107,11 +124,11 @@ std::optional<double> corner_error(const Context& context, const Context& host,
                                    const Routine& routine, const autotune::Call& call,
                                    const Scratch& scratch) {
   scratch.restore(routine.plan());
-  if (is_plain_gemm(call)) {
+  if (is_plain_gemm(call) && !call.problem.as<ops::GemmProblem>()->block_scaled) {
     context.run(routine, scratch.arguments(0));
     return gemm_error(context, *call.problem.as<ops::GemmProblem>(), scratch);
   }
-  const std::optional<autotune::Call> corner = corner_call(call.problem, scratch);
+  const std::optional<autotune::Call> corner = corner_call(context, call, scratch);
   if (!corner || context.target().is_cpu()) return std::nullopt;
 
   std::map<std::string_view, Tensor> on_host;
@@ -119,6 +136,7 @@ std::optional<double> corner_error(const Context& context, const Context& host,
   for (const auto& [name, value] : corner->arguments) {
     if (const auto* like = std::get_if<ir::TensorView>(&value)) {
       on_host[name] = copy_to(host, context, corner_of(scratch.tensor(name), *like));
+      if (name == "group_ends") host.write(on_host[name], typical_integers(*corner, name));
       arguments.emplace_back(name, on_host[name]);
     } else {
       const auto given = std::ranges::find(call.arguments, name, &autotune::Call::Argument::name);
@@ -131,8 +149,8 @@ std::optional<double> corner_error(const Context& context, const Context& host,
 
   double error = 0;
   for (const auto& [name, expected] : on_host) {
-    // A vector may hold sums over all the rows.
-    if (expected.rank() == 1 || !writes(routine.plan(), name)) continue;
+    // These may hold sums over all the rows.
+    if (expected.rank() == 1 || name == "column_sums" || !writes(routine.plan(), name)) continue;
     const Tensor actual = corner_of(scratch.tensor(name), expected.view());
     error = std::max(error, autotune::relative_distance(context.read_floats(actual),
                                                         host.read_floats(expected)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/shared_library.h"
 
@@ -37,6 +38,9 @@ int type_code(DType element) {
   }
 }
 
+// Scales have no leading dimension to pass: their rows must be padded to 16 bytes and no further.
+bool is_packed(const Tensor& scales) { return scales.stride(0) == round_up(scales.extent(1), 4); }
+
 // cuBLAS is column-major, so it sees each of our matrices transposed.
 std::shared_ptr<OpaqueLayout> layout_of(const Api& api, const Tensor& matrix) {
   return create(api.cublasLtMatrixLayoutCreate, api.cublasLtMatrixLayoutDestroy,
@@ -54,20 +58,24 @@ struct Cublas::Product {
         second(layout_of(api, scratch.tensor("a"))),
         result(layout_of(api, scratch.tensor("c"))) {
     const auto set = [&](int attribute, auto value) {
-      check(api.cublasLtMatmulDescSetAttribute(operation.get(), attribute,
-                                               static_cast<const void*>(&value), sizeof value),
-            "describing the product");
+      is_supported &= api.cublasLtMatmulDescSetAttribute(operation.get(), attribute,
+                                                         static_cast<const void*>(&value),
+                                                         sizeof value) == kSuccess;
     };
     set(kTransposeA, problem.b_transposed ? kAsStored : kTransposed);
     set(kTransposeB, problem.a_transposed ? kTransposed : kAsStored);
     if (!is_fp8(problem.a)) return;
     set(kScaleOfA, scratch.tensor("b_inverse_scale").data());
     set(kScaleOfB, scratch.tensor("a_inverse_scale").data());
-    set(kFastAccumulation, static_cast<std::int8_t>(!problem.promote));
+    set(kFastAccumulation, static_cast<std::int8_t>(!problem.promote && !problem.block_scaled));
+    if (!problem.block_scaled) return;
+    set(kScaleModeOfA, problem.b_row_scales ? kRowScales : kBlockScales);
+    set(kScaleModeOfB, kRowScales);
   }
 
   std::shared_ptr<OpaqueOperation> operation;
   std::shared_ptr<OpaqueLayout> first, second, result;
+  bool is_supported = true;  // older releases lack block scales
 };
 
 std::unique_ptr<Cublas> Cublas::open(const Context& context) {
@@ -90,8 +98,12 @@ Cublas::Cublas(const Context& context, const Api& api)
 
 std::optional<Runner> Cublas::best_runner(const ops::GemmProblem& problem,
                                           const Scratch& scratch) const {
-  if (is_fp8(problem.output)) return std::nullopt;
+  if (is_fp8(problem.output) || problem.groups > 0) return std::nullopt;
+  if (problem.block_scaled && !(is_packed(scratch.tensor("a_inverse_scale")) &&
+                                is_packed(scratch.tensor("b_inverse_scale"))))
+    return std::nullopt;
   const Product product(api_, problem, scratch);
+  if (!product.is_supported) return std::nullopt;
   const auto preference =
       create(api_.cublasLtMatmulPreferenceCreate, api_.cublasLtMatmulPreferenceDestroy);
   check(api_.cublasLtMatmulPreferenceSetAttribute(preference.get(), kWorkspaceLimit,

@@ -29,6 +29,10 @@ using Preference = struct OpaquePreference*;
   X(kScaleOfA,         17, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER)   \
   X(kScaleOfB,         18, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)   \
   X(kFastAccumulation, 25, CUBLASLT_MATMUL_DESC_FAST_ACCUM)        \
+  X(kScaleModeOfA,     31, CUBLASLT_MATMUL_DESC_A_SCALE_MODE)      \
+  X(kScaleModeOfB,     32, CUBLASLT_MATMUL_DESC_B_SCALE_MODE)      \
+  X(kRowScales,        4,  CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F)     \
+  X(kBlockScales,      5,  CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F) \
   X(kWorkspaceLimit,   1,  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
 // clang-format on
 

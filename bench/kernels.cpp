@@ -86,7 +86,7 @@ void measure_from(std::size_t first, const KernelRequest& request, const Culprit
       recall(contest.entrants, load_timings(device.cache(), contest.call.problem, device.target()));
     }
     try {
-      row = bench.measure(row, contest, [&](const std::string& candidate) {
+      row = bench.measure(cases[i], contest, [&](const std::string& candidate) {
         const std::string name = candidate.empty() ? "" : row.op + " " + candidate;
         if (culprits.contains(name)) throw Error(culprits.at(name));
         send({"running", name});

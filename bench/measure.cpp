@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "bench/copy_speed.h"
 #include "bench/corner_check.h"
-#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/runtime/device/open.h"
@@ -30,6 +30,12 @@ std::size_t position_of_winner(const Contest& contest) {
   return winner - timings.data();
 }
 
+double traffic_of(const autotune::Call& call, const ops::Plan& plan) {
+  double bytes = 0;
+  for (const auto& [name, value] : call.arguments) bytes += traffic_bytes(plan, {name, value});
+  return bytes;
+}
+
 double allowed_error(const autotune::Call& call, const ops::Plan& plan) {
   double allowed = 0;
   for (const auto& [name, value] : call.arguments) {
@@ -41,31 +47,23 @@ double allowed_error(const autotune::Call& call, const ops::Plan& plan) {
 
 }  // namespace
 
-Runner copy_runner(const Context& context, std::size_t bytes) {
-  const std::int64_t words = ceil_div(bytes / 2, sizeof(float));
-  const std::int64_t copies =
-      std::min<std::size_t>(3 * context.device().info().l2_bytes / bytes + 1, 64);
-  const Tensor from = context.zeros(f32, {copies, words}), to = context.empty(f32, {copies, words});
-  return [&stream = context.stream(), from, to, copies](int run) {
-    stream.copy(to[run % copies].data(), from[run % copies].data(), to[0].span_bytes());
-  };
-}
-
 Bench::Bench(Runtime& runtime, bool with_cublas)
     : runtime_(&runtime),
       host_(open_device({.device = "cpu", .quiet = true, .settings = {}})),
       cublas_(with_cublas ? open_cublas(runtime.context()) : nullptr) {}
 
-Row Bench::measure(Row row, Contest& contest, const Contest::Guard& guard) {
+Row Bench::measure(const Case& one, Contest& contest, const Contest::Guard& guard) {
+  Row row = one.row;
   Pool pool(runtime_->device());
   const Context context(runtime_->device(), runtime_->stream(), pool);
   const autotune::Call& call = contest.call;
-  const Scratch scratch(context, call);
+  const Scratch scratch(context, call, one.integers);
   contest.settle(context, scratch, guard);
 
   const std::size_t winner = position_of_winner(contest);
   const Routine& routine = *contest.routines[winner];
   row.candidate = contest.entrants[winner].timing.candidate;
+  if (row.bytes == 0) row.bytes = traffic_of(call, routine.plan());
   const auto ours = [&](std::size_t entrant) -> Runner {
     return
         [&, entrant](int run) { context.run(*contest.routines[entrant], scratch.arguments(run)); };
@@ -84,11 +82,9 @@ Row Bench::measure(Row row, Contest& contest, const Contest::Guard& guard) {
       const auto result_of = [&](const Runner& runner) {
         return scratch.result(routine.plan(), [&] { runner(0); });
       };
-      row.error = std::max(*row.error, distance(result_of(runners.front()), result_of(*peer)));
+      row.error =
+          std::max(row.error.value_or(0), distance(result_of(runners.front()), result_of(*peer)));
     }
-  } else if (row.flops == 0) {
-    runners.push_back(copy_runner(context, static_cast<std::size_t>(row.bytes)));
-    row.peer = "copy";
   }
   if (row.error > allowed_error(call, routine.plan())) {
     row.failure = fmt::format("the result is wrong, by {:.1e}", *row.error);
@@ -100,6 +96,11 @@ Row Bench::measure(Row row, Contest& contest, const Contest::Guard& guard) {
   row.ms = times.front();
   if (has_untuned) row.untuned_ms = times[untuned];
   if (!row.peer.empty()) row.peer_ms = times.back();
+  if (row.flops == 0) {
+    if (!copy_bytes_per_ms_) copy_bytes_per_ms_ = copy_bytes_per_ms(context);
+    row.peer = "copy";
+    row.peer_ms = row.bytes / *copy_bytes_per_ms_;
+  }
   return row;
 }
 

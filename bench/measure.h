@@ -9,21 +9,19 @@
 
 namespace octile::bench {
 
-// Copies within the device, moving `bytes` in all each run, and never from the L2 cache.
-Runner copy_runner(const Context& context, std::size_t bytes);
-
 // Measures cases beside their peers: cuBLASLt for a GEMM, and a copy for what is bound by memory.
 class Bench {
  public:
   Bench(Runtime& runtime, bool with_cublas);
 
   // Tunes the contest, checks its winner and races that against the first choice and the peer.
-  Row measure(Row row, Contest& contest, const Contest::Guard& guard);
+  Row measure(const Case& one, Contest& contest, const Contest::Guard& guard);
 
  private:
   Runtime* runtime_;
   Runtime host_;
   std::unique_ptr<Cublas> cublas_;
+  std::optional<double> copy_bytes_per_ms_;  // measured when first needed
 };
 
 }  // namespace octile::bench

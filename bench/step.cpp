@@ -4,10 +4,14 @@
 #include <chrono>
 #include <map>
 
-#include "bench/measure.h"
+#include "bench/cases.h"
+#include "bench/copy_speed.h"
 #include "octile/autotune/example_call.h"
+#include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/device/routine.h"
 #include "octile/runtime/train/trainer.h"
 #include "octile/runtime/tuning/profile.h"
+#include "octile/runtime/tuning/race.h"
 
 namespace octile::bench {
 namespace {
@@ -16,17 +20,14 @@ namespace {
 class Floors {
  public:
   explicit Floors(const Context& context)
-      : context_(context), large_(context.device().info().is_gpu()) {
-    const std::size_t bytes = large_ ? 1 << 29 : 1 << 26;
-    bytes_per_ms_ = bytes / race(context.stream(), {copy_runner(context, bytes)}, {}).front();
-  }
+      : context_(context), bytes_per_ms_(copy_bytes_per_ms(context)) {}
 
   double milliseconds(const Row& row, const std::optional<autotune::Call>& call) {
     const double moving = row.bytes / bytes_per_ms_;
     if (row.flops == 0) return moving;
     const auto gemm = call->problem.as<ops::GemmProblem>();
-    const auto q = std::ranges::find(call->arguments, "q", &autotune::Call::Argument::name);
-    const DType element = gemm ? gemm->b : std::get<ir::TensorView>(q->value).element;
+
+    const DType element = gemm ? gemm->b : tensor_of(*call, "q").element;
     return std::max(moving, row.flops / flops_per_ms(is_fp8(element) ? e4m3 : element));
   }
 
@@ -34,7 +35,7 @@ class Floors {
   double flops_per_ms(DType element) {
     double& known = flops_per_ms_[element];
     if (known > 0) return known;
-    const int size = large_ ? 4096 : 512;
+    const int size = context_.device().info().is_gpu() ? 4096 : 512;
     const autotune::Call call =
         autotune::example_call(ops::GemmProblem{.m = size,
                                                 .n = size,
@@ -50,7 +51,7 @@ class Floors {
   }
 
   Context context_;
-  bool large_;
+
   double bytes_per_ms_;
   std::map<DType, double> flops_per_ms_;
 };

@@ -30,10 +30,11 @@ void require_writable(const std::string& file) {
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.choice("what", {"gemm", "attention", "norm", "cast", "overhead", "step"}, request_.kind,
-                 "What to measure (gemm)");
-    flags.texts("--shape", "MxNxK", request_.shapes,
-                "In place of the suite; BxHxLxD for attention, RxC for norm and cast");
+    flags.choice("what", {"gemm", "attention", "norm", "cast", "moe", "overhead", "step"},
+                 request_.kind, "What to measure (gemm)");
+    flags.texts(
+        "--shape", "MxNxK", request_.shapes,
+        "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe");
     flags.text("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");

@@ -5,13 +5,14 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/routine.h"
+#include "octile/runtime/tuning/scratch.h"
 
 namespace octile {
 namespace {
 
-std::size_t bytes_of(std::span<const ir::Argument> arguments) {
+std::size_t bytes_of(const ops::Plan& plan, std::span<const ir::Argument> arguments) {
   std::size_t bytes = 0;
-  for (const ir::Argument& argument : arguments) bytes += dense_bytes(argument.value);
+  for (const ir::Argument& argument : arguments) bytes += traffic_bytes(plan, argument);
   return bytes;
 }
 
@@ -29,7 +30,7 @@ class ProfilingStream final : public Stream {
       known->second = &rows_[routine.name()];
       if (routine.problem()) known->second->call.emplace(*routine.problem(), given);
     }
-    note(*known->second, bytes_of(given));
+    note(*known->second, bytes_of(routine.plan(), given));
   }
   void launch(const Module& module, const ir::Launch& launch) override {
     inner_->launch(module, launch);

@@ -15,7 +15,7 @@ struct ProfileRow {
   std::optional<autotune::Call> call;  // the first use
   int count = 0;
   double milliseconds = 0;  // of them all, like `bytes`
-  std::size_t bytes = 0;    // of the tensors that they were given
+  std::size_t bytes = 0;    // that they must read and write
 };
 
 // Runs `work` once, uncaptured, on a context that times each op. The slowest come first. Marks

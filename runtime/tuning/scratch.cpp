@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/autotune/example_call.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/sketch.h"
@@ -27,6 +28,16 @@ bool writes(const ops::Plan& plan, std::string_view name) {
   });
 }
 
+std::size_t traffic_bytes(const ops::Plan& plan, const ir::Argument& argument) {
+  std::size_t passes = 0;
+  for (const ir::Kernel& kernel : plan.kernels) {
+    const auto found = std::ranges::find(kernel.parameters, argument.name, &ir::Parameter::name);
+    if (found == kernel.parameters.end()) continue;
+    passes = std::max<std::size_t>(passes, found->kind == ir::Parameter::Kind::inout ? 2 : 1);
+  }
+  return passes * dense_bytes(argument.value);
+}
+
 std::size_t tensor_bytes(const autotune::Call& call) {
   std::size_t bytes = 0;
   for (const auto& [name, value] : call.arguments) bytes += dense_bytes(value);
@@ -49,7 +60,7 @@ Tensor Scratch::Buffer::rows_of(int copy, int copies) const {
   return memory.slice(0, copy * rows, rows);
 }
 
-Scratch::Scratch(const Context& context, const autotune::Call& call)
+Scratch::Scratch(const Context& context, const autotune::Call& call, const Integers& integers)
     : context_(context),
       copies_(copies_to_defeat_cache(tensor_bytes(call), context.device().info().l2_bytes)) {
   for (const autotune::Call::Argument& argument : call.arguments) {
@@ -61,6 +72,8 @@ Scratch::Scratch(const Context& context, const autotune::Call& call)
     const std::int64_t elements = span_bytes(*view) / size_of(view->element);
     const std::int64_t rows = ceil_div(std::max<std::int64_t>(elements, 1), ops::kSketchWidth);
     buffers_.push_back({argument.name, *view, static_cast<int>(buffers_.size()),
+                        integers.contains(argument.name) ? integers.at(argument.name)
+                                                         : typical_integers(call, argument.name),
                         context.empty(view->element, {copies_ * rows, ops::kSketchWidth})});
     fill(buffers_.back(), copies_);
   }
@@ -71,7 +84,13 @@ void Scratch::fill(const Buffer& buffer, int copies) const {
   const Tensor first = buffer.rows_of(0, copies_);
   const Tensor all = buffer.memory.slice(0, 0, copies * first.extent(0));
   const std::size_t used = span_bytes(buffer.layout);
-  if (!is_float(element)) return context_.stream().zero(all.data(), all.span_bytes());
+  if (!is_float(element)) {
+    context_.stream().zero(all.data(), all.span_bytes());
+    if (buffer.integers.empty()) return;
+    for (int copy = 0; copy < copies; ++copy)
+      context_.write(tensor(buffer.name, copy), buffer.integers);
+    return;
+  }
   if (used == size_of(element)) {
     std::vector<float> values(all.size());
     for (int copy = 0; copy < copies; ++copy) values[copy * first.size()] = 1;

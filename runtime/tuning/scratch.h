@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -10,11 +11,14 @@
 namespace octile {
 
 // Stand-ins for a call's arguments, with the same shapes and strides. Floats are random, and
-// positive if f32; a lone float is 1; integers are 0. Where one copy of them all would stay in the
-// L2 cache, there are enough copies to defeat it.
+// positive if f32; a lone float is 1; integers are typical. Where one copy of them all would stay
+// in the L2 cache, there are enough copies to defeat it.
 class Scratch {
  public:
-  Scratch(const Context& context, const autotune::Call& call);
+  // Dense contents for i32 tensors, by name, in place of autotune::typical_integers.
+  using Integers = std::map<std::string, std::vector<std::int32_t>>;
+
+  Scratch(const Context& context, const autotune::Call& call, const Integers& integers = {});
 
   [[nodiscard]] int copies() const { return copies_; }
   // `run` is taken modulo the number of copies.
@@ -32,6 +36,7 @@ class Scratch {
     std::string name;
     ir::TensorView layout;
     int seed;
+    std::vector<std::int32_t> integers;
     Tensor memory;  // the copies one after another, each a whole number of rows
 
     [[nodiscard]] Tensor rows_of(int copy, int copies) const;
@@ -48,6 +53,9 @@ class Scratch {
 
 // Whether one of the plan's kernels may write to the tensor called `name`.
 bool writes(const ops::Plan& plan, std::string_view name);
+
+// The bytes that the plan must move for this argument: twice its size if it is read and written.
+std::size_t traffic_bytes(const ops::Plan& plan, const ir::Argument& argument);
 
 // What the elements of the tensor arguments take, padding aside.
 std::size_t tensor_bytes(const autotune::Call& call);
