@@ -40,5 +40,6 @@ add_subdirectory(cli)
 
 if(OCTILE_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
