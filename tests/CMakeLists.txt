@@ -33,7 +33,7 @@ endfunction()
 
 octile_tests(octile_tests cpu ${cpu_sources})
 find_package(TBB REQUIRED)
-target_link_libraries(octile_tests PRIVATE TBB::tbb)
+target_link_libraries(octile_tests PRIVATE TBB::tbb ${HIGHWAY_LIBRARY})
 octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 

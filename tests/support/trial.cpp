@@ -230,10 +230,11 @@ void Trial::run(const Context& context) {
     }
   };
   compare(interpreted, "interpreter");
-  if (context.device().info().is_gpu()) {
-    compare(launch(context), "GPU");
-  } else {
+  const bool uses_fp8 = std::ranges::any_of(kernel_.values, is_fp8, &ir::Type::element);
+  if (!context.device().info().is_gpu()) {
     compare(launch(checked_context(90)), "checker");
+  } else if (context.target().has_fp8() || !uses_fp8) {
+    compare(launch(context), "GPU");
   }
 }
 

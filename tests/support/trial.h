@@ -61,7 +61,8 @@ class Trial {
   // A tensor that must end as it does on the fast interpreter.
   ir::Global output_as_interpreted(std::string label, const Array& before, Rows rows);
 
-  // Finishes the kernel and runs it there, and in the checking interpreter too if that is no GPU.
+  // Finishes the kernel, and runs it on the fast interpreter and then on that GPU, if it has the
+  // kernel's types, or else on the checking interpreter.
   void run(const Context& context);
   // The kernel that `run` finished.
   [[nodiscard]] const ir::Kernel& kernel() const { return kernel_; }

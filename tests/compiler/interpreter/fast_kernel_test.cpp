@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <hwy/targets.h>
 #include <tbb/global_control.h>
 #include <tbb/task_arena.h>
 
@@ -10,6 +11,7 @@
 #include "octile/compiler/interpreter/interpreter.h"
 #include "octile/compiler/ir/functions.h"
 #include "tests/support/device_fixture.h"
+#include "tests/support/trial.h"
 
 namespace octile::interpreter {
 namespace {
@@ -123,6 +125,31 @@ TEST(FastKernel, RaisesTwoToIntegersExactly) {
   for (const float exponent : x) powers.push_back(std::ldexp(1.0F, exponent));
   const auto raise = [](Builder&, Value row, Global y) { y.store({0}, exp2(row)); };
   expect_on_any_thread_count(over_rows(x.size(), raise), x, powers);
+}
+
+// The other tests reach only the widest that this processor has.
+TEST(FastKernel, WorksWithNarrowerVectors) {
+  constexpr std::int64_t kAvx512 = HWY_AVX3 | HWY_AVX3_DL;
+  const Array a = random_integers(e4m3, {15, 300}, -2, 2, 3);
+  const Array b = random_integers(e4m3, {61, 300}, -2, 2, 4);
+  const Array product(f32, {15, 61}, [&](int row, int column) {
+    Number total = 0;
+    for (int i = 0; i < 300; ++i) total += a(row, i) * b(column, i);
+    return total;
+  });
+  for (const std::int64_t disabled : {kAvx512, kAvx512 | std::int64_t{HWY_AVX2}}) {
+    hwy::DisableTargets(disabled);
+    Trial trial(4);
+    const Value c = dot(trial.tile(a), transpose(trial.tile(b)));
+    trial.expect("product", cast(bf16, c), product);
+    trial.expect("sum", sum(c), [&](int, int) {
+      return std::reduce(product.values.begin(), product.values.end());
+    });
+    trial.expect("tanh", tanh(c / 64),
+                 [&](int row, int column) { return std::tanh(product(row, column) / 64); }, {1e-6});
+    trial.run(cpu_context());
+  }
+  hwy::DisableTargets(0);
 }
 
 }  // namespace
