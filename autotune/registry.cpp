@@ -14,6 +14,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
 #include "octile/ops/layer_norm.h"
+#include "octile/ops/permutation/permutation.h"
 #include "octile/ops/random_fill.h"
 #include "octile/ops/scales.h"
 
@@ -64,7 +65,8 @@ constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
-             RandomFill, Amax, ScaleUpdate, RangeCensus>;
+             RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
+             ProbabilityGradient, PermuteProbabilities, PermuteScales>;
 
 }  // namespace
 
