@@ -49,9 +49,10 @@ class Assemble(CommandTest):
     def kernels(self, arch: str) -> dict[str, str]:
         """The PTX of every op, and of the presets' kernels, which warming up puts in the cache."""
         found = {}
-        for op in self.octile("compile", "--list")[0].split():
-            needs_fp8 = op in ("amax", "cast", "transpose") and arch == "sm_80"
-            for line in [] if needs_fp8 else self.lines("compile", op, "--arch", arch)[:-1]:
+        for op in self.lines("compile", "--list"):
+            if arch == "sm_80" and "e4m3" in op["fields"].values():
+                continue
+            for line in self.lines("compile", op["op"], "--arch", arch)[:-1]:
                 found[line["text"]] = line["kernel"]
         of_ops = len(found)
         for preset in ("tutorial", "gpt2"):
