@@ -7,6 +7,7 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/gemm/gemm.h"
@@ -142,6 +143,10 @@ std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int
   return ends;
 }
 
+bool is_typically_positive(const Call& call, std::string_view name) {
+  return tensor_of(call, name).element == f32 || name == "second_moment";
+}
+
 std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name) {
   const ir::TensorView& tensor = tensor_of(call, name);
   if (tensor.element != i32) return {};
@@ -149,6 +154,9 @@ std::vector<std::int32_t> typical_integers(const Call& call, std::string_view na
   if (const auto p = call.problem.as<ops::GemmProblem>(); p && name == "group_ends") {
     const GemmSizes sizes(call);
     return group_ends(std::vector(count, 1.0), p->grouped_terms ? sizes.k : sizes.m);
+  }
+  if (call.problem.op() == ops::AdamWUpdate::kName && name == "counts") {
+    return std::vector(count, 1);  // steps so far, whose bias correction is a divisor
   }
   if (call.problem.op().starts_with("attention") && name == "lengths") {
     return std::vector(count, static_cast<std::int32_t>(tensor_of(call, "q").extents[2]));

@@ -13,6 +13,9 @@ Call example_call(const AnyProblem& problem);
 // Empty where zeros will do.
 std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name);
 
+// Whether stand-in data for the float tensor `name` should be positive, as scales must be.
+bool is_typically_positive(const Call& call, std::string_view name);
+
 // The ends of groups that divide `total` in proportion to `shares`, as a grouped GEMM takes them.
 std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total);
 

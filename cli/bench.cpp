@@ -95,7 +95,11 @@ class Bench final : public Command {
 
   bench::Results overhead() {
     bench::Results results = bench::measure_overhead(request_.device);
-    for (const bench::Row& row : results.rows) print_row(row);
+    for (const bench::Row& row : results.rows) {
+      json_ ? print_json(to_json(row))
+            : print_line(fmt::format("{:<8} {:<15} {:<17} {:>10.4g} ms", row.op, row.shape,
+                                     row.variant, *row.ms));
+    }
     if (json_) print_json(summary_json(results));
     return results;
   }

@@ -5,7 +5,6 @@
 #include "octile/autotune/example_call.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/sketch.h"
 
 namespace octile {
 namespace {
@@ -16,7 +15,9 @@ int copies_to_defeat_cache(std::size_t bytes, std::size_t l2_bytes) {
   return static_cast<int>(std::min(ceil_div(3 * l2_bytes, bytes), kMostCopies));
 }
 
-ops::FillNoise noise_for(DType element) { return {element, element == f32}; }
+ops::FillNoise noise_for(const autotune::Call& call, std::string_view name) {
+  return {tensor_of(call, name).element, is_typically_positive(call, name)};
+}
 
 }  // namespace
 
@@ -49,7 +50,7 @@ std::vector<autotune::AnyProblem> scratch_problems(const autotune::Call& call) {
   for (const auto& [name, value] : call.arguments) {
     const auto* view = std::get_if<ir::TensorView>(&value);
     if (view == nullptr || !is_float(view->element)) continue;
-    problems.emplace_back(noise_for(view->element));
+    problems.emplace_back(noise_for(call, name));
     problems.emplace_back(ops::SketchSums{view->element});
   }
   return problems;
@@ -71,7 +72,8 @@ Scratch::Scratch(const Context& context, const autotune::Call& call, const Integ
     }
     const std::int64_t elements = span_bytes(*view) / size_of(view->element);
     const std::int64_t rows = ceil_div(std::max<std::int64_t>(elements, 1), ops::kSketchWidth);
-    buffers_.push_back({argument.name, *view, static_cast<int>(buffers_.size()),
+    buffers_.push_back({argument.name, *view, noise_for(call, argument.name),
+                        static_cast<int>(buffers_.size()),
                         integers.contains(argument.name) ? integers.at(argument.name)
                                                          : typical_integers(call, argument.name),
                         context.empty(view->element, {copies_ * rows, ops::kSketchWidth})});
@@ -96,7 +98,7 @@ void Scratch::fill(const Buffer& buffer, int copies) const {
     for (int copy = 0; copy < copies; ++copy) values[copy * first.size()] = 1;
     return context_.write(all, values);
   }
-  context_.run(noise_for(element), {{"x", all}, {"seed", buffer.seed}});
+  context_.run(buffer.noise, {{"x", all}, {"seed", buffer.seed}});
   // Noise beyond a small tensor's end would hide its errors in the sketch.
   context_.stream().zero(static_cast<std::byte*>(first.data()) + used, first.span_bytes() - used);
 }

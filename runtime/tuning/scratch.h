@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "octile/autotune/fingerprint.h"
+#include "octile/ops/sketch.h"
 #include "octile/runtime/tensor/context.h"
 
 namespace octile {
 
-// Stand-ins for a call's arguments, with the same shapes and strides. Floats are random, and
-// positive if f32; a lone float is 1; integers are typical. Where one copy of them all would stay
-// in the L2 cache, there are enough copies to defeat it.
+// Stand-ins for a call's arguments, with the same shapes and strides. Floats are random, but a lone
+// one is 1; integers are typical. Where one copy of them all would stay in the L2 cache, there are
+// enough copies to defeat it.
 class Scratch {
  public:
   // Dense contents for i32 tensors, by name, in place of autotune::typical_integers.
@@ -35,6 +36,7 @@ class Scratch {
   struct Buffer {
     std::string name;
     ir::TensorView layout;
+    ops::FillNoise noise;
     int seed;
     std::vector<std::int32_t> integers;
     Tensor memory;  // the copies one after another, each a whole number of rows

@@ -5,7 +5,7 @@ import resource
 import signal
 from pathlib import Path
 
-from harness import CommandTest, Line
+from harness import OCTILE, CommandTest, Line
 
 SHAPES = [
     {"op": "gemm", "m": 4096, "n": 4096, "k": 4096, "a": "e4m3", "b": "e4m3"},
@@ -108,6 +108,33 @@ class CacheTest(CommandTest):
         self.assert_rejects("OCTILE_CACHE_FROZEN", "info")
 
 
+class FaultTest(CommandTest):
+    """On a fake GPU, where kernels of eight warps fault."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        fake = Path(OCTILE).parent / "tests" / "liboctile_fake_driver.so"
+        (self.folder / "libcuda.so.1").symlink_to(fake)
+        self.environment |= {"LD_LIBRARY_PATH": str(self.folder), "FAKE_DRIVER_FAULT": "256"}
+        cast = {"op": "cast", "rows": 4096, "columns": 768, "output": "bf16"}
+        self.shapes = ("--shapes", self.write("shapes.json", json.dumps([cast]).encode()))
+
+    def test_a_benchmark_goes_on_without_the_candidate(self) -> None:
+        *candidates, row, summary = self.lines("bench", *self.shapes, "--candidates")
+        failed = {one["candidate"] for one in candidates if "failure" in one}
+        self.assertTrue(failed)
+        self.assertEqual(failed, {c["candidate"] for c in candidates if "_w8" in c["candidate"]})
+        self.assertNotIn(row["candidate"], failed)
+        self.assertEqual(summary["failures"], 0)
+
+    def test_the_next_warmup_leaves_the_candidate_out(self) -> None:
+        _, errors = self.octile("warmup", *self.shapes, status=1)
+        self.assertIn("faulted, and a new run will leave it out", errors)
+        self.assertGreater(self.lines("warmup", *self.shapes)[-1]["timed"], 0)
+        summary = self.lines("warmup", *self.shapes)[-1]
+        self.assertEqual((summary["compiled"], summary["timed"]), (0, 0))
+
+
 class BenchTest(CommandTest):
     def rows(self, *arguments: str) -> list[Line]:
         *rows, summary = self.lines("bench", *arguments)
@@ -137,6 +164,15 @@ class BenchTest(CommandTest):
         self.assertEqual([row["op"] for row in rows], [entry["op"] for entry in listed])
         for row in rows:
             self.assertLess(row["error"], 1e-2)
+
+    def test_every_op_of_a_step_can_be_tuned_on_stand_in_data(self) -> None:
+        self.environment["OCTILE_RECORD"] = "run.json"
+        for memory in ("default", "lean"):
+            self.octile("train", "--steps", "3", "--batch", "1", "--memory", memory)
+        del self.environment["OCTILE_RECORD"]
+        rows = self.rows("--shapes", "run.json", "--candidates")
+        self.assertEqual([row for row in rows if "failure" in row], [])
+        self.assertIn("adamw", {row["op"] for row in rows})
 
     def test_every_candidate_is_listed_on_request(self) -> None:
         *candidates, row = self.rows("cast", "--shape", "64x64", "--only", "+ tr", "--candidates")

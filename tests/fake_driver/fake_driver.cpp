@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
-#include <string_view>
+#include <string>
 
 namespace octile {
 
@@ -19,11 +19,12 @@ using namespace octile::cuda;
 
 namespace {
 
-constexpr Result kInvalidValue = 1, kNoDevice = 100, kInvalidContext = 201;
+constexpr Result kInvalidValue = 1, kNoDevice = 100, kInvalidContext = 201, kIllegalAddress = 700;
 constexpr std::size_t kMemoryBytes = std::size_t{8} << 30;
 constexpr int kTensorMapBytes = 128;
 
 thread_local bool has_context = false;
+Result sticky_error = kSuccess;
 
 // Stands for every kind of object. Only a module has contents.
 struct Object {
@@ -111,7 +112,7 @@ Result cuCtxSetCurrent(ContextHandle) { return give(&has_context, true); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   if (bytes > kMemoryBytes) return kOutOfMemory;
-  *address = reinterpret_cast<Address>(std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+  *address = reinterpret_cast<Address>(std::calloc(bytes, 1));
   return count(1);
 }
 Result cuMemFree_v2(Address address) {
@@ -138,7 +139,7 @@ Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t bytes, StreamHan
 
 Result cuStreamCreate(StreamHandle* stream, unsigned) { return create(stream); }
 Result cuStreamDestroy_v2(StreamHandle stream) { return destroy(stream); }
-Result cuStreamSynchronize(StreamHandle) { return kSuccess; }
+Result cuStreamSynchronize(StreamHandle) { return sticky_error; }
 Result cuStreamBeginCapture_v2(StreamHandle, int) { return kSuccess; }
 Result cuStreamEndCapture(StreamHandle, GraphHandle* graph) { return create(graph); }
 Result cuGraphInstantiateWithFlags(ExecutableHandle* executable, GraphHandle, std::uint64_t) {
@@ -172,6 +173,8 @@ Result cuLaunchKernelEx(const LaunchConfig* config, FunctionHandle function, voi
                         void**) {
   const auto& kernel = *reinterpret_cast<const Object*>(function);
   if (config->shared_bytes > kernel.shared_limit) return kInvalidValue;
+  const char* fault = std::getenv("FAKE_DRIVER_FAULT");
+  if (fault != nullptr && fault == std::to_string(config->block[0])) sticky_error = kIllegalAddress;
   FakeLaunch launch{*config, config->attribute_count == 1 &&
                                  config->attributes->id == kProgrammaticSerialization};
   for (const int bytes : kernel.parameter_bytes) {

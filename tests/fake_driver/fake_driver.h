@@ -7,6 +7,8 @@
 
 // A stand-in for libcuda.so.1 whose memory is the host's, and which notes launches instead of
 // running them. Like the real one, it learns a kernel's parameters from its PTX.
+//
+// With FAKE_DRIVER_FAULT=N, a launch of N threads a block faults, and every later wait fails.
 namespace octile {
 
 struct FakeLaunch {
