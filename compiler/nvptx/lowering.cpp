@@ -240,9 +240,15 @@ Window Lowering::resolve(const SharedView& view) const {
       swizzle == 0 ? byte : (byte >> std::countr_zero(swizzle)) * layout.panel_bytes();
   const Reg inset = swizzle == 0 ? e_.word(0) : byte & (swizzle - 1);
   // The stage is what changes most often, so it is added last.
-  const Reg base = program_.shared_memory + offset + values_.scalar(view.row) * layout.pitch() +
-                   across + values_.scalar(view.stage) * layout.bytes();
-  return {layout, base, view.shape(), view.transposed, inset};
+  const Reg first =
+      program_.shared_memory + offset + values_.scalar(view.row) * layout.pitch() + across;
+  const Reg stage = values_.scalar(view.stage);
+  return {layout,
+          first + stage * layout.bytes(),
+          view.shape(),
+          view.transposed,
+          inset,
+          (((first + inset) & kDescriptorAddressMask) >> 4) + stage * (layout.bytes() >> 4)};
 }
 
 Reg Lowering::resolve(const BarrierSlot& slot) const {

@@ -16,10 +16,12 @@ struct Window {
   ir::Shape shape;  // as it is seen
   bool is_transposed = false;
   RegOrNumber inset = 0;
+  // The start again, in the 16-byte units of a wgmma descriptor. Only declared buffers have it.
+  Reg descriptor_address;
 
   [[nodiscard]] DType type() const { return layout.element(); }
   [[nodiscard]] Window transposed() const {
-    return {layout, base, shape.transposed(), !is_transposed, inset};
+    return {layout, base, shape.transposed(), !is_transposed, inset, descriptor_address};
   }
   // The byte offset of an element before swizzling.
   [[nodiscard]] int linear_offset(Coordinate at) const {

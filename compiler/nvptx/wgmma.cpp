@@ -23,12 +23,11 @@ bool is_readable(const Window& window) {
 class Descriptor {
  public:
   explicit Descriptor(const Window& window)
-      : window_(window),
-        bits_(descriptor_bits(window.layout, window.is_transposed)),
-        low_((((window.base + window.inset) & 0x3ffff) >> 4) + static_cast<std::uint32_t>(bits_)) {}
+      : window_(window), bits_(descriptor_bits(window.layout, window.is_transposed)) {}
 
   [[nodiscard]] Reg low_word(Coordinate at) const {
-    return low_ + (window_.linear_offset(at) >> 4);
+    return window_.descriptor_address +
+           (static_cast<std::uint32_t>(bits_) + (window_.linear_offset(at) >> 4));
   }
   [[nodiscard]] std::string define(char name, int operand) const {
     return fmt::format(".reg .b64 {0}; mov.b64 {0}, {{${1}, {2:#x}}}; ", name, operand,
@@ -38,7 +37,6 @@ class Descriptor {
  private:
   Window window_;
   std::uint64_t bits_;
-  Reg low_;
 };
 
 }  // namespace

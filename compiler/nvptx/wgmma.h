@@ -7,6 +7,9 @@
 // Hopper's asynchronous products.
 namespace octile::nvptx {
 
+// In a cluster, the higher bits of a shared address name the program.
+inline constexpr int kDescriptorAddressMask = 0x3ffff;
+
 // [M, K], in shared memory or in the registers of `operand_layout`.
 using LeftOperand = std::variant<Window, Tile>;
 

@@ -30,6 +30,14 @@ class Stream {
   virtual void release() = 0;
 };
 
+// A stage's tiles, for a structured binding.
+template <std::size_t N>
+std::array<ir::SharedTile, N> unpack(const std::vector<ir::SharedTile>& tiles) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array{tiles.at(I)...};
+  }(std::make_index_sequence<N>());
+}
+
 // The shared buffers behind a stream.
 class StageBuffers {
  public:

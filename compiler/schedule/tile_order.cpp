@@ -8,18 +8,19 @@ namespace octile::schedule {
 
 using namespace ir;
 
-Deal::Deal(Builder& k, const Target& target, Value jobs, int run) : run_(run) {
+Deal::Deal(Builder& k, const Target& target, const Jobs& jobs, const Operand& run)
+    : run_(run.resolve(k)) {
   const int size = k.kernel().cluster;
-  const Value runs = ceil_div(jobs, run);
+  const Value runs = ceil_div(jobs.bound.value_or(jobs.count), run);
   // Only Hopper's producer gains by staying: it loads the next job during this one's epilogue.
   const int resident = std::max(target.multiprocessors / size, 1);
   k.grid((target.is_hopper() ? minimum(runs, resident) : runs) * size);
 
   cluster_ = k.program_id(0) / size;
   clusters_ = k.program_count(0) / size;
-  const Value dealt = ceil_div(runs - cluster_, clusters_) * run;
+  const Value dealt = ceil_div(ceil_div(jobs.count, run) - cluster_, clusters_) * run;
   // The very last run may be short.
-  rounds_ = run == 1 ? dealt : dealt - maximum(job(dealt - 1) + 1 - jobs, 0);
+  rounds_ = select(run_ == 1, dealt, dealt - maximum(job(dealt - 1) + 1 - jobs.count, 0));
 }
 
 Value Deal::job(Value round) const {

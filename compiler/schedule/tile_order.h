@@ -9,15 +9,19 @@ namespace octile::schedule {
 // and sets the grid.
 class Deal {
  public:
-  Deal(ir::Builder& k, const Target& target, ir::Value jobs, int run = 1);
+  struct Jobs {
+    ir::Value count;
+    std::optional<ir::Value> bound;  // known at launch, if the count is not
+  };
+
+  Deal(ir::Builder& k, const Target& target, const Jobs& jobs, const ir::Operand& run = 1);
 
   // How many jobs this program gets, and which is its `round`th.
   [[nodiscard]] ir::Value rounds() const { return rounds_; }
   [[nodiscard]] ir::Value job(ir::Value round) const;
 
  private:
-  int run_;
-  ir::Value cluster_, clusters_, rounds_;
+  ir::Value run_, cluster_, clusters_, rounds_;
 };
 
 struct GridPosition {

@@ -83,7 +83,8 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const int width = tile_width(p);
 
   const Value key_blocks = ceil_div(key.extent(2), config.keys);
-  const Deal deal(k, target, key.extent(0) * key.extent(1) * key_blocks, config.paired ? 2 : 1);
+  const Deal deal(k, target, {key.extent(0) * key.extent(1) * key_blocks},
+                  config.whole_heads ? maximum(key_blocks, 1) : k.constant(config.paired ? 2 : 1));
   const auto locate = [&](Value round) {
     const Value index = deal.job(round);
     Job job{index / key_blocks / key.extent(1), index / key_blocks % key.extent(1),
@@ -117,12 +118,11 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   Pipeline<Job> pipeline(k, target, {.consumers = config.consumers, .lean_producer = true});
   Stream& keys = pipeline.stream("keys", Cadence::once_before, config.job_stages,
                                  {{key, key_tile, key_origin}, {v, key_tile, key_origin}});
-  Stream& queries =
-      pipeline.stream("queries", Cadence::every_step, config.stages,
-                      {{q, query_tile, query_origin}, {log_sum, per_query, per_query_origin}});
-  Stream& gradients =
-      pipeline.stream("gradients", Cadence::every_step, config.stages,
-                      {{d_o, query_tile, query_origin}, {delta, per_query, per_query_origin}});
+  Stream& queries = pipeline.stream("queries", Cadence::every_step, config.stages,
+                                    {{q, query_tile, query_origin},
+                                     {d_o, query_tile, query_origin},
+                                     {log_sum, per_query, per_query_origin},
+                                     {delta, per_query, per_query_origin}});
   const Shared exchanged = k.shared("d_scores", {p.element, {config.keys, config.queries}},
                                     config.consumers > 1 ? 2 : 1);
 
@@ -150,34 +150,32 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
 
       const auto step = [&](Value head, Value block, bool masked) {
         const Value first_query = job.first_query + block * config.queries;
-        const std::vector<SharedTile> query = queries.acquire();
+        const auto [query, gradient, log_sums, deltas] = unpack<4>(queries.acquire());
         const Variable scores =
-            start_product(kept[0].rows(consumer * rows, rows), query[0].transposed());
-        const std::vector<SharedTile> gradient = gradients.acquire();
+            start_product(kept[0].rows(consumer * rows, rows), query.transposed());
         const Variable d_weights =
-            start_product(kept[1].rows(consumer * rows, rows), gradient[0].transposed());
+            start_product(kept[1].rows(consumer * rows, rows), gradient.transposed());
 
         k.mma_wait(1);
         const Value seen =
             masked ? mask.apply(scores.get(), k.column_indices(config.queries),
                                 k.row_indices(rows) + (top - first_query), job.length - first_query)
                    : scores.get();
-        const Value weights = exp2(seen * exponent_scale(p) - query[1].load());
+        const Value weights = exp2(seen * exponent_scale(p) - log_sums.load());
         k.mma_wait(0);
-        const Value d_scores = cast(p.element, weights * (d_weights - gradient[1].load()));
+        const Value d_scores = cast(p.element, weights * (d_weights - deltas.load()));
         const SharedTile all_d_scores =
             exchanged[config.consumers > 1 ? exchange.side() : consumer];
         all_d_scores.rows(consumer * rows, rows).store(d_scores);
         exchange.publish();
 
-        k.mma(value_gradient, cast(p.element, weights), gradient[0], true);
+        k.mma(value_gradient, cast(p.element, weights), gradient, true);
         exchange.collect();
         const Variable query_gradient =
             start_product(all_d_scores.transposed().rows(part_row, part.rows),
                           kept[0].columns(part_column, part.columns));
-        k.mma(key_gradient, d_scores, query[0], true);
+        k.mma(key_gradient, d_scores, query, true);
         k.mma_wait(1);
-        gradients.release();
         writer.add(d_q_sum, {job.batch, head, first_query + part_row, part_column},
                    query_gradient.get());
         writer.flush();

@@ -48,7 +48,7 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
   const bool is_wide = attention::tile_width(p) == 128;
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.is_hopper()) {
-    if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = is_wide ? 1 : 2}};
+    if (is_roomy(p, target) && !is_wide) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
   }
   if (is_wide) return {{64, 128, 2, 2, 1}};
@@ -78,7 +78,9 @@ std::vector<Candidate> candidates(const AttentionForward& problem, const Target&
 std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& device) {
   validate(problem);
   const Target target = schedule::schedule_target(device, problem.element);
-  return offer(problem, target, backward_configs(problem, target), attention::build_backward);
+  std::vector<Config> configs = backward_configs(problem, target);
+  for (Config& config : configs) config.whole_heads = problem.deterministic && !target.is_cpu();
+  return offer(problem, target, configs, attention::build_backward);
 }
 
 }  // namespace octile::ops

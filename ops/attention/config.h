@@ -12,9 +12,10 @@ struct Config {
   int queries, keys;  // in a block
   int consumers = 1;
   int stages = 1;
-  int job_stages = 1;       // of the tiles that a job keeps throughout
-  bool take_turns = false;  // one consumer's softmax overlaps another's products
-  bool paired = false;      // a long causal job and a short one go to the same program
+  int job_stages = 1;        // of the tiles that a job keeps throughout
+  bool take_turns = false;   // one consumer's softmax overlaps another's products
+  bool paired = false;       // a long causal job and a short one go to the same program
+  bool whole_heads = false;  // all of a head's jobs go to one program, which fixes their order
 
   [[nodiscard]] std::string name() const;
 };

@@ -59,7 +59,7 @@ Kernel forward(const AttentionShape& p, const Config& config, const Target& targ
   const int rows = config.queries / config.consumers;
 
   const Value blocks = ceil_div(q.extent(2), config.queries);
-  const Deal deal(k, target, q.extent(0) * q.extent(1) * blocks, config.paired ? 2 : 1);
+  const Deal deal(k, target, {q.extent(0) * q.extent(1) * blocks}, config.paired ? 2 : 1);
   const auto locate = [&](Value round) {
     const Value index = deal.job(round);
     Job job{index / blocks / q.extent(1), index / blocks % q.extent(1),

@@ -1,17 +1,54 @@
 #include "octile/ops/gemm/accumulation.h"
 
+#include <deque>
+
 #include "octile/compiler/ir/functions.h"
-#include "octile/compiler/schedule/pipeline.h"
 
 namespace octile::ops::gemm {
 
 using namespace ir;
 
+namespace {
+
+// Runs `count` steps, with up to `ahead` products in flight while an earlier one is added.
+void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blocks, Value first,
+                   int count, std::size_t ahead) {
+  struct Product {
+    const Block& block;
+    Variable value;
+    Scaling scaling;
+  };
+  std::deque<Product> in_flight;
+  const auto add_oldest = [&] {
+    const auto& [block, value, scaling] = in_flight.front();
+    k.mma_wait(static_cast<int>(in_flight.size()) - 1);
+    if (&block == &blocks.back()) terms.release();
+    block.sum.set(block.sum + scaling(value.get()));
+    in_flight.pop_front();
+  };
+
+  for (int step = 0; step < count; ++step) {
+    const Factors factors = terms.acquire(first + step);
+    for (const Block& block : blocks) {
+      const Shape shape = block.sum.type().shape;
+      const Variable product = k.undefined_variable({f32, shape});
+      k.mma(product, factors.a.rows(block.row, shape.rows),
+            factors.b.columns(block.column, shape.columns), false);
+      in_flight.push_back(
+          {block, product, factors.scaling ? factors.scaling(block) : std::identity()});
+      if (in_flight.size() > ahead) add_oldest();
+    }
+  }
+  while (!in_flight.empty()) add_oldest();
+}
+
+}  // namespace
+
 std::vector<Block> accumulate_fast(Builder& k, const Terms& terms) {
   const Variable sum = k.undefined_variable({f32, terms.shape});
   k.loop(0, terms.steps, 1, [&](Value step) {
-    const auto [a, b] = terms.acquire();
-    k.mma(sum, a, b, step != 0);
+    const Factors factors = terms.acquire(step);
+    k.mma(sum, factors.a, factors.b, step != 0);
     k.mma_wait(1);
     k.when(step != 0, terms.release);
   });
@@ -21,30 +58,23 @@ std::vector<Block> accumulate_fast(Builder& k, const Terms& terms) {
   return {{0, 0, sum}};
 }
 
-Shape promoted_block(Shape share) {
-  constexpr int kWidest = 192;
-  return {schedule::kConsumerRows, share.columns > kWidest ? share.columns / 2 : share.columns};
-}
-
-std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms) {
-  const Type part{f32, promoted_block(terms.shape)};
+std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape block,
+                                       bool overlapped) {
   std::vector<Block> blocks;
-  for (int row = 0; row < terms.shape.rows; row += part.shape.rows) {
-    for (int column = 0; column < terms.shape.columns; column += part.shape.columns) {
-      blocks.push_back({row, column, k.variable(k.full(part, 0))});
+  for (int row = 0; row < terms.shape.rows; row += block.rows) {
+    for (int column = 0; column < terms.shape.columns; column += block.columns) {
+      blocks.push_back({row, column, k.variable(k.full({f32, block}, 0))});
     }
   }
-  k.loop(0, terms.steps, 1, [&](Value) {
-    const auto [a, b] = terms.acquire();
-    for (const Block& block : blocks) {
-      const Variable partial = k.undefined_variable(part);
-      k.mma(partial, a.rows(block.row, part.shape.rows),
-            b.columns(block.column, part.shape.columns), false);
-      k.mma_wait(0);
-      if (&block == &blocks.back()) terms.release();
-      block.sum.set(block.sum + partial);
-    }
-  });
+  // The assembler serialises products that stay in flight around a loop and are then read, so the
+  // overlap ends with each pass, and a pass takes several steps.
+  constexpr int kPass = 6;
+  const Value singly = overlapped ? terms.steps % kPass : terms.steps;
+  k.loop(0, singly, 1, [&](Value step) { promote_steps(k, terms, blocks, step, 1, 0); });
+  if (overlapped) {
+    k.loop(singly, terms.steps, kPass,
+           [&](Value step) { promote_steps(k, terms, blocks, step, kPass, 1); });
+  }
   terms.all_issued();
   return blocks;
 }

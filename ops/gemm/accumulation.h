@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "octile/compiler/schedule/stream.h"
+#include "octile/compiler/ir/builder.h"
 
 namespace octile::ops::gemm {
 
@@ -13,15 +13,20 @@ struct Block {
   ir::Variable sum;
 };
 
+using Scaling = std::function<ir::Value(ir::Value product)>;
+
+// One step's terms.
+struct Factors {
+  ir::SharedTile a, b;  // [M, K] and [K, N]
+  // With block scales: fetches those of a block, to be applied once its product is ready.
+  std::function<Scaling(const Block&)> scaling;
+};
+
 // The main loop as an accumulation policy sees it.
 struct Terms {
-  struct Factors {
-    ir::SharedTile a, b;  // [M, K] and [K, N]
-  };
-
   ir::Shape shape;
   ir::Value steps;
-  std::function<Factors()> acquire;
+  std::function<Factors(ir::Value step)> acquire;
   std::function<void()> release;
   std::function<void()> all_issued;  // the tensor cores are about to fall idle
 };
@@ -30,9 +35,8 @@ struct Terms {
 std::vector<Block> accumulate_fast(ir::Builder& k, const Terms& terms);
 
 // Adds each step's sum into FP32 registers, since FP8 tensor cores keep only about 14 bits.
-std::vector<Block> accumulate_promoted(ir::Builder& k, const Terms& terms);
-
-// What accumulate_promoted multiplies at a time: it must fit in registers beside the total.
-ir::Shape promoted_block(ir::Shape share);
+// With `overlapped`, one product is added while the next runs, for a second set of registers.
+std::vector<Block> accumulate_promoted(ir::Builder& k, const Terms& terms, ir::Shape block,
+                                       bool overlapped);
 
 }  // namespace octile::ops::gemm

@@ -7,7 +7,6 @@
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/gemm/accumulation.h"
 #include "octile/ops/gemm/config.h"
 #include "octile/ops/gemm/cost_model.h"
 #include "octile/ops/gemm/epilogue.h"
@@ -30,9 +29,9 @@ using schedule::kConsumerRows;
 
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
 constexpr int kMostStages = 12;
-constexpr int kMostCandidates = 24;
-constexpr int kMostPerTile = 4;
-constexpr double kWorthTiming = 1.35;  // times the best estimate
+constexpr int kMostCandidates = 32;
+constexpr int kMostPerTile = 3;
+constexpr double kWorthTiming = 1.6;  // times the best estimate
 
 struct Tiling {
   Shape tile;
@@ -40,15 +39,21 @@ struct Tiling {
   bool ping_pong = false;
 };
 
-constexpr std::array<Tiling, 19> kHopperTilings = {{
-    {{128, 256}, 2},       {{256, 128}, 2},      {{128, 224}, 2},      {{128, 192}, 2},
-    {{128, 160}, 2},       {{128, 128}, 2},      {{128, 96}, 2},       {{128, 64}, 2},
-    {{192, 192}, 3},       {{192, 128}, 3},      {{256, 192}, 2},      {{128, 128}, 2, true},
-    {{128, 192}, 2, true}, {{64, 256}, 2, true}, {{64, 192}, 2, true}, {{64, 128}, 2, true},
-    {{64, 128}, 1},        {{64, 64}, 1},        {{64, 32}, 1},
-}};
-constexpr std::array<Tiling, 3> kPortableTilings = {
-    {{{128, 128}, 1}, {{64, 128}, 1}, {{64, 64}, 1}}};
+// Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
+std::vector<Tiling> tilings(const Target& target) {
+  if (!target.is_hopper()) return {{{128, 128}, 1}, {{64, 128}, 1}, {{64, 64}, 1}};
+  std::vector<Tiling> all;
+  const auto add = [&](int rows, std::initializer_list<int> widths, int consumers, bool ping_pong) {
+    for (const int columns : widths) all.push_back({{rows, columns}, consumers, ping_pong});
+  };
+  add(64, {32, 64, 80, 96, 128}, 1, false);
+  add(128, {48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}, 2, false);
+  add(192, {80, 96, 112, 128, 160, 192}, 3, false);
+  add(256, {96, 128, 160, 192}, 2, false);
+  add(64, {128, 192, 256}, 2, true);
+  add(128, {128, 160, 192}, 2, true);
+  return all;
+}
 
 void validate(const GemmProblem& p, const Target& target) {
   require(p.m >= 0 && p.n >= 0 && p.k >= 0, "gemm: {}x{}x{} is no shape", p.m, p.n, p.k);
@@ -65,21 +70,43 @@ void validate(const GemmProblem& p, const Target& target) {
           "gemm: only an f32 output with no transposed copy can be accumulated into");
   require(!p.keep_preactivation || !p.gelu_gradient,
           "gemm: `preactivation` cannot be both written and read");
+  require(p.groups >= 0 && (p.groups > 0 || !p.grouped_terms),
+          "gemm: grouped terms need a positive number of groups, not {}", p.groups);
+  require(!p.grouped_terms || !(p.bias || p.keep_preactivation || p.gelu_gradient || p.residual ||
+                                p.column_sums || p.transposed_copy || is_fp8(p.output)),
+          "gemm: a product with grouped terms can only be stored or accumulated");
+  require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
+  require(!p.b_row_scales || (p.block_scaled && !p.groups_rows()),
+          "gemm: b_row_scales needs block_scaled, and no groups of rows");
+}
+
+// A promoted product must fit in registers beside the total, and in one block of scales.
+Shape block_of(const GemmProblem& p, Shape share) {
+  if (!p.promote) return share;
+  const int widest = p.block_scaled ? kScaleBlock : 192;
+  return {kConsumerRows, share.columns > widest ? share.columns / 2 : share.columns};
 }
 
 bool fits_registers(const GemmProblem& p, const Config& config, const Target& target) {
   constexpr int kThreads = schedule::kConsumerWarps * ir::kWarpSize;
   const int sums = config.share().size() / kThreads;
-  const int partial = p.promote ? promoted_block(config.share()).size() / kThreads : 0;
+  const int product =
+      p.promote ? config.block.size() / kThreads + (p.b_row_scales ? config.block.columns / 4 : 0)
+                : 0;
+  const int products = product * (config.overlapped ? 2 : 1);
   const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
-  if (!target.is_hopper()) return sums + partial <= (is_heavy || p.a == f32 ? 64 : 128);
+  if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
-  return sums + partial <= room && sums + (is_heavy ? 64 : 0) <= room;
+  return sums + products <= room && sums + (is_heavy ? 64 : 0) <= room;
 }
 
-// A transposed operand is cut into panels 64 wide, and each consumer needs whole ones.
 bool suits_operands(const GemmProblem& p, const Config& config) {
-  return !p.b_transposed || config.tile.columns % 64 == 0;
+  // The narrowest panels make the tensor cores wait for shared memory.
+  if (p.b_transposed && config.tile.columns % 32 != 0) return false;
+  if (p.block_scaled && !p.b_row_scales && kScaleBlock % config.block.columns != 0) return false;
+  if (p.groups > 0 && config.splits > 1) return false;
+  // The rows that share a tile of `b` must be of one group.
+  return !p.groups_rows() || kGroupAlignment % (config.tile.rows * config.cluster().rows) == 0;
 }
 
 // Shared memory but for the operands' stages.
@@ -87,8 +114,8 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
   constexpr int kBarrierBytes = 512;
   const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
   if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
-  const int side =
-      config.tile.size() * side_input_bytes(p) + (p.bias ? config.tile.columns * size_of(f32) : 0);
+  const int side = config.tile.size() * side_input_bytes(p) +
+                   (p.bias ? round_up(config.tile.columns * size_of(f32), 128) : 0);
   const int reductions =
       p.column_sums ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32) : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
@@ -98,7 +125,10 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
 }
 
 std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
-  const int stage = (config.tile.rows + config.tile.columns) * config.depth * size_of(p.a);
+  const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
+  const int stage = (config.tile.rows + config.tile.columns) * config.depth * size_of(p.a) +
+                    (p.block_scaled ? scales(config.tile.rows) : 0) +
+                    (p.b_row_scales ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
   const int most = target.is_hopper() ? kMostStages : (target.has_async_copy() ? 3 : 1);
   config.stages = std::min(room, most);
@@ -110,9 +140,9 @@ std::optional<Config> with_most_stages(const GemmProblem& p, Config config, cons
 void add_divisions(const GemmProblem& p, Config config, const Target& target,
                    std::vector<Config>& configs) {
   const bool is_f32 = config.splits > 1 || p.output == f32;
-  const int width = p.promote ? promoted_block(config.share()).columns : config.tile.columns;
-  config.chunk = {kConsumerRows, power_of_two_factor(width, is_f32 ? 32 : 64)};
-  if (config.chunk.columns < 32) return;
+  config.chunk = {kConsumerRows, power_of_two_factor(config.block.columns, is_f32 ? 32 : 64)};
+  const bool writes_bytes = is_fp8(p.output) || is_fp8(p.activation);
+  if (writes_bytes && config.chunk.columns < 32) return;
   int stages = 0;
   const int whole = target.is_hopper() ? config.share().size() / config.chunk.size() : 1;
   for (int staged = std::min(whole, ir::kMaxPending + 1); staged >= 1; --staged) {
@@ -129,13 +159,15 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   constexpr int kFewestSteps = 4;  // for a split
   const bool hopper = target.is_hopper();
   std::vector<Config> configs;
-  for (const Tiling& tiling : hopper ? std::span<const Tiling>(kHopperTilings)
-                                     : std::span<const Tiling>(kPortableTilings)) {
+  for (const Tiling& tiling : tilings(target)) {
     Config config{.tile = tiling.tile,
                   .depth = kStageRowBytes / size_of(p.a),
                   .consumers = tiling.consumers,
                   .ping_pong = tiling.ping_pong};
     config.band = std::bit_floor(2048U / config.tile.rows);
+    config.block = block_of(p, config.share());
+    config.overlapped = p.promote && hopper;
+    if (!fits_registers(p, config, target)) config.overlapped = false;
     const std::int64_t tiles =
         std::int64_t{ceil_div(p.m, config.tile.rows)} * ceil_div(p.n, config.tile.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
@@ -143,10 +175,12 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
                          p.k >= splits * kFewestSteps * config.depth && !tiling.ping_pong;
       config.splits = splits;
       if (splits > 1 && !helps) break;
-      if (!fits_registers(p, config, target) || !suits_operands(p, config)) continue;
+      if (!fits_registers(p, config, target)) continue;
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
-        if (hopper || multicast == Multicast::none) add_divisions(p, config, target, configs);
+        if ((hopper || multicast == Multicast::none) && suits_operands(p, config)) {
+          add_divisions(p, config, target, configs);
+        }
       }
     }
   }
@@ -181,8 +215,10 @@ Config cpu_config(const GemmProblem& p) {
     size = std::max(size, 1);
     return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
   };
-  const Shape tile = {side(p.m), side(p.n)};
-  return {.tile = tile, .depth = side(p.k), .chunk = tile};
+  const Shape tile = {p.groups_rows() ? kGroupAlignment : side(p.m),
+                      p.block_scaled ? kScaleBlock : side(p.n)};
+  const int depth = p.block_scaled ? kScaleBlock : (p.grouped_terms ? kGroupAlignment : side(p.k));
+  return {.tile = tile, .depth = depth, .block = tile, .chunk = tile};
 }
 
 }  // namespace
@@ -191,7 +227,7 @@ Config cpu_config(const GemmProblem& p) {
 std::vector<Candidate> candidates(const GemmProblem& asked, const Target& device) {
   gemm::validate(asked, device);
   GemmProblem problem = asked;
-  problem.promote = asked.promote && is_fp8(asked.a) && !device.is_cpu();
+  problem.promote = asked.block_scaled || (asked.promote && is_fp8(asked.a) && !device.is_cpu());
   const Target target = schedule::schedule_target(device, problem.a);
 
   std::vector<Candidate> offered;

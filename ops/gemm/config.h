@@ -20,16 +20,21 @@ struct Config {
   int consumers = 1;
   bool ping_pong = false;
   Multicast multicast = Multicast::none;
-  int splits = 1;         // jobs that share one tile's sum
-  int band = 16;          // rows of tiles that are walked together
-  ir::Shape chunk;        // what the epilogue takes at a time
-  int staged_chunks = 1;  // how many of them may be on their way out
+  int splits = 1;           // jobs that share one tile's sum
+  int band = 16;            // rows of tiles that are walked together
+  ir::Shape block;          // what one product covers
+  bool overlapped = false;  // promotion adds one product while the next runs
+  ir::Shape chunk;          // what the epilogue takes at a time
+  int staged_chunks = 1;    // how many of them may be on their way out
 
   // What one consumer computes.
   [[nodiscard]] ir::Shape share() const {
     return {ping_pong ? tile.rows : tile.rows / consumers, tile.columns};
   }
-  [[nodiscard]] int cluster() const { return multicast == Multicast::none ? 1 : 2; }
+  // In tiles.
+  [[nodiscard]] ir::Shape cluster() const {
+    return {multicast == Multicast::b ? 2 : 1, multicast == Multicast::a ? 2 : 1};
+  }
   [[nodiscard]] std::string name() const;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "octile/compiler/support/arithmetic.h"
-#include "octile/ops/gemm/accumulation.h"
 #include "octile/ops/gemm/epilogue.h"
 
 namespace octile::ops::gemm {
@@ -21,10 +20,13 @@ constexpr double kMemoryBytesPerClock = 1750;  // for the whole card
 
 double step_clocks(const GemmProblem& p, const Config& config) {
   const double depth_bytes = config.depth * size_of(p.a);
-  const int width = p.promote ? promoted_block(config.share()).columns : config.tile.columns;
+  const int width = config.block.columns;
   // Narrow instructions read more shared memory for each product, and a lone consumer leaves gaps.
   double products = config.tile.size() * depth_bytes / kProductBytesPerClock * (1 + 12.0 / width);
-  if (p.promote) products *= config.consumers == 1 || config.ping_pong ? 1.6 : 1.08;
+  if (p.promote)
+    products *= config.consumers == 1 || config.ping_pong
+                    ? (config.overlapped ? 1.15 : 1.6)
+                    : (config.overlapped || config.consumers == 3 ? 1.03 : 1.08);
   if (config.stages < 4) products *= 1.02;
 
   const double rows = config.tile.rows / (config.multicast == Multicast::a ? 2.0 : 1.0);
@@ -36,9 +38,10 @@ double step_clocks(const GemmProblem& p, const Config& config) {
 double epilogue_clocks(const GemmProblem& p, const Config& config) {
   const double elements = config.tile.size();
   if (config.splits > 1) return elements * size_of(f32) / kStoreBytesPerClock;
-  const double instructions = 3 + (p.gelu ? 8 : 0) + (p.gelu_gradient ? 12 : 0) +
-                              (p.column_sums ? 3 : 0) + (p.transposed_copy ? 3 : 0) +
-                              (is_fp8(p.output) ? 3 : 0) + (p.residual ? 2 : 0);
+  const double instructions =
+      3 + (p.gelu ? 8 : 0) + (p.keep_preactivation && p.as_derivative ? 5 : 0) +
+      (p.gelu_gradient ? (p.as_derivative ? 2 : 12) : 0) + (p.column_sums ? 3 : 0) +
+      (p.transposed_copy ? 3 : 0) + (is_fp8(p.output) ? 3 : 0) + (p.residual ? 2 : 0);
   const double staged =
       std::min(1.0, 1.0 * config.staged_chunks * config.chunk.size() / config.share().size());
   return std::max(elements * instructions / kLanes,
@@ -51,10 +54,13 @@ double estimate(const GemmProblem& p, const Config& config, const Target& target
   const int tall = config.multicast == Multicast::b ? 2 : 1;
   const int wide = config.multicast == Multicast::a ? 2 : 1;
   const std::int64_t jobs = std::int64_t{ceil_div(p.m, config.tile.rows * tall)} *
-                            ceil_div(p.n, config.tile.columns * wide) * config.splits;
-  const double rounds = ceil_div(jobs, std::max(target.multiprocessors / config.cluster(), 1));
+                            ceil_div(p.n, config.tile.columns * wide) *
+                            (p.grouped_terms ? p.groups : config.splits);
+  const double rounds =
+      ceil_div(jobs, std::max(target.multiprocessors / config.cluster().size(), 1));
   const double main_loop =
-      ceil_div(ceil_div(p.k, config.depth), config.splits) * step_clocks(p, config);
+      ceil_div(ceil_div(p.k, config.depth), p.grouped_terms ? p.groups : config.splits) *
+      step_clocks(p, config);
   const double epilogue = epilogue_clocks(p, config) + kJobClocks;
   const double busy = config.ping_pong
                           ? rounds * std::max(main_loop, (main_loop + 1.5 * epilogue) / 2) +

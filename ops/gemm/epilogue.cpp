@@ -2,6 +2,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/activation.h"
+#include "octile/ops/gemm/operands.h"
 #include "octile/ops/scaling_slot.h"
 
 namespace octile::ops::gemm {
@@ -26,19 +27,41 @@ Epilogue::Part dequantize(Builder& k) {
   };
 }
 
+Step dequantize_groups(Builder& k) {
+  const Global a = k.input("a_inverse_scale", f32, {dynamic}, size_of(f32));
+  const Global b = k.input("b_inverse_scale", f32, {dynamic}, size_of(f32));
+  return [=](Value tile, const Site& site) {
+    const auto own = [&](const Global& scales) {
+      return scales.load({select(scales.extent(0) == 1, 0, site.group)});
+    };
+    return tile * (own(a) * own(b));
+  };
+}
+
 Step add(int input) {
   return [=](Value tile, const Site& site) { return tile + cast(f32, site.read(input)); };
 }
 
-Step times_gelu_derivative(int input) {
+Step times_gelu_derivative(int input, bool as_derivative) {
   return [=](Value tile, const Site& site) {
-    return tile * gelu_derivative(cast(f32, site.read(input)));
+    const Value kept = cast(f32, site.read(input));
+    return tile * (as_derivative ? kept : gelu_derivative(kept));
   };
 }
 
-Step store(const Global& tensor) {
+Step store(const Global& tensor, bool per_group, bool adds) {
   return [=](Value tile, const Site& site) {
-    site.writer.store(tensor, {site.row, site.column}, cast(tensor.element(), tile));
+    const Index at = in_group(per_group, site.group, {site.row, site.column});
+    adds ? site.writer.add(tensor, at, tile)
+         : site.writer.store(tensor, at, cast(tensor.element(), tile));
+    return tile;
+  };
+}
+
+// The forward product has time to spare for the derivative, which shares its tanh.
+Step keep(const Global& tensor, bool as_derivative) {
+  return [=, write = store(tensor, false, false)](Value tile, const Site& site) {
+    write(as_derivative ? gelu_derivative(tile) : tile, site);
     return tile;
   };
 }
@@ -50,17 +73,10 @@ Step store_transposed(const Global& tensor) {
   };
 }
 
-Step add_to(const Global& tensor) {
+Step sum_columns(const Global& sums, const Global& c, const GemmProblem& p) {
   return [=](Value tile, const Site& site) {
-    site.writer.add(tensor, {site.row, site.column}, tile);
-    return tile;
-  };
-}
-
-Step sum_columns(const Global& sums, const Global& c, bool has_overhang) {
-  return [=](Value tile, const Site& site) {
-    const Value terms = has_overhang ? without_overhang(tile, site, c.extent(0)) : tile;
-    sums.atomic(Combiner::add, {site.column}, sum(terms, 0));
+    const Value terms = p.bias ? without_overhang(tile, site, c.extent(0)) : tile;
+    sums.atomic(Combiner::add, in_group(p.groups_rows(), site.group, {site.column}), sum(terms, 0));
     return tile;
   };
 }
@@ -79,6 +95,10 @@ Epilogue::Part scale_for_fp8(Builder& k, const Global& c) {
 }
 
 }  // namespace
+
+Index SideInput::origin(Value group, Value row, Value column) const {
+  return per_column ? in_group(per_group, group, {column}) : Index{row, column};
+}
 
 void Epilogue::Run::apply(Value tile, const Site& site) const {
   for (const Step& step : steps) tile = step(tile, site);
@@ -106,21 +126,25 @@ Epilogue::Run Epilogue::start(Shape tile) const {
 
 Epilogue make_epilogue(Builder& k, const GemmProblem& p) {
   const Builder::Extents matrix = {dynamic, dynamic};
-  const Global c = k.output("c", p.output, matrix);
+  const Builder::Extents per_column = with_groups(p.groups_rows(), 1);
+  const Global c = k.output("c", p.output, with_groups(p.grouped_terms, 2));
   Epilogue e;
   const auto activation = [&](const char* name) {
     return e.add_side_input({k.input(name, p.activation, matrix), false});
   };
 
-  if (is_fp8(p.a)) e.then(dequantize(k));
-  if (p.bias) e.then(add(e.add_side_input({k.input("bias", f32, {dynamic}), true})));
-  if (p.keep_preactivation) e.then(store(k.output("preactivation", p.activation, matrix)));
+  if (is_fp8(p.a) && !p.block_scaled)
+    p.groups > 0 ? e.then(dequantize_groups(k)) : e.then(dequantize(k));
+  if (p.bias)
+    e.then(add(e.add_side_input({k.input("bias", f32, per_column), true, p.groups_rows()})));
+  if (p.keep_preactivation)
+    e.then(keep(k.output("preactivation", p.activation, matrix), p.as_derivative));
   if (p.gelu) e.then([](Value tile, const Site&) { return gelu(tile); });
-  if (p.gelu_gradient) e.then(times_gelu_derivative(activation("preactivation")));
+  if (p.gelu_gradient) e.then(times_gelu_derivative(activation("preactivation"), p.as_derivative));
   if (p.residual) e.then(add(activation("residual")));
-  if (p.column_sums) e.then(sum_columns(k.output("column_sums", f32, {dynamic}), c, p.bias));
+  if (p.column_sums) e.then(sum_columns(k.output("column_sums", f32, per_column), c, p));
   if (is_fp8(p.output)) e.then(scale_for_fp8(k, c));
-  e.then(p.accumulate ? add_to(c) : store(c));
+  e.then(store(c, p.grouped_terms, p.accumulate));
   if (p.transposed_copy) e.then(store_transposed(k.output("c_transposed", p.output, matrix)));
   return e;
 }

@@ -13,18 +13,17 @@ namespace octile::ops::gemm {
 struct SideInput {
   ir::Global tensor;
   bool per_column;
+  bool per_group = false;
 
   [[nodiscard]] ir::Shape shape(ir::Shape of_product) const {
     return {per_column ? 1 : of_product.rows, of_product.columns};
   }
-  [[nodiscard]] ir::Index origin(ir::Value row, ir::Value column) const {
-    return per_column ? ir::Index{column} : ir::Index{row, column};
-  }
+  [[nodiscard]] ir::Index origin(ir::Value group, ir::Value row, ir::Value column) const;
 };
 
 // Where in `c` a tile belongs, and how the epilogue reaches memory from there.
 struct Site {
-  ir::Value row, column;
+  ir::Value group, row, column;
   std::function<ir::Value(int side_input)> read;
   schedule::TileWriter& writer;
 };

@@ -43,11 +43,14 @@ struct GemmProblem {
   bool keep_preactivation = false;  // writes `preactivation` [m, n]
   bool gelu = false;
   bool gelu_gradient = false;    // multiplies by GELU's derivative at `preactivation` [m, n]
+  bool as_derivative = false;    // `preactivation` holds that derivative itself, both ways
   bool residual = false;         // adds `residual` [m, n]
   bool column_sums = false;      // adds each column's sum to `column_sums`, f32 [n], atomically
   DType output = bf16;           // FP8 takes the ScalingSlot "c"
   bool transposed_copy = false;  // also writes `c_transposed` [n, m]
   bool accumulate = false;       // adds to an f32 `c`
+
+  [[nodiscard]] bool groups_rows() const { return groups > 0 && !grouped_terms; }
 
   void fields(auto&& f) {
     f("m", m), f("n", n), f("k", k), f("a", a), f("b", b);
@@ -56,7 +59,8 @@ struct GemmProblem {
     f("gelu", gelu), f("gelu_gradient", gelu_gradient), f("residual", residual);
     f("column_sums", column_sums), f("output", output), f("transposed_copy", transposed_copy);
     f("accumulate", accumulate), f("groups", groups), f("grouped_terms", grouped_terms);
-    f("block_scaled", block_scaled), f("b_row_scales", b_row_scales);
+    f("block_scaled", block_scaled), f("b_row_scales", b_row_scales),
+        f("as_derivative", as_derivative);
   }
 };
 

@@ -19,6 +19,8 @@ double gelu(double x) {
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
+double gelu_slope(double x) { return (gelu(x + 1e-6) - gelu(x - 1e-6)) / 2e-6; }
+
 // One problem's data, its results in FP64, and how to get them from a plan.
 class Case {
  public:
@@ -42,9 +44,9 @@ class Case {
       double x = 0;
       for (int term = 0; term < size_.k; ++term) x += 1.0 * row[term] * column[term];
       x = x * 0.5 * inverse_scale_ + (p_.bias ? bias_[i % size_.n] : 0);
-      preactivation.push_back(x);
+      preactivation.push_back(p_.as_derivative ? gelu_slope(x) : x);
       if (p_.gelu) x = gelu(x);
-      if (p_.gelu_gradient) x *= (gelu(side_[i] + 1e-6) - gelu(side_[i] - 1e-6)) / 2e-6;
+      if (p_.gelu_gradient) x *= p_.as_derivative ? side_[i] : gelu_slope(side_[i]);
       if (p_.residual || p_.accumulate) x += side_[i];
       sums[i % size_.n] += x;
       c.push_back(x);
@@ -136,7 +138,7 @@ class Gemm : public OpTest {
   }
 
   // Enough tiles that a persistent program takes several, and enough steps that a ring wraps.
-  static Size ragged() { return on_gpu() ? Size{2900, 1801, 700} : Size{530, 301, 700}; }
+  static Size ragged() { return on_gpu() ? Size{2100, 2201, 900} : Size{530, 301, 900}; }
   static constexpr Size kLarge = {16384, 6144, 2048};
   static constexpr Size kDeep = {128, 256, 16384};
   static constexpr Size kSmall = {131, 77, 300};
@@ -181,6 +183,7 @@ TEST_F(Gemm, GeluToFp8) {
            .bias = true,
            .keep_preactivation = true,
            .gelu = true,
+           .as_derivative = activation == bf16,
            .output = e4m3,
            .transposed_copy = true},
           {301, 531, 200}, {activation == bf16 ? kDeep : kLarge});
@@ -194,6 +197,7 @@ TEST_F(Gemm, GeluGradientToFp8) {
            .promote = true,
            .activation = activation,
            .gelu_gradient = true,
+           .as_derivative = activation == bf16,
            .column_sums = true,
            .output = e5m2,
            .transposed_copy = true},

@@ -1,0 +1,68 @@
+#include "octile/ops/gemm/tile_scheduler.h"
+
+#include <bit>
+
+#include "octile/compiler/ir/functions.h"
+
+namespace octile::ops::gemm {
+
+using namespace ir;
+
+TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Config& config,
+                             const Target& target, Size size)
+    : k_(k),
+      problem_(problem),
+      config_(config),
+      cluster_(config.cluster()),
+      layers_(problem.grouped_terms ? problem.groups : config.splits),
+      rows_(ceil_div(size.m, config.tile.rows * cluster_.rows)),
+      columns_(ceil_div(size.n, config.tile.columns * cluster_.columns)),
+      steps_(ceil_div(size.k, config.depth)) {
+  const Value most_jobs = rows_ * columns_ * layers_;
+  if (problem.groups > 0) ends_ = k.input("group_ends", i32, {problem.groups}, size_of(i32));
+  if (problem.groups_rows()) rows_ = minimum(rows_, end_of(problem.groups - 1) / config.tile.rows);
+  deal_.emplace(k, target, schedule::Deal::Jobs{rows_ * columns_ * layers_, most_jobs});
+}
+
+// Group -1 ends at 0, since it is out of bounds.
+Value TileScheduler::end_of(const Operand& group) const {
+  return ceil_div(maximum(ends_->load({group}), 0), kGroupAlignment) * kGroupAlignment;
+}
+
+// A binary search for the number of groups that end at or before `row`.
+Value TileScheduler::group_of(Value row) const {
+  Value group = k_.constant(0);
+  for (int stride = std::bit_floor<unsigned>(problem_.groups - 1); stride > 0; stride /= 2) {
+    const Value further = group + stride;
+    group = select((further < problem_.groups) & (end_of(further - 1) <= row), further, group);
+  }
+  return group;
+}
+
+void TileScheduler::assign_terms(Job& job) const {
+  const auto boundary = [&](Value layer) {
+    return minimum(problem_.grouped_terms ? end_of(layer - 1) / config_.depth
+                                          : layer * ceil_div(steps_, layers_),
+                   steps_);
+  };
+  const Value first = boundary(job.group);
+  const Value count = boundary(job.group + 1) - first;
+  // With no terms, one step past the last makes the zeros.
+  job.first_term = select(count > 0, first, steps_) * config_.depth;
+  job.steps = maximum(count, 1);
+}
+
+Job TileScheduler::locate(Value round) const {
+  const Value index = deal_->job(round);
+  const Value layer = layers_ == 1 ? k_.constant(0) : index / (rows_ * columns_);
+  const auto [row, column] = schedule::banded(index - layer * rows_ * columns_, rows_, columns_,
+                                              config_.band / cluster_.rows);
+  const Value rank = k_.cluster_rank();
+  Job job{(row * cluster_.rows + rank % cluster_.rows) * config_.tile.rows,
+          (column * cluster_.columns + rank % cluster_.columns) * config_.tile.columns, layer};
+  assign_terms(job);
+  if (problem_.groups_rows()) job.group = group_of(job.row);
+  return job;
+}
+
+}  // namespace octile::ops::gemm

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+
+#include "octile/compiler/schedule/tile_order.h"
+#include "octile/ops/gemm/config.h"
+
+namespace octile::ops::gemm {
+
+// One tile of `c`, over all its terms or over one split's.
+struct Job {
+  ir::Value row, column;
+  ir::Value group;  // or split; 0 if there are neither
+  ir::Value first_term, steps;
+};
+
+// Hands out a product's jobs. A tile or a step past the edge reads zeros and writes nothing, so
+// odd counts need no case of their own.
+class TileScheduler {
+ public:
+  struct Size {
+    ir::Value m, n, k;
+  };
+
+  TileScheduler(ir::Builder& k, const GemmProblem& problem, const Config& config,
+                const Target& target, Size size);
+
+  [[nodiscard]] ir::Value rounds() const { return deal_->rounds(); }
+  [[nodiscard]] Job locate(ir::Value round) const;
+
+ private:
+  [[nodiscard]] ir::Value end_of(const ir::Operand& group) const;
+  [[nodiscard]] ir::Value group_of(ir::Value row) const;
+  void assign_terms(Job& job) const;
+
+  ir::Builder& k_;
+  const GemmProblem& problem_;
+  const Config& config_;
+  ir::Shape cluster_;  // in tiles
+  int layers_;         // jobs for each tile
+  std::optional<ir::Global> ends_;
+  ir::Value rows_, columns_, steps_;
+  std::optional<schedule::Deal> deal_;
+};
+
+}  // namespace octile::ops::gemm
