@@ -76,7 +76,9 @@ Reg binary(Function function, DType type, Reg a, Reg b) {
   };
   switch (function) {
     case Function::add: return a + b;
-    case Function::sub: return a - b;
+    // LLVM would fuse this with a product, and negate a loaded operand by an extra instruction.
+    case Function::sub:
+      return type == f32 ? a.emitter().compute("sub.f32 $0, $1, $2;", Kind::real, {a, b}) : a - b;
     case Function::mul: return a * b;
     case Function::div: return by_sign(Binary::div, Binary::unsigned_div);
     case Function::rem: return by_sign(Binary::rem, Binary::unsigned_rem);

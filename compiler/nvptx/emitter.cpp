@@ -347,6 +347,9 @@ void Emitter::when(Reg condition, const Body& then, const Body& otherwise) {
 }
 
 void Emitter::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body) {
+  if (begin.constant() && end.constant() &&
+      step.constant() == *end.constant() - *begin.constant() && step.constant() > 0)
+    return body(begin);
   auto& code = state_->code;
   const Slot counter = slot(Kind::word);
   store(counter, begin);

@@ -22,7 +22,7 @@ void Ring::enter() {
 
 void Ring::advance(const Cursor& cursor) const {
   const Value following = cursor.stage + 1;
-  const Value wraps = following == buffers_.stages();
+  const Value wraps = buffers_.stages() == 1 ? k_.constant(true) : following == buffers_.stages();
   cursor.stage.set(select(wraps, 0, following));
   cursor.parity.set(cursor.parity ^ cast(i32, wraps));
 }

@@ -42,7 +42,7 @@ void TileWriter::flush() {
   for (const Entry& entry : entries_) {
     k_.bulk_store(staging(entry), entry.tensor, entry.at, entry.adds);
   }
-  slot_.set(select(slot_ == depth_ - 1, 0, slot_ + 1));
+  if (depth_ > 1) slot_.set(select(slot_ == depth_ - 1, 0, slot_ + 1));
   entries_.clear();
 }
 

@@ -161,15 +161,17 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
             masked ? mask.apply(scores.get(), k.column_indices(config.queries),
                                 k.row_indices(rows) + (top - first_query), job.length - first_query)
                    : scores.get();
-        const Value weights = exp2(seen * exponent_scale(p) - log_sums.load());
-        k.mma_wait(0);
-        const Value d_scores = cast(p.element, weights * (d_weights - deltas.load()));
+        const Value weights = cast(p.element, exp2(seen * exponent_scale(p) - log_sums.load()));
+        k.mma(value_gradient, weights, gradient, true);
+
+        k.mma_wait(1);
+        // From the rounded weights, since there are no registers to keep both.
+        const Value d_scores = cast(p.element, cast(f32, weights) * (d_weights - deltas.load()));
         const SharedTile all_d_scores =
             exchanged[config.consumers > 1 ? exchange.side() : consumer];
         all_d_scores.rows(consumer * rows, rows).store(d_scores);
         exchange.publish();
 
-        k.mma(value_gradient, cast(p.element, weights), gradient, true);
         exchange.collect();
         const Variable query_gradient =
             start_product(all_d_scores.transposed().rows(part_row, part.rows),
@@ -182,7 +184,8 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
         k.mma_wait(0);
         queries.release();
       };
-      k.loop(job.key_head * p.group, (job.key_head + 1) * p.group, 1, [&](Value head) {
+      k.loop(0, p.group, 1, [&](Value member) {
+        const Value head = job.key_head * p.group + member;
         k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, block, true); });
         k.loop(job.masked_blocks, job.blocks, 1, [&](Value block) { step(head, block, false); });
       });

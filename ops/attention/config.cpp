@@ -46,8 +46,13 @@ Value Mask::length(Value batch) const {
 }
 
 Value Mask::apply(Value scores, Value query, Value key, Value length) const {
-  const Value last_seen = causal_ ? minimum(query, length - 1) : length - 1;
-  return select(key <= last_seen, scores, -std::numeric_limits<float>::infinity());
+  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
+  if (!causal_) return select(key < length, scores, kUnseen);
+  // The length joins whichever position runs down the rows, of which a thread has few.
+  const Value seen = query.shape().columns == 1
+                         ? key <= minimum(query, length - 1)
+                         : select(key < length, key, std::numeric_limits<int>::max()) <= query;
+  return select(seen, scores, kUnseen);
 }
 
 }  // namespace octile::ops::attention

@@ -10,9 +10,10 @@ using namespace ir;
 
 namespace {
 
-// Runs `count` steps, with up to `ahead` products in flight while an earlier one is added.
-void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blocks, Value first,
-                   int count, std::size_t ahead) {
+// Runs `count` steps. The products take turns in `registers`, so with two sets one is in flight
+// while the other is added.
+void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blocks,
+                   const std::vector<Variable>& registers, Value first, int count) {
   struct Product {
     const Block& block;
     Variable value;
@@ -27,16 +28,19 @@ void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blo
     in_flight.pop_front();
   };
 
+  // Were this a constant, the assembler would be free to take a third set of registers.
+  const Value never = registers.size() == 1 ? k.constant(false) : first < 0;
+  std::size_t issued = 0;
   for (int step = 0; step < count; ++step) {
     const Factors factors = terms.acquire(first + step);
     for (const Block& block : blocks) {
-      const Shape shape = block.sum.type().shape;
-      const Variable product = k.undefined_variable({f32, shape});
+      const Variable& product = registers[issued++ % registers.size()];
+      const Shape shape = product.type().shape;
       k.mma(product, factors.a.rows(block.row, shape.rows),
-            factors.b.columns(block.column, shape.columns), false);
+            factors.b.columns(block.column, shape.columns), never);
       in_flight.push_back(
           {block, product, factors.scaling ? factors.scaling(block) : std::identity()});
-      if (in_flight.size() > ahead) add_oldest();
+      if (in_flight.size() == registers.size()) add_oldest();
     }
   }
   while (!in_flight.empty()) add_oldest();
@@ -66,14 +70,17 @@ std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape blo
       blocks.push_back({row, column, k.variable(k.full({f32, block}, 0))});
     }
   }
+  std::vector registers = {k.undefined_variable({f32, block})};
+  if (overlapped) registers.push_back(k.undefined_variable({f32, block}));
+
   // The assembler serialises products that stay in flight around a loop and are then read, so the
   // overlap ends with each pass, and a pass takes several steps.
   constexpr int kPass = 6;
   const Value singly = overlapped ? terms.steps % kPass : terms.steps;
-  k.loop(0, singly, 1, [&](Value step) { promote_steps(k, terms, blocks, step, 1, 0); });
+  k.loop(0, singly, 1, [&](Value step) { promote_steps(k, terms, blocks, registers, step, 1); });
   if (overlapped) {
     k.loop(singly, terms.steps, kPass,
-           [&](Value step) { promote_steps(k, terms, blocks, step, kPass, 1); });
+           [&](Value step) { promote_steps(k, terms, blocks, registers, step, kPass); });
   }
   terms.all_issued();
   return blocks;

@@ -166,7 +166,8 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
                   .ping_pong = tiling.ping_pong};
     config.band = std::bit_floor(2048U / config.tile.rows);
     config.block = block_of(p, config.share());
-    config.overlapped = p.promote && hopper;
+    // Three consumers overlap each other.
+    config.overlapped = p.promote && hopper && config.consumers < 3;
     if (!fits_registers(p, config, target)) config.overlapped = false;
     const std::int64_t tiles =
         std::int64_t{ceil_div(p.m, config.tile.rows)} * ceil_div(p.n, config.tile.columns);

@@ -20,7 +20,9 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
       steps_(ceil_div(size.k, config.depth)) {
   const Value most_jobs = rows_ * columns_ * layers_;
   if (problem.groups > 0) ends_ = k.input("group_ends", i32, {problem.groups}, size_of(i32));
-  if (problem.groups_rows()) rows_ = minimum(rows_, end_of(problem.groups - 1) / config.tile.rows);
+  if (problem.groups_rows()) {
+    rows_ = minimum(rows_, end_of(problem.groups - 1) / (config.tile.rows * cluster_.rows));
+  }
   deal_.emplace(k, target, schedule::Deal::Jobs{rows_ * columns_ * layers_, most_jobs});
 }
 

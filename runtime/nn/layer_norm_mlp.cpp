@@ -20,8 +20,9 @@ Forward<LayerNormMlp::Saved> LayerNormMlp::forward(const Context& context, Mode 
   const QuantizedTensor hidden = fc2_.input_quantizer().produce(
       context, lean_ ? Use::plain_only(mode) : mode, tokens, fc2_.inputs(),
       [&](const Destination& to) {
-        saved.fc1 = fc1_.project(context, mode, x,
-                                 {.keep_preactivation = saved.preactivation, .gelu = true}, to);
+        saved.fc1 = fc1_.project(
+            context, mode, x,
+            {.keep_preactivation = saved.preactivation, .gelu = true, .as_derivative = !lean_}, to);
       });
   const Tensor y = context.empty(x.element(), {tokens, fc2_.outputs()});
   fc2_.project(context, mode, hidden, {.residual = residual_ ? x : Tensor()}, into(y));
@@ -37,9 +38,11 @@ Tensor LayerNormMlp::backward(const Context& context, Saved saved, const Tensor&
   }
   QuantizedTensor d_preactivation = fc1_.linear().produce_gradient(
       context, d_y.extent(0), [&](const Destination& to, const Tensor& column_sums) {
-        fc2_.backpropagate(
-            context, take(saved.fc2), fc2_.quantize_gradient(context, d_y),
-            {.gelu_gradient_at = take(saved.preactivation), .column_sums = column_sums}, to);
+        fc2_.backpropagate(context, take(saved.fc2), fc2_.quantize_gradient(context, d_y),
+                           {.gelu_gradient_at = take(saved.preactivation),
+                            .as_derivative = !lean_,
+                            .column_sums = column_sums},
+                           to);
       });
   return fc1_.backpropagate(context, take(saved.fc1), take(d_preactivation),
                             residual_ ? d_y : Tensor());

@@ -51,6 +51,7 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
   problem.bias = static_cast<bool>(epilogue.bias);
   problem.keep_preactivation = static_cast<bool>(epilogue.keep_preactivation);
   problem.gelu = epilogue.gelu;
+  problem.as_derivative = epilogue.as_derivative;
   problem.gelu_gradient = static_cast<bool>(epilogue.gelu_gradient_at);
   problem.residual = static_cast<bool>(epilogue.residual);
   problem.column_sums = static_cast<bool>(epilogue.column_sums);

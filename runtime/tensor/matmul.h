@@ -11,7 +11,8 @@ struct Epilogue {
   Tensor bias;
   Tensor keep_preactivation;  // written
   bool gelu = false;
-  Tensor gelu_gradient_at;  // a kept preactivation
+  Tensor gelu_gradient_at;     // a kept preactivation
+  bool as_derivative = false;  // what is kept is GELU's derivative there, which is cheaper to use
   Tensor residual;
   Tensor column_sums;  // added to
 };
