@@ -45,9 +45,12 @@ class Run {
     }
     save();
 
-    summary_.stopped = step() < config_.steps;
-    if (!summary_.stopped && trainer_.job().held_out) summary_.validation_loss = evaluate();
-    if (!summary_.stopped && !trainer_.job().held_out) summary_.stride = trainer_.check_stride();
+    if (step() == config_.steps && trainer_.job().held_out) {
+      summary_.validation_loss = evaluate();
+    } else if (step() == config_.steps) {
+      summary_.stride = trainer_.check_stride();
+    }
+    summary_.stopped = !summary_.validation_loss && !summary_.stride;
     summarize();
     if (folder_ && step() > first_step_) {
       io::replace_file(folder_->file(io::kReportFile),
@@ -126,10 +129,12 @@ class Run {
         step()));
   }
 
-  double evaluate() {
-    const double loss = trainer_.evaluate();
-    if (metrics_) metrics_->add(evaluation_to_json(step(), loss));
-    observer_.on_evaluation(step(), loss);
+  std::optional<double> evaluate() {
+    const std::optional<double> loss = trainer_.evaluate([&] { return observer_.wants_stop(); });
+    if (!loss) return loss;
+    if (metrics_) metrics_->add(evaluation_to_json(step(), *loss));
+    observer_.on_evaluation(step(), *loss);
+
     return loss;
   }
 

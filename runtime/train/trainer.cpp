@@ -105,11 +105,13 @@ void Trainer::launch_step(bool may_replay) {
   graph_->replay();
 }
 
-double Trainer::evaluate() {
+std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
   const io::SequentialWindows& data = *job_.held_out;
   const int batch = job_.config.batch;
   double sum = 0;
   for (std::int64_t first = 0; first < data.size(); first += batch) {
+    if (stop && stop()) return std::nullopt;
+
     const int count = std::min<std::int64_t>(batch, data.size() - first);
     arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
     sum += double{learner_.evaluate(context_, io::read_batch(data, first, count))} * count;

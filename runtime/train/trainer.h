@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
+
 #include <string>
 #include <vector>
 
@@ -35,8 +38,8 @@ class Trainer {
   // Whether the graph has been captured and has run once, so that steps take their usual time.
   [[nodiscard]] bool is_warm() const { return graph_ != nullptr; }
 
-  // The mean loss on all of the job's held-out windows.
-  [[nodiscard]] double evaluate();
+  // The mean loss on all of the job's held-out windows, or nothing if `stop` said so in between.
+  [[nodiscard]] std::optional<double> evaluate(const std::function<bool()>& stop = {});
   [[nodiscard]] StrideCheck check_stride();
   void save(const std::string& folder);
 

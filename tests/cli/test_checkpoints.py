@@ -71,6 +71,14 @@ class Checkpoints(CommandTest):
                 self.assertIn(f"step {step} of 1000000; continue with --resume run", errors)
                 shutil.rmtree(self.folder / "run")
 
+        def test_a_signal_cuts_an_evaluation_short(self) -> None:
+        data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT * 9000))
+        process = self.start("train", "--json", "--steps", "1", "--out", "run", *data)
+        self.wait_for_step(process, 1)
+        process.terminate()
+        process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual((process.returncode, self.saved_step("run")), (1, 1))
+
     def test_a_killed_run_resumes(self) -> None:
         # A step's line comes just before its save, so the kill tends to land inside one.
         process = self.start(*ENDLESS, "--save-every", "1", "--keep", "1")

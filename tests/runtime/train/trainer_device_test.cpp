@@ -105,7 +105,7 @@ TEST_F(TrainerTest, NeitherAccumulationNorAPartialBatchChangesTheMean) {
   ASSERT_NE(whole.job().held_out->size() % 4, 0);
   const double bound = on_gpu() ? 1e-3 : 1e-5;
   EXPECT_LT(relative_error(losses(split, 4), losses(whole, 4)), bound);
-  EXPECT_NEAR(split.evaluate(), whole.evaluate(), 10 * bound);
+  EXPECT_NEAR(split.evaluate().value(), whole.evaluate().value(), 10 * bound);
 }
 
 }  // namespace
