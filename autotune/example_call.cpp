@@ -18,10 +18,8 @@ namespace octile::autotune {
 namespace {
 
 using Extents = std::vector<std::int64_t>;
-// A tensor parameter's extents. Those that its kernel fixes are then put right.
-using Sizes = std::function<Extents(const ir::Parameter&)>;
 
-ir::ArgumentValue example_of(const ir::Parameter& parameter, const Sizes& sizes) {
+ir::ArgumentValue example_of(const ir::Parameter& parameter, const TensorSizes& sizes) {
   constexpr float kEpsilon = 1e-5F;
   if (!parameter.is_tensor()) {
     return parameter.element == f32 ? ir::ArgumentValue(kEpsilon) : std::int64_t{0};
@@ -32,21 +30,6 @@ ir::ArgumentValue example_of(const ir::Parameter& parameter, const Sizes& sizes)
     if (parameter.extents[axis] != ir::dynamic) extents[axis] = parameter.extents[axis];
   }
   return padded_layout(parameter.element, extents);
-}
-
-// An op's arguments are the same on every target, so the CPU's kernels tell what they are.
-Call call_with(const AnyProblem& problem, const Sizes& sizes) {
-  const ops::Plan plan = problem.list_candidates(Target::cpu()).front().build();
-  Call call(problem);
-  for (const ir::Kernel& kernel : plan.kernels) {
-    for (const ir::Parameter& parameter : kernel.parameters) {
-      if (std::ranges::count(plan.workspaces, parameter.name, &ops::Workspace::name) == 0 &&
-          std::ranges::count(call.arguments, parameter.name, &Call::Argument::name) == 0) {
-        call.arguments.push_back({parameter.name, example_of(parameter, sizes)});
-      }
-    }
-  }
-  return call;
 }
 
 Extents gemm_extents(const ops::GemmProblem& p, std::string_view name) {
@@ -105,6 +88,21 @@ Call row_call(const auto& p) {
 }
 
 }  // namespace
+
+// An op's arguments are the same on every target, so the CPU's kernels tell what they are.
+Call call_with(const AnyProblem& problem, const TensorSizes& sizes) {
+  const ops::Plan plan = problem.list_candidates(Target::cpu()).front().build();
+  Call call(problem);
+  for (const ir::Kernel& kernel : plan.kernels) {
+    for (const ir::Parameter& parameter : kernel.parameters) {
+      if (std::ranges::count(plan.workspaces, parameter.name, &ops::Workspace::name) == 0 &&
+          std::ranges::count(call.arguments, parameter.name, &Call::Argument::name) == 0) {
+        call.arguments.push_back({parameter.name, example_of(parameter, sizes)});
+      }
+    }
+  }
+  return call;
+}
 
 Call example_call(const AnyProblem& problem) {
   if (const auto p = problem.as<ops::GemmProblem>()) return gemm_call(*p);

@@ -9,6 +9,10 @@ namespace octile::autotune {
 // attention, LayerNorm or a cast.
 Call example_call(const AnyProblem& problem);
 
+// A call with the extents that `sizes` gives each tensor, but for those that its kernel fixes.
+using TensorSizes = std::function<std::vector<std::int64_t>(const ir::Parameter&)>;
+Call call_with(const AnyProblem& problem, const TensorSizes& sizes);
+
 // Dense contents for the i32 tensor `name` under which the call does its usual amount of work.
 // Empty where zeros will do.
 std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bench/permutation_cases.h"
 #include "octile/autotune/call_list.h"
 #include "octile/autotune/example_call.h"
 #include "octile/compiler/support/arithmetic.h"
@@ -269,6 +270,9 @@ std::vector<Case> make_cases(std::string_view kind, const std::vector<std::strin
       for (const Pass pass : kPasses) collector.gemm(sizes, pass, "gemm");
       for (const Pass pass : {Pass::fprop, Pass::wgrad}) collector.block_scaled(sizes, pass);
     }
+  }
+  if (kind == "moe" && shapes.empty()) {
+    std::ranges::move(permutation_cases(target, small), std::back_inserter(collector.cases));
   }
   return std::move(collector.cases);
 }
