@@ -71,7 +71,7 @@ class Checkpoints(CommandTest):
                 self.assertIn(f"step {step} of 1000000; continue with --resume run", errors)
                 shutil.rmtree(self.folder / "run")
 
-        def test_a_signal_cuts_an_evaluation_short(self) -> None:
+    def test_a_signal_cuts_an_evaluation_short(self) -> None:
         data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT * 9000))
         process = self.start("train", "--json", "--steps", "1", "--out", "run", *data)
         self.wait_for_step(process, 1)
