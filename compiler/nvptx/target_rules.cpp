@@ -90,10 +90,13 @@ class Rules {
            "a view of '{}' must start at a row that is visibly a multiple of {}, and a column that "
            "is one of {}",
            buffer.name, rows, columns);
-    expect(facts_.constant(view.row).value_or(0) + view.stored.rows <= buffer.tile.shape.rows &&
-               facts_.constant(view.column).value_or(0) + view.stored.columns <=
-                   buffer.tile.shape.columns &&
-               facts_.constant(view.stage).value_or(0) < buffer.stages,
+    const auto fits = [&](ValueId first, int count, int whole) {
+      const std::int64_t known = facts_.constant(first).value_or(0);
+      return known >= 0 && known + count <= whole;
+    };
+    expect(fits(view.row, view.stored.rows, buffer.tile.shape.rows) &&
+               fits(view.column, view.stored.columns, buffer.tile.shape.columns) &&
+               fits(view.stage, 1, buffer.stages),
            "this view leaves '{}', which has {} stages of {}", buffer.name, buffer.stages,
            to_string(buffer.tile.shape));
   }
