@@ -7,15 +7,18 @@
 #include "octile/compiler/support/text.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
+#include "octile/ops/block_cast.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/embedding.h"
 #include "octile/ops/gelu.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
+#include "octile/ops/group_sums.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/random_fill.h"
+#include "octile/ops/router.h"
 #include "octile/ops/scales.h"
 
 namespace octile::autotune {
@@ -65,8 +68,7 @@ constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
-             RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
-             ProbabilityGradient, PermuteProbabilities, PermuteScales>;
+RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward>;
 
 }  // namespace
 

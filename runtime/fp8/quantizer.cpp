@@ -1,14 +1,31 @@
 #include "octile/runtime/fp8/quantizer.h"
 
+#include "octile/runtime/tensor/blocks.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
 
-Quantizer::Quantizer(DType activation, DType format, ScalingState& scaling, std::string name)
+Quantizer::Quantizer(DType activation, DType format, ScalingState& scaling, std::string name,
+                     Granularity granularity, int groups)
     : activation_(activation),
       format_(format),
       scaling_(&scaling),
-      slot_(scaling.add_slot(std::move(name), format)) {}
+      slot_(scaling.add_slot(std::move(name), format)),
+      granularity_(granularity),
+      groups_(groups) {}
+
+Quantizer Quantizer::frozen_for(const Context& context, const Tensor& x) const {
+  Quantizer frozen = *this;
+  if (scaling_ == nullptr || granularity_ != Granularity::tensor) return frozen;
+  if (can_fuse()) {
+    frozen.frozen_scale_ = context.empty(f32, {1});
+    context.stream().copy(frozen.frozen_scale_.data(),
+                          scaling_->cast_state(slot_, false).scale.data(), sizeof(float));
+  } else {
+    frozen.frozen_scale_ = current_scale(context, x, format_).scale;
+  }
+  return frozen;
+}
 
 QuantizedTensor Quantizer::quantize(const Context& context, Use use, const Tensor& x,
                                     const Tensor& column_sums) const {
@@ -36,17 +53,28 @@ QuantizedTensor Quantizer::produce(const Context& context, Use use, std::int64_t
 QuantizedTensor Quantizer::allocate(const Context& context, Use use, std::int64_t rows,
                                     std::int64_t columns) const {
   if (!is_fp8(format_)) return {.data = context.empty(format_, {rows, columns})};
-  QuantizedTensor result;
+  QuantizedTensor result{.granularity = granularity_};
   if (use.plain) result.data = context.empty(format_, {rows, columns});
   if (use.transposed) result.transposed = context.empty(format_, {columns, rows});
-  result.inverse_scale = context.empty(f32, {1});
+  if (granularity_ == Granularity::tensor) {
+    result.inverse_scale = context.empty(f32, {1});
+  } else {
+    allocate_block_scales(context, result, groups_);
+  }
   return result;
 }
 
 void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
                               const QuantizedTensor& result, const Tensor& column_sums) const {
   produce_into(context, use, result, [&](Destination to) {
-    if (!can_fuse()) to.cast.scale = current_scale(context, x, format_).scale;
+    if (granularity_ != Granularity::tensor) {
+      return block_cast(context, x, to, scaling_->recipe().power_of_two_scales, column_sums);
+    }
+    if (frozen_scale_) {
+      to.cast.scale = frozen_scale_;
+    } else if (!can_fuse()) {
+      to.cast.scale = current_scale(context, x, format_).scale;
+    }
     cast(context, x, to, column_sums);
   });
 }

@@ -35,8 +35,13 @@ class Quantizer {
 
   // Leaves tensors in `activation`.
   explicit Quantizer(DType activation) : activation_(activation), format_(activation) {}
-  // Casts them to `format`, with a new slot of `scaling`.
-  Quantizer(DType activation, DType format, ScalingState& scaling, std::string name);
+  // Casts them to `format`, with a new slot of `scaling`. Blocks stay within each of the `groups`
+  // matrices that a tensor is a stack of.
+  Quantizer(DType activation, DType format, ScalingState& scaling, std::string name,
+            Granularity granularity = Granularity::tensor, int groups = 1);
+
+  // A quantiser that casts `x` as this one does now, however the scales move later.
+  [[nodiscard]] Quantizer frozen_for(const Context& context, const Tensor& x) const;
 
   // Adds to `column_sums` if it is given.
   [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use, const Tensor& x,
@@ -60,6 +65,9 @@ class Quantizer {
   DType activation_, format_;
   const ScalingState* scaling_ = nullptr;
   int slot_ = 0;
+  Granularity granularity_ = Granularity::tensor;
+  int groups_ = 1;
+  Tensor frozen_scale_;
 };
 
 }  // namespace octile

@@ -11,18 +11,24 @@ struct Recipe {
   enum class Scaling : std::uint8_t {
     delayed,  // from the amax of earlier steps, so that a tensor is cast as it is produced
     current,  // from the tensor's own amax, which costs a pass over it
+    block,    // the same for each 1 by 128 block of activations and gradients, and 128 by 128 of
+              // weights
   };
   enum class Format : std::uint8_t { hybrid, e4m3 };  // hybrid has E5M2 gradients
   enum class Amax : std::uint8_t { max, most_recent };
 
   Scaling scaling = Scaling::delayed;
-  Format format = Format::hybrid;
+  Format format = Format::hybrid;  // blocks need no more range than E4M3 has, and always use it
   // Delayed scaling only.
   int margin = 0;  // scales are divided by two to this power
   int history = 16;
   Amax amax = Amax::max;
+  // Block scaling only.
+  bool power_of_two_scales = true;
 
-  [[nodiscard]] DType gradient_format() const { return format == Format::hybrid ? e5m2 : e4m3; }
+  [[nodiscard]] DType gradient_format() const {
+    return format == Format::hybrid && scaling != Scaling::block ? e5m2 : e4m3;
+  }
   bool operator==(const Recipe&) const = default;
 };
 

@@ -38,7 +38,7 @@ class ScalingState {
   [[nodiscard]] bool is_steady() const;
   // For a dry run, whose device never reports a history.
   void assume_history() {
-    for (Slot& slot : slots_) slot.has_history = true;
+    for (Slot& slot : slots_) slot.has_history = is_delayed();
   }
 
   // What a checkpoint holds; nothing if there is no delayed slot. Call restored() after writing it.

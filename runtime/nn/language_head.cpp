@@ -26,8 +26,8 @@ Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x
                       {first, weight / static_cast<float>(tokens), trains});
     if (!trains) continue;
     // The weight's gradient is the chunk's last reader, so the chunk's own can take its place.
-    projection_.backpropagate(context, saved, projection_.quantize_gradient(context, logits), {},
-                              into(chunk));
+    projection_.backpropagate(context, saved.input, projection_.quantize_gradient(context, logits),
+                              {}, into(chunk));
   }
   return trains ? norm_.backward(context, norm_saved, normed) : Tensor();
 }

@@ -40,15 +40,19 @@ Parameter& Scope::vector(std::string_view name, int size, float initial) const {
   return parameters_->add({qualified(name), {size}, initial});
 }
 
-Quantizer Scope::forward_quantizer(std::string_view name) const { return quantizer(name, e4m3); }
+Quantizer Scope::input_quantizer() const { return quantizer("input", e4m3, Granularity::strips); }
 
-Quantizer Scope::gradient_quantizer(std::string_view name) const {
-  return quantizer(name, scaling_->recipe().gradient_format());
+Quantizer Scope::weight_quantizer(int groups) const {
+  return quantizer("weight", e4m3, Granularity::squares, groups);
 }
 
-Quantizer Scope::weight_gradient_quantizer(std::string_view name) const {
-  return is_lean() && uses_fp8() ? Quantizer(f32, e4m3, *scaling_, qualified(name))
-                                 : Quantizer(f32);
+Quantizer Scope::gradient_quantizer() const {
+  return quantizer("gradient", scaling_->recipe().gradient_format(), Granularity::strips);
+}
+
+Quantizer Scope::weight_gradient_quantizer() const {
+  if (!is_lean() || !uses_fp8()) return Quantizer(f32);
+  return {f32, e4m3, *scaling_, qualified("weight_gradient")};
 }
 
 std::string Scope::qualified(std::string_view name) const {
@@ -60,9 +64,13 @@ bool Scope::uses_fp8() const {
   return precision_ == Precision::fp8 && std::ranges::none_of(keep_bf16_, covers);
 }
 
-Quantizer Scope::quantizer(std::string_view name, DType format) const {
+Quantizer Scope::quantizer(std::string_view name, DType format, Granularity block,
+                           int groups) const {
   if (!uses_fp8()) return Quantizer(activation());
-  return {activation(), format, *scaling_, qualified(name)};
+  const bool has_blocks = scaling_->recipe().scaling == Recipe::Scaling::block;
+  return {
+      activation(), format, *scaling_, qualified(name), has_blocks ? block : Granularity::tensor,
+      groups};
 }
 
 bool pattern_covers(const std::string& pattern, const std::string& layer) {

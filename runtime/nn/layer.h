@@ -38,16 +38,19 @@ class Scope {
 
   [[nodiscard]] Parameter& matrix(std::string_view name, int rows, int columns) const;
   [[nodiscard]] Parameter& vector(std::string_view name, int size, float initial) const;
-  [[nodiscard]] Quantizer forward_quantizer(std::string_view name) const;
-  [[nodiscard]] Quantizer gradient_quantizer(std::string_view name) const;
-  [[nodiscard]] Quantizer weight_gradient_quantizer(std::string_view name) const;
+  // For the tensors of a Linear.
+  [[nodiscard]] Quantizer input_quantizer() const;
+  [[nodiscard]] Quantizer weight_quantizer(int groups) const;
+  [[nodiscard]] Quantizer gradient_quantizer() const;
+  [[nodiscard]] Quantizer weight_gradient_quantizer() const;
+  [[nodiscard]] bool uses_fp8() const;
   [[nodiscard]] DType activation() const { return activation_type(precision_); }
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
   [[nodiscard]] std::string qualified(std::string_view name) const;
-  [[nodiscard]] bool uses_fp8() const;
-  [[nodiscard]] Quantizer quantizer(std::string_view name, DType format) const;
+  [[nodiscard]] Quantizer quantizer(std::string_view name, DType format, Granularity block,
+                                    int groups = 1) const;
 
   Parameters* parameters_;
   ScalingState* scaling_;

@@ -10,7 +10,7 @@ class LayerNormLinear {
  public:
   struct Saved {
     LayerNorm::Saved norm;
-    Linear::Saved linear;  // not with lean memory
+    QuantizedTensor linear;  // not with lean memory
   };
 
   LayerNormLinear(const Scope& scope, int inputs, int outputs,

@@ -10,7 +10,7 @@ class LayerNormMlp {
   struct Saved {
     LayerNormLinear::Saved fc1;
     Tensor preactivation;
-    Linear::Saved fc2;  // not with lean memory
+    QuantizedTensor fc2;  // not with lean memory
   };
 
   // With `residual`, the input is added to the output.

@@ -1,50 +1,93 @@
 #include "octile/runtime/nn/linear.h"
 
+#include <limits>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/tensor/blocks.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
 
-Linear::Linear(const Scope& scope, int inputs, int outputs, bool bias)
-    : Linear(scope, scope.matrix("weight", outputs, inputs)) {
-  weight_gradient_ = scope.weight_gradient_quantizer("weight_gradient");
-  if (bias) bias_ = &scope.vector("bias", outputs, 0);
+namespace {
+
+Parameter& stacked_weight(const Scope& scope, int groups, int inputs, int outputs) {
+  require(groups >= 1 && std::int64_t{groups} * outputs <= std::numeric_limits<int>::max(),
+          "a Linear cannot have {} groups of {} outputs", groups, outputs);
+  // Each group's bias, and its part of a transposed weight, must start on a 16-byte boundary.
+  const int multiple = scope.uses_fp8() ? 16 : 4;
+  require(groups == 1 || outputs % multiple == 0,
+          "in this precision a grouped Linear needs a multiple of {} outputs, not {}", multiple,
+          outputs);
+  return scope.matrix("weight", groups * outputs, inputs);
 }
 
-Linear::Linear(const Scope& scope, Parameter& weight)
+}  // namespace
+
+Linear::Linear(const Scope& scope, int inputs, int outputs, const LinearOptions& options)
+    : Linear(scope, 1, inputs, outputs, options) {}
+
+Linear::Linear(const Scope& scope, Parameter& weight) : Linear(scope, weight, 1) {}
+
+Linear::Linear(const Scope& scope, int groups, int inputs, int outputs,
+               const LinearOptions& options)
+    : Linear(scope, stacked_weight(scope, groups, inputs, outputs), groups) {
+  saves_original_ = options.save_original_input;
+  weight_gradient_ = scope.weight_gradient_quantizer();
+  if (options.bias) bias_ = &scope.vector("bias", groups * outputs, 0);
+}
+
+Linear::Linear(const Scope& scope, Parameter& weight, int groups)
     : weight_(&weight),
+      groups_(groups),
       activation_(scope.activation()),
-      input_(scope.forward_quantizer("input")),
-      gradient_(scope.gradient_quantizer("gradient")) {
-  if (activation_ != f32) weight.working_copy.emplace(scope.forward_quantizer("weight"));
+      input_(scope.input_quantizer()),
+      gradient_(scope.gradient_quantizer()) {
+  if (activation_ != f32) weight.working_copy.emplace(scope.weight_quantizer(groups));
+}
+
+Linear Linear::on_groups(const Tensor& group_ends) const {
+  require(group_ends.size() == groups_, "the Linear has {} groups, not {}", groups_,
+          group_ends.size());
+  Linear bound = *this;
+  if (groups_ > 1) bound.group_ends_ = group_ends;
+  return bound;
 }
 
 Forward<Linear::Saved> Linear::forward(const Context& context, Mode mode, const Tensor& x,
                                        const Tensor& residual) const {
   const Tensor y = context.empty(activation_, {x.extent(0), outputs()});
-  const QuantizedTensor input = input_.quantize(context, mode, x);
+  const bool casts_again = saves_original_ && mode == Mode::training;
+  const Quantizer quantizer = casts_again ? input_.frozen_for(context, x) : input_;
+  const QuantizedTensor input =
+      quantizer.quantize(context, casts_again ? Use::plain_only(mode) : mode, x);
   project(context, mode, input, {.residual = residual}, into(y));
-  return {y, save(input)};
+  return {y, casts_again ? Saved{{.data = x}, quantizer} : Saved{save(input)}};
 }
 
 Tensor Linear::backward(const Context& context, const Saved& saved, const Tensor& d_y) const {
+  const QuantizedTensor x =
+      saved.pending ? saved.pending->quantize(context, Use::transposed_only(), saved.input.data)
+                    : saved.input;
   Tensor d_x = context.empty(activation_, {d_y.extent(0), inputs()});
-  backpropagate(context, saved, quantize_gradient(context, d_y), {}, into(d_x));
+  backpropagate(context, x, quantize_gradient(context, d_y), {}, into(d_x));
   return d_x;
 }
 
 void Linear::project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
                      const Destination& y) const {
   if (bias_ != nullptr) epilogue.bias = bias_->value;
-  linear_forward(context, x, working_weight(context, mode), epilogue, y);
+  linear_forward(context, x, working_weight(context, mode), epilogue, y, group_ends_);
 }
 
-Linear::Saved Linear::save(QuantizedTensor x) {
+QuantizedTensor Linear::save(QuantizedTensor x) {
   if (x.transposed) x.data = {};
   return x;
 }
 
 QuantizedTensor Linear::quantize_gradient(const Context& context, const Tensor& d_y) const {
-  return gradient_.quantize(context, Mode::training, d_y, bias_gradient(context));
+  const Tensor d_bias = bias_gradient(context);
+  if (d_bias && group_ends_) add_group_sums(context, d_y, group_ends_, d_bias);
+  return gradient_.quantize(context, Mode::training, d_y, group_ends_ ? Tensor() : d_bias);
 }
 
 QuantizedTensor Linear::produce_gradient(
@@ -59,22 +102,27 @@ QuantizedTensor Linear::produce_gradient(
                            [&](const Destination& d_y) { producer(d_y, bias_gradient(context)); });
 }
 
-void Linear::backpropagate(const Context& context, const Saved& saved, const QuantizedTensor& d_y,
-                           const Epilogue& epilogue, const Destination& d_x) const {
-  add_weight_gradient(context, saved, d_y);
+void Linear::backpropagate(const Context& context, const QuantizedTensor& x,
+                           const QuantizedTensor& d_y, const Epilogue& epilogue,
+                           const Destination& d_x) const {
+  add_weight_gradient(context, x, d_y);
   // Last, so that the next kernel finds it in L2.
-  linear_input_gradient(context, d_y, working_weight(context, Mode::training), epilogue, d_x);
+  linear_input_gradient(context, d_y, working_weight(context, Mode::training), epilogue, d_x,
+                        group_ends_);
 }
 
-void Linear::add_weight_gradient(const Context& context, const Saved& saved,
+void Linear::add_weight_gradient(const Context& context, const QuantizedTensor& x,
                                  const QuantizedTensor& d_y) const {
   if (weight_->gradient || d_y.rows() == 0) {
-    linear_weight_gradient(context, d_y, saved, into(weight_->gradient_to_add_to(context)), true);
+    linear_weight_gradient(context, d_y, x, into(weight_->gradient_to_add_to(context)), true,
+                           group_ends_);
     return;
   }
-  weight_->set_gradient(weight_gradient_.produce(
-      context, Use::plain_only(Mode::training), outputs(), inputs(),
-      [&](const Destination& to) { linear_weight_gradient(context, d_y, saved, to, false); }));
+  weight_->set_gradient(
+      weight_gradient_.produce(context, Use::plain_only(Mode::training), weight_->extents[0],
+                               inputs(), [&](const Destination& to) {
+                                 linear_weight_gradient(context, d_y, x, to, false, group_ends_);
+                               }));
 }
 
 QuantizedTensor Linear::working_weight(const Context& context, Mode mode) const {

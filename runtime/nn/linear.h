@@ -5,14 +5,32 @@
 
 namespace octile {
 
+struct LinearOptions {
+  bool bias = true;
+  // Keep a reference to the input, not an FP8 copy, and cast it again in the backward pass. The
+  // results are the same. It saves memory where something else keeps the input too.
+  bool save_original_input = false;
+};
+
 // y = x * weight^T + bias, with `weight` [outputs, inputs].
 class Linear {
  public:
-  using Saved = QuantizedTensor;  // the input
+  struct Saved {
+    QuantizedTensor input;
+    std::optional<Quantizer> pending;  // what an original input has yet to go through
+  };
 
-  Linear(const Scope& scope, int inputs, int outputs, bool bias = true);
+  Linear(const Scope& scope, int inputs, int outputs, const LinearOptions& options = {});
   // With no bias, on a weight that no other Linear uses. Its gradient is always f32.
   Linear(const Scope& scope, Parameter& weight);
+
+  // A weight and a bias for each of `groups` groups of tokens, stacked along their first axis.
+  // It runs through on_groups().
+  Linear(const Scope& scope, int groups, int inputs, int outputs, const LinearOptions& options);
+
+  // This layer for tokens that lie in groups which end at `group_ends`, i32 [groups]: multiples of
+  // ops::kGroupAlignment, the last of them the token count. Rows of padding have zero gradients.
+  [[nodiscard]] Linear on_groups(const Tensor& group_ends) const;
 
   // Adds `residual` to the output if it is given.
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
@@ -26,28 +44,32 @@ class Linear {
   void project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
                const Destination& y) const;
   // What the backward pass needs of `x`.
-  [[nodiscard]] static Saved save(QuantizedTensor x);
+  [[nodiscard]] static QuantizedTensor save(QuantizedTensor x);
   // Both of these add to the bias's gradient. `producer` must add the column sums of what it
   // writes.
   [[nodiscard]] QuantizedTensor quantize_gradient(const Context& context, const Tensor& d_y) const;
   [[nodiscard]] QuantizedTensor produce_gradient(
       const Context& context, std::int64_t rows,
       const std::function<void(const Destination&, const Tensor& column_sums)>& producer) const;
-  // `d_x` may be the memory of the saved input.
-  void backpropagate(const Context& context, const Saved& saved, const QuantizedTensor& d_y,
+  // `d_x` may be the memory of `x`.
+  void backpropagate(const Context& context, const QuantizedTensor& x, const QuantizedTensor& d_y,
                      const Epilogue& epilogue, const Destination& d_x) const;
 
   [[nodiscard]] std::int64_t inputs() const { return weight_->extents[1]; }
-  [[nodiscard]] std::int64_t outputs() const { return weight_->extents[0]; }
+  [[nodiscard]] std::int64_t outputs() const { return weight_->extents[0] / groups_; }
 
  private:
+  Linear(const Scope& scope, Parameter& weight, int groups);
   [[nodiscard]] QuantizedTensor working_weight(const Context& context, Mode mode) const;
-  void add_weight_gradient(const Context& context, const Saved& saved,
+  void add_weight_gradient(const Context& context, const QuantizedTensor& x,
                            const QuantizedTensor& d_y) const;
   [[nodiscard]] Tensor bias_gradient(const Context& context) const;
 
   Parameter* weight_;
   Parameter* bias_ = nullptr;
+  int groups_;
+  Tensor group_ends_;
+  bool saves_original_ = false;
   DType activation_;
   Quantizer input_, gradient_;
   Quantizer weight_gradient_{f32};

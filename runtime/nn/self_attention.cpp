@@ -16,10 +16,9 @@ void require_valid_heads(int width, int heads) {
 
 SelfAttention::SelfAttention(const Scope& scope, int width, int heads, bool residual)
     : qkv_(scope, width, 3 * width, "qkv"),
-      projection_(scope / "projection", width, width),
+      projection_(scope / "projection", width, width, {.save_original_input = scope.is_lean()}),
       heads_(heads),
-      residual_(residual),
-      lean_(scope.is_lean()) {
+      residual_(residual) {
   require_valid_heads(width, heads);
 }
 
@@ -27,18 +26,12 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
                                                      const Tensor& x, Sequences sequences) const {
   auto [qkv, input] = qkv_.forward(context, mode, x);
   const AttentionResult attention = causal_attention(context, qkv, sequences, heads_);
-  const QuantizedTensor attended = projection_.input_quantizer().quantize(
-      context, lean_ ? Use::plain_only(mode) : mode, attention.output);
-  const Tensor y = context.empty(x.element(), {x.extent(0), x.extent(1)});
-  projection_.project(context, mode, attended, {.residual = residual_ ? x : Tensor()}, into(y));
-  return {y, {sequences, input, qkv, attention, lean_ ? Linear::Saved() : Linear::save(attended)}};
+  auto [y, projection] =
+      projection_.forward(context, mode, attention.output, residual_ ? x : Tensor());
+  return {y, {sequences, input, qkv, attention, projection}};
 }
 
 Tensor SelfAttention::backward(const Context& context, Saved saved, const Tensor& d_y) const {
-  if (lean_) {
-    saved.projection = projection_.input_quantizer().quantize(context, Use::transposed_only(),
-                                                              saved.attention.output);
-  }
   Tensor d_attended = projection_.backward(context, take(saved.projection), d_y);
   Tensor d_qkv = causal_attention_backward(context, take(d_attended), take(saved.qkv),
                                            take(saved.attention), saved.sequences, heads_);

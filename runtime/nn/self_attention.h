@@ -16,7 +16,7 @@ class SelfAttention {
     LayerNormLinear::Saved input;
     Tensor qkv;
     AttentionResult attention;
-    Linear::Saved projection;  // not with lean memory
+    Linear::Saved projection;
   };
 
   // With `residual`, the input is added to the output.
@@ -30,7 +30,7 @@ class SelfAttention {
   LayerNormLinear qkv_;
   Linear projection_;
   int heads_;
-  bool residual_, lean_;
+  bool residual_;
 };
 
 }  // namespace octile

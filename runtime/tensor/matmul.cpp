@@ -2,37 +2,62 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/tensor/blocks.h"
 
 namespace octile {
 namespace {
 
-// One operand of c[m, n] = a[m, k] * b[n, k]^T.
+// One operand of c[m, n] = a[m, k] * b[n, k]^T, perhaps with a leading group axis.
 struct Factor {
   Tensor stored;
   Tensor inverse_scale;
+  Granularity granularity = Granularity::tensor;
   bool is_transposed = false;
 
-  [[nodiscard]] std::int64_t outer() const { return stored.extent(is_transposed ? 1 : 0); }
-  [[nodiscard]] std::int64_t inner() const { return stored.extent(is_transposed ? 0 : 1); }
+  [[nodiscard]] int outer() const { return from_end(is_transposed ? 1 : 2); }
+  [[nodiscard]] int inner() const { return from_end(is_transposed ? 2 : 1); }
+  [[nodiscard]] int from_end(int axis) const {
+    return static_cast<int>(stored.extent(stored.rank() - axis));
+  }
 };
 
-Factor summed_along_rows(const QuantizedTensor& matrix) {
-  return {matrix.data, matrix.inverse_scale};
+std::int64_t count_of(const Tensor& group_ends) { return group_ends ? group_ends.size() : 0; }
+
+Tensor grouped(const Tensor& stacked, std::int64_t groups) {
+  return groups == 0 ? stacked : unstack(stacked, groups);
 }
 
-Factor summed_along_columns(const QuantizedTensor& matrix) {
-  if (!is_fp8(matrix.element())) return {matrix.data, {}, true};
+// Block scales always have a group axis, and a GEMM wants one only with groups.
+Tensor scales_for(const QuantizedTensor& matrix, const Tensor& scales, std::int64_t groups) {
+  return matrix.granularity == Granularity::tensor || groups > 0 ? scales : scales[0];
+}
+
+Factor summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {
+  return {grouped(matrix.data, groups), scales_for(matrix, matrix.inverse_scale, groups),
+          matrix.granularity};
+}
+
+Factor summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups = 0) {
+  if (!is_fp8(matrix.element()))
+    return {.stored = grouped(matrix.data, groups), .is_transposed = true};
   require(static_cast<bool>(matrix.transposed),
           "a backward pass needs what a forward pass saves in training, not in evaluation");
-  return {matrix.transposed, matrix.inverse_scale};
+  const Tensor& scales = matrix.granularity == Granularity::tensor
+                             ? matrix.inverse_scale
+                             : matrix.transposed_inverse_scale;
+  return {groups == 0 ? matrix.transposed : unstack_transposed(matrix.transposed, groups),
+          scales_for(matrix, scales, groups), matrix.granularity};
 }
 
 // `problem` brings what depends on which of the three products this is.
 void multiply(const Context& context, ops::GemmProblem problem, const Factor& a, const Factor& b,
-              const Epilogue& epilogue, const Destination& c) {
-  require(a.inner() == b.inner() && c.tensor.rows() == a.outer() && c.tensor.columns() == b.outer(),
+              const Epilogue& epilogue, const Destination& c, const Tensor& group_ends) {
+  const std::int64_t groups = count_of(group_ends);
+  const std::int64_t results = problem.grouped_terms ? groups : 1;
+  require(a.inner() == b.inner() && c.tensor.rows() == results * a.outer() &&
+              c.tensor.columns() == b.outer(),
           "cannot multiply {} by {} with {} by {} into {} by {}", a.outer(), a.inner(), b.inner(),
-          b.outer(), c.tensor.rows(), c.tensor.columns());
+          b.outer(), c.tensor.rows() / results, c.tensor.columns());
   const Tensor& preactivation =
       epilogue.keep_preactivation ? epilogue.keep_preactivation : epilogue.gelu_gradient_at;
   for (const Tensor* operand : {&preactivation, &epilogue.residual}) {
@@ -47,7 +72,10 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
   problem.b = b.stored.element();
   problem.a_transposed = a.is_transposed;
   problem.b_transposed = b.is_transposed;
-  problem.promote = problem.promote && is_fp8(problem.a);
+  problem.groups = static_cast<int>(groups);
+  problem.block_scaled = a.granularity != Granularity::tensor;
+  problem.b_row_scales = b.granularity == Granularity::strips;
+  problem.promote = problem.block_scaled || (problem.promote && is_fp8(problem.a));
   problem.bias = static_cast<bool>(epilogue.bias);
   problem.keep_preactivation = static_cast<bool>(epilogue.keep_preactivation);
   problem.gelu = epilogue.gelu;
@@ -61,11 +89,12 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
                         {"a_inverse_scale", a.inverse_scale},
                         {"b", b.stored},
                         {"b_inverse_scale", b.inverse_scale},
-                        {"bias", epilogue.bias},
+                        {"group_ends", group_ends},
+                        {"bias", grouped(epilogue.bias, groups)},
                         {"preactivation", preactivation},
                         {"residual", epilogue.residual},
-                        {"column_sums", epilogue.column_sums},
-                        {"c", c.tensor.data},
+                        {"column_sums", grouped(epilogue.column_sums, groups)},
+                        {"c", grouped(c.tensor.data, problem.grouped_terms ? groups : 0)},
                         {"c_transposed", c.tensor.transposed},
                         {"c_inverse_scale", c.tensor.inverse_scale},
                         {"c_scale", c.cast.scale},
@@ -73,39 +102,37 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
                         {"c_non_finite", c.cast.non_finite}});
 }
 
-int narrow(std::int64_t extent) { return static_cast<int>(extent); }
-
 }  // namespace
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
-                    const Epilogue& epilogue, const Destination& y) {
-  multiply(context,
-           {.m = ops::token_bucket(x.rows()), .n = narrow(weight.rows()), .k = narrow(x.columns())},
-           summed_along_rows(x), summed_along_rows(weight), epilogue, y);
+                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
+  const Factor b = summed_along_rows(weight, count_of(group_ends));
+  multiply(context, {.m = ops::token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+           summed_along_rows(x), b, epilogue, y, group_ends);
 }
 
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
-                           const Destination& d_x) {
+                           const Destination& d_x, const Tensor& group_ends) {
+  const Factor b = summed_along_columns(weight, count_of(group_ends));
   multiply(context,
-           {.m = ops::token_bucket(d_y.rows()),
-            .n = narrow(weight.columns()),
-            .k = narrow(weight.rows()),
-            .promote = true},
-           summed_along_rows(d_y), summed_along_columns(weight), epilogue, d_x);
+           {.m = ops::token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
+           summed_along_rows(d_y), b, epilogue, d_x, group_ends);
 }
 
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
-                            const QuantizedTensor& x, const Destination& d_weight,
-                            bool accumulate) {
+                            const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
+                            const Tensor& group_ends) {
   if (accumulate && x.rows() == 0 && d_y.rows() == 0) return;
+  const Factor a = summed_along_columns(d_y), b = summed_along_columns(x);
   multiply(context,
-           {.m = narrow(d_y.columns()),
-            .n = narrow(x.columns()),
+           {.m = a.outer(),
+            .n = b.outer(),
             .k = ops::token_bucket(x.rows()),
             .promote = true,
+            .grouped_terms = static_cast<bool>(group_ends),
             .accumulate = accumulate},
-           summed_along_columns(d_y), summed_along_columns(x), {}, d_weight);
+           a, b, {}, d_weight, group_ends);
 }
 
 }  // namespace octile

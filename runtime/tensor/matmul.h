@@ -3,7 +3,9 @@
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
-// The three matrix products of a linear layer, whose weight is [outputs, inputs].
+// The three matrix products of a linear layer, whose weight is [outputs, inputs]. With
+// `group_ends`, as ops::GemmProblem takes them, each group of tokens has a weight and a bias of its
+// own, and those and their gradients are stacked along their first axis.
 namespace octile {
 
 // What happens to a product before it is stored: each step that is given, in this order.
@@ -19,15 +21,16 @@ struct Epilogue {
 
 // y = x * weight^T
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
-                    const Epilogue& epilogue, const Destination& y);
+                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends = {});
 
 // d_x = d_y * weight
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
-                           const Destination& d_x);
+                           const Destination& d_x, const Tensor& group_ends = {});
 
 // d_weight = d_y^T * x, or that much more.
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
-                            const QuantizedTensor& x, const Destination& d_weight, bool accumulate);
+                            const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
+                            const Tensor& group_ends = {});
 
 }  // namespace octile

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "octile/runtime/tensor/context.h"
+
+namespace octile {
+
+// Which experts each token goes to: see ops/router.h.
+struct Routing {
+  Tensor logits, ids, probabilities, shares, balance;
+};
+
+Routing route(const Context& context, const Tensor& logits, int top_k);
+// Returns the gradient of the logits, in `element`.
+Tensor route_backward(const Context& context, const Routing& routing, const Tensor& d_probabilities,
+                      float d_balance, DType element);
+
+}  // namespace octile
