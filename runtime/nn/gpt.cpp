@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
+#include "octile/ops/router.h"
 #include "octile/runtime/device/trace.h"
 #include "octile/runtime/nn/language_head.h"
 #include "octile/runtime/nn/transformer_layer.h"
@@ -40,7 +41,7 @@ std::vector<TransformerLayer> make_blocks(const Scope& scope, const GptConfig& c
   blocks.reserve(config.layers);
   for (int i = 0; i < config.layers; ++i) {
     blocks.emplace_back(scope / std::to_string(i), config.width, kMlpRatio * config.width,
-                        config.heads);
+                        config.heads, Experts{config.experts, config.top_k});
   }
   return blocks;
 }
@@ -58,7 +59,9 @@ void GptConfig::validate() const {
             kLargest, value);
   }
   require_valid_heads(width, heads);
-  const double block_weights = (4.0 + 2 * kMlpRatio) * width * width * layers;
+  if (experts != 0) ops::validate({experts, top_k});
+  const double block_weights =
+      (4.0 + 2 * kMlpRatio * std::max(experts, 1)) * width * width * layers;
   require(block_weights < 0x1p56, "a model of width {} with {} layers is too large for any memory",
           width, layers);
 }
@@ -66,7 +69,8 @@ void GptConfig::validate() const {
 std::int64_t GptConfig::parameter_count() const {
   const std::int64_t w = width;
   const std::int64_t attention = 2 * w + (w + 1) * 3 * w + (w + 1) * w;
-  const std::int64_t mlp = 2 * w + (w + 1) * kMlpRatio * w + (kMlpRatio * w + 1) * w;
+  const std::int64_t expert = (w + 1) * kMlpRatio * w + (kMlpRatio * w + 1) * w;
+  const std::int64_t mlp = 2 * w + (experts == 0 ? expert : experts * (w + expert));
   return w * vocabulary * (tied_head ? 1 : 2) + w * positions + layers * (attention + mlp) + 2 * w;
 }
 
@@ -144,10 +148,11 @@ void Gpt::forward_backward(const Context& context, const Tensor& tokens, const T
 
   Tensor d_x = layers_->head.add_loss(context, Mode::training, take(x), targets, loss, weight);
 
+  const float d_balance = weight * options_.balance_weight / static_cast<float>(config_.layers);
   for (int block = config_.layers - 1; block >= 0; --block) {
     if (is_recomputed(block)) saved[block] = forward(block, take(inputs[block])).saved;
     const TraceRange range("backward blocks", block);
-    d_x = blocks[block].backward(context, take(saved[block]), take(d_x));
+    d_x = blocks[block].backward(context, take(saved[block]), take(d_x), d_balance);
   }
   embed_backward(context, tokens, d_x, layers_->token_table.gradient_to_add_to(context),
                  layers_->position_table.gradient_to_add_to(context));

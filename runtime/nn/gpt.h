@@ -19,6 +19,8 @@ struct GptConfig {
   int heads = 0;
   int layers = 0;
   bool tied_head = false;  // the head's weight is the token embedding
+  int experts = 0;         // unless this is 0, each block's MLP is a mixture of this many
+  int top_k = 2;           // how many of them each token goes to
 
   // Throws InputError, naming the rule that is broken.
   void validate() const;
@@ -36,6 +38,8 @@ struct GptOptions {
   bool fp8_head = false;
   Memory memory = Memory::standard;
   bool recompute = false;  // keep only each block's input, and run its forward pass again
+  // The weight, in the gradient, of the mean of the mixtures' load-balancing losses.
+  float balance_weight = 0.01F;
   std::int64_t logits_at_once = 1 << 28;  // the head takes tokens in chunks that fit this
 };
 
@@ -50,7 +54,8 @@ class Gpt {
   ~Gpt();
 
   // Adds `weight` times the mean cross-entropy to `loss`, f32 [1], and the gradient of that to the
-  // parameters'. For N micro-batches, call it N times with a weight of 1 / N.
+  // parameters'. For N micro-batches, call it N times with a weight of 1 / N. The
+  // load-balancing loss is in the gradient, but not in `loss`.
   void forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
                         const Tensor& loss, float weight = 1);
   // The same loss, with no change to gradients or scaling state.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/runtime/nn/gelu_linear.h"
 #include "octile/runtime/nn/layer_norm_linear.h"
 
 namespace octile {
@@ -9,8 +10,7 @@ class LayerNormMlp {
  public:
   struct Saved {
     LayerNormLinear::Saved fc1;
-    Tensor preactivation;
-    QuantizedTensor fc2;  // not with lean memory
+    GeluLinear::Saved fc2;
   };
 
   // With `residual`, the input is added to the output.
@@ -21,9 +21,8 @@ class LayerNormMlp {
 
  private:
   LayerNormLinear fc1_;
-  Linear fc2_;
-  bool residual_, lean_;
-  DType preactivation_type_;
+  GeluLinear fc2_;
+  bool residual_;
 };
 
 }  // namespace octile

@@ -42,7 +42,7 @@ class GptTest : public DeviceTest {
 
 TEST_F(GptTest, CountsItsParameters) {
   for (const bool tied : {false, true}) {
-    const GptConfig config{19, 12, 16, 2, 3, tied};
+    const GptConfig config{19, 12, 16, 2, 3, tied, tied ? 5 : 0};
     EXPECT_EQ(Gpt(context(), config).parameters().element_count(), config.parameter_count());
   }
   EXPECT_EQ((GptConfig{50257, 1024, 768, 12, 12, true}).parameter_count(), 124'439'808);
@@ -63,13 +63,16 @@ TEST_F(GptTest, LowerPrecisionsFollowFp32AtAnyTokenCount) {
 }
 
 TEST_F(GptTest, Fp8GradientsFollowBf16OnceScalesAreDelayed) {
-  for (const GptOptions& options : {GptOptions{},
-                                    {.recipe = {.format = Recipe::Format::e4m3, .margin = 1}},
-                                    {.recipe = {.scaling = Recipe::Scaling::current}},
-                                    {.keep_bf16 = {"*.fc1", "blocks.1.*.projection"}},
-                                    {.keep_bf16 = {"*.fc2"}, .fp8_head = true},
-                                    {.memory = Memory::lean},
-                                    {.keep_bf16 = {"blocks.0"}, .memory = Memory::lean}}) {
+  for (const GptOptions& options :
+       {GptOptions{},
+        {.recipe = {.format = Recipe::Format::e4m3, .margin = 1}},
+        {.recipe = {.scaling = Recipe::Scaling::current}},
+        {.recipe = {.scaling = Recipe::Scaling::block}, .fp8_head = true},
+        {.recipe = {.scaling = Recipe::Scaling::block}, .memory = Memory::lean},
+        {.keep_bf16 = {"*.fc1", "blocks.1.*.projection"}},
+        {.keep_bf16 = {"*.fc2"}, .fp8_head = true},
+        {.memory = Memory::lean},
+        {.keep_bf16 = {"blocks.0"}, .memory = Memory::lean}}) {
     GptHarness quarter = make(options);
     for (int step = 1; step <= 3; ++step) {
       quarter.step();
@@ -237,6 +240,29 @@ TEST_F(GptTest, ANonFiniteStepIsSkippedUnderReplay) {
   }
 }
 
+TEST_F(GptTest, AMixtureOfExpertsLearnsUnderReplayInEachRecipe) {
+  GptConfig config = kSmall;
+  config.experts = 4;
+  const auto progress = [&](const GptOptions& options) {
+    GptHarness gpt(context(), config, options, 4, 33);
+    gpt.optimizer.set_learning_rate(context(), 1e-3F);
+    const float start = gpt.evaluate();
+    gpt.step();
+    gpt.step();
+    EXPECT_TRUE(gpt.model.is_steady());
+    const auto graph = context().stream().capture([&] { gpt.step(); });
+    for (int step = 0; step < 6; ++step) graph->replay();
+    return start - gpt.evaluate();
+  };
+  const float expected = progress({Precision::bf16});
+  EXPECT_GT(expected, 0.3);
+  for (const GptOptions& options : {GptOptions{},
+                                    {.recipe = {.scaling = Recipe::Scaling::block}},
+                                    {.memory = Memory::lean, .recompute = true}}) {
+    EXPECT_NEAR(progress(options) / expected, 1, 0.05);
+  }
+}
+
 TEST_F(GptTest, ASkippedFirstStepLeavesItUncalibrated) {
   GptHarness plain = make();
   GptHarness interrupted = make();
@@ -267,6 +293,7 @@ TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
   expect_rejected({50, 8, 100, 3, 1}, "cannot be divided among 3 heads");
   expect_rejected({50, 8, 100, 5, 1}, "head size of 20");
   expect_rejected({50, 8, 512, 2, 1}, "head size of 256");
+  expect_rejected({50, 8, 64, 2, 1, false, 4, 5}, "all 4 of the experts, not 5");
   expect_rejected({0, 8, 64, 2, 1}, "vocabulary");
   EXPECT_REJECTS(make({}, 1, 41).forward_backward(), "longer than the model's 40 positions");
 }

@@ -99,6 +99,26 @@ TEST_F(GradientTest, TransformerLayer) {
   expect_gradients_of(TransformerLayer(scope_, kWidth, 40, 2), kSequences);
 }
 
+TEST_F(GradientTest, MixtureOfExperts) {
+  constexpr float kBalanceWeight = 30;
+  const MixtureOfExperts layer(scope_, kWidth, 20, {4, 2}, true);
+  parameters_.allocate(context());
+  randomize(parameters_);
+  // Five tokens, none of them near a tie between experts, where the objective jumps.
+  const Tensor x = random_tensor(context(), f32, {5, kWidth}, 3);
+  const Tensor d_y = random_tensor(context(), f32, {5, kWidth}, 2);
+  const auto forward = [&] { return layer.forward(context(), Mode::training, x); };
+  const Tensor d_x = layer.backward(context(), forward().saved, d_y, kBalanceWeight);
+
+  const auto objective = [&] {
+    const auto [y, saved] = forward();
+    return dot(context().read_floats(y), context().read_floats(d_y)) +
+           kBalanceWeight * context().read_floats(saved.routing.balance)[0];
+  };
+  expect_gradient("the input", x, d_x, objective);
+  for (const Parameter& p : parameters_) expect_gradient(p.name, p.value, p.gradient, objective);
+}
+
 TEST_F(GradientTest, Gpt) {
   for (const bool tied : {false, true}) {
     // The head takes the 18 tokens in three chunks.
