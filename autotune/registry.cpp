@@ -14,7 +14,7 @@
 #include "octile/ops/gelu.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
-#include "octile/ops/group_sums.h"
+#include "octile/ops/groups.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/random_fill.h"
@@ -68,7 +68,9 @@ constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
-RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward>;
+             RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
+             ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
+             ExtendLastGroup, RouterForward, RouterBackward>;
 
 }  // namespace
 

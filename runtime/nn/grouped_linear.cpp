@@ -1,6 +1,7 @@
 #include "octile/runtime/nn/grouped_linear.h"
 
 #include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/tensor/blocks.h"
 
 namespace octile {
 
@@ -13,6 +14,7 @@ Forward<GroupedLinear::Saved> GroupedLinear::forward(const Context& context, Mod
   const Permutation padding =
       sort_chunks(context, x.extent(0), sizes, {},
                   {.alignment = ops::kGroupAlignment, .check = !context.stream().is_capturing()});
+  extend_last_group(context, padding.group_ends, padding.size());
   auto [y, saved] =
       linear_.on_groups(padding.group_ends).forward(context, mode, permute(context, padding, x));
   if (saved.pending) saved.input.data = x;

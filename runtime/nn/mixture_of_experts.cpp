@@ -2,6 +2,7 @@
 
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/router.h"
+#include "octile/runtime/tensor/blocks.h"
 
 namespace octile {
 namespace {
@@ -32,6 +33,7 @@ Forward<MixtureOfExperts::Saved> MixtureOfExperts::forward(const Context& contex
       context, routing.ids, experts_.count, {.alignment = ops::kGroupAlignment, .check = false});
 
   const Tensor& ends = permutation.group_ends;
+  extend_last_group(context, ends, permutation.size());
   const QuantizedTensor inputs = fc1_.input_quantizer().produce(
       context, mode, permutation.size(), x.extent(1),
       [&](const Destination& to) { permute(context, permutation, normed, to); });

@@ -3,7 +3,7 @@
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/ops/block_cast.h"
 #include "octile/ops/gemm/gemm.h"
-#include "octile/ops/group_sums.h"
+#include "octile/ops/groups.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
@@ -27,7 +27,7 @@ void allocate_block_scales(const Context& context, QuantizedTensor& x, std::int6
     const std::int64_t blocks = ceil_div(inner, ops::kScaleBlock);
     return x.granularity == Granularity::squares
                ? context.empty(f32, {groups, ceil_div(outer, ops::kScaleBlock), blocks})
-               : context.empty(f32, {groups, blocks, outer});
+               : context.empty(f32, {blocks, outer});
   };
   const std::int64_t rows = x.rows() / groups;
   if (x.data) x.inverse_scale = scales_for(rows, x.columns());
@@ -37,7 +37,12 @@ void allocate_block_scales(const Context& context, QuantizedTensor& x, std::int6
 void block_cast(const Context& context, const Tensor& x, const Destination& y, bool power_of_two,
                 const Tensor& column_sums) {
   const QuantizedTensor& to = y.tensor;
-  const std::int64_t groups = (to.data ? to.inverse_scale : to.transposed_inverse_scale).extent(0);
+  const auto stacked = [](const Tensor& scales) {
+    return scales.rank() == 3 ? scales : unstack(scales, 1);
+  };
+  const Tensor scales = stacked(to.inverse_scale),
+               transposed_scales = stacked(to.transposed_inverse_scale);
+  const std::int64_t groups = (scales ? scales : transposed_scales).extent(0);
   const ops::BlockCast problem{.columns = static_cast<int>(x.extent(1)),
                                .input = x.element(),
                                .output = to.element(),
@@ -48,12 +53,16 @@ void block_cast(const Context& context, const Tensor& x, const Destination& y, b
                                .column_sums = column_sums && !needs_fixed_order(context)};
   context.run(problem, {{"x", unstack(x, groups)},
                         {"y", unstack(to.data, groups)},
-                        {"y_inverse_scale", to.inverse_scale},
+                        {"y_inverse_scale", scales},
                         {"y_transposed", unstack_transposed(to.transposed, groups)},
-                        {"y_transposed_inverse_scale", to.transposed_inverse_scale},
+                        {"y_transposed_inverse_scale", transposed_scales},
                         {"y_non_finite", y.cast.non_finite},
                         {"column_sums", column_sums}});
   if (column_sums && !problem.column_sums) add_column_sums(context, x, column_sums);
+}
+
+void extend_last_group(const Context& context, const Tensor& group_ends, std::int64_t rows) {
+  context.run(ops::ExtendLastGroup{}, {{"group_ends", group_ends}, {"rows", rows}});
 }
 
 void add_group_sums(const Context& context, const Tensor& x, const Tensor& group_ends,

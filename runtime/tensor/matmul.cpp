@@ -27,9 +27,9 @@ Tensor grouped(const Tensor& stacked, std::int64_t groups) {
   return groups == 0 ? stacked : unstack(stacked, groups);
 }
 
-// Block scales always have a group axis, and a GEMM wants one only with groups.
+// The scales of squares always have a group axis, and a GEMM wants one only with groups.
 Tensor scales_for(const QuantizedTensor& matrix, const Tensor& scales, std::int64_t groups) {
-  return matrix.granularity == Granularity::tensor || groups > 0 ? scales : scales[0];
+  return matrix.granularity != Granularity::squares || groups > 0 ? scales : scales[0];
 }
 
 Factor summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {

@@ -186,7 +186,8 @@ Tensor permute(const Context& context, const Permutation& permutation, const Ten
 QuantizedTensor permute(const Context& context, const Permutation& permutation,
                         const QuantizedTensor& x) {
   QuantizedTensor y{.data = permute(context, permutation, x.data),
-                    .inverse_scale = x.inverse_scale};
+                    .inverse_scale = x.inverse_scale,
+                    .granularity = x.granularity};
   if (!has_block_scales(x)) return y;
   y.inverse_scale = context.empty(f32, {x.inverse_scale.extent(0), permutation.size()});
   context.run(ops::PermuteScales{permutation.choices()},

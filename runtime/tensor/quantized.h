@@ -13,7 +13,8 @@ struct QuantizedTensor {
   Tensor data;           // [rows, columns]
   Tensor transposed;     // [columns, rows]
   Tensor inverse_scale;  // f32 [1]: what the elements must be multiplied by
-  // With blocks, each orientation has its own inverse scales, as ops::BlockCast lays them out.
+  // With blocks, each orientation has its own inverse scales, which for `data` are
+  // [columns / 128, rows] with strips, and [groups, rows / 128, columns / 128] with squares.
   Granularity granularity = Granularity::tensor;
   Tensor transposed_inverse_scale;
 

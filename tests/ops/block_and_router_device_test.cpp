@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "octile/ops/block_cast.h"
-#include "octile/ops/group_sums.h"
+#include "octile/ops/groups.h"
 #include "octile/ops/router.h"
 #include "octile/runtime/tensor/routing.h"
 #include "tests/ops/fp8_fixture.h"

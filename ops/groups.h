@@ -15,6 +15,14 @@ struct GroupSums {
   void fields(auto&& f) { f("columns", columns), f("element", element); }
 };
 
+// Sets the last of `group_ends` to the scalar `rows`.
+struct ExtendLastGroup {
+  static constexpr std::string_view kName = "extend_last_group";
+
+  void fields(auto&& /*f*/) {}
+};
+
+std::vector<Candidate> candidates(const ExtendLastGroup& problem, const Target& target);
 std::vector<Candidate> candidates(const GroupSums& problem, const Target& target);
 
 }  // namespace octile::ops

@@ -1,4 +1,4 @@
-#include "octile/ops/group_sums.h"
+#include "octile/ops/groups.h"
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/gemm/gemm.h"
@@ -26,7 +26,19 @@ Kernel group_sums_kernel(const GroupSums& p, const Tiling& tiling) {
   return k.finish();
 }
 
+Kernel extend_last_group_kernel() {
+  Builder k("extend_last_group", {.warps = 1});
+  const Global ends = k.inout("group_ends", i32, {dynamic});
+  k.grid(1);
+  ends.store({ends.extent(0) - 1}, k.scalar("rows", i32));
+  return k.finish();
+}
+
 }  // namespace
+
+std::vector<Candidate> candidates(const ExtendLastGroup& /*problem*/, const Target& /*target*/) {
+  return {{"default", [] { return plan_of(extend_last_group_kernel()); }}};
+}
 
 std::vector<Candidate> candidates(const GroupSums& problem, const Target& target) {
   require_float_matrix(GroupSums::kName, problem.columns, problem.element);
