@@ -43,13 +43,11 @@ void Arena::follow(const MemoryPlan& plan) {
 }
 
 std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
-  if (next_ < blocks_.size() && bytes <= blocks_[next_++].bytes) {
-    if (bytes == 0) return {buffer_, buffer_->memory};
-    const MemoryPlan::Block& block = blocks_[next_ - 1];
-    if (buffer_->claim(block)) {
-      return {buffer_->memory + block.offset,
-              [buffer = buffer_, offset = block.offset](void*) { buffer->vacate(offset); }};
-    }
+  const MemoryPlan::Block block = next_ < blocks_.size() ? blocks_[next_++] : MemoryPlan::Block();
+  if (bytes == 0) return {buffer_, buffer_->memory};
+  if (bytes <= block.bytes && buffer_->claim(block)) {
+    return {buffer_->memory + block.offset,
+            [buffer = buffer_, offset = block.offset](void*) { buffer->vacate(offset); }};
   }
   ++strays_;
   return overflow_.allocate(bytes);
