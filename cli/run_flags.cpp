@@ -1,7 +1,6 @@
 #include "cli/run_flags.h"
 
 #include "cli/output.h"
-#include "octile/runtime/device/open.h"
 
 namespace octile::cli {
 
@@ -19,7 +18,7 @@ void declare_run_flags(Flags& flags, train::Request& request) {
   }
 }
 
-std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic) {
+DeviceOptions quiet_options(const CommonFlags& common, bool deterministic) {
   DeviceOptions options{.device = common.device, .arch = common.arch, .quiet = true};
   if (deterministic) {
     // A tuned candidate may sum in another order, and timing decides which one wins.
@@ -27,7 +26,11 @@ std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool determinist
     options.settings.winners = autotune::Winners::none;
     options.settings.tune_on_first_use = false;
   }
-  return open_device(options);
+  return options;
+}
+
+std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic) {
+  return open_device(quiet_options(common, deterministic));
 }
 
 void announce(const Device& device) {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cli/command.h"
-#include "octile/runtime/device/device.h"
+#include "octile/runtime/device/open.h"
 #include "octile/runtime/train/job.h"
 
 namespace octile::cli {
@@ -13,6 +13,7 @@ void declare_run_flags(Flags& flags, train::Request& request);
 
 // Opens the device without its notice, so that bad input still gets just one line.
 std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic = false);
+DeviceOptions quiet_options(const CommonFlags& common, bool deterministic);
 // That notice: why the work is on the CPU, or why FP8 is off.
 void announce(const Device& device);
 

@@ -6,7 +6,6 @@
 #include "cli/run_flags.h"
 #include "octile/autotune/call_list.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/device/open.h"
 #include "octile/runtime/train/model_calls.h"
 #include "octile/runtime/tuning/tuner.h"
 
@@ -18,6 +17,7 @@ class Warmup final : public Command {
   void declare(Flags& flags) override {
     flags.text("--model", "DIR", folder_, "A folder that 'octile train --out' wrote");
     flags.text("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
+    flags.toggle("--deterministic", deterministic_, "Compile for such a run, and tune nothing");
     declare_run_flags(flags, request_);
   }
 
@@ -26,8 +26,8 @@ class Warmup final : public Command {
     require(int{has_settings} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
             "give just one of --model, --shapes and a model's settings");
     const auto start = std::chrono::steady_clock::now();
-    DeviceOptions options{
-        .device = common.device, .arch = common.arch, .may_compile_ahead = true, .quiet = true};
+    DeviceOptions options = quiet_options(common, deterministic_);
+    options.may_compile_ahead = true;
     options.settings.tune_on_first_use = false;  // all at once is faster
     const std::unique_ptr<Device> device = open_device(options);
     const std::vector<autotune::Call> calls = calls_for(*device);
@@ -67,6 +67,7 @@ class Warmup final : public Command {
 
   train::Request request_;
   std::string folder_, list_;
+  bool deterministic_ = false;
 };
 
 }  // namespace

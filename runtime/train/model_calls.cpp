@@ -33,6 +33,9 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
     std::ignore = learner.evaluate(context, windows);
     generate_from_every_bucket(context, learner.model(), config.model.positions);
   }
+  // A run that is saved also samples each tensor's use of its range.
+  learner.model().scaling().set_monitoring(true);
+  learner.step(context);
   return dry.calls();
 }
 

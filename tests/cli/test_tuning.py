@@ -156,6 +156,8 @@ class BenchTest(CommandTest):
     def test_gpu_schedules_are_checked_against_the_interpreter(self) -> None:
         listed = [
             {"op": "gemm", "m": 20, "n": 40, "k": 32, "bias": True, "residual": True},
+            {"op": "gemm", "m": 384, "n": 40, "k": 32, "groups": 2, "bias": True},
+            {"op": "gemm", "m": 24, "n": 40, "k": 384, "groups": 2, "grouped_terms": True},
             {"op": "attention_backward", "batch": 2, "heads": 1, "length": 20},
             {"op": "layer_norm_backward", "rows": 40, "width": 32},
         ]
