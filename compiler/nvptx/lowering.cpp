@@ -325,12 +325,11 @@ void Lowering::emit(const Mma& op) {
   const Reg accumulate = values_.scalar(op.accumulate);
   Tile sum = make_tile(f32, layouts_.of_variable(op.accumulator), read_variable(op.accumulator));
   if (suits_wgmma(threads_, a, b, sum.shape())) {
-    issues_wgmma_ = true;
     has_overlapped_work_ = false;
     return write_variable(op.accumulator, issue_wgmma(threads_, a, b, sum, accumulate));
   }
   // The groups that a later wait counts must stay in order with this product.
-  if (issues_wgmma_) wait_wgmma(e_, 0, false);
+  emit(MmaWait{0});
   for (Element& element : sum.elements)
     element.reg = e_.select(accumulate, element.reg, e_.real(0));
   write_variable(op.accumulator, multiply_now(threads_, a, b, sum));

@@ -95,8 +95,7 @@ class Lowering {
   Values values_;
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;  // those that wgmma may write
-  bool issues_wgmma_ = false;
-  bool has_overlapped_work_ = false;  // tile arithmetic since the last Mma or MmaWait
+  bool has_overlapped_work_ = false;       // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };
 
