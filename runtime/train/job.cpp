@@ -23,8 +23,8 @@ void require_continuation(const Job& job) {
   const Checkpoint& saved = *job.resumed;
   const io::Json before = to_json(saved.config());
   const io::Json now = to_json(job.config);
-  for (const char* key :
-       {"preset", "vocabulary", "seq", "width", "heads", "layers", "tied_head", "memory"}) {
+  for (const char* key : {"preset", "vocabulary", "seq", "width", "heads", "layers", "tied_head",
+                          "experts", "top_k", "memory"}) {
     require(before[key] == now[key], "a resumed model cannot change: {} is {} in '{}', not {}", key,
             before[key].dump(), saved.folder(), now[key].dump());
   }

@@ -96,6 +96,9 @@ std::vector<Binding> bind(RunConfig& c) {
       {"heads", integer(c.model.heads, 1, 1 << 16)},
       {"layers", integer(c.model.layers, 1, 1 << 10)},
       {"tied_head", toggle(c.model.tied_head)},
+      {"experts", integer(c.model.experts, 0, 1 << 16), "Make each MLP a mixture of this many (0)"},
+      {"top_k", integer(c.model.top_k, 1, 1 << 16), "Experts that each token goes to (2)"},
+      {"balance_weight", real(c.options.balance_weight, 0, 100)},
 
       {"data", list(c.data, "FILE"), "Text or token shards (the stride task)"},
       {"val_data", list(c.validation_data, "FILE"), "Held-out data (the last tenth of --data)"},
@@ -116,11 +119,12 @@ std::vector<Binding> bind(RunConfig& c) {
 
       {"precision", choice(c.options.precision, {"fp8", "bf16", "fp32"}), "Of the GEMMs (fp8)"},
       {"keep_bf16", list(c.options.keep_bf16, "PATTERN"), "Linears that stay in BF16, as '*.fc2'"},
-      {"recipe", choice(recipe.scaling, {"delayed", "current"}), "FP8 scaling (delayed)"},
+      {"recipe", choice(recipe.scaling, {"delayed", "current", "block"}), "FP8 scaling (delayed)"},
       {"fp8_format", choice(recipe.format, {"hybrid", "e4m3"})},
       {"fp8_margin", integer(recipe.margin, 0, 32)},
       {"fp8_history", integer(recipe.history, 1, 4096)},
       {"fp8_amax", choice(recipe.amax, {"max", "most_recent"})},
+      {"fp8_power_of_two_scales", toggle(recipe.power_of_two_scales)},
       {"fp8_head", toggle(c.options.fp8_head), "Run the head's GEMMs in FP8 too"},
       {"memory", choice(c.options.memory, {"default", "lean"}),
        "Lean has 16-bit weights and narrow moments"},
@@ -155,6 +159,8 @@ void validate(const RunConfig& config) {
   const Schedule& schedule = config.schedule;
   require(schedule.final_rate.value_or(0) <= schedule.rate, "--min-lr {} is above --lr {}",
           schedule.final_rate.value_or(0), schedule.rate);
+  require(config.model.experts != 0 || config.model.top_k == GptConfig().top_k,
+          "--top-k needs --experts");
   require(!config.data.empty() || config.validation_data.empty(), "--val-data needs --data");
   require(!config.data.empty() || config.eval_every == 0, "--eval-every needs --data");
 }

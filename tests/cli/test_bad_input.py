@@ -45,6 +45,8 @@ class BadInput(CommandTest):
         self.assert_train_rejects("heads", self.config(width=100, heads=3))
         self.assert_train_rejects("did you mean 'layers'?", self.config(layer=3))
         self.assert_train_rejects("fc3", "--keep-bf16", "*.fc3")
+        self.assert_train_rejects("--top-k needs --experts", "--top-k", "1")
+        self.assert_train_rejects("experts", "--experts", "2", "--top-k", "3")
 
     def test_too_large_for_memory(self) -> None:
         huge = self.config(width=65536, heads=512, layers=1000)

@@ -35,6 +35,8 @@ class Checkpoints(CommandTest):
             [],
             ["--precision", "bf16"],
             ["--recipe", "current"],
+            ["--recipe", "block"],
+            ["--experts", "4", "--top-k", "2"],
             ["--memory", "lean", "--recompute", "--fp8-head"],
             ["--data", data, "--accumulate", "2", "--warmup", "8", "--keep-bf16", "*.fc2"],
         ):

@@ -51,6 +51,13 @@ class Train(CommandTest):
         self.assertEqual(hot[0], hot[1])
         self.assertNotEqual(hot[0], hot[2])
 
+    def test_a_mixture_of_experts_learns_and_generates(self) -> None:
+        mixture = ("--experts", "8", "--top-k", "2", "--steps", "80", "--out", "run")
+        summary = self.lines("train", "--data", self.write("a.txt", TEXT), *mixture)[-1]
+        self.assertLess(summary["validation_loss"], 0.3)
+        generate = ("generate", "--model", "run", "--prompt", "the quick", "--tokens", "10")
+        self.assertEqual(self.lines(*generate)[-1]["text"], " brown fox")
+
     def test_a_saved_run_has_metrics_and_a_report(self) -> None:
         printed = self.lines("train", "--steps", "12", "--out", "run")[:-1]
         metrics = (self.folder / "run" / "metrics.jsonl").read_text().splitlines()

@@ -56,6 +56,8 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
   for (const Settings& settings : std::vector<Settings>{{},
                                                         {{"precision", "bf16"}},
                                                         {{"recipe", "current"}},
+                                                        {{"recipe", "block"}},
+                                                        {{"experts", "4"}},
                                                         {{"recompute", "true"}},
                                                         {{"memory", "lean"}},
                                                         {{"accumulate", "2"}, {"data", data}}}) {
