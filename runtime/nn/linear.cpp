@@ -118,11 +118,16 @@ void Linear::add_weight_gradient(const Context& context, const QuantizedTensor& 
                            group_ends_);
     return;
   }
-  weight_->set_gradient(
-      weight_gradient_.produce(context, Use::plain_only(Mode::training), weight_->extents[0],
-                               inputs(), [&](const Destination& to) {
-                                 linear_weight_gradient(context, d_y, x, to, false, group_ends_);
-                               }));
+  const Use use = Use::plain_only(Mode::training);
+  if (group_ends_) {  // a product with grouped terms cannot cast its result
+    const Tensor d_weight = context.empty(f32, weight_->extents);
+    linear_weight_gradient(context, d_y, x, into(d_weight), false, group_ends_);
+    weight_->set_gradient(weight_gradient_.quantize(context, use, d_weight));
+    return;
+  }
+  weight_->set_gradient(weight_gradient_.produce(
+      context, use, outputs(), inputs(),
+      [&](const Destination& to) { linear_weight_gradient(context, d_y, x, to, false); }));
 }
 
 QuantizedTensor Linear::working_weight(const Context& context, Mode mode) const {

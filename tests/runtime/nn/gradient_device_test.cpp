@@ -105,7 +105,7 @@ TEST_F(GradientTest, MixtureOfExperts) {
   parameters_.allocate(context());
   randomize(parameters_);
   // Five tokens, none of them near a tie between experts, where the objective jumps.
-  const Tensor x = random_tensor(context(), f32, {5, kWidth}, 3);
+  const Tensor x = random_tensor(context(), f32, {5, kWidth}, 4);
   const Tensor d_y = random_tensor(context(), f32, {5, kWidth}, 2);
   const auto forward = [&] { return layer.forward(context(), Mode::training, x); };
   const Tensor d_x = layer.backward(context(), forward().saved, d_y, kBalanceWeight);
