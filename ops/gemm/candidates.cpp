@@ -29,9 +29,9 @@ using schedule::kConsumerRows;
 
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
 constexpr int kMostStages = 12;
-constexpr int kMostCandidates = 32;
-constexpr int kMostPerTile = 3;
-constexpr double kWorthTiming = 1.6;  // times the best estimate
+constexpr int kMostCandidates = 24;
+constexpr int kMostPerTile = 2;
+constexpr double kWorthTiming = 1.4;  // times the best estimate
 
 struct Tiling {
   Shape tile;

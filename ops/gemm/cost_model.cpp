@@ -1,3 +1,4 @@
+// The constants are a least-squares fit to `octile bench gemm --candidates` on an H100.
 #include "octile/ops/gemm/cost_model.h"
 
 #include <algorithm>
@@ -8,72 +9,90 @@
 namespace octile::ops::gemm {
 namespace {
 
-// Clocks, and what one multiprocessor does in one.
 constexpr double kClocksPerMicrosecond = 1650;
-constexpr double kProductBytesPerClock = 4096;  // multiply-adds times the operands' size
-constexpr double kCacheBytesPerClock = 40;
-constexpr double kStoreBytesPerClock = 24;
-constexpr double kLanes = 128;
-constexpr double kJobClocks = 400;
-constexpr double kLaunchClocks = 4000;
-constexpr double kMemoryBytesPerClock = 1750;  // for the whole card
+
+// What one multiprocessor does in a clock.
+constexpr double kProductBytes = 4096;  // multiply-adds, times the size of an operand
+constexpr double kLoadBytes = 59;
+constexpr double kStoreBytes = 20;
+constexpr double kInstructions = 85;
+// What the whole card does.
+constexpr double kMemoryBytes = 1900;
+constexpr double kJoinBytes = 1400;
+
+constexpr double kStepClocks = 12;
+constexpr double kChunkClocks = 120;
+constexpr double kLaunchClocks = 3770;
+constexpr double kClusterClocks = 200;
+constexpr double kJoinClocks = 1460;
+
+// Two activities at once, where a share of the shorter one still shows.
+double overlap(double a, double b, double share) { return std::max(a, b) + share * std::min(a, b); }
+
+// Promotion leaves the tensor cores idle unless other products are in flight.
+double promotion_factor(const Config& config) {
+  if (config.consumers == 1 || config.ping_pong) return config.overlapped ? 1.15 : 1.53;
+  return config.consumers == 2 && !config.overlapped ? 1.03 : 1.0;
+}
 
 double step_clocks(const GemmProblem& p, const Config& config) {
   const double depth_bytes = config.depth * size_of(p.a);
-  const int width = config.block.columns;
-  // Narrow instructions read more shared memory for each product, and a lone consumer leaves gaps.
-  double products = config.tile.size() * depth_bytes / kProductBytesPerClock * (1 + 12.0 / width);
-  if (p.promote)
-    products *= config.consumers == 1 || config.ping_pong
-                    ? (config.overlapped ? 1.15 : 1.6)
-                    : (config.overlapped || config.consumers == 3 ? 1.03 : 1.08);
-  if (config.stages < 4) products *= 1.02;
+  double products = config.tile.size() * depth_bytes / kProductBytes;
+  products *= 1 + 8.0 / config.block.columns;  // narrow ones read more shared memory
+  if (p.promote) products *= promotion_factor(config);
+  if (config.stages < 4) products *= 1.05;
 
-  const double rows = config.tile.rows / (config.multicast == Multicast::a ? 2.0 : 1.0);
-  const double columns = config.tile.columns / (config.multicast == Multicast::b ? 2.0 : 1.0);
-  const double loads = (rows + columns) * depth_bytes / kCacheBytesPerClock;
-  return std::max(products, loads) + 0.05 * std::min(products, loads);
+  constexpr double kMulticastShare = 0.88;
+  const double rows = config.tile.rows * (config.multicast == Multicast::a ? kMulticastShare : 1);
+  const double columns =
+      config.tile.columns * (config.multicast == Multicast::b ? kMulticastShare : 1);
+  return overlap(products + kStepClocks, (rows + columns) * depth_bytes / kLoadBytes, 0.2);
 }
 
-double epilogue_clocks(const GemmProblem& p, const Config& config) {
+// For each element.
+int epilogue_instructions(const GemmProblem& p) {
+  const int derivative = (p.keep_preactivation && p.as_derivative ? 5 : 0) +
+                         (p.gelu_gradient ? (p.as_derivative ? 2 : 12) : 0);
+  return 3 + derivative + (p.gelu ? 8 : 0) + (p.residual ? 2 : 0) + (p.column_sums ? 3 : 0) +
+         (is_fp8(p.output) ? 3 : 0) + (p.transposed_copy ? 3 : 0);
+}
+
+double epilogue_clocks(const GemmProblem& problem, const Config& config) {
+  const GemmProblem p = config.splits > 1 ? GemmProblem{.output = f32} : problem;
   const double elements = config.tile.size();
-  if (config.splits > 1) return elements * size_of(f32) / kStoreBytesPerClock;
-  const double instructions =
-      3 + (p.gelu ? 8 : 0) + (p.keep_preactivation && p.as_derivative ? 5 : 0) +
-      (p.gelu_gradient ? (p.as_derivative ? 2 : 12) : 0) + (p.column_sums ? 3 : 0) +
-      (p.transposed_copy ? 3 : 0) + (is_fp8(p.output) ? 3 : 0) + (p.residual ? 2 : 0);
-  const double staged =
-      std::min(1.0, 1.0 * config.staged_chunks * config.chunk.size() / config.share().size());
-  return std::max(elements * instructions / kLanes,
-                  (1 - staged) * elements * output_bytes(p) / kStoreBytesPerClock);
+  const double chunks = 1.0 * config.share().size() / config.chunk.size();
+  const double unstaged = std::max(1 - config.staged_chunks / chunks, 0.0);
+  const double clocks =
+      std::max(elements * epilogue_instructions(p) / kInstructions + chunks * kChunkClocks,
+               unstaged * elements * output_bytes(p) / kStoreBytes);
+  return config.consumers == 3 ? 0.91 * clocks : clocks;
 }
 
 }  // namespace
 
 double estimate(const GemmProblem& p, const Config& config, const Target& target) {
-  const int tall = config.multicast == Multicast::b ? 2 : 1;
-  const int wide = config.multicast == Multicast::a ? 2 : 1;
-  const std::int64_t jobs = std::int64_t{ceil_div(p.m, config.tile.rows * tall)} *
-                            ceil_div(p.n, config.tile.columns * wide) *
-                            (p.grouped_terms ? p.groups : config.splits);
-  const double rounds =
-      ceil_div(jobs, std::max(target.multiprocessors / config.cluster().size(), 1));
+  const ir::Shape cluster = config.cluster();
+  const int layers = p.grouped_terms ? p.groups : config.splits;
+  const std::int64_t jobs = std::int64_t{ceil_div(p.m, config.tile.rows * cluster.rows)} *
+                            ceil_div(p.n, config.tile.columns * cluster.columns) * layers;
+  const int resident = std::max(target.multiprocessors / cluster.size(), 1);
+  const double rounds = std::max<std::int64_t>(ceil_div(jobs, resident), 1);
+  // The card is limited by power, so idle multiprocessors speed the others up.
+  const double idle = 1 - jobs / (rounds * resident);
   const double main_loop =
-      ceil_div(ceil_div(p.k, config.depth), p.grouped_terms ? p.groups : config.splits) *
-      step_clocks(p, config);
-  const double epilogue = epilogue_clocks(p, config) + kJobClocks;
+      ceil_div(ceil_div(p.k, config.depth), layers) * step_clocks(p, config) * (1 - 0.19 * idle);
+  const double epilogue = epilogue_clocks(p, config);
   const double busy = config.ping_pong
-                          ? rounds * std::max(main_loop, (main_loop + 1.5 * epilogue) / 2) +
-                                0.15 * rounds * epilogue + epilogue
+                          ? rounds * std::max(main_loop, (main_loop + epilogue) / 2) + epilogue
                           : rounds * (main_loop + epilogue);
 
   const double elements = 1.0 * p.m * p.n;
   const double traffic =
       (1.0 * p.m + p.n) * p.k * size_of(p.a) + elements * (side_input_bytes(p) + output_bytes(p));
-  const double memory = traffic / kMemoryBytesPerClock;
-  double clocks = kLaunchClocks + std::max(busy, memory) + 0.1 * std::min(busy, memory);
+  double clocks = kLaunchClocks + overlap(busy, traffic / kMemoryBytes, 0.07);
+  if (cluster.size() > 1) clocks += kClusterClocks;
   if (config.splits > 1) {
-    clocks += kLaunchClocks + elements * size_of(f32) * (config.splits + 1) / kMemoryBytesPerClock;
+    clocks += kJoinClocks + elements * size_of(f32) * (config.splits + 1) / kJoinBytes;
   }
   return clocks / kClocksPerMicrosecond;
 }
