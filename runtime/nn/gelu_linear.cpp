@@ -22,8 +22,7 @@ Forward<GeluLinear::Saved> GeluLinear::forward(const Context& context, Mode mode
   Saved saved;
   if (mode == Mode::training) {
     // In FP8 it needs no scale: GELU itself fixes the range that matters.
-    saved.preactivation =
-        context.empty(lean_ ? quantizer.format() : activation_, {tokens, linear_.inputs()});
+    saved.preactivation = context.empty(quantizer.format(), {tokens, linear_.inputs()});
   }
   const QuantizedTensor input = quantizer.produce(
       context, lean_ ? Use::plain_only(mode) : mode, tokens, linear_.inputs(),

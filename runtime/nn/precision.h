@@ -10,8 +10,8 @@ namespace octile {
 // The type of the matrix products' operands.
 enum class Precision : std::uint8_t { fp8, bf16, fp32 };
 
-// What training keeps in memory. Lean has 16-bit matrices with narrow optimizer moments, and FP8
-// preactivations, and it makes the Linears' inputs again in the backward pass.
+// What training keeps in memory. Lean has 16-bit matrices with narrow optimizer moments and
+// FP8 gradients, and it makes the Linears' inputs again in the backward pass.
 enum class Memory : std::uint8_t { standard, lean };
 
 std::string_view name_of(Precision precision);

@@ -1,6 +1,8 @@
 #include <cmath>
 #include <limits>
 
+#include "octile/runtime/device/open.h"
+#include "octile/runtime/tensor/runtime.h"
 #include "tests/support/gpt_fixture.h"
 #include "tests/support/rejects.h"
 
@@ -260,6 +262,29 @@ TEST_F(GptTest, AMixtureOfExpertsLearnsUnderReplayInEachRecipe) {
                                     {.recipe = {.scaling = Recipe::Scaling::block}},
                                     {.memory = Memory::lean, .recompute = true}}) {
     EXPECT_NEAR(progress(options) / expected, 1, 0.05);
+  }
+}
+
+TEST_F(GptTest, DeterministicSettingsGiveTheSameBitsOnEveryRun) {
+  // Without a GPU, its kernels run on the checking interpreter.
+  Runtime runtime(open_device({.device = on_gpu() ? "cuda" : "cpu",
+                               .arch = on_gpu() ? "" : "sm_90",
+                               .quiet = true,
+                               .settings = {.deterministic = true}}));
+  GptConfig config = kSmall;
+  config.layers = 1;
+  for (const int experts : {0, 2}) {
+    config.experts = experts;
+    GptHarness ordinary(context(), config, {}, 4, 33);
+    GptHarness first(runtime.context(), config, {}, 4, 33);
+    GptHarness second(runtime.context(), config, {}, 4, 33);
+    for (GptHarness* gpt : {&ordinary, &first, &second}) gpt->forward_backward();
+    expect_alike(first, ordinary, 0.99, 0.02);
+    for (GptHarness* gpt : {&first, &second}) {
+      gpt->optimizer.step(runtime.context());
+      gpt->step();
+    }
+    EXPECT_TRUE(first.snapshot() == second.snapshot());
   }
 }
 
