@@ -290,7 +290,7 @@ void Evaluator::execute(const ir::Mma& mma) {
 // ---- Reports ----
 
 std::string Evaluator::name() const {
-  const std::string program = fmt::format("program ({})", fmt::join(seat_.program, ", "));
+  std::string program = fmt::format("program ({})", fmt::join(seat_.program, ", "));
   if (seat_.role == nullptr) return program;
   if (seat_.role->copies == 1) return fmt::format("{} of {}", seat_.role->name, program);
   return fmt::format("{} {} of {}", seat_.role->name, seat_.copy, program);

@@ -207,7 +207,7 @@ Kernel chunk_map_kernel(const SortChunks& p) {
   return k.finish();
 }
 
-Workspace fixed_workspace(std::string name, std::vector<std::int64_t> extents) {
+Workspace fixed_workspace(std::string name, const std::vector<std::int64_t>& extents) {
   return {std::move(name), i32, [=](std::span<const Argument>) { return extents; }};
 }
 

@@ -185,6 +185,7 @@ ir::Global Trial::output_as_interpreted(std::string label, const Array& before, 
 
 std::vector<std::vector<Number>> Trial::launch(const Context& context) const {
   std::vector<Named> arguments;
+  arguments.reserve(scalars_.size() + tensors_.size());
   for (const auto& [name, value] : scalars_) arguments.emplace_back(ir::Argument{name, value});
   std::vector<Tensor> memories;
   for (const Parameter& tensor : tensors_) {

@@ -249,7 +249,7 @@ class Checker : public testing::Test {
 
   static std::vector<float> pattern(int count, int period) {
     std::vector<float> values(count);
-    for (int i = 0; i < count; ++i) values[i] = i * i % period - period / 2;
+    for (int i = 0; i < count; ++i) values[i] = i * i % period - 9;
     return values;
   }
 
