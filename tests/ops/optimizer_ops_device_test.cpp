@@ -46,7 +46,7 @@ TEST_F(OptimizerOpTest, ClipsOrSkips) {
                            {16, 0, 0, 1, 0},
                            {16, 2, 1, 0, 1},
                            {kInfinity, 2, 0, 0, 1},
-                           {kInfinity - kInfinity, 2, 0, 0, 1}}) {
+                           {std::nanf(""), 2, 0, 0, 1}}) {
     for_each_plan(ops::GradientClip{}, [&](const Context& c, const ops::Plan& plan) {
       const Tensor partials = make_tensor(c, f32, {2, 3}, {1, 0, 3, 5, 0, test.square});
       const Tensor flag = make_integers(c, {1}, {test.flag});

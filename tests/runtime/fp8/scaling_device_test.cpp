@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <limits>
 
 #include "octile/compiler/support/error.h"
@@ -92,7 +93,7 @@ TEST_F(ScalingTest, ExtremeAmaxes) {
   EXPECT_EQ(update_with(2), 224);
   EXPECT_EQ(update_with(kInfinity), 224);
   EXPECT_EQ(update_with(4), 224);  // the infinity is still in the window
-  EXPECT_EQ(update_with(kInfinity - kInfinity), 112);
+  EXPECT_EQ(update_with(std::nanf("")), 112);
   EXPECT_THAT(history(), ElementsAre(0, IsNan()));
   EXPECT_EQ(update_with(7), 64);
 }

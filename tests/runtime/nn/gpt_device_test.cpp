@@ -224,7 +224,7 @@ TEST_F(GptTest, ANonFiniteStepIsSkippedUnderReplay) {
     const Parameter& bias = gpt.model.parameters().at("blocks.0.mlp.fc1.bias");
     int skipped = 0;
     for (const Tensor& victim : {bias.value, bias.gradient}) {
-      for (const float poison : {kInfinity, kInfinity - kInfinity}) {
+      for (const float poison : {kInfinity, std::nanf("")}) {
         const GptHarness::Values before = gpt.snapshot();
         const Tensor element = victim.slice(0, 5, 1);
         const std::vector<float> healthy = context().read_floats(element);
