@@ -29,4 +29,15 @@ void ScalingSlot::record(Value amax) const {
          [&] { inverse_scale_.store({0}, 1.0F / scale()); });
 }
 
+RunningCast::RunningCast(Builder& k, const ScalingSlot& slot, int rows)
+    : slot_(slot), scale_(slot.scale()), amax_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
+
+Value RunningCast::scale(Value tile, Value real_rows) const {
+  const Value is_real = tile.builder().row_indices(tile.shape().rows) < real_rows;
+  amax_.set(maximum(amax_, select(is_real, max(abs(tile), 1), 0.0F)));
+  return tile * scale_;
+}
+
+void RunningCast::finish() const { slot_.record(max(amax_)); }
+
 }  // namespace octile::ops

@@ -26,4 +26,19 @@ class ScalingSlot {
   ir::Global scale_, inverse_scale_, amax_, non_finite_;
 };
 
+// Scales many tiles of `rows` rows for FP8, and records their amax once, at the end.
+class RunningCast {
+ public:
+  RunningCast(ir::Builder& k, const ScalingSlot& slot, int rows);
+
+  // Only the first `real_rows` of the tile count towards the amax.
+  [[nodiscard]] ir::Value scale(ir::Value tile, ir::Value real_rows) const;
+  void finish() const;
+
+ private:
+  ScalingSlot slot_;
+  ir::Value scale_;
+  ir::Variable amax_;
+};
+
 }  // namespace octile::ops

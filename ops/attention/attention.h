@@ -24,6 +24,16 @@ struct AttentionShape {
 // logarithm of each softmax's denominator.
 struct AttentionForward : AttentionShape {
   static constexpr std::string_view kName = "attention_forward";
+
+  // Also writes `o` in FP8 as `y`, under the ScalingSlot "y". Needs a head size that 16 divides.
+  bool quantize = false;
+  DType format = e4m3;
+  bool transposed_copy = false;  // and as `y_transposed` [batch, heads, head_size, length]
+
+  void fields(auto&& f) {
+    AttentionShape::fields(f);
+    f("quantize", quantize), f("format", format), f("transposed_copy", transposed_copy);
+  }
 };
 
 // Reads `q`, `k`, `v`, `o`, `log_sum` and `d_o`. Writes `d_q`, `d_k` and `d_v`.

@@ -191,8 +191,7 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
       });
       keys.release();
 
-      // In panels, which is all the shared memory that is left.
-      const Shape panel = {rows, target.is_hopper() ? std::min(width, 64) : width};
+      const Shape panel = result_panel(p, rows, target);
       for (int column = 0; column < width; column += panel.columns) {
         const Index at = {job.batch, job.key_head, top, column};
         writer.store(d_k, at,

@@ -9,7 +9,6 @@ namespace octile::ops {
 namespace {
 
 using attention::Config;
-using Build = Plan (*)(const AttentionShape&, const Config&, const Target&);
 
 void validate(const AttentionShape& p) {
   require(p.head_size >= 8 && p.head_size <= 128 && p.head_size % 8 == 0,
@@ -31,16 +30,15 @@ std::vector<Config> forward_configs(const AttentionShape& p, const Target& targe
     return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
   }
   if (attention::tile_width(p) == 128) {
-    return {{128, 128, 2, 2, 2, true}, {128, 128, 2, 2, 2, false}};
+    return {{128, 128, 2, 2, 2, false}, {128, 128, 2, 2, 2, true}};
   }
   // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
   // blocks waste more of the diagonal.
-  std::vector<Config> configs = {{128, 128, 2, 3, 2, true},
-                                 {128, 128, 2, 3, 2, false},
+  std::vector<Config> configs = {{128, 128, 2, 3, 2, false},
+                                 {128, 128, 2, 3, 2, true},
                                  {192, 128, 3, 3, 2, true},
-                                 {192, 128, 3, 3, 2, false},
-                                 {192, 64, 3, 4, 2, false}};
-  if (p.length > 1024) std::rotate(configs.begin(), configs.begin() + 2, configs.end());
+                                 {192, 128, 3, 3, 2, false}};
+  if (p.length > 2048) std::rotate(configs.begin(), configs.begin() + 2, configs.end());
   return configs;
 }
 
@@ -55,8 +53,8 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
   return {{128, 128, 2, 2, 1}};
 }
 
-std::vector<Candidate> offer(const AttentionShape& p, const Target& target,
-                             const std::vector<Config>& configs, Build build) {
+std::vector<Candidate> offer(const auto& p, const Target& target,
+                             const std::vector<Config>& configs, auto build) {
   std::vector<Candidate> offered;
   for (Config config : configs) {
     const std::int64_t jobs =
@@ -72,6 +70,10 @@ std::vector<Candidate> offer(const AttentionShape& p, const Target& target,
 std::vector<Candidate> candidates(const AttentionForward& problem, const Target& device) {
   validate(problem);
   const Target target = schedule::schedule_target(device, problem.element);
+  require(!problem.quantize ||
+              (is_fp8(problem.format) && device.has_fp8() && problem.head_size % 16 == 0),
+          "attention: a quantised output needs an FP8 format, a target that has FP8 and a head "
+          "size that 16 divides");
   return offer(problem, target, forward_configs(problem, target), attention::build_forward);
 }
 

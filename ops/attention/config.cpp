@@ -31,6 +31,10 @@ float exponent_scale(const AttentionShape& shape) {
   return softmax_scale(shape) * std::numbers::log2e_v<float>;
 }
 
+Shape result_panel(const AttentionShape& shape, int rows, const Target& target) {
+  return {rows, std::min(tile_width(shape), target.is_hopper() ? 64 : 128)};
+}
+
 Builder::Extents head_extents(const AttentionShape& shape) {
   return {dynamic, dynamic, dynamic, shape.head_size};
 }

@@ -25,6 +25,8 @@ int tile_width(const AttentionShape& shape);
 float softmax_scale(const AttentionShape& shape);
 // Turns a score into a base-2 exponent.
 float exponent_scale(const AttentionShape& shape);
+// How much of a result leaves at a time: on Hopper, what the shared memory left over can stage.
+ir::Shape result_panel(const AttentionShape& shape, int rows, const Target& target);
 ir::Builder::Extents head_extents(const AttentionShape& shape);
 
 // Which keys each query sees.
@@ -44,7 +46,7 @@ class Mask {
   std::optional<ir::Global> lengths_;
 };
 
-Plan build_forward(const AttentionShape& shape, const Config& config, const Target& target);
+Plan build_forward(const AttentionForward& problem, const Config& config, const Target& target);
 Plan build_backward(const AttentionShape& shape, const Config& config, const Target& target);
 
 }  // namespace octile::ops::attention

@@ -6,6 +6,7 @@
 #include "octile/compiler/schedule/tile_writer.h"
 #include "octile/compiler/schedule/turns.h"
 #include "octile/ops/attention/config.h"
+#include "octile/ops/scaling_slot.h"
 
 namespace octile::ops::attention {
 namespace {
@@ -47,13 +48,33 @@ class OnlineSoftmax {
   Variable peak_, total_;
 };
 
-Kernel forward(const AttentionShape& p, const Config& config, const Target& target) {
+// The output in FP8, for the product that follows.
+struct QuantizedOutput {
+  Global y;
+  std::optional<Global> y_transposed;
+  ScalingSlot slot;
+
+  QuantizedOutput(Builder& k, const AttentionForward& p)
+      : y(k.output("y", p.format, head_extents(p))), slot(k, "y") {
+    if (!p.transposed_copy) return;
+    y_transposed = k.output("y_transposed", p.format, {dynamic, dynamic, p.head_size, dynamic});
+  }
+
+  void store(TileWriter& writer, const Index& at, Value scaled) const {
+    const Value tile = cast(y.element(), scaled);
+    writer.store(y, at, tile);
+    if (y_transposed) writer.store(*y_transposed, {at[0], at[1], at[3], at[2]}, transpose(tile));
+  }
+};
+
+Kernel forward(const AttentionForward& p, const Config& config, const Target& target) {
   Builder k("attention_forward", {.warps = kConsumerWarps});
   const Global q = k.input("q", p.element, head_extents(p));
   const Global key = k.input("k", p.element, head_extents(p));
   const Global v = k.input("v", p.element, head_extents(p));
   const Global o = k.output("o", p.element, head_extents(p));
   const Global log_sum = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
+  const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
   const Mask mask(k, p, key);
   const int width = tile_width(p);
   const int rows = config.queries / config.consumers;
@@ -92,7 +113,10 @@ Kernel forward(const AttentionShape& p, const Config& config, const Target& targ
 
   pipeline.run(deal.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
     const Turns turns(k, consumer, config.take_turns ? config.consumers : 1);
-    TileWriter writer(k, target, consumer, config.consumers, 1);
+    const Shape panel = result_panel(p, rows, target);
+    TileWriter writer(k, target, consumer, config.consumers, quantized ? 1 : width / panel.columns);
+    std::optional<RunningCast> to_fp8;
+    if (quantized) to_fp8.emplace(k, quantized->slot, rows);
     each_job([&](const Job& job) {
       const Value top = job.first_query + consumer * rows;
       const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
@@ -143,9 +167,16 @@ Kernel forward(const AttentionShape& p, const Config& config, const Target& targ
       log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
       k.mma_wait(0);
       values.release();
-      writer.store(o, {job.batch, job.head, top, 0}, cast(p.element, out * softmax.normaliser()));
-      writer.flush();
+      const Value normaliser = softmax.normaliser();
+      for (int column = 0; column < width; column += panel.columns) {
+        const Index at = {job.batch, job.head, top, column};
+        const Value result = slice(out, 0, column, panel) * normaliser;
+        writer.store(o, at, cast(p.element, result));
+        if (quantized) quantized->store(writer, at, to_fp8->scale(result, o.extent(2) - top));
+        writer.flush();
+      }
     });
+    if (quantized) to_fp8->finish();
     writer.drain();
   });
   return k.finish();
@@ -153,8 +184,8 @@ Kernel forward(const AttentionShape& p, const Config& config, const Target& targ
 
 }  // namespace
 
-Plan build_forward(const AttentionShape& shape, const Config& config, const Target& target) {
-  return {{forward(shape, config, target)}};
+Plan build_forward(const AttentionForward& problem, const Config& config, const Target& target) {
+  return {{forward(problem, config, target)}};
 }
 
 }  // namespace octile::ops::attention

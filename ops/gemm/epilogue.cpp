@@ -84,13 +84,10 @@ Step sum_columns(const Global& sums, const Global& c, const GemmProblem& p) {
 Epilogue::Part scale_for_fp8(Builder& k, const Global& c) {
   const ScalingSlot slot(k, "c");
   return [=](Epilogue::Run& run, Shape shape) {
-    const Value scale = slot.scale();
-    const Variable amax = c.builder().variable(c.builder().full({f32, {shape.rows, 1}}, 0));
-    run.steps.emplace_back([=](Value tile, const Site& site) {
-      amax.set(maximum(amax, without_overhang(max(abs(tile), 1), site, c.extent(0))));
-      return tile * scale;
-    });
-    run.endings.emplace_back([=] { slot.record(max(amax)); });
+    const RunningCast to_fp8(c.builder(), slot, shape.rows);
+    run.steps.emplace_back(
+        [=](Value tile, const Site& site) { return to_fp8.scale(tile, c.extent(0) - site.row); });
+    run.endings.emplace_back([=] { to_fp8.finish(); });
   };
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tests/support/op_fixture.h"
+#include "tests/ops/fp8_fixture.h"
 #include "tests/support/rejects.h"
 
 namespace octile {
@@ -158,6 +158,51 @@ TEST_F(Attention, PaddedBatches) {
 
 TEST_F(Attention, F16AndF32) {
   for (const DType type : {f16, f32}) check({.heads = 2, .length = 150, .element = type});
+}
+
+TEST_F(Attention, CastsItsOutputToFp8) {
+  if (!target().has_fp8()) GTEST_SKIP() << target().name() << " has no FP8";
+  constexpr float kScale = 32;
+  for (const int size : {48, 128}) {
+    const AttentionShape p{.length = 201, .head_size = size};
+    const Reference r(p);
+    std::vector<double> y = r.o;
+    for (double& value : y) value *= kScale;
+    constexpr double kE4m3Error = 0.035;
+    const auto run = [&](const Context& on, const ops::Plan& plan) {
+      const Tensors t(on, p, r);
+      const Destination to = make_destination(on, e4m3, p.length, size, kScale);
+      const auto one_head = [](const Tensor& m) {
+        return m.strided({1, 1, m.extent(0), m.extent(1)}, {0, 0, m.stride(0), 1});
+      };
+      std::vector<Named> arguments = t.named();
+      arguments.insert(arguments.end(), {{"y", one_head(to.tensor.data)},
+                                         {"y_transposed", one_head(to.tensor.transposed)},
+                                         {"y_scale", to.cast.scale},
+                                         {"y_inverse_scale", to.tensor.inverse_scale},
+                                         {"y_amax", to.cast.amax},
+                                         {"y_non_finite", to.cast.non_finite}});
+      on.run(plan, arguments);
+      return Results{on.read_floats(t.o), on.read_floats(to.tensor.data),
+                     on.read_floats(to.tensor.transposed), on.read_floats(to.cast.amax)};
+    };
+    expect_results(ops::AttentionForward{p, true, e4m3, true},
+                   {{"o", r.o, tolerance(p)},
+                    {"y", y, kE4m3Error},
+                    {"y_transposed", transposed(y, size), kE4m3Error},
+                    {"y_amax", {largest_magnitude(r.o)}, tolerance(p)}},
+                   run);
+  }
+}
+
+TEST_F(Attention, DeterministicGradientsRepeatBitForBit) {
+  const AttentionShape p{.batch = 2, .heads = 2, .length = 700};
+  const Reference r(p);
+  for_each_plan(ops::AttentionBackward{p, true}, [&](const Context& on, const ops::Plan& plan) {
+    const Results first = backward(on, plan, p, r);
+    EXPECT_LE(relative_error(first[0], r.d_q), tolerance(p));
+    EXPECT_TRUE(backward(on, plan, p, r) == first);
+  });
 }
 
 TEST_F(Attention, OlderTargetsPassTheChecker) {
