@@ -18,17 +18,34 @@ SelfAttention::SelfAttention(const Scope& scope, int width, int heads, bool resi
     : qkv_(scope, width, 3 * width, "qkv"),
       projection_(scope / "projection", width, width, {.save_original_input = scope.is_lean()}),
       heads_(heads),
-      residual_(residual) {
+      residual_(residual),
+      lean_(scope.is_lean()) {
   require_valid_heads(width, heads);
 }
 
 Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mode mode,
                                                      const Tensor& x, Sequences sequences) const {
   auto [qkv, input] = qkv_.forward(context, mode, x);
-  const AttentionResult attention = causal_attention(context, qkv, sequences, heads_);
-  auto [y, projection] =
-      projection_.forward(context, mode, attention.output, residual_ ? x : Tensor());
-  return {y, {sequences, input, qkv, attention, projection}};
+  const Tensor residual = residual_ ? x : Tensor();
+  const Quantizer& quantizer = projection_.input_quantizer();
+  Saved saved{sequences, input, qkv};
+  const bool casts_in_attention = is_fp8(quantizer.format()) && quantizer.can_fuse() && !lean_ &&
+                                  sequences.tokens() > 0 &&
+                                  attention_can_quantize(sequences, x.extent(1) / heads_);
+  if (!casts_in_attention) {
+    saved.attention = causal_attention(context, qkv, sequences, heads_);
+    auto [y, projection] = projection_.forward(context, mode, saved.attention.output, residual);
+    saved.projection = std::move(projection);
+    return {y, std::move(saved)};
+  }
+  const QuantizedTensor attended =
+      quantizer.produce(context, mode, x.extent(0), x.extent(1), [&](const Destination& to) {
+        saved.attention = causal_attention(context, saved.qkv, sequences, heads_, to);
+      });
+  const Tensor y = context.empty(x.element(), {x.extent(0), x.extent(1)});
+  projection_.project(context, mode, attended, {.residual = residual}, into(y));
+  saved.projection = {Linear::save(attended)};
+  return {y, std::move(saved)};
 }
 
 Tensor SelfAttention::backward(const Context& context, Saved saved, const Tensor& d_y) const {

@@ -30,7 +30,7 @@ class SelfAttention {
   LayerNormLinear qkv_;
   Linear projection_;
   int heads_;
-  bool residual_;
+  bool residual_, lean_;
 };
 
 }  // namespace octile

@@ -27,6 +27,14 @@ class Heads {
                         {sequences_.length * pitch, size, pitch, 1}, part * width_);
   }
 
+  // [width, tokens] as [batch, heads, head size, length].
+  [[nodiscard]] Tensor of_transposed(const Tensor& columns) const {
+    const std::int64_t size = width_ / heads_;
+    const std::int64_t pitch = columns.stride(0);
+    return columns.strided({sequences_.batch, heads_, size, sequences_.length},
+                           {sequences_.length, size * pitch, pitch, 1});
+  }
+
   [[nodiscard]] ops::AttentionShape shape() const {
     return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(sequences_.batch)),
             .heads = heads_,
@@ -45,16 +53,26 @@ class Heads {
 }  // namespace
 
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                                 int heads) {
+                                 int heads, const Destination& quantized) {
   const Heads view(qkv, sequences, heads);
   AttentionResult result{context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1) / 3}),
                          context.empty(f32, {sequences.batch, heads, sequences.length})};
   if (sequences.tokens() == 0) return result;
-  context.run(ops::AttentionForward{view.shape()}, {{"q", view.of(qkv, 0)},
-                                                    {"k", view.of(qkv, 1)},
-                                                    {"v", view.of(qkv, 2)},
-                                                    {"o", view.of(result.output)},
-                                                    {"log_sum", result.log_sum}});
+  const QuantizedTensor& y = quantized.tensor;
+  ops::AttentionForward problem{view.shape()};
+  if (y.data) problem = {view.shape(), true, y.element(), static_cast<bool>(y.transposed)};
+  context.run(problem,
+              {{"q", view.of(qkv, 0)},
+               {"k", view.of(qkv, 1)},
+               {"v", view.of(qkv, 2)},
+               {"o", view.of(result.output)},
+               {"log_sum", result.log_sum},
+               {"y", y.data ? view.of(y.data) : Tensor()},
+               {"y_transposed", y.transposed ? view.of_transposed(y.transposed) : Tensor()},
+               {"y_inverse_scale", y.inverse_scale},
+               {"y_scale", quantized.cast.scale},
+               {"y_amax", quantized.cast.amax},
+               {"y_non_finite", quantized.cast.non_finite}});
   return result;
 }
 
