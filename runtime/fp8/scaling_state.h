@@ -36,10 +36,6 @@ class ScalingState {
   [[nodiscard]] bool has_history(int slot) const { return slots_[slot].has_history; }
   // Whether every slot has settled on the kernels that it will use from now on.
   [[nodiscard]] bool is_steady() const;
-  // For a dry run, whose device never reports a history.
-  void assume_history() {
-    for (Slot& slot : slots_) slot.has_history = is_delayed();
-  }
 
   // What a checkpoint holds; nothing if there is no delayed slot. Call restored() after writing it.
   [[nodiscard]] std::vector<NamedTensor> state() const;

@@ -134,7 +134,6 @@ class Run {
     if (!loss) return loss;
     if (metrics_) metrics_->add(evaluation_to_json(step(), *loss));
     observer_.on_evaluation(step(), *loss);
-
     return loss;
   }
 
