@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/scaling_slot.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
@@ -74,8 +75,9 @@ class Chunks {
 
 Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   Builder k("cross_entropy", tiling.options());
-  const Global logits = p.gradient ? k.inout("logits", p.element, {dynamic, p.classes})
-                                   : k.input("logits", p.element, {dynamic, p.classes});
+  const bool to_fp8 = p.gradient && is_fp8(p.output);
+  const Global logits = p.gradient && !to_fp8 ? k.inout("logits", p.element, {dynamic, p.classes})
+                                              : k.input("logits", p.element, {dynamic, p.classes});
   const Global targets = k.input("targets", i32, {dynamic, dynamic}, size_of(i32));
   const Value first = k.scalar("first", i32);
   const Value weight = k.scalar("weight", f32);
@@ -102,13 +104,22 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   const Value log_total = largest + log2(total);
   losses.store({rows}, (log_total * std::numbers::ln2_v<float> - target_logit) * weight);
 
-  if (p.gradient) {
-    chunks.second_pass([&](Value column, Value values) {
-      const Value share = exp2(values * kLog2E - log_total) * weight;
-      const Value is_target = k.column_indices(tile.columns) == target - column;
-      logits.store({row, column}, cast(p.element, select(is_target, share - weight, share)));
-    });
+  if (!p.gradient) return k.finish();
+
+  const Global gradient = to_fp8 ? k.output("y", p.output, {dynamic, p.classes}) : logits;
+  Value unit = weight;
+  if (to_fp8) {
+    const ScalingSlot slot(k, "y");
+    unit = weight * slot.scale();
+    // The target's element is a row's largest, since it is minus the sum of the others.
+    const Value largest_element = (1.0F - exp2(target_logit * kLog2E - log_total)) * weight;
+    slot.record(max(select(rows < logits.extent(0), abs(largest_element), 0.0F)));
   }
+  chunks.second_pass([&](Value column, Value values) {
+    const Value share = exp2(values * kLog2E - log_total) * unit;
+    const Value is_target = k.column_indices(tile.columns) == target - column;
+    gradient.store({row, column}, cast(gradient.element(), select(is_target, share - unit, share)));
+  });
   return k.finish();
 }
 

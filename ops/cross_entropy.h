@@ -14,9 +14,12 @@ struct CrossEntropy {
   int rows = 4096, classes = 50257;
   DType element = bf16;
   bool gradient = true;  // overwrites the logits with the gradient of what it added
+  // An FP8 type sends the gradient to `y` instead, through the ScalingSlot "y".
+  DType output = f32;
 
   void fields(auto&& f) {
     f("rows", rows), f("classes", classes), f("element", element), f("gradient", gradient);
+    f("output", output);
   }
 };
 

@@ -40,14 +40,19 @@ QuantizedTensor Quantizer::quantize(const Context& context, Use use, const Tenso
 
 QuantizedTensor Quantizer::produce(const Context& context, Use use, std::int64_t rows,
                                    std::int64_t columns, const Producer& producer) const {
-  if (!can_fuse()) {
-    const Tensor unscaled = context.empty(activation_, {rows, columns});
-    producer(into(unscaled));
-    return quantize(context, use, unscaled);
-  }
+  if (!can_fuse())
+    return produce_over(context, use, context.empty(activation_, {rows, columns}), producer);
   QuantizedTensor result = allocate(context, use, rows, columns);
   produce_into(context, use, result, producer);
   return result;
+}
+
+QuantizedTensor Quantizer::produce_over(const Context& context, Use use, const Tensor& spare,
+                                        const Producer& producer) const {
+  if (is_fp8(format_) && can_fuse())
+    return produce(context, use, spare.extent(0), spare.extent(1), producer);
+  producer(into(spare));
+  return quantize(context, use, spare);
 }
 
 QuantizedTensor Quantizer::allocate(const Context& context, Use use, std::int64_t rows,

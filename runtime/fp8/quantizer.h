@@ -49,6 +49,10 @@ class Quantizer {
   [[nodiscard]] QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
                                         std::int64_t columns, const Producer& producer) const;
 
+  // The same, but a result that is not cast as it is made goes to `spare`.
+  [[nodiscard]] QuantizedTensor produce_over(const Context& context, Use use, const Tensor& spare,
+                                             const Producer& producer) const;
+
   // The same in parts, for a tensor whose storage is kept from step to step.
   [[nodiscard]] QuantizedTensor allocate(const Context& context, Use use, std::int64_t rows,
                                          std::int64_t columns) const;

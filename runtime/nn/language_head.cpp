@@ -22,12 +22,19 @@ Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x
   for (std::int64_t first = 0; first < tokens; first += chunk_) {
     const Tensor chunk = normed.slice(0, first, std::min(chunk_, tokens - first));
     const auto [logits, saved] = projection_.forward(context, mode, chunk);
-    add_cross_entropy(context, logits, targets, loss,
-                      {first, weight / static_cast<float>(tokens), trains});
-    if (!trains) continue;
+    const auto score = [&](const Destination& gradient) {
+      add_cross_entropy(context, logits, targets, loss,
+                        {first, weight / static_cast<float>(tokens), gradient});
+    };
+    if (!trains) {
+      score({});
+      continue;
+    }
     // The weight's gradient is the chunk's last reader, so the chunk's own can take its place.
-    projection_.backpropagate(context, saved.input, projection_.quantize_gradient(context, logits),
-                              {}, into(chunk));
+    projection_.backpropagate(
+        context, saved.input,
+        projection_.gradient_quantizer().produce_over(context, mode, logits, score), {},
+        into(chunk));
   }
   return trains ? norm_.backward(context, norm_saved, normed) : Tensor();
 }

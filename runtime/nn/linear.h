@@ -41,6 +41,7 @@ class Linear {
 
   // The same in parts, for layers that fuse them with their neighbours.
   [[nodiscard]] const Quantizer& input_quantizer() const { return input_; }
+  [[nodiscard]] const Quantizer& gradient_quantizer() const { return gradient_; }
   void project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
                const Destination& y) const;
   // What the backward pass needs of `x`.

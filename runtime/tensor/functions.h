@@ -54,7 +54,7 @@ Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x)
 struct LossOptions {
   std::int64_t first = 0;  // the target of the first row of logits
   float weight = 1;
-  bool gradient = false;  // overwrite the logits with their gradient
+  Destination gradient;  // of the logits, if it is wanted: in FP8, or over the logits themselves
 };
 void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
                        const Tensor& loss, const LossOptions& options = {});

@@ -117,9 +117,10 @@ TEST_F(GeluTest, ForwardAndBackward) {
 }
 
 TEST_F(CrossEntropyTest, LossAndGradient) {
-  constexpr float kWeight = 0.125F, kEarlierLoss = 3;
+  constexpr float kWeight = 0.125F, kEarlierLoss = 3, kScale = 1000;
   constexpr int kFirst = 3, kLength = 7;
-  for (const auto& [element, gradient] : {std::pair{f32, true}, {bf16, true}, {bf16, false}}) {
+  for (const auto& [element, gradient, output] :
+       {std::tuple{f32, true, f32}, {bf16, true, f32}, {bf16, false, f32}, {bf16, true, e5m2}}) {
     for (const auto& [rows, classes] :
          {std::pair{1, 5}, {77, 96}, {9, 256}, {5, 1001}, {4, 4096}, {3, 50257}}) {
       const int batch = (kFirst + rows) / kLength + 1;
@@ -141,18 +142,29 @@ TEST_F(CrossEntropyTest, LossAndGradient) {
         }
       }
 
-      expect_results(ops::CrossEntropy{rows, classes, element, gradient},
-                     {{"loss", {loss}, 1e-5}, {"logits", after, rounding_error(element)}},
+      const bool to_fp8 = is_fp8(output);
+      const double amax = to_fp8 ? largest_magnitude(after) : 0;
+      if (to_fp8) {
+        for (double& value : after) value = round_to_fp8(output, value * kScale);
+      }
+
+      expect_results(ops::CrossEntropy{rows, classes, element, gradient, output},
+                     {{"loss", {loss}, 1e-5},
+                      {"logits", after, rounding_error(element)},
+                      {"amax", {amax}, 1e-5}},
                      [&](const Context& c, const ops::Plan& plan) -> Results {
                        const Tensor x = make_tensor(c, element, {rows, classes}, logits);
                        const Tensor targets = unaligned(c, batch, kLength, ids);
                        const Tensor total = make_tensor(c, f32, {1}, {kEarlierLoss});
-                       c.run(plan, {{"logits", x},
-                                    {"targets", targets},
-                                    {"first", kFirst},
-                                    {"weight", kWeight},
-                                    {"loss", total}});
-                       return {c.read_floats(total), c.read_floats(x)};
+                       const Destination y = make_destination(c, output, rows, classes, kScale);
+                       c.run(plan, with_output({{"logits", x},
+                                                {"targets", targets},
+                                                {"first", kFirst},
+                                                {"weight", kWeight},
+                                                {"loss", total}},
+                                               y));
+                       return {c.read_floats(total), c.read_floats(to_fp8 ? y.tensor.data : x),
+                               c.read_floats(y.cast.amax)};
                      });
     }
   }
