@@ -106,7 +106,7 @@ class Bench final : public Command {
 
   [[nodiscard]] bench::Results step(const CommonFlags& common) const {
     const Runtime runtime(open_quietly(common));
-    const train::Job job = train::prepare(run_, runtime.device().target());
+    const train::Job job = train::prepare(run_, runtime.device().info());
     announce(runtime.device());
     const bench::StepResults step = bench::measure_step(runtime.context(), job);
     const std::string_view precision = name_of(job.config.options.precision);

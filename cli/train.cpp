@@ -144,7 +144,7 @@ class Train final : public Command {
     require(!compare_ || (request_.out.empty() && request_.resume.empty()),
             "--compare makes two runs, so it takes neither --out nor --resume");
     Runtime runtime(open_quietly(common, deterministic_));
-    const Job job = train::prepare(request_, runtime.device().target());
+    const Job job = train::prepare(request_, runtime.device().info());
     if (compare_) {
       compare(runtime, job, common.json);
       return;

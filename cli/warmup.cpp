@@ -57,7 +57,7 @@ class Warmup final : public Command {
  private:
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return autotune::read_calls(list_);
-    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.target()));
+    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.info()));
     // Its data need not be here.
     train::Job job{.config = train::Checkpoint(folder_).config()};
     Precision& precision = job.config.options.precision;

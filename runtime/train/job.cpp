@@ -3,10 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/train/presets.h"
 
 namespace octile::train {
 namespace {
+
+std::string_view default_preset(const DeviceInfo& device) {
+  const bool is_interpreted = device.can_launch && !device.is_gpu();
+  return is_interpreted ? "tiny" : "tutorial";
+}
 
 Assignments gather_assignments(const Request& request, const std::optional<Checkpoint>& resumed) {
   Assignments all = resumed ? resumed->assignments() : Assignments();
@@ -79,7 +83,7 @@ void open_files(Job& job, bool vocabulary_given) {
 
 }  // namespace
 
-Job prepare(const Request& request, const Target& target) {
+Job prepare(const Request& request, const DeviceInfo& device) {
   Job job{.out = request.out};
   if (!request.resume.empty()) {
     job.resumed.emplace(request.resume);
@@ -88,8 +92,8 @@ Job prepare(const Request& request, const Target& target) {
   }
 
   const Assignments assignments = gather_assignments(request, job.resumed);
-  job.config = resolve(assignments, default_preset(target));
-  job.config.options.precision = supported_precision(job.config.options.precision, target);
+  job.config = resolve(assignments, default_preset(device));
+  job.config.options.precision = supported_precision(job.config.options.precision, device.target);
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "octile/runtime/device/device.h"
 #include "octile/runtime/io/dataset.h"
 #include "octile/runtime/train/checkpoint.h"
 
@@ -27,8 +28,8 @@ struct Job {
   std::shared_ptr<const io::SequentialWindows> held_out;  // null for the stride task
 };
 
-// The target chooses the default preset, and lowers a precision that it lacks.
-Job prepare(const Request& request, const Target& target);
+// The device chooses the default preset, and lowers a precision that it lacks.
+Job prepare(const Request& request, const DeviceInfo& device);
 
 // `wanted`, or the nearest that the target's tensor cores have.
 Precision supported_precision(Precision wanted, const Target& target);

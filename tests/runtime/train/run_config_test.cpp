@@ -13,7 +13,8 @@ using ::testing::ElementsAre;
 
 RunConfig from_file(std::string_view contents, Assignments flags = {}) {
   const ScratchFolder folder;
-  return prepare({std::move(flags), folder.write("c.json", contents)}, Target::cpu()).config;
+  return prepare({std::move(flags), folder.write("c.json", contents)}, {.target = Target::cpu()})
+      .config;
 }
 
 std::string utf16(std::string_view ascii, bool little_endian) {
@@ -79,15 +80,20 @@ TEST(Job, TextIsBytesAndItsLastTenthIsHeldOut) {
   const ScratchFolder folder;
   folder.write("a.txt", std::string(45, 'x') + "abcde");
   const Job job = prepare({.config_file = folder.write("c.json", R"({"data": "a.txt", "seq": 2})")},
-                          Target::cpu());
+                          {.target = Target::cpu()});
   EXPECT_EQ(job.config.model.vocabulary, 256);
   EXPECT_EQ(job.data.tokens, 45);
   EXPECT_THAT(io::read_batch(*job.held_out, 0, job.held_out->size()),
               ElementsAre('a', 'b', 'c', 'c', 'd', 'e'));
 }
 
-TEST(Job, TheTargetChoosesThePresetAndLimitsThePrecision) {
-  const auto config_for = [](const Target& target) { return prepare({}, target).config; };
+TEST(Job, TheDeviceChoosesThePresetAndLimitsThePrecision) {
+  const auto config_for = [](const Target& target) {
+    return prepare({}, {.target = target, .capability = target.capability}).config;
+  };
+  EXPECT_EQ(prepare({}, {.target = Target::gpu(90)}).config.preset, "tiny") << "on the checker";
+  EXPECT_EQ(prepare({}, {.target = Target::gpu(90), .can_launch = false}).config.preset,
+            "tutorial");
   EXPECT_EQ(config_for(Target::cpu()).preset, "tiny");
   EXPECT_EQ(config_for(Target::gpu(90)).preset, "tutorial");
   EXPECT_EQ(config_for(Target::gpu(89)).options.precision, Precision::fp8);

@@ -13,7 +13,7 @@ class TrainerTest : public DeviceTest {
   static Job job_with(const Settings& settings, const std::string& resume = "") {
     Request request{{{"preset", "", {"tiny"}}, {"batch", "", {"4"}}}, "", resume};
     for (const auto& [key, value] : settings) request.flags.push_back({key, key, {value}});
-    return prepare(request, target());
+    return prepare(request, context().device().info());
   }
 
   static std::vector<float> losses(Trainer& trainer, int steps) {
