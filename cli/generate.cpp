@@ -37,9 +37,9 @@ class Generate final : public Command {
 
     const Runtime runtime(open_quietly(common));
     GptOptions options = config.options;
-    options.memory = Memory::standard;
     if (!precision_.empty()) options.precision = parse_precision(precision_);
     options.precision = train::supported_precision(options.precision, runtime.device().target());
+    if (options.precision == Precision::fp32) options.memory = Memory::standard;
     Gpt model(runtime.context(), config.model, options);
     checkpoint.load(runtime.context(), model);
     announce(runtime.device());

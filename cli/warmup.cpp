@@ -57,12 +57,21 @@ class Warmup final : public Command {
  private:
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return autotune::read_calls(list_);
-    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.info()));
-    // Its data need not be here.
+    return model_calls(device, folder_.empty() ? train::prepare(request_, device.info())
+                                               : saved_job(device.info()));
+  }
+
+  // The data decides the size of an evaluation's last batch, but need not be here.
+  [[nodiscard]] train::Job saved_job(const DeviceInfo& device) const {
     train::Job job{.config = train::Checkpoint(folder_).config()};
+    try {
+      return train::prepare({.resume = folder_}, device);
+    } catch (const InputError& error) {
+      notice(fmt::format("leaving out an evaluation's last, partial batch: {}", error.what()));
+    }
     Precision& precision = job.config.options.precision;
-    precision = train::supported_precision(precision, device.target());
-    return model_calls(device, job);
+    precision = train::supported_precision(precision, device.target);
+    return job;
   }
 
   train::Request request_;

@@ -84,21 +84,32 @@ class CacheTest(CommandTest):
         self.assertEqual([path.name for path in self.cache.iterdir()], ["mine.txt"])
 
     def test_a_models_warmup_covers_what_its_run_records(self) -> None:
-        model = ("--preset", "tiny", "--steps", "4")
-        self.environment["OCTILE_RECORD"] = "run.json"
-        self.octile("train", *model, "--out", "model")
-        self.octile("generate", "--model", "model", "--prompt", "1 2", "--tokens", "3")
-        self.environment["OCTILE_RECORD"] = "warmup.json"
-        self.octile("warmup", "--model", "model")
-        del self.environment["OCTILE_RECORD"]
-
         def problems(name: str) -> set[str]:
             listed = json.loads((self.folder / name).read_text())
             return {json.dumps({**entry, "arguments": None}) for entry in listed}
 
-        self.assertGreater(len(problems("run.json")), 20)
-        self.assertEqual(problems("run.json") - problems("warmup.json"), set())
-        self.assertGreater(self.lines("warmup", "--shapes", "run.json")[-1]["problems"], 20)
+        # Three held-out windows, which are less than a batch.
+        text = self.write("a.txt", b"0123456789" * 100)
+        for model, flags in {
+            "ids": [],
+            "lean": ["--memory=lean"],
+            "text": ["--data", text],
+        }.items():
+            with self.subTest(model):
+                run, warmup = f"{model}-run.json", f"{model}-warmup.json"
+                self.environment["OCTILE_RECORD"] = run
+                self.octile("train", "--steps", "4", "--out", model, *flags)
+                self.octile("generate", "--model", model, "--prompt", "1 2", "--tokens", "3")
+                self.environment["OCTILE_RECORD"] = warmup
+                self.octile("warmup", "--model", model)
+                del self.environment["OCTILE_RECORD"]
+
+                self.assertGreater(len(problems(run)), 20)
+                self.assertEqual(problems(run) - problems(warmup), set())
+                self.assertGreater(self.lines("warmup", "--shapes", run)[-1]["problems"], 20)
+
+        (self.folder / text).unlink()
+        self.assertIn("a.txt", self.octile("warmup", "--model", "text")[1])
 
     def test_bad_input(self) -> None:
         self.assert_rejects("absent.json", "warmup", "--shapes", "absent.json")
