@@ -24,8 +24,18 @@ std::atomic<bool> stop_requested = false;
 
 // Repeats are ignored, since `timeout` and job schedulers send one signal by two routes.
 void stop_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    std::signal(signal, [](int) { stop_requested = true; });
+  const auto stop = [](int) { stop_requested = true; };
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, stop);
+  // Under `nohup` the run goes on.
+  if (std::signal(SIGHUP, stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+}
+
+// Losing standard output, as when a terminal closes, must not lose the run: it stops, and is saved.
+void print_or_stop(const std::string& line) {
+  try {
+    print_line(line);
+  } catch (const Error&) {
+    stop_requested = true;
   }
 }
 
@@ -55,7 +65,7 @@ class Display final : public train::Observer {
   }
 
   void on_step(const train::StepRecord& record) override {
-    if (json_) print_json(to_json(record));
+    if (json_) print_or_stop(io::to_text(to_json(record)));
     if (!stepping_) stepping_.emplace("step", steps_, record.step - 1);
     stepping_->update(record.step,
                       fmt::format("loss {:.4f}  {:.1f} ms", record.loss, record.milliseconds));
@@ -64,9 +74,9 @@ class Display final : public train::Observer {
 
   void on_evaluation(std::int64_t step, double loss) override {
     if (json_) {
-      print_json(train::evaluation_to_json(step, loss));
+      print_or_stop(io::to_text(train::evaluation_to_json(step, loss)));
     } else if (step != steps_) {
-      print_line(fmt::format("step {}: held-out loss {:.4f}", step, loss));
+      print_or_stop(fmt::format("step {}: held-out loss {:.4f}", step, loss));
     }
   }
 

@@ -61,9 +61,11 @@ class Checkpoints(CommandTest):
         self.assertTrue(link.samefile(self.newest("run") / "model.safetensors"))
 
     def test_a_signal_saves_and_stops(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             with self.subTest(number):
-                process = self.start(*ENDLESS)
+                process = self.start(
+                    *ENDLESS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+                )
                 self.wait_for_step(process, 2)
                 process.send_signal(number)
                 _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
@@ -72,6 +74,14 @@ class Checkpoints(CommandTest):
                 self.assertEqual(self.saved_step("run"), step)
                 self.assertIn(f"step {step} of 1000000; continue with --resume run", errors)
                 shutil.rmtree(self.folder / "run")
+
+    def test_a_closed_output_saves_and_stops(self) -> None:
+        process = self.start(*ENDLESS)
+        self.wait_for_step(process, 2)
+        assert process.stdout is not None
+        process.stdout.close()
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 1)
+        self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
 
     def test_a_signal_cuts_an_evaluation_short(self) -> None:
         data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT * 9000))
