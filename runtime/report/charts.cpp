@@ -15,6 +15,21 @@ constexpr double kWidth = 960, kTop = 32;
 constexpr std::array<std::string_view, 6> kColours = {"#0072b2", "#e69f00", "#009e73",
                                                       "#cc79a7", "#56b4e9", "#d55e00"};
 
+// Up to nine values in the range, 1, 2 or 5 times a power of ten apart.
+std::vector<double> round_values(double least, double most) {
+  constexpr int kSteps = 8;
+  if (most <= least) return most == least ? std::vector{least} : std::vector<double>();
+  const double rough = (most - least) / kSteps;
+  const double power = std::pow(10, std::floor(std::log10(rough)));
+  const double step = power * (rough <= 2 * power ? 2 : (rough <= 5 * power ? 5 : 10));
+  const double first = std::ceil(least / step);
+  std::vector<double> values;
+  for (int i = 0; i <= kSteps && (first + i) * step <= most; ++i) {
+    values.push_back((first + i) * step);
+  }
+  return values;
+}
+
 // Maps the values that it has been shown onto the coordinates from `start` to `end`.
 class Axis {
  public:
@@ -27,14 +42,24 @@ class Axis {
     return start_ + share * (end_ - start_);
   }
 
-  // Round values, 1, 2 or 5 times a power of ten apart.
-  [[nodiscard]] std::vector<double> ticks() const {
-    if (most_ <= least_) return most_ == least_ ? std::vector{least_} : std::vector<double>();
-    const double rough = (most_ - least_) / 6, power = std::pow(10, std::floor(std::log10(rough)));
-    const double step = power * (rough <= 2 * power ? 2 : (rough <= 5 * power ? 5 : 10));
-    const double first = std::ceil(least_ / step);
+  [[nodiscard]] std::vector<double> ticks() const { return round_values(least_, most_); }
+
+  // For an axis of logarithms: those of round values.
+  [[nodiscard]] std::vector<double> logarithmic_ticks() const {
+    const double decades = most_ - least_;
     std::vector<double> ticks;
-    for (int i = 0; i <= 6 && (first + i) * step <= most_; ++i) ticks.push_back((first + i) * step);
+    if (decades > 3) {
+      ticks = round_values(least_, most_);
+      std::erase_if(ticks, [](double tick) { return tick != std::floor(tick); });
+    } else if (decades > 1) {
+      for (int decade = static_cast<int>(std::floor(least_)); decade <= most_; ++decade) {
+        for (const double digit : {1, 2, 5}) ticks.push_back(decade + std::log10(digit));
+      }
+      std::erase_if(ticks, [&](double tick) { return tick < least_ || tick > most_; });
+    } else if (decades >= 0) {
+      ticks = round_values(std::pow(10, least_), std::pow(10, most_));
+      for (double& tick : ticks) tick = std::log10(tick);
+    }
     return ticks;
   }
 
@@ -46,6 +71,12 @@ class Axis {
 std::string text(double x, double y, std::string_view anchor, std::string_view words) {
   return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\">{}</text>\n", x, y + 4,
                      anchor, escape(words));
+}
+
+// So that it fits beside a bar.
+std::string shortened(const std::string& label) {
+  constexpr std::size_t kLetters = 50;
+  return label.size() <= kLetters ? label : label.substr(0, kLetters - 3) + "...";
 }
 
 std::string rule(double x1, double y1, double x2, double y2,
@@ -101,10 +132,10 @@ std::string draw(const LineChart& chart) {
   for (const double x : across.ticks()) {
     svg += text(across.at(x), kBottom + 14, "middle", fmt::format("{:g}", x));
   }
-  for (const double y : up.ticks()) {
+  for (const double y : chart.logarithmic ? up.logarithmic_ticks() : up.ticks()) {
     svg += rule(kLeft, up.at(y), kRight, up.at(y));
     const double shown = chart.logarithmic ? std::pow(10, y) : y;
-    svg += text(kLeft - 6, up.at(y), "end", fmt::format("{:.3g}", shown));
+    svg += text(kLeft - 6, up.at(y), "end", fmt::format("{:g}", shown));
   }
   for (std::size_t i = 0; i < chart.series.size(); ++i) {
     const std::string_view colour = kColours[i % kColours.size()];
@@ -143,7 +174,7 @@ std::string draw(const BarChart& chart) {
   for (std::size_t i = 0; i < chart.bars.size(); ++i) {
     const BarChart::Bar& bar = chart.bars[i];
     const double y = kTop + kLine * (i + 0.5), end = across.at(length(bar));
-    svg += text(kLeft - 8, y, "end", bar.label);
+    svg += text(kLeft - 8, y, "end", shortened(bar.label));
     svg += box(kLeft, y - 7, end - kLeft, 14, kColours[bar.value < chart.goal.value_or(0) ? 1 : 0]);
     svg += text(end + 6, y, "start", fmt::format("{:.3g}", bar.value));
   }
