@@ -70,7 +70,7 @@ report::BarChart chart_of(const std::vector<Row>& rows, const GroupSummary& summ
   for (const Row& row : rows) {
     const std::optional<double> value = summary.ratio ? row.ratio() : row.ms;
     if (row.group != summary.group || !value || !row.failure.empty()) continue;
-    chart.bars.push_back({fmt::format("{} {:.40}", row.shape, row.variant), *value});
+    chart.bars.push_back({fmt::format("{} {}", row.shape, row.variant), *value});
     if (summary.ratio) chart.title = "Speed relative to " + row.peer, chart.goal = 1;
   }
   return chart;
@@ -90,6 +90,37 @@ struct Total {
   Row row;
   int count = 0;
 };
+
+struct Totals {
+  explicit Totals(const StepResults& step) {
+    for (std::size_t i = 0; i < step.counts.size(); ++i) {
+      const Row& row = step.profile.rows[i];
+      all.add(row, step.counts[i]);
+      by_op.try_emplace(row.op, row.op).first->second.add(row, step.counts[i]);
+    }
+  }
+
+  [[nodiscard]] double share(const Row& row) const { return 100 * *row.ms / *all.row.ms; }
+
+  Total all{"in all"};
+  std::map<std::string, Total> by_op;
+};
+
+// A header, each problem, an empty row, and each op's total.
+std::vector<Cells> profile_table(const StepResults& step) {
+  const Totals totals(step);
+  std::vector<Cells> table = {{"ms", "share", "uses", "floor ms", "speed", "problem"}};
+  const auto add = [&](const Row& row, int count) {
+    table.push_back({cell(row.ms, "{:.3f}"), cell(totals.share(row), "{:.1f}%"),
+                     std::to_string(count), cell(row.peer_ms, "{:.3f}"), row.rate(row.ms),
+                     row.op + " " + row.variant});
+  };
+  for (std::size_t i = 0; i < step.counts.size(); ++i) add(step.profile.rows[i], step.counts[i]);
+  table.emplace_back();
+  for (const auto& [op, total] : totals.by_op) add(total.row, total.count);
+  add(totals.all.row, totals.all.count);
+  return table;
+}
 
 }  // namespace
 
@@ -111,7 +142,8 @@ std::string table_header() { return align(header()); }
 std::string table_line(const Row& row) { return align(cells_of(row)); }
 
 std::string summary_line(const GroupSummary& summary) {
-  std::string line = fmt::format("{}: {} rows", summary.group, summary.rows);
+  std::string line =
+      fmt::format("{}: {} row{}", summary.group, summary.rows, summary.rows == 1 ? "" : "s");
   if (summary.ratio) {
     line += fmt::format(", {:.3f} of the peer's speed (geometric mean; the worst is {:.3f})",
                         *summary.ratio, *summary.worst_ratio);
@@ -151,25 +183,26 @@ std::string html_report(const Results& results) {
   return page.html();
 }
 
-std::vector<std::string> profile_lines(const StepResults& step) {
-  const std::vector<Row>& rows = step.profile.rows;
-  Total all("in all");
-  for (std::size_t i = 0; i < rows.size(); ++i) all.add(rows[i], step.counts[i]);
-  const auto line = [&](const Row& row, int count) {
-    return fmt::format("{:>9.3f} {:>5.1f}% {:>5} {:>9.3f} {:>14}  {} {}", *row.ms,
-                       100 * *row.ms / *all.row.ms, count, *row.peer_ms, row.rate(row.ms), row.op,
-                       row.variant);
-  };
+std::string html_report(const StepResults& step, std::string_view headline) {
+  const Totals totals(step);
+  report::BarChart shares{.title = "Share of the step, in per cent"};
+  for (const auto& [op, total] : totals.by_op) shares.bars.push_back({op, totals.share(total.row)});
+  std::ranges::sort(shares.bars, std::greater(), &report::BarChart::Bar::value);
 
-  std::vector<std::string> lines = {"       ms  share  uses  floor ms          speed  problem"};
-  std::map<std::string, Total> by_op;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    lines.push_back(line(rows[i], step.counts[i]));
-    by_op.try_emplace(rows[i].op, rows[i].op).first->second.add(rows[i], step.counts[i]);
+  report::Page page("A training step in Octile");
+  page.paragraph(headline);
+  page.chart(shares);
+  page.table(profile_table(step));
+  return page.html();
+}
+
+std::vector<std::string> profile_lines(const StepResults& step) {
+  std::vector<std::string> lines;
+  for (const Cells& c : profile_table(step)) {
+    lines.push_back(c.empty() ? ""
+                              : fmt::format("{:>9} {:>6} {:>5} {:>9} {:>14}  {}", c[0], c[1], c[2],
+                                            c[3], c[4], c[5]));
   }
-  lines.emplace_back();
-  for (const auto& [op, total] : by_op) lines.push_back(line(total.row, total.count));
-  lines.push_back(line(all.row, all.count));
   return lines;
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bench/kernels.h"
@@ -29,5 +30,6 @@ std::string html_report(const Results& results);
 
 // The table of a profile: its rows, then each op's total.
 std::vector<std::string> profile_lines(const StepResults& step);
+std::string html_report(const StepResults& step, std::string_view headline);
 
 }  // namespace octile::bench

@@ -30,7 +30,7 @@ void require_writable(const std::string& file) {
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.choice("what", {"gemm", "attention", "norm", "cast", "moe", "overhead", "step"},
+    flags.choice("benchmark", {"gemm", "attention", "norm", "cast", "moe", "overhead", "step"},
                  request_.kind, "What to measure (gemm)");
     flags.texts(
         "--shape", "MxNxK", request_.shapes,
@@ -56,7 +56,8 @@ class Bench final : public Command {
     json_ = common.json;
     request_.device = {.device = common.device, .arch = common.arch};
 
-    const bench::Results results = of_step ? step(common) : (of_kernels ? kernels() : overhead());
+    if (of_step) return step(common);
+    const bench::Results results = of_kernels ? kernels() : overhead();
     if (!report_.empty()) autotune::publish_file(report_, html_report(results));
     if (const std::size_t failures = count_failures(results)) {
       throw Error(fmt::format("{} of {} rows failed", failures, results.rows.size()));
@@ -104,20 +105,21 @@ class Bench final : public Command {
     return results;
   }
 
-  [[nodiscard]] bench::Results step(const CommonFlags& common) const {
+  void step(const CommonFlags& common) const {
     const Runtime runtime(open_quietly(common));
     const train::Job job = train::prepare(run_, runtime.device().info());
     announce(runtime.device());
     const bench::StepResults step = bench::measure_step(runtime.context(), job);
     const std::string_view precision = name_of(job.config.options.precision);
     const double tokens_per_s = 1000 * job.config.tokens_per_step() / step.ms_per_step;
+    const std::string headline = fmt::format(
+        "{} in {} on {}: {:.3f} ms a step, {:.0f} tokens/s, peak {}, first step after {:.2f} s",
+        job.config.preset, precision, step.profile.device, step.ms_per_step, tokens_per_s,
+        format_bytes(step.peak_bytes), step.first_step_seconds);
+    if (!report_.empty()) autotune::publish_file(report_, html_report(step, headline));
     if (!json_) {
       for (const std::string& line : profile_lines(step)) print_line(line);
-      print_line(fmt::format(
-          "\n{} in {} on {}: {:.3f} ms a step, {:.0f} tokens/s, peak {}, first step after {:.2f} s",
-          job.config.preset, precision, step.profile.device, step.ms_per_step, tokens_per_s,
-          format_bytes(step.peak_bytes), step.first_step_seconds));
-      return step.profile;
+      return print_line("\n" + headline);
     }
     for (std::size_t i = 0; i < step.counts.size(); ++i) {
       Json row = to_json(step.profile.rows[i]);
@@ -131,7 +133,6 @@ class Bench final : public Command {
                 {"tokens_per_s", tokens_per_s},
                 {"peak_bytes", step.peak_bytes},
                 {"first_step_s", step.first_step_seconds}});
-    return step.profile;
   }
 
   bench::KernelRequest request_;

@@ -194,9 +194,12 @@ class BenchTest(CommandTest):
         self.assertEqual(row["ratio"], row["peer_ms"] / row["ms"])
 
     def test_a_steps_profile_counts_each_op(self) -> None:
-        *rows, summary = self.lines("bench", "step", "--preset", "tiny")
+        *rows, summary = self.lines("bench", "step", "--preset", "tiny", "--report", "step.html")
         self.assertEqual(sum(row["uses"] for row in rows if row["op"] == "attention_forward"), 2)
         self.assertEqual(summary["preset"], "tiny")
+        page = (self.folder / "step.html").read_text()
+        self.assertEqual(page.count("<rect"), len({row["op"] for row in rows}))
+        self.assertIn("<td>100.0%</td>", page)
 
     def test_bad_input(self) -> None:
         self.assert_rejects("MxNxK", "bench", "gemm", "--shape", "64x64")
