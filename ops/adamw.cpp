@@ -27,22 +27,20 @@ State widen(const State& lean) {
 }
 
 // Steps and decays are often under half a unit in the last place: nearest would lose them.
-State narrow(const State& wide, Value noise) {
-  constexpr AdamWTypes kTypes = kLeanAdamWTypes;
-  const Value weight = round_stochastically(kTypes.weight, wide.weight, noise);
-  const Value second = round_stochastically(kTypes.second_moment, wide.second, noise << 12);
+State narrow(const State& wide, const AdamWTypes& types, Value noise) {
+  const Value weight = round_stochastically(types.weight, wide.weight, noise);
+  const Value second = round_stochastically(types.second_moment, wide.second, noise << 12);
   const Value first = round_stochastically(
-      kTypes.first_moment, wide.first * reciprocal(first_moment_unit(second)), noise << 24);
-  return {cast(kTypes.weight, weight), cast(kTypes.first_moment, first),
-          cast(kTypes.second_moment, second)};
+      types.first_moment, wide.first * reciprocal(first_moment_unit(second)), noise << 24);
+  return {cast(types.weight, weight), cast(types.first_moment, first),
+          cast(types.second_moment, second)};
 }
 
 Value bias_correction(Value beta, Value steps) {
   return 1.0F - exp2(log2(beta) * cast(f32, steps));
 }
 
-Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
-  const AdamWTypes types = p.lean ? kLeanAdamWTypes : AdamWTypes{};
+Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling& tiling) {
   const Shape tile = tiling.tile;
   Builder k("adamw", tiling.options());
   const Global weights = k.inout("weight", types.weight, {dynamic, p.columns});
@@ -84,7 +82,7 @@ Kernel adamw_kernel(const AdamWUpdate& p, const Tiling& tiling) {
     if (p.lean) {
       const Value index =
           (row + k.row_indices(tile.rows)) * p.columns + (column + k.column_indices(tile.columns));
-      after = narrow(after, rounding_noise(key, bitcast(u32, index)));
+      after = narrow(after, types, rounding_noise(key, bitcast(u32, index)));
     }
     k.when(applies, [&] {
       weights.store(at, after.weight);
@@ -113,11 +111,16 @@ std::vector<Tiling> tilings(const AdamWUpdate& p, const Target& target) {
 
 }  // namespace
 
+AdamWTypes lean_adamw_types(const Target& target) {
+  return {f16, target.has_fp8() ? e4m3 : bf16, bf16};
+}
+
 std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target) {
   require_float_matrix(AdamWUpdate::kName, problem.columns, problem.copy);
   require_float_matrix(AdamWUpdate::kName, problem.columns, problem.gradient);
-  return tiled_candidates(tilings(problem, target), [problem](const Tiling& tiling) {
-    return plan_of(adamw_kernel(problem, tiling));
+  const AdamWTypes types = problem.lean ? lean_adamw_types(target) : AdamWTypes{};
+  return tiled_candidates(tilings(problem, target), [problem, types](const Tiling& tiling) {
+    return plan_of(adamw_kernel(problem, types, tiling));
   });
 }
 

@@ -7,8 +7,8 @@ namespace octile::ops {
 struct AdamWTypes {
   DType weight = f32, first_moment = f32, second_moment = f32;
 };
-// The first moment is in units of a sixteenth of the second's root.
-inline constexpr AdamWTypes kLeanAdamWTypes{f16, e4m3, bf16};
+// The first moment is in units of a sixteenth of the second's root, and is BF16 without FP8.
+AdamWTypes lean_adamw_types(const Target& target);
 
 // One step of AdamW on a matrix.
 //   weight, first_moment, second_moment    [rows, columns], updated
@@ -24,7 +24,7 @@ struct AdamWUpdate {
   // Unless this is f32, the weights also go to the MatrixOutput `y`, even in a skipped step.
   DType copy = f32;
   bool transposed_copy = false;
-  // Has kLeanAdamWTypes, and rounds to them at random, by the i64 scalar `seed` and the step.
+  // Has lean_adamw_types, and rounds to them at random, by the i64 scalar `seed` and the step.
   bool lean = false;
   DType gradient = f32;
 

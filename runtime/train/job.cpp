@@ -94,6 +94,9 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   const Assignments assignments = gather_assignments(request, job.resumed);
   job.config = resolve(assignments, default_preset(device));
   job.config.options.precision = supported_precision(job.config.options.precision, device.target);
+  require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
+              device.target.has_bf16_mma(),
+          "--memory lean needs BF16, which {} lacks", device.target.name());
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
 

@@ -10,9 +10,7 @@
 namespace octile {
 namespace {
 
-bool is_lean(const Parameter& parameter) {
-  return parameter.element == ops::kLeanAdamWTypes.weight;
-}
+bool is_lean(const Parameter& parameter) { return parameter.element != f32; }
 
 void require_non_negative(std::string_view name, float value) {
   require(std::isfinite(value) && value >= 0, "{} must be finite and not negative, not {}", name,
@@ -42,7 +40,8 @@ AdamW::AdamW(const Context& context, Parameters& parameters, ScalingState& scali
   require(static_cast<bool>(parameters.packed_vectors().value),
           "AdamW needs parameters whose vectors were placed by Parameters::allocate()");
   const auto add_group = [&](Parameter& parameter, float weight_decay) {
-    const ops::AdamWTypes types = is_lean(parameter) ? ops::kLeanAdamWTypes : ops::AdamWTypes{};
+    const ops::AdamWTypes types =
+        is_lean(parameter) ? ops::lean_adamw_types(context.target()) : ops::AdamWTypes{};
     groups_.push_back({&parameter, weight_decay,
                        context.zeros(types.first_moment, parameter.extents),
                        context.zeros(types.second_moment, parameter.extents)});

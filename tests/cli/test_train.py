@@ -120,6 +120,18 @@ class Train(CommandTest):
         self.assertEqual(json.loads(output.splitlines()[-1])["precision"], "bf16")
         self.assertEqual(errors.count("sm_80"), 1)
 
+    def test_a_lean_run_moves_between_targets_with_and_without_fp8(self) -> None:
+        data = self.write("a.txt", TEXT[:90])
+        lean = ("train", "--memory=lean", "--batch=1", "--seq=8", "--data", data)
+        expected = self.lines(*lean, "--steps=6")[-1]["final_loss"]
+        self.octile(*lean, "--steps=2", "--out=run")
+        resume = ("train", "--resume=run", "--device=cpu")
+        self.assert_rejects("needs BF16, which sm_75 lacks", *resume, "--arch=sm_75")
+        self.octile(*resume, "--steps=4", "--arch=sm_80")
+        summary = self.lines(*resume, "--steps=6", "--precision=fp8")[-1]
+        self.assertAlmostEqual(summary["final_loss"], expected, delta=0.05)
+        self.octile("warmup", "--model=run", "--arch=sm_86")
+
     def test_a_terminal_gets_a_bar(self) -> None:
         screen, terminal = pty.openpty()
         self.addCleanup(os.close, screen)
