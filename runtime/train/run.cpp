@@ -36,12 +36,12 @@ class Run {
   }
 
   Summary finish() {
-    while (step() < config_.steps && !observer_.wants_stop()) {
-      take_steps();
-      notice_skipped_steps();
-      if (step() == config_.steps) break;
-      if (is_due(step(), config_.save_every)) save();
-      if (is_due(step(), config_.eval_every)) evaluate();
+    try {
+      train();
+    } catch (const InputError&) {
+      // A bad id deep in the data must not cost the steps before it.
+      if (trainer_.is_between_steps()) save();
+      throw;
     }
     save();
 
@@ -85,6 +85,16 @@ class Run {
       observer_.on_notice(fmt::format("all {} steps are done; raise --steps to go on", step()));
     }
     if (!folder_) observer_.on_notice("nothing will be saved, since there is no --out");
+  }
+
+  void train() {
+    while (step() < config_.steps && !observer_.wants_stop()) {
+      take_steps();
+      notice_skipped_steps();
+      if (step() == config_.steps) break;
+      if (is_due(step(), config_.save_every)) save();
+      if (is_due(step(), config_.eval_every)) evaluate();
+    }
   }
 
   // As many as fit between two waits, up to the next step after which something is due.

@@ -67,8 +67,15 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
   for (int i = 0; i < count; ++i) {
     const std::int64_t step = progress_.step + 1;
     const float rate = config.schedule.rate_at(step, config.steps);
-    const std::vector<std::int32_t> windows =
-        io::read_batch(*job_.training, progress_.data_position, config.windows_per_step());
+    std::vector<std::int32_t> windows;
+    try {
+      windows = io::read_batch(*job_.training, progress_.data_position, config.windows_per_step());
+    } catch (const InputError&) {
+      if (records.empty()) throw;
+      count = i;  // the next call meets it again, with these steps accounted for
+      break;
+    }
+    is_between_steps_ = false;
     learner_.feed(context_, windows, rate);
     launch_step(may_replay);
     context_.stream().copy(losses_.slice(0, i, 1).data(), learner_.loss().data(), sizeof(float));
@@ -85,6 +92,7 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
   }
   if (records.front().step == 1) progress_.first_loss = io::shortest(losses.front());
   progress_.last_loss = io::shortest(losses.back());
+  is_between_steps_ = true;
   return records;
 }
 

@@ -3,7 +3,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-
 #include <string>
 #include <vector>
 
@@ -31,7 +30,7 @@ class Trainer {
   void compile(const autotune::Progress& progress = {}) const { dry_.compile(progress); }
 
   // Queues `count` steps and then waits for them. A warm step is two uploads, one graph replay and
-  // a copy of its loss on the device.
+  // a copy of its loss on the device. It stops short of a batch that cannot be read.
   std::vector<StepRecord> take_steps(int count) { return take_steps(count, /*may_replay=*/true); }
   // One step, outside the graph, that also notes how each FP8 tensor uses its format's range.
   std::pair<StepRecord, std::vector<RangeUse>> take_monitored_step();
@@ -42,6 +41,8 @@ class Trainer {
   [[nodiscard]] std::optional<double> evaluate(const std::function<bool()>& stop = {});
   [[nodiscard]] StrideCheck check_stride();
   void save(const std::string& folder);
+  // False after a failure that may have left a step half done, and so nothing worth saving.
+  [[nodiscard]] bool is_between_steps() const { return is_between_steps_; }
 
   [[nodiscard]] const Job& job() const { return job_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
@@ -63,7 +64,7 @@ class Trainer {
   Tensor losses_;
   Arena arena_;
   Context context_;  // on the arena
-  bool took_steady_step_ = false;
+  bool took_steady_step_ = false, is_between_steps_ = true;
   std::unique_ptr<Graph> graph_;
   Progress progress_;
 };

@@ -1,6 +1,8 @@
 #include "octile/runtime/train/trainer.h"
 
+#include "octile/runtime/train/run.h"
 #include "tests/support/device_fixture.h"
+#include "tests/support/rejects.h"
 #include "tests/support/scratch_folder.h"
 
 namespace octile::train {
@@ -108,6 +110,23 @@ TEST_F(TrainerTest, NeitherAccumulationNorAPartialBatchChangesTheMean) {
   const double bound = on_gpu() ? 1e-3 : 1e-5;
   EXPECT_LT(relative_error(losses(split, 4), losses(whole, 4)), bound);
   EXPECT_NEAR(split.evaluate().value(), whole.evaluate().value(), 10 * bound);
+}
+
+TEST_F(TrainerTest, DataThatTurnsBadCostsNoStepBeforeIt) {
+  struct BadFromStepSeven final : io::Dataset {
+    using Dataset::Dataset;
+    void read(std::int64_t index, std::span<std::int32_t> window) const override {
+      require(index < 6 * 4, "a bad id");
+      std::ranges::fill(window, 1);
+    }
+  };
+  const ScratchFolder folder;
+  Job job = job_with({});
+  job.training = std::make_shared<BadFromStepSeven>(job.config.model.positions);
+  job.out = folder.path("run");
+  Observer silent;
+  EXPECT_REJECTS(run(context(), job, silent), "a bad id");
+  EXPECT_EQ(Checkpoint(job.out).progress().step, 6);
 }
 
 }  // namespace
