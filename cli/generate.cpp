@@ -7,8 +7,8 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
+#include "cli/saved_model.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/infer/vocabulary.h"
 #include "octile/runtime/tensor/runtime.h"
 
 namespace octile::cli {
@@ -18,32 +18,32 @@ class Generate final : public Command {
  public:
   void declare(Flags& flags) override {
     constexpr std::int64_t kAny = std::numeric_limits<std::int64_t>::max();
-    flags.text("--model", "DIR", folder_, "A folder that 'octile train --out' wrote");
+    model_.declare(flags);
     flags.text("--prompt", "TEXT", prompt_, "Text, or token ids if the model learnt from ids");
     flags.integer("--tokens", 1, 1 << 24, options_.tokens, "How many to generate (200)");
     flags.real("--temperature", 0, 100, temperature_, "0 is greedy (0, or 1 with --top-k)");
     flags.integer("--top-k", 1, 1 << 24, options_.sampling.top_k, "Draw among the likeliest N");
     flags.integer("--seed", 0, kAny, options_.sampling.seed, "Of the draws (0)");
-    flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_, "Of the GEMMs (as trained)");
   }
 
   void run(const CommonFlags& common) override {
-    require(!folder_.empty(), "--model is missing; give a folder that 'octile train --out' wrote");
+    const SavedModel saved(model_);
     require(!prompt_.empty(), "--prompt is missing or empty");
-    const train::Checkpoint checkpoint(folder_);
-    const train::RunConfig& config = checkpoint.config();
-    const infer::Vocabulary vocabulary(config.model.vocabulary, checkpoint.data().is_text);
+    const infer::Vocabulary& vocabulary = saved.vocabulary();
     const std::vector<std::int32_t> prompt = vocabulary.encode(prompt_);
+    const int positions = saved.config().positions;
+    require(!saved.is_imported() || prompt.size() <= positions,
+            "the prompt has {} tokens, and the model's context holds {}", prompt.size(), positions);
 
     const Runtime runtime(open_quietly(common));
-    GptOptions options = config.options;
-    if (!precision_.empty()) options.precision = parse_precision(precision_);
-    options.precision = train::supported_precision(options.precision, runtime.device().target());
-    if (options.precision == Precision::fp32) options.memory = Memory::standard;
-    Gpt model(runtime.context(), config.model, options);
-    checkpoint.load(runtime.context(), model);
+    const std::unique_ptr<Gpt> model = saved.load(runtime.context());
     announce(runtime.device());
+    if (prompt.size() > positions) {
+      notice(fmt::format("the model sees only the last {} of the prompt's {} tokens", positions,
+                         prompt.size()));
+    }
 
+    options_.end_tokens = saved.end_tokens();
     options_.symbols = vocabulary.symbols();
     options_.sampling.temperature = temperature_ >= 0             ? temperature_
                                     : options_.sampling.top_k > 0 ? 1
@@ -56,7 +56,7 @@ class Generate final : public Command {
     }
     const auto start = std::chrono::steady_clock::now();
     const std::vector<std::int32_t> tokens =
-        infer::generate(runtime.context(), model, prompt, options_);
+        infer::generate(runtime.context(), *model, prompt, options_);
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
 
     if (!common.json) {
@@ -67,11 +67,12 @@ class Generate final : public Command {
                 {"token_ids", tokens},
                 {"tokens_per_s", tokens.size() / spent.count()},
                 {"device", runtime.device().name()},
-                {"precision", name_of(options.precision)}});
+                {"precision", name_of(model->options().precision)}});
   }
 
  private:
-  std::string folder_, prompt_, precision_;
+  ModelFlags model_;
+  std::string prompt_;
   double temperature_ = -1;  // unless given
   infer::GenerateOptions options_;
 };

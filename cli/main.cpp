@@ -15,6 +15,7 @@ std::vector<CommandEntry> commands() {
   return {
       {"train", "Train a GPT on text, token shards or the stride task", make_train},
       {"generate", "Continue a prompt with a trained model", make_generate},
+      {"eval", "Measure a model's perplexity on a file", make_eval},
       {"compile", "Show an op as tile IR, LLVM IR or PTX", make_compile},
       {"warmup", "Compile and tune a model's kernels, or a list of shapes, ahead of a job",
        make_warmup},

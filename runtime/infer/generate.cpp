@@ -27,6 +27,7 @@ std::vector<std::int32_t> generate(const Context& context, Gpt& model,
     if (options.symbols > 0) logits.resize(std::min(options.symbols, config.vocabulary));
     sequence.push_back(sampler.choose(logits));
     if (options.on_token) options.on_token(sequence.back());
+    if (std::ranges::count(options.end_tokens, sequence.back()) > 0) break;
   }
   return {sequence.begin() + prompt_length, sequence.end()};
 }

@@ -13,6 +13,7 @@ struct GenerateOptions {
   std::int64_t tokens = 200;
   SamplingOptions sampling;
   int symbols = 0;  // only ids below this are chosen; 0 for the whole vocabulary
+  std::vector<std::int32_t> end_tokens;  // any of these is the last
   std::function<void(std::int32_t)> on_token;
 };
 

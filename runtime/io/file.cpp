@@ -93,6 +93,12 @@ void OutputFile::sync() {
   if (fsync(descriptor_.number()) != 0) cannot_write(path_);
 }
 
+std::string file_in(std::string_view folder, std::string_view name) {
+  return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
+}
+
+bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
 void replace_file(const std::string& path, std::string_view contents) {
   const std::string aside = fmt::format("{}.{}.partial", path, getpid());
   try {

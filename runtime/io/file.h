@@ -58,6 +58,9 @@ class OutputFile {
   Descriptor descriptor_;
 };
 
+std::string file_in(std::string_view folder, std::string_view name);
+bool exists(const std::string& path);
+
 // A reader sees the old contents or the new, never a part.
 void replace_file(const std::string& path, std::string_view contents);
 

@@ -46,6 +46,10 @@ bool is_taken(const fs::path& path) {
 
 }  // namespace
 
+bool holds_checkpoint(const std::string& folder) {
+  return !checkpoints_in(folder).empty() || is_taken(fs::path(folder) / kCheckpointFile);
+}
+
 std::string find_checkpoint(const std::string& folder) {
   const std::vector<fs::path> checkpoints = checkpoints_in(folder);
   if (!checkpoints.empty()) return checkpoints.back();

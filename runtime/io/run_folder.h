@@ -15,6 +15,8 @@ inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
 inline constexpr std::string_view kReportFile = "report.html";
 
+// Whether the folder is a checkpoint, or has one in it.
+bool holds_checkpoint(const std::string& folder);
 // The folder itself if it is a checkpoint, or else the newest checkpoint in it.
 std::string find_checkpoint(const std::string& folder);
 

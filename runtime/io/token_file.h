@@ -17,6 +17,8 @@ class TokenFile {
 
   [[nodiscard]] const std::string& path() const { return file_.path(); }
   [[nodiscard]] bool is_text() const { return token_bytes_ == 1; }
+  // Of a file of text: all of it, without a byte-order mark.
+  [[nodiscard]] std::string_view text() const { return tokens_; }
   // "text", "uint16" or "uint32".
   [[nodiscard]] std::string_view encoding() const;
   [[nodiscard]] std::int64_t size() const { return tokens_.size() / token_bytes_; }

@@ -11,14 +11,11 @@
 namespace octile::train {
 namespace {
 
+using io::file_in;
 using io::Json;
 
 constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 constexpr std::string_view kScalingFile = "scaling.safetensors";
-
-std::string file_in(std::string_view folder, std::string_view name) {
-  return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
-}
 
 std::vector<std::string> slot_names(const ScalingState& scaling) {
   std::vector<std::string> names;

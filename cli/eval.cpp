@@ -1,0 +1,65 @@
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/run_flags.h"
+#include "cli/saved_model.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/infer/evaluate.h"
+#include "octile/runtime/tensor/runtime.h"
+
+namespace octile::cli {
+namespace {
+
+class Eval final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    model_.declare(flags);
+    flags.text("--data", "FILE", data_, "Text, or token ids");
+    flags.integer("--max-tokens", 2, kAll, max_tokens_, "Use only the first N tokens (all)");
+  }
+
+  void run(const CommonFlags& common) override {
+    const SavedModel saved(model_);
+    require(!data_.empty(), "--data is missing; give a file of text or of token ids");
+    const std::vector<std::int32_t> tokens = saved.vocabulary().read(data_, max_tokens_);
+    require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it",
+            data_);
+
+    const Runtime runtime(open_quietly(common));
+    const std::unique_ptr<Gpt> model = saved.load(runtime.context());
+    announce(runtime.device());
+    const double loss = measure(runtime.context(), *model, tokens);
+    const std::string_view precision = name_of(model->options().precision);
+    if (!common.json) {
+      print_line(fmt::format("perplexity {:.4f}, loss {:.4f}, on {} tokens in {}", std::exp(loss),
+                             loss, tokens.size(), precision));
+      return;
+    }
+    print_json({{"perplexity", std::exp(loss)},
+                {"loss", loss},
+                {"tokens", tokens.size()},
+                {"device", runtime.device().name()},
+                {"precision", precision}});
+  }
+
+ private:
+  static constexpr std::int64_t kAll = std::numeric_limits<std::int64_t>::max();
+
+  static double measure(const Context& context, Gpt& model, std::span<const std::int32_t> tokens) {
+    ProgressBar bar("evaluating", std::ssize(tokens));
+    return infer::mean_loss(context, model, tokens, [&](std::int64_t done) { bar.update(done); });
+  }
+
+  ModelFlags model_;
+  std::string data_;
+  std::int64_t max_tokens_ = kAll;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_eval() { return std::make_unique<Eval>(); }
+
+}  // namespace octile::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace octile::io {
+
+// Rejects text that is not UTF-8, calling it `source`.
+void require_utf8(std::string_view text, std::string_view source);
+
+// A regular expression over Unicode, in PCRE2's syntax, that never matches an empty string.
+class Pattern {
+ public:
+  explicit Pattern(std::string_view expression);
+
+  // Each match and each stretch between matches, in order. The texts must be valid UTF-8.
+  [[nodiscard]] std::vector<std::string_view> split(
+      const std::vector<std::string_view>& texts) const;
+
+ private:
+  struct Compiled;
+
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace octile::io
