@@ -18,8 +18,10 @@
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/random_fill.h"
+#include "octile/ops/rotary.h"
 #include "octile/ops/router.h"
 #include "octile/ops/scales.h"
+#include "octile/ops/swiglu.h"
 
 namespace octile::autotune {
 namespace {
@@ -70,7 +72,7 @@ constexpr auto kOps =
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
              RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
              ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
-             ExtendLastGroup, RouterForward, RouterBackward>;
+             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward>;
 
 }  // namespace
 

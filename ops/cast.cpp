@@ -35,7 +35,7 @@ Orientation orientation_of(const Cast& p) {
 
 Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
   Builder k("cast", tiling.options());
-  const Global x = k.input("x", p.input, {dynamic, p.columns});
+  const Global x = k.input("x", p.input, {dynamic, p.columns * (p.swiglu ? 2 : 1)});
   const Value inverse_scale =
       p.dequantize ? k.input("x_inverse_scale", f32, {1}).load({0}) : Value();
   const MatrixOutput y(k, tiling, p.output, p.columns, orientation_of(p));
@@ -46,6 +46,8 @@ Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
     Value values = cast(f32, x.load({row, column}, tiling.tile));
     if (p.dequantize) values = values * inverse_scale;
     if (p.gelu) values = gelu(values);
+    if (p.swiglu)
+      values = swiglu(values, cast(f32, x.load({row, column + p.columns}, tiling.tile)));
     y.store(row, column, values);
     if (p.column_sums) sums.set(sums + sum(values, 0));
   });
@@ -108,8 +110,8 @@ std::vector<Candidate> candidates(const Cast& problem, const Target& target) {
   require_float_matrix(Cast::kName, problem.columns, problem.output);
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
   auto tilings = (problem.transposed_copy ? square_tilings : wide_tilings)(target, problem.columns);
-  // The last has the fewest elements a thread, which leaves GELU its registers.
-  if (problem.gelu && problem.transposed_copy) std::ranges::reverse(tilings);
+  // The last has the fewest elements a thread, which leaves an activation its registers.
+  if ((problem.gelu || problem.swiglu) && problem.transposed_copy) std::ranges::reverse(tilings);
   return tiled_candidates(
       tilings, [problem](const Tiling& tiling) { return plan_of(cast_kernel(problem, tiling)); });
 }

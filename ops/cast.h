@@ -15,11 +15,13 @@ struct Cast {
   bool dequantize = false;   // first multiplies by `x_inverse_scale`, f32 [1]
   bool gelu = false;
   bool plain_copy = true;  // without it, only `y_transposed` is written
+  bool swiglu = false;     // `x` is twice as wide: each row's gates, then what they let through
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("input", input), f("output", output);
     f("transposed_copy", transposed_copy), f("column_sums", column_sums);
     f("dequantize", dequantize), f("gelu", gelu), f("plain_copy", plain_copy);
+    f("swiglu", swiglu);
   }
 };
 

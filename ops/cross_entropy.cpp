@@ -80,7 +80,7 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
                                               : k.input("logits", p.element, {dynamic, p.classes});
   const Global targets = k.input("targets", i32, {dynamic, dynamic}, size_of(i32));
   const Value first = k.scalar("first", i32);
-  const Value weight = k.scalar("weight", f32);
+  Value weight = k.scalar("weight", f32);
   const Global losses = k.output("losses", f32, {dynamic});
   const Shape tile = tiling.tile;
   const Shape per_row{tile.rows, 1};
@@ -92,6 +92,7 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   const Value length = maximum(targets.extent(1), 1);
   const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
   const Value target_logit = cast(f32, logits.load({rows, target}, per_row));
+  if (p.masked) weight = select(target >= 0, weight / k.input("count", f32, {1}).load({0}), 0.0F);
 
   // In units of log 2.
   const Variable largest = k.variable(k.full({f32, per_row}, kLowest));
@@ -120,6 +121,21 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
     const Value is_target = k.column_indices(tile.columns) == target - column;
     gradient.store({row, column}, cast(gradient.element(), select(is_target, share - unit, share)));
   });
+  return k.finish();
+}
+
+Kernel count_kernel() {
+  constexpr Shape kTile{8, 512};
+  Builder k("cross_entropy_count", {.warps = 8});
+  const Global targets = k.input("targets", i32, {dynamic, dynamic}, size_of(i32));
+  k.grid(1);
+
+  const Variable masked = k.variable(k.full({i32, kTile}, 0));
+  for_each_tile(targets, kTile, [&](Value row, Value column) {
+    masked.set(masked + select(targets.load({row, column}, kTile) < 0, 1, 0));
+  });
+  const Value count = targets.extent(0) * targets.extent(1) - sum(masked);
+  k.output("count", f32, {1}).store({0}, cast(f32, maximum(count, 1)));
   return k.finish();
 }
 
@@ -179,8 +195,13 @@ std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& tar
       const auto extents = [](std::span<const Argument> arguments) {
         return std::vector{tensor_argument(arguments, "logits").extents[0]};
       };
-      return Plan{{row_kernel(problem, tiling, staged), total_kernel()},
-                  {{"losses", f32, extents}}};
+      Plan plan{{row_kernel(problem, tiling, staged), total_kernel()}, {{"losses", f32, extents}}};
+      if (problem.masked) {
+        plan.kernels.insert(plan.kernels.begin(), count_kernel());
+        plan.workspaces.push_back(
+            {"count", f32, [](auto) { return std::vector<std::int64_t>{1}; }});
+      }
+      return plan;
     };
   };
   return join(tiled_candidates(staged_tilings(problem, target), planner(true), "_staged"),

@@ -16,10 +16,13 @@ struct CrossEntropy {
   bool gradient = true;  // overwrites the logits with the gradient of what it added
   // An FP8 type sends the gradient to `y` instead, through the ScalingSlot "y".
   DType output = f32;
+  // A negative target has no loss, and `weight` is divided by the number of the others in
+  // `targets`.
+  bool masked = false;
 
   void fields(auto&& f) {
     f("rows", rows), f("classes", classes), f("element", element), f("gradient", gradient);
-    f("output", output);
+    f("output", output), f("masked", masked);
   }
 };
 

@@ -23,7 +23,8 @@ Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   Builder k("embedding_forward", tiling.options());
   const Global tokens = declare_tokens(k);
   const Global token_table = k.input("token_table", p.table, {dynamic, p.width});
-  const Global position_table = k.input("position_table", p.table, {dynamic, p.width});
+  std::optional<Global> position_table;
+  if (p.positions) position_table = k.input("position_table", p.table, {dynamic, p.width});
   const Global y = k.output("y", p.element, {dynamic, dynamic, p.width});
   const Shape tile = tiling.tile;
   const Value per_sequence = ceil_div(tokens.extent(1), tile.rows);
@@ -33,8 +34,12 @@ Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   const Value position = k.program_id(0) % per_sequence * tile.rows;
   const Value column = k.program_id(1) * tile.columns;
   const Value ids = load_ids(tokens, sequence, position + k.row_indices(tile.rows));
-  const Value embedded = cast(f32, token_table.load({ids, column}, tile)) +
-                         cast(f32, position_table.load({position, column}, tile));
+  Value embedded = cast(f32, token_table.load({ids, column}, tile));
+  if (position_table) {
+    const Value row =
+        p.shifted ? position + k.input("first_position", i32, {1}).load({0}) : position;
+    embedded = embedded + cast(f32, position_table->load({row, column}, tile));
+  }
   y.store({sequence, position, column}, cast(p.element, embedded));
   return k.finish();
 }
@@ -44,14 +49,16 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
   const Global tokens = declare_tokens(k);
   const Global d_y = k.input("d_y", p.element, {dynamic, dynamic, p.width});
   const Global d_token_table = k.inout("d_token_table", f32, {dynamic, p.width});
-  const Global d_position_table = k.inout("d_position_table", f32, {dynamic, p.width});
+  std::optional<Global> d_position_table;
+  if (p.positions) d_position_table = k.inout("d_position_table", f32, {dynamic, p.width});
   const Shape tile = tiling.tile;
   k.grid(ceil_div(tokens.extent(1), tile.rows), ceil_div(p.width, tile.columns));
 
   const Value position = k.program_id(0) * tile.rows;
   const Value positions = position + k.row_indices(tile.rows);
   const Value column = k.program_id(1) * tile.columns;
-  const Variable d_position = k.variable(d_position_table.load({position, column}, tile));
+  const Variable d_position = k.variable(
+      p.positions ? d_position_table->load({position, column}, tile) : k.full({f32, tile}, 0.0F));
   k.loop(0, tokens.extent(0), 1, [&](Value sequence) {
     const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
     d_position.set(d_position + gradient);
@@ -59,7 +66,7 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
     d_token_table.masked(positions < tokens.extent(1))
         .atomic(Combiner::add, {load_ids(tokens, sequence, positions), column}, gradient);
   });
-  d_position_table.store({position, column}, d_position);
+  if (p.positions) d_position_table->store({position, column}, d_position);
   return k.finish();
 }
 
@@ -101,7 +108,9 @@ std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target&
 
 std::vector<Candidate> candidates(const EmbeddingBackward& problem, const Target& target) {
   return tiled_candidates({choose_tiling(problem, target, 4)}, [=](const Tiling& tiling) {
-    Plan plan = plan_of(backward_kernel(problem, tiling));
+    Plan plan;
+    if (problem.positions || !problem.deterministic)
+      plan = plan_of(backward_kernel(problem, tiling));
     if (problem.deterministic) {
       plan.kernels.push_back(ordered_scatter_kernel(problem, target.multiprocessors * 2));
     }

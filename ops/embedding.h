@@ -8,8 +8,9 @@ namespace octile::ops {
 struct EmbeddingShape {
   int width = 768;
   DType element = bf16;
+  bool positions = true;  // whether there is a table of them
 
-  void fields(auto&& f) { f("width", width), f("element", element); }
+  void fields(auto&& f) { f("width", width), f("element", element), f("positions", positions); }
 };
 
 // y[b, p] = token_table[tokens[b, p]] + position_table[p]. The tables are [any, width].
@@ -17,8 +18,9 @@ struct EmbeddingForward : EmbeddingShape {
   static constexpr std::string_view kName = "embedding_forward";
 
   DType table = f32;
+  bool shifted = false;  // positions count from `first_position`, i32 [1]
 
-  void fields(auto&& f) { EmbeddingShape::fields(f), f("table", table); }
+  void fields(auto&& f) { EmbeddingShape::fields(f), f("table", table), f("shifted", shifted); }
 };
 
 // Adds `d_y` [batch, length, width] to `d_token_table` and `d_position_table`, both f32.

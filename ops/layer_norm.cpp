@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/activation.h"
 #include "octile/ops/matrix_output.h"
 
 namespace octile::ops {
@@ -20,9 +21,10 @@ Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
   Builder k("layer_norm_forward", tiling.options());
   const Global x = k.input("x", p.element, {dynamic, p.width});
   const Global gain = k.input("gain", f32, {p.width});
-  const Global bias = k.input("bias", f32, {p.width});
+  std::optional<Global> bias, means;
+  if (!p.rms) bias = k.input("bias", f32, {p.width});
   const Value epsilon = k.scalar("epsilon", f32);
-  const Global means = k.output("mean", f32, {dynamic});
+  if (!p.rms) means = k.output("mean", f32, {dynamic});
   const Global inverse_deviations = k.output("inverse_deviation", f32, {dynamic});
   const MatrixOutput y(k, tiling, p.output, p.width, Orientation::plain);
 
@@ -32,19 +34,19 @@ Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
     const Value row = from_the_end(turn, x, tiling.tile.rows);
     const Value rows = row + k.row_indices(tiling.tile.rows);
     const Value values = cast(f32, x.load({row, column}, tiling.tile));
-    const Value average = mean(values, 1);
-    const Value centred = values - average;
-    const Value inverse_deviation = rsqrt(mean(centred * centred, 1) + epsilon);
-    const Value result =
-        centred * inverse_deviation * gain.load({0}, one_row) + bias.load({0}, one_row);
+    const Normalized normed = normalize_rows(values, epsilon, p.rms);
+    Value result = normed.values * gain.load({0}, one_row);
+    if (bias) result = result + bias->load({0}, one_row);
     // Rows past the end would put the bias into the amax.
     y.store(row, column, is_fp8(p.output) ? select(rows < x.extent(0), result, 0.0F) : result);
-    means.store({rows}, average);
-    inverse_deviations.store({rows}, inverse_deviation);
+    if (means) means->store({rows}, normed.mean);
+    inverse_deviations.store({rows}, normed.inverse_deviation);
   });
   y.finish();
   return k.finish();
 }
+
+int parameters_of(const LayerNormBackward& p) { return p.rms ? 1 : 2; }
 
 // Each program sums its rows' share of the gain's and the bias's gradients into `partials`.
 Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling, bool prefetch) {
@@ -52,12 +54,13 @@ Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling, bool pr
   const Global d_y = k.input("d_y", p.element, {dynamic, p.width});
   const Global x = k.input("x", p.element, {dynamic, p.width});
   const Global gain = k.input("gain", f32, {p.width});
-  const Global means = k.input("mean", f32, {dynamic});
+  std::optional<Global> means;
+  if (!p.rms) means = k.input("mean", f32, {dynamic});
   const Global inverse_deviations = k.input("inverse_deviation", f32, {dynamic});
   std::optional<Global> d_residual;
   if (p.residual) d_residual = k.input("d_residual", p.element, {dynamic, p.width});
   const Global d_x = k.output("d_x", p.element, {dynamic, p.width});
-  const Global partials = k.output("partials", f32, {2, dynamic, p.width});
+  const Global partials = k.output("partials", f32, {parameters_of(p), dynamic, p.width});
   k.grid(partials.extent(1));
 
   const Shape tile = tiling.tile;
@@ -80,33 +83,34 @@ Kernel backward_kernel(const LayerNormBackward& p, const Tiling& tiling, bool pr
     // All loads come first, to be in flight together.
     const Value row = from_the_end(turn, x, tile.rows);
     const Value rows = row + k.row_indices(tile.rows);
-    const Value average = means.load({rows}, {tile.rows, 1});
+    const Value average = means ? means->load({rows}, {tile.rows, 1}) : Value();
     const Value inverse_deviation = inverse_deviations.load({rows}, {tile.rows, 1});
     const Value bypass = d_residual ? d_residual->load({row, 0}, tile) : Value();
     const Value values = read_x(row);
     const Value gradient = cast(f32, read_d_y(row));
 
-    const Value normed = (cast(f32, values) - average) * inverse_deviation;
+    const Value centred = p.rms ? cast(f32, values) : cast(f32, values) - average;
+    const Value normed = centred * inverse_deviation;
     d_gain.set(d_gain + gradient * normed);
-    d_bias.set(d_bias + gradient);
+    if (!p.rms) d_bias.set(d_bias + gradient);
 
     const Value d_normed = gradient * gain.load({0}, {1, p.width});
     const Value along_normed = mean(d_normed * normed, 1);
-    const Value along_ones = mean(d_normed, 1);
-    const Value result = (d_normed - along_ones - normed * along_normed) * inverse_deviation;
+    const Value d_centred = p.rms ? d_normed : d_normed - mean(d_normed, 1);
+    const Value result = (d_centred - normed * along_normed) * inverse_deviation;
     d_x.store({row, 0}, cast(p.element, d_residual ? result + cast(f32, bypass) : result));
   });
   partials.store({0, k.program_id(0), 0}, sum(d_gain, 0));
-  partials.store({1, k.program_id(0), 0}, sum(d_bias, 0));
+  if (!p.rms) partials.store({1, k.program_id(0), 0}, sum(d_bias, 0));
   return k.finish();
 }
 
-Kernel parameter_gradients_kernel(int width, const Tiling& tiling) {
+Kernel parameter_gradients_kernel(const LayerNormBackward& p, const Tiling& tiling) {
   Builder k("layer_norm_parameter_gradients", tiling.options());
-  const Global partials = k.input("partials", f32, {2, dynamic, width});
-  const Global d_gain = k.inout("d_gain", f32, {width});
-  const Global d_bias = k.inout("d_bias", f32, {width});
-  k.grid(ceil_div(width, tiling.tile.columns), 2);
+  const Global partials = k.input("partials", f32, {parameters_of(p), dynamic, p.width});
+  const Global d_gain = k.inout("d_gain", f32, {p.width});
+  const Global d_last = p.rms ? d_gain : k.inout("d_bias", f32, {p.width});
+  k.grid(ceil_div(p.width, tiling.tile.columns), parameters_of(p));
 
   const Value column = k.program_id(0) * tiling.tile.columns;
   const Value which = k.program_id(1);
@@ -117,7 +121,7 @@ Kernel parameter_gradients_kernel(int width, const Tiling& tiling) {
   // One addition to each element, so the order is still fixed.
   k.when(
       which == 0, [&] { d_gain.atomic(Combiner::add, {column}, total); },
-      [&] { d_bias.atomic(Combiner::add, {column}, total); });
+      [&] { d_last.atomic(Combiner::add, {column}, total); });
   return k.finish();
 }
 
@@ -126,9 +130,10 @@ Plan backward_plan(const LayerNormBackward& p, const Tiling& tiling, const Tilin
   const auto extents = [=](std::span<const Argument> arguments) {
     const std::int64_t tiles =
         ceil_div(tensor_argument(arguments, "x").extents[0], tiling.tile.rows);
-    return std::vector<std::int64_t>{2, std::min<std::int64_t>(tiles, tiling.programs), p.width};
+    return std::vector<std::int64_t>{parameters_of(p),
+                                     std::min<std::int64_t>(tiles, tiling.programs), p.width};
   };
-  return {{backward_kernel(p, tiling, prefetch), parameter_gradients_kernel(p.width, summing)},
+  return {{backward_kernel(p, tiling, prefetch), parameter_gradients_kernel(p, summing)},
           {{"partials", f32, extents}}};
 }
 

@@ -11,9 +11,10 @@ struct LayerNormForward {
 
   int rows = 4096, width = 768;
   DType element = bf16, output = bf16;
+  bool rms = false;  // RMSNorm: there is no `mean` and no `bias`
 
   void fields(auto&& f) {
-    f("rows", rows), f("width", width), f("element", element), f("output", output);
+    f("rows", rows), f("width", width), f("element", element), f("output", output), f("rms", rms);
   }
 };
 
@@ -25,9 +26,11 @@ struct LayerNormBackward {
   int rows = 4096, width = 768;
   DType element = bf16;
   bool residual = false;  // adds `d_residual` [rows, width] to `d_x`
+  bool rms = false;       // there is no `mean` and no `d_bias`
 
   void fields(auto&& f) {
-    f("rows", rows), f("width", width), f("element", element), f("residual", residual);
+    f("rows", rows), f("width", width), f("element", element), f("residual", residual),
+        f("rms", rms);
   }
 };
 

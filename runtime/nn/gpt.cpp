@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
-#include "octile/ops/router.h"
 #include "octile/runtime/device/trace.h"
 #include "octile/runtime/nn/language_head.h"
 #include "octile/runtime/nn/transformer_layer.h"
@@ -11,87 +10,56 @@
 namespace octile {
 namespace {
 
-constexpr int kMlpRatio = 4;
-
-void require_match(const std::string& pattern, int layers) {
-  if (pattern_covers(pattern, "head")) return;
-  for (int layer = 0; layer < layers; ++layer) {
-    for (const char* linear : {"attention.qkv", "attention.projection", "mlp.fc1", "mlp.fc2"}) {
-      if (pattern_covers(pattern, fmt::format("blocks.{}.{}", layer, linear))) return;
-    }
-  }
-  reject(
-      "the pattern '{}' matches no layer; the names are blocks.N.attention.qkv, "
-      "blocks.N.attention.projection, blocks.N.mlp.fc1, blocks.N.mlp.fc2 and head, with N below {}",
-      pattern, layers);
-}
-
-Sequences sequences_of(const Tensor& tokens) {
-  require(tokens.rank() == 2 && tokens.element() == i32, "tokens must be i32 [batch, length]");
-  return {tokens.extent(0), tokens.extent(1)};
-}
-
-void require_targets(const Tensor& tokens, const Tensor& targets) {
-  require(std::ranges::equal(tokens.extents(), targets.extents()),
-          "there must be one target for each token");
-}
-
-std::vector<TransformerLayer> make_blocks(const Scope& scope, const GptConfig& config) {
+std::vector<TransformerLayer> make_blocks(const Context& context, const Scope& scope,
+                                          const GptConfig& config) {
+  const AttentionHeads heads = config.attention_heads();
+  const Tensor frequencies =
+      config.is_llama() ? config.rotary.frequencies(context, heads.size) : Tensor();
   std::vector<TransformerLayer> blocks;
   blocks.reserve(config.layers);
   for (int i = 0; i < config.layers; ++i) {
-    blocks.emplace_back(scope / std::to_string(i), config.width, kMlpRatio * config.width,
-                        config.heads, Experts{config.experts, config.top_k});
+    const Scope block = scope / std::to_string(i);
+    if (frequencies) {
+      blocks.emplace_back(block, frequencies, config.width, config.hidden_size(), heads);
+    } else {
+      blocks.emplace_back(block, config.width, config.hidden_size(), heads,
+                          Experts{config.experts, config.top_k});
+    }
   }
   return blocks;
 }
 
 }  // namespace
 
-void GptConfig::validate() const {
-  constexpr int kLargest = 1 << 24;  // keeps every extent within 32 bits
-  for (const auto& [name, value] : {std::pair{"vocabulary", vocabulary},
-                                    {"sequence length", positions},
-                                    {"width", width},
-                                    {"number of heads", heads},
-                                    {"number of layers", layers}}) {
-    require(value >= 1 && value <= kLargest, "the model's {} must be from 1 to {}, not {}", name,
-            kLargest, value);
-  }
-  require_valid_heads(width, heads);
-  if (experts != 0) ops::validate({experts, top_k});
-  const double block_weights =
-      (4.0 + 2 * kMlpRatio * std::max(experts, 1)) * width * width * layers;
-  require(block_weights < 0x1p56, "a model of width {} with {} layers is too large for any memory",
-          width, layers);
-}
-
-std::int64_t GptConfig::parameter_count() const {
-  const std::int64_t w = width;
-  const std::int64_t attention = 2 * w + (w + 1) * 3 * w + (w + 1) * w;
-  const std::int64_t expert = (w + 1) * kMlpRatio * w + (kMlpRatio * w + 1) * w;
-  const std::int64_t mlp = 2 * w + (experts == 0 ? expert : experts * (w + expert));
-  return w * vocabulary * (tied_head ? 1 : 2) + w * positions + layers * (attention + mlp) + 2 * w;
-}
-
 struct Gpt::Layers {
-  Layers(const Scope& scope, const GptConfig& config, const GptOptions& options)
+  Layers(const Context& context, const Scope& scope, const GptConfig& config,
+         const GptOptions& options)
       : token_table(scope.matrix("token_embedding.weight", config.vocabulary, config.width)),
-        position_table(scope.matrix("position_embedding.weight", config.positions, config.width)),
-        blocks(make_blocks(scope / "blocks", config)),
+        position_table(config.is_llama() ? nullptr
+                                         : &scope.matrix("position_embedding.weight",
+                                                         config.positions, config.width)),
+        blocks(make_blocks(context, scope / "blocks", config)),
         head(options.fp8_head ? scope : scope.without_fp8(),
              config.tied_head ? token_table
                               : scope.matrix("head.weight", config.vocabulary, config.width),
-             options.logits_at_once),
+             options.logits_at_once, options.masked_targets),
         activation(scope.activation()) {}
 
   [[nodiscard]] Tensor embedded(const Context& context, const Tensor& tokens) const {
-    return embed(context, tokens, token_table.value, position_table.value, activation);
+    return embed(context, tokens, token_table.value,
+                 position_table != nullptr ? position_table->value : Tensor(), activation);
+  }
+
+  void add_embedding_gradients(const Context& context, const Tensor& tokens,
+                               const Tensor& d_x) const {
+    embed_backward(
+        context, tokens, d_x, token_table.gradient_to_add_to(context),
+        position_table != nullptr ? position_table->gradient_to_add_to(context) : Tensor());
   }
 
   // The last block's output, with nothing kept.
-  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens) const {
-    const Sequences sequences = sequences_of(tokens);
+  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens,
+                                Sequences sequences) const {
     Tensor x = embedded(context, tokens);
     for (const TransformerLayer& block : blocks) {
       x = block.forward(context, Mode::evaluation, x, sequences).output;
@@ -100,7 +68,7 @@ struct Gpt::Layers {
   }
 
   Parameter& token_table;
-  Parameter& position_table;
+  Parameter* position_table;  // none with rotary positions
   std::vector<TransformerLayer> blocks;
   LanguageHead head;
   DType activation;
@@ -109,10 +77,9 @@ struct Gpt::Layers {
 Gpt::Gpt(const Context& context, const GptConfig& config, const GptOptions& options)
     : config_(config), options_(options), scaling_(options.recipe) {
   config.validate();
-  for (const std::string& pattern : options.keep_bf16) require_match(pattern, config.layers);
-  layers_ = std::make_unique<Layers>(
-      Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16), config,
-      options);
+  for (const std::string& pattern : options.keep_bf16) config.require_match(pattern);
+  const Scope scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16);
+  layers_ = std::make_unique<Layers>(context, scope.with_style(config.style()), config, options);
   parameters_.allocate(context);
   scaling_.allocate(context);
 }
@@ -121,8 +88,7 @@ Gpt::~Gpt() = default;
 
 void Gpt::forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
                            const Tensor& loss, float weight) {
-  const Sequences sequences = sequences_of(tokens);
-  require_targets(tokens, targets);
+  const Sequences sequences = sequences_of(config_, tokens, targets);
   const std::vector<TransformerLayer>& blocks = layers_->blocks;
   const auto forward = [&](int block, const Tensor& x) {
     const TraceRange range("forward blocks", block);
@@ -154,21 +120,20 @@ void Gpt::forward_backward(const Context& context, const Tensor& tokens, const T
     const TraceRange range("backward blocks", block);
     d_x = blocks[block].backward(context, take(saved[block]), take(d_x), d_balance);
   }
-  embed_backward(context, tokens, d_x, layers_->token_table.gradient_to_add_to(context),
-                 layers_->position_table.gradient_to_add_to(context));
+  layers_->add_embedding_gradients(context, tokens, d_x);
 }
 
 void Gpt::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
                    const Tensor& loss, float weight) {
-  require_targets(tokens, targets);
-  layers_->head.add_loss(context, Mode::evaluation, layers_->features(context, tokens), targets,
-                         loss, weight);
+  const Sequences sequences = sequences_of(config_, tokens, targets);
+  layers_->head.add_loss(context, Mode::evaluation, layers_->features(context, tokens, sequences),
+                         targets, loss, weight);
 }
 
 Tensor Gpt::next_logits(const Context& context, const Tensor& tokens) {
-  const auto [batch, length] = sequences_of(tokens);
+  const auto [batch, length] = sequences_of(config_, tokens);
   require(batch > 0 && length > 0, "there is no token to continue from");
-  const Tensor x = layers_->features(context, tokens);
+  const Tensor x = layers_->features(context, tokens, {batch, length});
   const std::int64_t pitch = x.stride(0);
   return layers_->head.logits(
       context, x.strided({batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch));

@@ -6,27 +6,11 @@
 #include <vector>
 
 #include "octile/runtime/fp8/scaling_state.h"
+#include "octile/runtime/nn/gpt_config.h"
 #include "octile/runtime/nn/parameter.h"
 #include "octile/runtime/nn/precision.h"
 
 namespace octile {
-
-// A pre-norm decoder with learned positions, biases, a 4x MLP and tanh GELU.
-struct GptConfig {
-  int vocabulary = 0;
-  int positions = 0;  // the longest sequence
-  int width = 0;
-  int heads = 0;
-  int layers = 0;
-  bool tied_head = false;  // the head's weight is the token embedding
-  int experts = 0;         // unless this is 0, each block's MLP is a mixture of this many
-  int top_k = 2;           // how many of them each token goes to
-
-  // Throws InputError, naming the rule that is broken.
-  void validate() const;
-  [[nodiscard]] std::int64_t parameter_count() const;
-  bool operator==(const GptConfig&) const = default;
-};
 
 // How a model computes. None of this changes its parameters' names or shapes.
 struct GptOptions {
@@ -41,6 +25,8 @@ struct GptOptions {
   // The weight, in the gradient, of the mean of the mixtures' load-balancing losses.
   float balance_weight = 0.01F;
   std::int64_t logits_at_once = 1 << 28;  // the head takes tokens in chunks that fit this
+  // A target of -1 has no loss, and the mean is over the other targets of the same call.
+  bool masked_targets = false;
 };
 
 // Its Linears are blocks.N.attention.{qkv,projection}, blocks.N.mlp.{fc1,fc2} and head.

@@ -7,11 +7,13 @@
 
 namespace octile {
 
-LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once)
+LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once,
+                           bool masked_targets)
     : norm_(scope / "final_norm", static_cast<int>(weight.extents[1])),
       projection_(scope / "head", weight),
       chunk_(static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
-          std::max<std::int64_t>(logits_at_once / weight.extents[0], 1)))) {}
+          std::max<std::int64_t>(logits_at_once / weight.extents[0], 1)))),
+      masked_(masked_targets) {}
 
 Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x,
                               const Tensor& targets, const Tensor& loss, float weight) const {
@@ -23,8 +25,9 @@ Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x
     const Tensor chunk = normed.slice(0, first, std::min(chunk_, tokens - first));
     const auto [logits, saved] = projection_.forward(context, mode, chunk);
     const auto score = [&](const Destination& gradient) {
-      add_cross_entropy(context, logits, targets, loss,
-                        {first, weight / static_cast<float>(tokens), gradient});
+      add_cross_entropy(
+          context, logits, targets, loss,
+          {first, masked_ ? weight : weight / static_cast<float>(tokens), gradient, masked_});
     };
     if (!trains) {
       score({});

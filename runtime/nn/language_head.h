@@ -10,7 +10,9 @@ namespace octile {
 class LanguageHead {
  public:
   // `weight` is [vocabulary, width]. A chunk has at most `logits_at_once` logits, or one token.
-  LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once);
+  // With `masked_targets`, the loss is the mean over the targets that are not negative.
+  LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once,
+               bool masked_targets = false);
 
   // Adds `weight` times the mean loss to `loss`. In training, returns the gradient of `x`.
   Tensor add_loss(const Context& context, Mode mode, const Tensor& x, const Tensor& targets,
@@ -22,6 +24,7 @@ class LanguageHead {
   LayerNorm norm_;
   Linear projection_;
   std::int64_t chunk_;
+  bool masked_;
 };
 
 }  // namespace octile

@@ -31,6 +31,12 @@ Scope Scope::without_fp8() const {
   return result;
 }
 
+Scope Scope::with_style(const Style& style) const {
+  Scope result = *this;
+  result.style_ = style;
+  return result;
+}
+
 Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
   constexpr float kDeviation = 0.02F;
   return parameters_->add({qualified(name), {rows, columns}, 0, kDeviation, is_lean() ? f16 : f32});

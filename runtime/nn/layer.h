@@ -24,8 +24,15 @@ Tensors take(Tensors& tensors) {
   return std::exchange(tensors, {});
 }
 
-// A layer's name and precision, and the owners of its parameters and scaling slots. Build the
-// layers, then allocate both owners.
+// What the norms and Linears of one model have in common.
+struct Style {
+  bool rms_norm = false;  // norms neither centre their rows nor add a bias
+  float norm_epsilon = 1e-5F;
+  bool biases = true;  // of the Linears
+};
+
+// A layer's name, style and precision, and the owners of its parameters and scaling slots. Build
+// the layers, then allocate both owners.
 class Scope {
  public:
   // Linears that one of `keep_bf16` covers do not use FP8. The patterns must outlive the scope.
@@ -35,6 +42,8 @@ class Scope {
   // The scope of a part.
   [[nodiscard]] Scope operator/(std::string_view name) const;
   [[nodiscard]] Scope without_fp8() const;
+  [[nodiscard]] Scope with_style(const Style& style) const;
+  [[nodiscard]] const Style& style() const { return style_; }
 
   [[nodiscard]] Parameter& matrix(std::string_view name, int rows, int columns) const;
   [[nodiscard]] Parameter& vector(std::string_view name, int size, float initial) const;
@@ -56,6 +65,7 @@ class Scope {
   ScalingState* scaling_;
   Precision precision_;
   Memory memory_;
+  Style style_;
   std::span<const std::string> keep_bf16_;
   std::string name_;
 };

@@ -4,7 +4,7 @@ namespace octile {
 
 LayerNorm::LayerNorm(const Scope& scope, int width, float epsilon)
     : gain_(&scope.vector("weight", width, 1)),
-      bias_(&scope.vector("bias", width, 0)),
+      bias_(scope.style().rms_norm ? nullptr : &scope.vector("bias", width, 0)),
       epsilon_(epsilon) {}
 
 Forward<LayerNorm::Saved> LayerNorm::forward(const Context& context, const Tensor& x) const {
@@ -14,14 +14,16 @@ Forward<LayerNorm::Saved> LayerNorm::forward(const Context& context, const Tenso
 
 LayerNorm::Saved LayerNorm::forward_into(const Context& context, const Tensor& x,
                                          const Destination& y) const {
-  return {x, layer_norm(context, x, gain_->value, bias_->value, epsilon_, y)};
+  return {x, layer_norm(context, x, gain_->value, bias_ != nullptr ? bias_->value : Tensor(),
+                        epsilon_, y)};
 }
 
 Tensor LayerNorm::backward(const Context& context, const Saved& saved, const Tensor& d_y,
                            const Tensor& d_residual) const {
-  return layer_norm_backward(
-      context, d_y, saved.input, gain_->value, saved.statistics,
-      {gain_->gradient_to_add_to(context), bias_->gradient_to_add_to(context)}, d_residual);
+  return layer_norm_backward(context, d_y, saved.input, gain_->value, saved.statistics,
+                             {gain_->gradient_to_add_to(context),
+                              bias_ != nullptr ? bias_->gradient_to_add_to(context) : Tensor()},
+                             d_residual);
 }
 
 }  // namespace octile

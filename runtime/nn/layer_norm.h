@@ -5,6 +5,7 @@
 
 namespace octile {
 
+// RMSNorm, if the scope's style says so.
 class LayerNorm {
  public:
   struct Saved {
@@ -12,7 +13,8 @@ class LayerNorm {
     RowStatistics statistics;
   };
 
-  LayerNorm(const Scope& scope, int width, float epsilon = 1e-5F);
+  LayerNorm(const Scope& scope, int width) : LayerNorm(scope, width, scope.style().norm_epsilon) {}
+  LayerNorm(const Scope& scope, int width, float epsilon);
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, const Tensor& x) const;
   [[nodiscard]] Saved forward_into(const Context& context, const Tensor& x,

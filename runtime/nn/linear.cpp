@@ -33,7 +33,7 @@ Linear::Linear(const Scope& scope, int groups, int inputs, int outputs,
     : Linear(scope, stacked_weight(scope, groups, inputs, outputs), groups) {
   saves_original_ = options.save_original_input;
   weight_gradient_ = scope.weight_gradient_quantizer();
-  if (options.bias) bias_ = &scope.vector("bias", groups * outputs, 0);
+  if (options.bias && scope.style().biases) bias_ = &scope.vector("bias", groups * outputs, 0);
 }
 
 Linear::Linear(const Scope& scope, Parameter& weight, int groups)

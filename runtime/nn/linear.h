@@ -6,7 +6,7 @@
 namespace octile {
 
 struct LinearOptions {
-  bool bias = true;
+  bool bias = true;  // unless the scope's style has none
   // Keep a reference to the input, not an FP8 copy, and cast it again in the backward pass. The
   // results are the same. It saves memory where something else keeps the input too.
   bool save_original_input = false;

@@ -6,7 +6,7 @@
 namespace octile {
 
 // Throws InputError unless attention can split `width` into `heads`.
-void require_valid_heads(int width, int heads);
+void require_valid_heads(int width, AttentionHeads heads);
 
 // projection(causal attention(qkv(norm(x)))). Attention itself runs in the activation type.
 class SelfAttention {
@@ -19,17 +19,20 @@ class SelfAttention {
     Linear::Saved projection;
   };
 
-  // With `residual`, the input is added to the output.
-  SelfAttention(const Scope& scope, int width, int heads, bool residual = false);
+  // With `residual`, the input is added to the output. With `frequencies`, from a Rotary, the
+  // queries and keys are turned by their positions.
+  SelfAttention(const Scope& scope, int width, AttentionHeads heads, bool residual = false,
+                Tensor frequencies = {});
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
                                        Sequences sequences) const;
   [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y) const;
 
  private:
+  AttentionHeads heads_;
   LayerNormLinear qkv_;
   Linear projection_;
-  int heads_;
+  Tensor frequencies_;
   bool residual_, lean_;
 };
 

@@ -4,12 +4,17 @@
 
 namespace octile {
 
-TransformerLayer::TransformerLayer(const Scope& scope, int width, int hidden, int heads,
+TransformerLayer::TransformerLayer(const Scope& scope, int width, int hidden, AttentionHeads heads,
                                    Experts experts)
     : attention_(scope / "attention", width, heads, true),
       mlp_(experts.count == 0
                ? Mlp(LayerNormMlp(scope / "mlp", width, hidden, true))
                : Mlp(MixtureOfExperts(scope / "mlp", width, hidden, experts, true))) {}
+
+TransformerLayer::TransformerLayer(const Scope& scope, const Tensor& frequencies, int width,
+                                   int hidden, AttentionHeads heads)
+    : attention_(scope / "attention", width, heads, true, frequencies),
+      mlp_(SwigluMlp(scope / "mlp", width, hidden, true)) {}
 
 Forward<TransformerLayer::Saved> TransformerLayer::forward(const Context& context, Mode mode,
                                                            const Tensor& x,
@@ -26,8 +31,8 @@ Tensor TransformerLayer::backward(const Context& context, Saved saved, Tensor d_
                                   float d_balance) const {
   const Tensor d_h = std::visit(
       Overloaded{
-          [&](const LayerNormMlp& mlp) {
-            return mlp.backward(context, take(get<LayerNormMlp::Saved>(saved.mlp)), take(d_y));
+          [&]<class Dense>(const Dense& mlp) {
+            return mlp.backward(context, take(get<typename Dense::Saved>(saved.mlp)), take(d_y));
           },
           [&](const MixtureOfExperts& mixture) {
             return mixture.backward(context, take(get<MixtureOfExperts::Saved>(saved.mlp)),

@@ -5,6 +5,7 @@
 #include "octile/runtime/nn/layer_norm_mlp.h"
 #include "octile/runtime/nn/mixture_of_experts.h"
 #include "octile/runtime/nn/self_attention.h"
+#include "octile/runtime/nn/swiglu_mlp.h"
 
 namespace octile {
 
@@ -13,10 +14,14 @@ class TransformerLayer {
  public:
   struct Saved {
     SelfAttention::Saved attention;
-    std::variant<LayerNormMlp::Saved, MixtureOfExperts::Saved> mlp;
+    std::variant<LayerNormMlp::Saved, MixtureOfExperts::Saved, SwigluMlp::Saved> mlp;
   };
 
-  TransformerLayer(const Scope& scope, int width, int hidden, int heads, Experts experts = {});
+  TransformerLayer(const Scope& scope, int width, int hidden, AttentionHeads heads,
+                   Experts experts = {});
+  // With rotary positions of these frequencies, and SwiGLU.
+  TransformerLayer(const Scope& scope, const Tensor& frequencies, int width, int hidden,
+                   AttentionHeads heads);
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
                                        Sequences sequences) const;
@@ -25,7 +30,7 @@ class TransformerLayer {
                                 float d_balance = 0) const;
 
  private:
-  using Mlp = std::variant<LayerNormMlp, MixtureOfExperts>;
+  using Mlp = std::variant<LayerNormMlp, MixtureOfExperts, SwigluMlp>;
 
   SelfAttention attention_;
   Mlp mlp_;

@@ -4,6 +4,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
+#include "octile/ops/rotary.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
@@ -11,52 +12,64 @@ namespace {
 
 class Heads {
  public:
-  Heads(const Tensor& qkv, Sequences sequences, int heads)
-      : sequences_(sequences), heads_(heads), width_(qkv.extent(1) / 3), element_(qkv.element()) {
+  Heads(const Tensor& qkv, Sequences sequences, AttentionHeads heads)
+      : sequences_(sequences), heads_(heads), element_(qkv.element()) {
     require(qkv.extent(0) == sequences.tokens(), "{} rows are not {} sequences of {} tokens",
             qkv.extent(0), sequences.batch, sequences.length);
-    require(heads > 0 && qkv.extent(1) % (3 * heads) == 0,
-            "{} columns are not the queries, keys and values of {} heads", qkv.extent(1), heads);
+    require(heads.queries > 0 && heads.keys > 0 && heads.queries % heads.keys == 0,
+            "{} heads cannot share {} heads of keys equally", heads.queries, heads.keys);
+    if (heads.size == 0)
+      heads_.size = static_cast<int>(qkv.extent(1) / (heads.queries + 2 * heads.keys));
+    require(qkv.extent(1) == heads_.qkv_columns(),
+            "{} columns are not the queries, keys and values of {} heads", qkv.extent(1),
+            heads.queries);
   }
 
-  // The `part`th group of `width` columns, as [batch, heads, length, head size].
-  [[nodiscard]] Tensor of(const Tensor& rows, int part = 0) const {
-    const std::int64_t size = width_ / heads_;
+  [[nodiscard]] int width() const { return heads_.query_columns(); }
+
+  // `count` heads from the `first` on, as [batch, count, length, head size].
+  [[nodiscard]] Tensor span(const Tensor& rows, std::int64_t first, int count) const {
     const std::int64_t pitch = rows.stride(0);
-    return rows.strided({sequences_.batch, heads_, sequences_.length, size},
-                        {sequences_.length * pitch, size, pitch, 1}, part * width_);
+    return rows.strided({sequences_.batch, count, sequences_.length, heads_.size},
+                        {sequences_.length * pitch, heads_.size, pitch, 1}, first * heads_.size);
+  }
+
+  // Part 0 is the queries, 1 the keys and 2 the values.
+  [[nodiscard]] Tensor of(const Tensor& rows, int part = 0) const {
+    if (part == 0) return span(rows, 0, heads_.queries);
+    return span(rows, heads_.queries + (part - 1) * heads_.keys, heads_.keys);
   }
 
   // [width, tokens] as [batch, heads, head size, length].
   [[nodiscard]] Tensor of_transposed(const Tensor& columns) const {
-    const std::int64_t size = width_ / heads_;
+    const std::int64_t size = heads_.size;
     const std::int64_t pitch = columns.stride(0);
-    return columns.strided({sequences_.batch, heads_, size, sequences_.length},
+    return columns.strided({sequences_.batch, heads_.queries, size, sequences_.length},
                            {sequences_.length, size * pitch, pitch, 1});
   }
 
   [[nodiscard]] ops::AttentionShape shape() const {
     return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(sequences_.batch)),
-            .heads = heads_,
+            .heads = heads_.queries,
             .length = ops::token_bucket(sequences_.length),
-            .head_size = static_cast<int>(width_ / heads_),
+            .head_size = heads_.size,
+            .group = heads_.queries / heads_.keys,
             .element = element_};
   }
 
  private:
   Sequences sequences_;
-  int heads_;
-  std::int64_t width_;
+  AttentionHeads heads_;
   DType element_;
 };
 
 }  // namespace
 
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                                 int heads, const Destination& quantized) {
+                                 AttentionHeads heads, const Destination& quantized) {
   const Heads view(qkv, sequences, heads);
-  AttentionResult result{context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1) / 3}),
-                         context.empty(f32, {sequences.batch, heads, sequences.length})};
+  AttentionResult result{context.empty(qkv.element(), {qkv.extent(0), view.width()}),
+                         context.empty(f32, {sequences.batch, heads.queries, sequences.length})};
   if (sequences.tokens() == 0) return result;
   const QuantizedTensor& y = quantized.tensor;
   ops::AttentionForward problem{view.shape()};
@@ -77,7 +90,8 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
 }
 
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
-                                 const AttentionResult& forward, Sequences sequences, int heads) {
+                                 const AttentionResult& forward, Sequences sequences,
+                                 AttentionHeads heads) {
   const Heads view(qkv, sequences, heads);
   Tensor d_qkv = context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1)});
   if (sequences.tokens() == 0) return d_qkv;
@@ -92,6 +106,14 @@ Tensor causal_attention_backward(const Context& context, const Tensor& d_output,
                {"d_k", view.of(d_qkv, 1)},
                {"d_v", view.of(d_qkv, 2)}});
   return d_qkv;
+}
+
+void rotate(const Context& context, const Tensor& qkv, Sequences sequences, AttentionHeads heads,
+            const Tensor& frequencies, bool inverse) {
+  const Heads view(qkv, sequences, heads);
+  if (sequences.tokens() == 0) return;
+  context.run(ops::Rotate{view.shape().head_size, qkv.element(), inverse},
+              {{"x", view.span(qkv, 0, heads.queries + heads.keys)}, {"frequencies", frequencies}});
 }
 
 }  // namespace octile

@@ -12,6 +12,7 @@
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/random_fill.h"
 #include "octile/ops/scales.h"
+#include "octile/ops/swiglu.h"
 
 namespace octile {
 namespace {
@@ -107,15 +108,17 @@ RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& 
   if (!y.tensor.data)
     y.tensor.data = context.empty(y.tensor.element(), {y.tensor.rows(), y.tensor.columns()});
   require_rows("LayerNorm's result", y.tensor.data, x.extent(0));
-  RowStatistics statistics{context.empty(f32, {x.extent(0)}), context.empty(f32, {x.extent(0)})};
-  context.run(ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element()},
-              with_output({{"x", x},
-                           {"gain", gain},
-                           {"bias", bias},
-                           {"epsilon", epsilon},
-                           {"mean", statistics.mean},
-                           {"inverse_deviation", statistics.inverse_deviation}},
-                          y));
+  RowStatistics statistics{bias ? context.empty(f32, {x.extent(0)}) : Tensor(),
+                           context.empty(f32, {x.extent(0)})};
+  context.run(
+      ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element(), !bias},
+      with_output({{"x", x},
+                   {"gain", gain},
+                   {"bias", bias},
+                   {"epsilon", epsilon},
+                   {"mean", statistics.mean},
+                   {"inverse_deviation", statistics.inverse_deviation}},
+                  y));
   // A program holds too few rows to write whole sectors of the other orientation.
   if (y.tensor.transposed) transpose(context, y.tensor.data, y.tensor.transposed);
   return statistics;
@@ -128,7 +131,7 @@ Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tens
   if (d_residual) require_rows("the residual's gradient", d_residual, x.extent(0));
   Tensor d_x = empty_like(context, x);
   context.run(ops::LayerNormBackward{row_bucket(x), columns_of(x), x.element(),
-                                     static_cast<bool>(d_residual)},
+                                     static_cast<bool>(d_residual), !statistics.mean},
               {{"d_y", d_y},
                {"x", x},
                {"gain", gain},
@@ -141,17 +144,23 @@ Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tens
   return d_x;
 }
 
+void require_within_context(std::int64_t length, std::int64_t positions) {
+  require(length <= positions, "a sequence of {} tokens is longer than the model's {} positions",
+          length, positions);
+}
+
 Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_table,
-             const Tensor& position_table, DType element) {
-  require(columns_of(tokens) <= position_table.extent(0),
-          "a sequence of {} tokens is longer than the model's {} positions", tokens.extent(1),
-          position_table.extent(0));
+             const Tensor& position_table, DType element, const Tensor& first_position) {
+  if (position_table) require_within_context(columns_of(tokens), position_table.extent(0));
   const int width = columns_of(token_table);
   Tensor y = context.empty(element, {tokens.size(), width});
-  context.run(ops::EmbeddingForward{{width, element}, token_table.element()},
+  context.run(ops::EmbeddingForward{{width, element, static_cast<bool>(position_table)},
+                                    token_table.element(),
+                                    position_table && first_position},
               {{"tokens", tokens},
                {"token_table", token_table},
                {"position_table", position_table},
+               {"first_position", first_position},
                {"y", by_sequence(y, tokens)}});
   return y;
 }
@@ -159,11 +168,13 @@ Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_t
 void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
                     const Tensor& d_token_table, const Tensor& d_position_table) {
   require_rows("the embedding's gradient", d_y, tokens.size());
-  context.run(ops::EmbeddingBackward{{columns_of(d_y), d_y.element()}, needs_fixed_order(context)},
-              {{"tokens", tokens},
-               {"d_y", by_sequence(d_y, tokens)},
-               {"d_token_table", d_token_table},
-               {"d_position_table", d_position_table}});
+  context.run(
+      ops::EmbeddingBackward{{columns_of(d_y), d_y.element(), static_cast<bool>(d_position_table)},
+                             needs_fixed_order(context)},
+      {{"tokens", tokens},
+       {"d_y", by_sequence(d_y, tokens)},
+       {"d_token_table", d_token_table},
+       {"d_position_table", d_position_table}});
 }
 
 void gelu(const Context& context, const Tensor& x, const Destination& y) {
@@ -180,6 +191,21 @@ Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x)
   return d_x;
 }
 
+void swiglu(const Context& context, const Tensor& x, const Destination& y) {
+  ops::Cast problem = cast_problem(x, y);
+  problem.columns /= 2;
+  problem.swiglu = true;
+  context.run(problem, with_output({{"x", x}}, y));
+}
+
+Tensor swiglu_backward(const Context& context, const Tensor& d_y, const Tensor& x) {
+  require_rows("SwiGLU's gradient", d_y, x.extent(0));
+  Tensor d_x = empty_like(context, x);
+  context.run(ops::SwigluBackward{columns_of(d_y), x.element()},
+              {{"x", x}, {"d_y", d_y}, {"d_x", d_x}});
+  return d_x;
+}
+
 void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
                        const Tensor& loss, const LossOptions& options) {
   require(options.first + logits.extent(0) <= targets.size(),
@@ -189,15 +215,15 @@ void add_cross_entropy(const Context& context, const Tensor& logits, const Tenso
   const bool to_fp8 = gradient.data && is_fp8(gradient.element());
   require(to_fp8 || !gradient.data || gradient.data.data() == logits.data(),
           "the logits' gradient must be FP8, or take their place");
-  context.run(
-      ops::CrossEntropy{row_bucket(logits), columns_of(logits), logits.element(),
-                        static_cast<bool>(gradient.data), to_fp8 ? gradient.element() : f32},
-      with_output({{"logits", logits},
-                   {"targets", targets},
-                   {"first", options.first},
-                   {"weight", options.weight},
-                   {"loss", loss}},
-                  options.gradient));
+  context.run(ops::CrossEntropy{row_bucket(logits), columns_of(logits), logits.element(),
+                                static_cast<bool>(gradient.data), to_fp8 ? gradient.element() : f32,
+                                options.masked},
+              with_output({{"logits", logits},
+                           {"targets", targets},
+                           {"first", options.first},
+                           {"weight", options.weight},
+                           {"loss", loss}},
+                          options.gradient));
   if (gradient.transposed) transpose(context, gradient.data, gradient.transposed);
 }
 

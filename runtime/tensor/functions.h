@@ -31,6 +31,7 @@ CurrentScale current_scale(const Context& context, const Tensor& x, DType format
 struct RowStatistics {
   Tensor mean, inverse_deviation;  // f32 [rows]
 };
+// With no `bias` it is RMSNorm, which has no mean.
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
                          const Tensor& bias, float epsilon, Destination y);
 
@@ -42,19 +43,27 @@ Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tens
                            const Tensor& gain, const RowStatistics& statistics,
                            const LayerNormGradients& gradients, const Tensor& d_residual = {});
 
-// Returns [batch * length, width].
+// Throws InputError if a sequence of `length` tokens is too long.
+void require_within_context(std::int64_t length, std::int64_t positions);
+// Returns [batch * length, width]. The table of positions is optional. They count from
+// `first_position`, i32 [1], if that is given.
 Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_table,
-             const Tensor& position_table, DType element);
+             const Tensor& position_table, DType element, const Tensor& first_position = {});
 void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
                     const Tensor& d_token_table, const Tensor& d_position_table);
 
 void gelu(const Context& context, const Tensor& x, const Destination& y);
 Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x);
 
+// silu(the first half of each row) * its second half.
+void swiglu(const Context& context, const Tensor& x, const Destination& y);
+Tensor swiglu_backward(const Context& context, const Tensor& d_y, const Tensor& x);
+
 struct LossOptions {
   std::int64_t first = 0;  // the target of the first row of logits
   float weight = 1;
   Destination gradient;  // of the logits, if it is wanted: in FP8, or over the logits themselves
+  bool masked = false;   // as in ops::CrossEntropy
 };
 void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
                        const Tensor& loss, const LossOptions& options = {});

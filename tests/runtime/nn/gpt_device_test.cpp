@@ -10,6 +10,15 @@ namespace octile {
 namespace {
 
 constexpr GptConfig kSmall{.vocabulary = 50, .positions = 40, .width = 64, .heads = 2, .layers = 2};
+constexpr GptConfig kSmallLlama{.vocabulary = 50,
+                                .positions = 40,
+                                .width = 48,
+                                .heads = 4,
+                                .layers = 2,
+                                .family = Family::llama,
+                                .hidden = 77,
+                                .kv_heads = 2,
+                                .head_size = 16};
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 class GptTest : public DeviceTest {
@@ -48,6 +57,46 @@ TEST_F(GptTest, CountsItsParameters) {
     EXPECT_EQ(Gpt(context(), config).parameters().element_count(), config.parameter_count());
   }
   EXPECT_EQ((GptConfig{50257, 1024, 768, 12, 12, true}).parameter_count(), 124'439'808);
+  EXPECT_EQ(Gpt(context(), kSmallLlama).parameters().element_count(),
+            kSmallLlama.parameter_count());
+  // Llama 3's 8B model.
+  EXPECT_EQ((GptConfig{128256, 8192, 4096, 32, 32, false, 0, 2, Family::llama, 14336, 8})
+                .parameter_count(),
+            8'030'261'248);
+}
+
+TEST_F(GptTest, LlamaInLowerPrecisionsFollowsFp32) {
+  for (const auto& [options, cosine] : {std::pair{GptOptions{Precision::bf16}, 0.999},
+                                        {{}, 0.97},
+                                        {{.memory = Memory::lean}, 0.97},
+                                        {{.recipe = {.scaling = Recipe::Scaling::block}}, 0.97}}) {
+    GptHarness lower(context(), kSmallLlama, options, 4, 32);
+    lower.step();
+    GptHarness exact(context(), kSmallLlama, {Precision::fp32}, 4, 32);
+    exact.copy_weights_from(lower);
+    lower.forward_backward();
+    exact.forward_backward();
+    expect_alike(lower, exact, cosine, 0.08);
+  }
+}
+
+TEST_F(GptTest, MaskedTargetsLeaveTheMeanOfTheOthers) {
+  GptHarness gpt = make({.precision = Precision::fp32, .masked_targets = true}, 1, 4);
+  GptHarness prefix = make({Precision::fp32}, 1, 2);
+  context().write(prefix.batch, std::vector{7, 8, 9});
+  context().write(gpt.batch, std::vector{7, 8, 9, 10, 11});
+  gpt.targets = make_integers(context(), {1, 4}, {8, 9, -1, -1});
+  EXPECT_NEAR(gpt.evaluate(), prefix.evaluate(), 1e-5);
+}
+
+TEST_F(GptTest, Llama3ScalingSlowsTheLongWaves) {
+  // Over 100 positions these turn 15.9, 1.59, 0.159 and 0.0159 times.
+  const Rotary rotary{.factor = 8, .original_positions = 100};
+  const double blend = (1.59154943 - 1) / 3;
+  EXPECT_LE(
+      relative_error(context().read_floats(rotary.frequencies(context(), 8)),
+                     std::vector{1.0, 0.1 * blend + 0.1 / 8 * (1 - blend), 0.01 / 8, 0.001 / 8}),
+      1e-7);
 }
 
 TEST_F(GptTest, LowerPrecisionsFollowFp32AtAnyTokenCount) {
@@ -319,6 +368,8 @@ TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
   expect_rejected({50, 8, 100, 5, 1}, "head size of 20");
   expect_rejected({50, 8, 512, 2, 1}, "head size of 256");
   expect_rejected({50, 8, 64, 2, 1, false, 4, 5}, "all 4 of the experts, not 5");
+  expect_rejected({50, 8, 64, 4, 1, false, 0, 2, Family::llama, 0, 3}, "cannot share 3 heads");
+  expect_rejected({50, 8, 64, 4, 1, false, 2, 2, Family::llama}, "can have experts");
   expect_rejected({0, 8, 64, 2, 1}, "vocabulary");
   EXPECT_REJECTS(make({}, 1, 41).forward_backward(), "longer than the model's 40 positions");
 }

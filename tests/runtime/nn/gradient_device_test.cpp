@@ -20,7 +20,7 @@ class GradientTest : public DeviceTest {
   // Checks the slope of `objective` along the gradient itself, and along random directions.
   static void expect_gradient(const std::string& name, const Tensor& value, const Tensor& gradient,
                               const std::function<double()>& objective) {
-    constexpr double kStep = 0.02;
+    constexpr double kStep = 0.01;
     const std::vector<float> origin = context().read_floats(value);
     const std::vector<float> claimed = context().read_floats(gradient);
     const double norm = std::sqrt(dot(claimed, claimed));
@@ -99,6 +99,15 @@ TEST_F(GradientTest, TransformerLayer) {
   expect_gradients_of(TransformerLayer(scope_, kWidth, 40, 2), kSequences);
 }
 
+TEST_F(GradientTest, SwigluMlp) { expect_gradients_of(SwigluMlp(scope_, kWidth, 37)); }
+
+TEST_F(GradientTest, LlamaBlockWithSharedKeys) {
+  const Tensor frequencies = Rotary{.theta = 10}.frequencies(context(), 8);
+  expect_gradients_of(
+      TransformerLayer(scope_.with_style({true, 0.1F, false}), frequencies, kWidth, 21, {4, 2, 8}),
+      kSequences);
+}
+
 TEST_F(GradientTest, MixtureOfExperts) {
   constexpr float kBalanceWeight = 30;
   const MixtureOfExperts layer(scope_, kWidth, 20, {4, 2}, true);
@@ -129,6 +138,18 @@ TEST_F(GradientTest, Gpt) {
     for (const Parameter& p : gpt.model.parameters()) {
       expect_gradient(p.name, p.value, p.gradient, [&] { return gpt.evaluate(); });
     }
+  }
+}
+
+TEST_F(GradientTest, LlamaWithMaskedTargets) {
+  GptHarness gpt(context(), {19, 12, kWidth, 2, 1, true, 0, 2, Family::llama, 21, 1},
+                 {.precision = Precision::fp32, .logits_at_once = 8 * 19, .masked_targets = true},
+                 2, 6);
+  gpt.targets = make_integers(context(), {2, 6}, {-1, -1, 3, 18, 0, -1, -1, 5, 5, 1, 7, 2});
+  randomize(gpt.model.parameters());
+  gpt.forward_backward();
+  for (const Parameter& p : gpt.model.parameters()) {
+    expect_gradient(p.name, p.value, p.gradient, [&] { return gpt.evaluate(); });
   }
 }
 

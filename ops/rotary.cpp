@@ -1,0 +1,67 @@
+#include "octile/ops/rotary.h"
+
+#include <numbers>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/tiling.h"
+
+namespace octile::ops {
+namespace {
+
+using namespace ir;
+
+// A GPU's sine is only good near zero. A whole turn is taken off in two parts, the first of them so
+// short that its multiples are exact.
+Value within_one_turn(Value angle) {
+  constexpr double kTurn = 2 * std::numbers::pi;
+  constexpr float kCoarse = 6.28125F;
+  const Value turns = cast(f32, cast(i32, angle * static_cast<float>(1 / kTurn)));
+  return angle - turns * kCoarse - turns * static_cast<float>(kTurn - kCoarse);
+}
+
+Kernel rotate_kernel(const Rotate& p, int rows) {
+  constexpr int kHeadsPerProgram = 8;  // which share their sines
+  const Shape half{rows, p.head_size / 2};
+  Builder k("rotate");
+  const Global x = k.inout("x", p.element, {dynamic, dynamic, dynamic, p.head_size});
+  const Global frequencies = k.input("frequencies", f32, {half.columns});
+  const Value per_sequence = ceil_div(x.extent(2), rows);
+  k.grid(x.extent(0) * per_sequence, ceil_div(x.extent(1), kHeadsPerProgram));
+
+  const Value sequence = k.program_id(0) / per_sequence;
+  const Value position = k.program_id(0) % per_sequence * rows;
+  const Value positions = position + k.row_indices(rows);
+  const Rotation rotation(p.inverse ? -positions : positions,
+                          frequencies.load({0}, {1, half.columns}));
+  const Value first_head = k.program_id(1) * kHeadsPerProgram;
+  k.loop(first_head, minimum(first_head + kHeadsPerProgram, x.extent(1)), 1, [&](Value head) {
+    const Index front = {sequence, head, position, 0};
+    const Index back = {sequence, head, position, half.columns};
+    const Value first = cast(f32, x.load(front, half));
+    const Value second = cast(f32, x.load(back, half));
+    x.store(front, cast(p.element, rotation.apply(first, -second)));
+    x.store(back, cast(p.element, rotation.apply(second, first)));
+  });
+  return k.finish();
+}
+
+}  // namespace
+
+Rotation::Rotation(Value positions, Value frequencies) {
+  const Value angle = within_one_turn(cast(f32, positions) * frequencies);
+  cosine_ = cos(angle);
+  sine_ = sin(angle);
+}
+
+Value Rotation::apply(Value x, Value across) const { return x * cosine_ + across * sine_; }
+
+std::vector<Candidate> candidates(const Rotate& problem, const Target& target) {
+  require_float_matrix(Rotate::kName, problem.head_size, problem.element);
+  require(problem.head_size % 2 == 0, "rotary positions need an even head size, not {}",
+          problem.head_size);
+  const int rows = target.is_cpu() ? 64 : 32;
+  return {{"default", [=] { return plan_of(rotate_kernel(problem, rows)); }}};
+}
+
+}  // namespace octile::ops
