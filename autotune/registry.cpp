@@ -7,6 +7,7 @@
 #include "octile/compiler/support/text.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
+#include "octile/ops/attention/decode.h"
 #include "octile/ops/block_cast.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/cross_entropy.h"
@@ -72,7 +73,8 @@ constexpr auto kOps =
              GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
              RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
              ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
-             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward>;
+             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward, TokenOperand,
+             AttentionDecode>;
 
 }  // namespace
 

@@ -21,12 +21,14 @@ class Generate final : public Command {
     model_.declare(flags);
     flags.text("--prompt", "TEXT", prompt_, "Text, or token ids if the model learnt from ids");
     flags.integer("--tokens", 1, 1 << 24, options_.tokens, "How many to generate (200)");
-    flags.real("--temperature", 0, 100, temperature_, "0 is greedy (0, or 1 with --top-k)");
+    flags.real("--temperature", 0, 100, temperature_, "0 is greedy (0, or 1 with --top-k or -p)");
     flags.integer("--top-k", 1, 1 << 24, options_.sampling.top_k, "Draw among the likeliest N");
+    flags.real("--top-p", 0, 1, top_p_, "Draw among the likeliest that have this share");
     flags.integer("--seed", 0, kAny, options_.sampling.seed, "Of the draws (0)");
   }
 
   void run(const CommonFlags& common) override {
+    require(top_p_ != 0, "--top-p must be above 0");
     const SavedModel saved(model_);
     require(!prompt_.empty(), "--prompt is missing or empty");
     const infer::Vocabulary& vocabulary = saved.vocabulary();
@@ -45,9 +47,9 @@ class Generate final : public Command {
 
     options_.end_tokens = saved.end_tokens();
     options_.symbols = vocabulary.symbols();
-    options_.sampling.temperature = temperature_ >= 0             ? temperature_
-                                    : options_.sampling.top_k > 0 ? 1
-                                                                  : 0;
+    const bool draws = options_.sampling.top_k > 0 || top_p_ > 0;
+    options_.sampling.temperature = temperature_ >= 0 ? temperature_ : (draws ? 1 : 0);
+    if (top_p_ > 0) options_.sampling.top_p = top_p_;
     if (!common.json) {
       print(vocabulary.decode(prompt));
       options_.on_token = [&](std::int32_t token) {
@@ -73,7 +75,7 @@ class Generate final : public Command {
  private:
   ModelFlags model_;
   std::string prompt_;
-  double temperature_ = -1;  // unless given
+  double temperature_ = -1, top_p_ = -1;  // unless given
   infer::GenerateOptions options_;
 };
 

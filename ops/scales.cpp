@@ -1,21 +1,14 @@
 #include "octile/ops/scales.h"
 
-#include <limits>
-
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/scaling_slot.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
 namespace {
 
 using namespace ir;
-
-Value gives_a_scale(Value amax) { return is_finite(amax) & (amax > 0.0F); }
-
-Value scale_for(Value amax, const Operand& limit) {
-  return minimum(limit / amax, std::numeric_limits<float>::max());
-}
 
 Kernel partial_amax_kernel(const Amax& p, const Tiling& tiling) {
   Builder k("partial_amax", tiling.options());
@@ -38,8 +31,7 @@ Kernel scale_from_amax_kernel(const Amax& p, int partial_count) {
 
   const Value amax = max(partials.load({0}, {1, round_up(partial_count, 512)}));
   k.output("amax", f32, {1}).store({0}, amax);
-  k.output("scale", f32, {1})
-      .store({0}, select(gives_a_scale(amax), scale_for(amax, fp8_max(p.format)), 1.0F));
+  k.output("scale", f32, {1}).store({0}, scale_to_fill(p.format, amax));
   return k.finish();
 }
 

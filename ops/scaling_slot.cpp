@@ -1,10 +1,22 @@
 #include "octile/ops/scaling_slot.h"
 
+#include <limits>
+
 #include "octile/compiler/ir/functions.h"
 
 namespace octile::ops {
 
 using namespace ir;
+
+Value scale_to_fill(DType format, Value amax) {
+  return select(gives_a_scale(amax), scale_for(amax, fp8_max(format)), 1.0F);
+}
+
+Value gives_a_scale(Value amax) { return is_finite(amax) & (amax > 0.0F); }
+
+Value scale_for(Value amax, const Operand& limit) {
+  return minimum(limit / amax, std::numeric_limits<float>::max());
+}
 
 ScalingSlot::ScalingSlot(Builder& k, const std::string& name)
     : scale_(k.input(name + "_scale", f32, {1})),

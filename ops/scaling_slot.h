@@ -6,6 +6,12 @@
 
 namespace octile::ops {
 
+// What takes `amax` to the top of `format`, or 1 if it is zero or not finite.
+ir::Value scale_to_fill(DType format, ir::Value amax);
+// The two halves of that, for a limit of any size.
+ir::Value gives_a_scale(ir::Value amax);
+ir::Value scale_for(ir::Value amax, const ir::Operand& limit);
+
 // The scaling state of one FP8 tensor, as the kernel that produces the tensor sees it. It declares
 // four parameters of one element each:
 //   <name>_scale          f32, read: what values are multiplied by

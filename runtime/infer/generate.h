@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/sampler.h"
-#include "octile/runtime/nn/gpt.h"
+#include "octile/runtime/nn/inference_gpt.h"
 
 namespace octile::infer {
 
@@ -17,10 +17,17 @@ struct GenerateOptions {
   std::function<void(std::int32_t)> on_token;
 };
 
-// The tokens that follow `prompt`. Each comes from a whole forward pass over as many of the latest
-// tokens as the model has positions.
+// The tokens that follow `prompt`, from a Decoder. Once the model's positions are used up, each
+// comes from a whole forward pass over the latest tokens that fit.
+std::vector<std::int32_t> generate(const Context& context, const InferenceGpt& model,
+                                   std::vector<std::int32_t> prompt,
+                                   const GenerateOptions& options);
+// The same, on an inference-only copy of the model.
 std::vector<std::int32_t> generate(const Context& context, Gpt& model,
                                    std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options);
+
+// Meets every problem that generating from a prompt of any length would: for a DryRun's context.
+void rehearse_generation(const Context& context, const InferenceGpt& model);
 
 }  // namespace octile::infer

@@ -12,6 +12,8 @@ struct SamplingOptions {
   double temperature = 0;  // 0 takes the likeliest token
   std::int64_t top_k = 0;  // draws among this many of the likeliest; 0 for all
   std::int64_t seed = 0;
+  double top_p =
+      1;  // then among the fewest of the likeliest that have this share of the probability
 };
 
 class NonFiniteScores : public Error {
@@ -22,7 +24,7 @@ class NonFiniteScores : public Error {
 
 class Sampler {
  public:
-  explicit Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {}
+  explicit Sampler(const SamplingOptions& options);
 
   // Of equal scores, the lower id counts as likelier. May throw NonFiniteScores.
   std::int32_t choose(std::span<const float> logits);

@@ -1,23 +1,10 @@
 #include "octile/runtime/train/model_calls.h"
 
-#include <utility>
-
 #include "octile/runtime/infer/generate.h"
 #include "octile/runtime/train/learner.h"
 #include "octile/runtime/train/rehearsal.h"
 
 namespace octile::train {
-namespace {
-
-void generate_from_every_bucket(const Context& context, Gpt& model, int positions) {
-  // Longest first, so that each problem is tuned at the most tokens that it stands for.
-  for (int length = positions, bucket = 0; length > 0; --length) {
-    if (std::exchange(bucket, ops::token_bucket(length)) == ops::token_bucket(length)) continue;
-    infer::generate(context, model, std::vector<std::int32_t>(length), {.tokens = 2});
-  }
-}
-
-}  // namespace
 
 std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   DryRun dry(device);
@@ -31,7 +18,7 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   for (const bool trained : {false, true}) {
     if (trained) learner.step(context);
     std::ignore = learner.evaluate(context, windows);
-    generate_from_every_bucket(context, learner.model(), config.model.positions);
+    infer::rehearse_generation(context, InferenceGpt(context, learner.model()));
   }
   // A run that is saved also samples each tensor's use of its range.
   learner.model().scaling().set_monitoring(true);

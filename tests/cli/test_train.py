@@ -50,6 +50,9 @@ class Train(CommandTest):
         hot = [self.lines(*generate, "--temperature", "3", "--seed", s)[-1]["text"] for s in "112"]
         self.assertEqual(hot[0], hot[1])
         self.assertNotEqual(hot[0], hot[2])
+        narrow = self.lines(*generate, "--temperature", "3", "--top-p", "0.001")[-1]["text"]
+        self.assertEqual(narrow, " brown fox jumps over the lazy dog.")
+        self.assert_rejects("--top-p must be above 0", *generate, "--top-p", "0")
 
     def test_a_mixture_of_experts_learns_and_generates(self) -> None:
         mixture = ("--experts", "8", "--top-k", "2", "--steps", "80", "--out", "run")

@@ -32,13 +32,26 @@ TEST(Sampler, DrawsFromTheTemperedAndTruncatedSoftmax) {
   EXPECT_THAT(frequencies({.temperature = 1, .top_k = 9}), near({0.1, 0.4, 0.2, 0.3}));
 }
 
+TEST(Sampler, TopPKeepsTheFewestThatReachIt) {
+  EXPECT_THAT(frequencies({.temperature = 1, .top_p = 0.01}), near({0, 1, 0, 0}));
+  EXPECT_THAT(frequencies({.temperature = 1, .top_p = 0.69}), near({0, 4 / 7., 0, 3 / 7.}));
+  EXPECT_THAT(frequencies({.temperature = 1, .top_p = 0.71}), near({0, 4 / 9., 2 / 9., 3 / 9.}));
+  // The share is of what the temperature and top-k leave.
+  EXPECT_THAT(frequencies({.temperature = 0.5, .top_p = 0.5}), near({0, 1, 0, 0}));
+  EXPECT_THAT(frequencies({.temperature = 1, .top_k = 2, .top_p = 0.5}), near({0, 1, 0, 0}));
+  EXPECT_REJECTS(Sampler({.top_p = 0}), "above 0");
+}
+
 TEST(Sampler, TheSeedDecidesTheDraws) {
   EXPECT_EQ(frequencies({1, 0, 3}), frequencies({1, 0, 3}));
   EXPECT_NE(frequencies({1, 0, 3}), frequencies({1, 0, 4}));
 }
 
 TEST(Sampler, RefusesScoresThatAreNotFinite) {
-  EXPECT_THROW(Sampler({}).choose(std::vector<float>{1, NAN}), NonFiniteScores);
+  for (const float score : {NAN, INFINITY, -INFINITY}) {
+    EXPECT_THROW(Sampler({}).choose(std::vector<float>{1, score}), NonFiniteScores);
+    EXPECT_THROW(Sampler({}).choose(std::vector<float>{score, 1}), NonFiniteScores);
+  }
 }
 
 TEST(Vocabulary, SpellsBytesOrIds) {

@@ -1,0 +1,64 @@
+#include "octile/ops/token_operand.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/activation.h"
+#include "octile/ops/scaling_slot.h"
+#include "octile/ops/tiling.h"
+
+namespace octile::ops {
+namespace {
+
+using namespace ir;
+
+Kernel token_operand_kernel(const TokenOperand& p, int columns) {
+  const Shape tile{1, columns};
+  Builder k("token_operand", {.warps = token_warps(columns)});
+  const Global x = k.input("x", p.element, {1, p.width * (p.swiglu ? 2 : 1)});
+  const Global y = k.output("y", p.output, {1, p.width});
+  k.grid(ceil_div(p.width, columns));
+
+  const Value column = columns == p.width ? k.constant(0) : k.program_id(0) * columns;
+  Value values = cast(f32, x.load({0, column}, tile));
+  if (p.swiglu) values = swiglu(values, cast(f32, x.load({0, column + p.width}, tile)));
+  if (p.norm) {
+    // Loaded ahead of the sums, to be in flight together with `x`.
+    const Value gain = k.input("gain", f32, {p.width}).load({0}, tile);
+    const Value bias = p.rms ? Value() : k.input("bias", f32, {p.width}).load({0}, tile);
+    values = normalize_rows(values, k.scalar("epsilon", f32), p.rms).values * gain;
+    if (!p.rms) values = values + bias;
+  }
+  store_token(y, {0, column}, values, p.own_scale);
+  return k.finish();
+}
+
+}  // namespace
+
+void store_token(const Global& y, const Index& at, Value values, bool own_scale) {
+  if (!is_fp8(y.element())) return y.store(at, cast(y.element(), values));
+  Builder& k = y.builder();
+  const Value scale = own_scale ? scale_to_fill(y.element(), max(abs(values)))
+                                : k.input("y_scale", f32, {1}).load({0});
+  y.store(at, cast(y.element(), values * scale));
+  const Global inverse_scale = k.output("y_inverse_scale", f32, {1});
+  k.when(k.program_id(0) == 0, [&] { inverse_scale.store({0}, 1.0F / scale); });
+}
+
+// More would leave no registers for the GEMM that starts up beside it.
+int token_warps(int elements) {
+  constexpr int kPerWarp = 8 * kWarpSize;
+  return std::clamp(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(elements, kPerWarp))), 1, 16);
+}
+
+std::vector<Candidate> candidates(const TokenOperand& problem, const Target& target) {
+  require_float_matrix(TokenOperand::kName, problem.width, problem.element);
+  require_float_matrix(TokenOperand::kName, problem.width, problem.output);
+  const bool is_whole = problem.norm || problem.own_scale || target.is_cpu();
+  const int columns = is_whole ? problem.width : std::min(problem.width, 1024);
+  return {{"default", [=] { return plan_of(token_operand_kernel(problem, columns)); }}};
+}
+
+}  // namespace octile::ops

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "octile/compiler/ir/builder.h"
+#include "octile/ops/plan.h"
+
+namespace octile::ops {
+
+// How a kernel writes `y`, one token's operand of a Linear. In FP8 it reads `y_scale` and writes
+// `y_inverse_scale`, both f32 [1], and records nothing.
+struct TokenFormat {
+  DType output = bf16;
+  // Scales from the token's own amax instead. One program must then hold the whole of it.
+  bool own_scale = false;
+
+  void fields(auto&& f) { f("output", output), f("own_scale", own_scale); }
+};
+
+// `values` is f32, and zero outside `y`.
+void store_token(const ir::Global& y, const ir::Index& at, ir::Value values, bool own_scale);
+
+// All that lies between two Linears, in one kernel: `x` is [1, width], and so is `y`.
+struct TokenOperand : TokenFormat {
+  static constexpr std::string_view kName = "token_operand";
+
+  int width = 4096;
+  DType element = bf16;
+  bool norm = false, rms = false;  // with the arguments of LayerNormForward
+  bool swiglu = false;             // as in Cast
+
+  void fields(auto&& f) {
+    TokenFormat::fields(f);
+    f("width", width), f("element", element), f("norm", norm), f("rms", rms), f("swiglu", swiglu);
+  }
+};
+
+std::vector<Candidate> candidates(const TokenOperand& problem, const Target& target);
+
+// The warps for a program that works on so many of a token's elements.
+int token_warps(int elements);
+
+}  // namespace octile::ops

@@ -1,0 +1,88 @@
+#include "octile/runtime/nn/frozen_linear.h"
+
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+
+FrozenLinear::FrozenLinear(const FrozenScope& scope, int inputs, int outputs, int groups)
+    : FrozenLinear(scope, scope.linear(groups * outputs, inputs)) {
+  groups_ = groups;
+  if (scope.style().biases) bias_ = scope.vector("bias", groups * outputs);
+}
+
+FrozenLinear::FrozenLinear(const FrozenScope& scope, const FrozenInput& input)
+    : owner_(&scope.owner()), input_(&input) {}
+
+QuantizedTensor FrozenLinear::operand(const Context& context, const Tensor& x,
+                                      const Prelude& prelude) const {
+  if (!prelude && x.element() == format()) return {x};
+  const std::int64_t rows = x.extent(0);
+  if (rows == 1 && !owner_->calibrating) {
+    return produce_token(context,
+                         [&](const Destination& to) { token_operand(context, x, prelude, to); });
+  }
+  if (prelude) {
+    return produce(context, rows, [&](const Destination& to) {
+      if (prelude.swiglu) return swiglu(context, x, to);
+      layer_norm(context, x, prelude.gain, prelude.bias, prelude.epsilon, to);
+    });
+  }
+  Destination to = destination(context, rows);
+  if (needs_amax()) to.cast.scale = current_scale(context, x, format()).scale;
+  cast(context, x, to);
+  return to.tensor;
+}
+
+QuantizedTensor FrozenLinear::produce(const Context& context, std::int64_t rows,
+                                      const Producer& producer) const {
+  if (!needs_amax()) {
+    const Destination to = destination(context, rows);
+    producer(to);
+    return to.tensor;
+  }
+  const Tensor wide = context.empty(activation(), {rows, inputs()});
+  producer(into(wide));
+  return operand(context, wide);
+}
+
+QuantizedTensor FrozenLinear::produce_token(const Context& context,
+                                            const Producer& producer) const {
+  const Destination to = destination(context, 1);
+  producer(to);
+  return to.tensor;
+}
+
+void FrozenLinear::project(const Context& context, const QuantizedTensor& x, Epilogue epilogue,
+                           const Destination& y, const Tensor& group_ends) const {
+  epilogue.bias = bias_;
+  linear_forward(context, x, input_->weight->dense, epilogue, y,
+                 groups_ > 1 ? group_ends : Tensor());
+}
+
+Tensor FrozenLinear::forward(const Context& context, const QuantizedTensor& x,
+                             const Tensor& residual, const Tensor& group_ends) const {
+  Tensor y = context.empty(activation(), {x.rows(), outputs()});
+  project(context, x, {.residual = residual}, into(y), group_ends);
+  return y;
+}
+
+Tensor FrozenLinear::scores(const Context& context, const QuantizedTensor& x) const {
+  Tensor y = context.empty(f32, {x.rows(), outputs()});
+  project(context, x, {}, into(y));
+  return y;
+}
+
+bool FrozenLinear::needs_amax() const {
+  return is_fp8(format()) && (owner_->calibrating || !owner_->options.calibrated);
+}
+
+Destination FrozenLinear::destination(const Context& context, std::int64_t rows) const {
+  Destination to = into(context.empty(format(), {rows, inputs()}));
+  if (!is_fp8(format())) return to;
+  to.tensor.inverse_scale = context.empty(f32, {1});
+  to.cast = owner_->calibrating ? input_->cast : owner_->unread;
+  to.cast.scale = needs_amax() ? Tensor() : input_->cast.scale;
+  return to;
+}
+
+}  // namespace octile

@@ -1,0 +1,127 @@
+#include "octile/runtime/nn/frozen_weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+namespace {
+
+Tensor as_matrix(const Tensor& x) {
+  constexpr int kAlignedPitch = 16;
+  return x.rank() == 2 ? x : x.strided({1, x.size()}, {round_up(x.size(), kAlignedPitch), 1});
+}
+
+QuantizedTensor allocate_dense(const Context& context, DType element,
+                               const std::vector<std::int64_t>& extents) {
+  return {
+      context.empty(element, extents), {}, is_fp8(element) ? context.empty(f32, {1}) : Tensor()};
+}
+
+void convert(const Context& context, const Tensor& from, const QuantizedTensor& to) {
+  if (from.element() == to.element() && from.stride(0) == to.data.stride(0)) {
+    return context.stream().copy(to.data.data(), from.data(), from.span_bytes());
+  }
+  Destination destination{{as_matrix(to.data), {}, to.inverse_scale}};
+  if (is_fp8(to.element())) {
+    const auto [amax, scale] = current_scale(context, from, to.element());
+    destination.cast = {scale, amax, context.empty(i32, {1})};
+  }
+  cast(context, as_matrix(from), destination);
+}
+
+}  // namespace
+
+void FrozenWeight::set(const Context& context, const Tensor& value) {
+  require(std::ranges::equal(value.extents(), source.extents),
+          "the parameter '{}' is [{}], not [{}]", source.name, fmt::join(source.extents, ", "),
+          fmt::join(value.extents(), ", "));
+  require(is_float(value.element()) && !is_fp8(value.element()),
+          "the parameter '{}' must be given in f32, f16 or bf16, not {}", source.name,
+          name_of(value.element()));
+  convert(context, value, dense);
+}
+
+std::vector<NamedTensor> FrozenWeight::state() const {
+  std::vector<NamedTensor> parts = {{name, dense.data},
+                                    {name + "_inverse_scale", dense.inverse_scale}};
+  std::erase_if(parts, [](const NamedTensor& part) { return !part.tensor; });
+  return parts;
+}
+
+FrozenScope FrozenScope::operator/(std::string_view name) const {
+  FrozenScope part = *this;
+  part.name_ = qualified(name);
+  return part;
+}
+
+FrozenScope FrozenScope::without_fp8() const {
+  FrozenScope result = *this;
+  result.allows_fp8_ = false;
+  return result;
+}
+
+FrozenScope FrozenScope::plain() const {
+  FrozenScope result = without_fp8();
+  result.allows_sparsity_ = false;
+  return result;
+}
+
+Tensor FrozenScope::vector(std::string_view name, int size) const {
+  return add(name, {qualified(name), {size}}, f32).dense.data;
+}
+
+Prelude FrozenScope::norm(int width) const {
+  return {vector("weight", width), style_.rms_norm ? Tensor() : vector("bias", width),
+          style_.norm_epsilon};
+}
+
+const FrozenWeight& FrozenScope::table(int rows, int columns) const {
+  return add("weight", {qualified("weight"), {rows, columns}}, activation());
+}
+
+const FrozenInput& FrozenScope::linear(int rows, int columns) const {
+  return add_linear(add("weight", {qualified("weight"), {rows, columns}}, linear_format()));
+}
+
+const FrozenInput& FrozenScope::linear(const FrozenWeight& table) const {
+  return add_linear(
+      linear_format() == table.element ? table : add("weight", table.source, linear_format()));
+}
+
+std::string FrozenScope::qualified(std::string_view name) const {
+  return (name_.empty() ? "" : name_ + ".").append(name);
+}
+
+bool FrozenScope::is_covered(const std::vector<std::string>& patterns) const {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return pattern_covers(pattern, name_); });
+}
+
+DType FrozenScope::linear_format() const {
+  const InferenceOptions& options = owner_->options;
+  return allows_fp8_ && options.precision == Precision::fp8 && !is_covered(options.keep_bf16)
+             ? e4m3
+             : activation();
+}
+
+const FrozenWeight& FrozenScope::add(std::string_view name, ParameterShape source,
+                                     DType element) const {
+  const QuantizedTensor dense = allocate_dense(*context_, element, source.extents);
+  return owner_->weights.emplace_back(
+      FrozenWeight{qualified(name), std::move(source), element, dense});
+}
+
+const FrozenInput& FrozenScope::add_linear(const FrozenWeight& weight) const {
+  CastState cast;
+  if (is_fp8(weight.element)) {
+    cast = {context_->empty(f32, {1}), context_->zeros(f32, {1}), owner_->unread.non_finite};
+  }
+  return owner_->linears.emplace_back(FrozenInput{name_, &weight, cast});
+}
+
+}  // namespace octile

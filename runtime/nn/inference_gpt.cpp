@@ -1,0 +1,209 @@
+#include "octile/runtime/nn/inference_gpt.h"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/nn/frozen_block.h"
+#include "octile/runtime/tensor/functions.h"
+
+namespace octile {
+namespace {
+
+InferenceOptions inference_options(const Gpt& trained) {
+  const GptOptions& options = trained.options();
+  const bool has_scales = !trained.scaling().state().empty() && trained.scaling().is_steady();
+  return {.precision = options.precision,
+          .keep_bf16 = options.keep_bf16,
+          .fp8_head = options.fp8_head,
+          .calibrated = has_scales};
+}
+
+std::vector<FrozenBlock> make_frozen_blocks(const Context& context, const FrozenScope& scope,
+                                            const GptConfig& config) {
+  const Tensor frequencies = config.is_llama()
+                                 ? config.rotary.frequencies(context, config.attention_heads().size)
+                                 : Tensor();
+  std::vector<FrozenBlock> blocks;
+  blocks.reserve(config.layers);
+  for (int i = 0; i < config.layers; ++i)
+    blocks.emplace_back(scope / std::to_string(i), config, frequencies);
+  return blocks;
+}
+
+FrozenLinear make_head(const FrozenScope& scope, const GptConfig& config,
+                       const FrozenWeight& token_table) {
+  const FrozenScope head = scope.owner().options.fp8_head ? scope : scope.without_fp8();
+  return {head, config.tied_head ? head.linear(token_table)
+                                 : head.linear(config.vocabulary, config.width)};
+}
+
+}  // namespace
+
+struct InferenceGpt::Layers {
+  Layers(const Context& context, const FrozenScope& scope, const GptConfig& config)
+      : token_table((scope / "token_embedding").table(config.vocabulary, config.width)),
+        position_table(
+            config.is_llama()
+                ? Tensor()
+                : (scope / "position_embedding").table(config.positions, config.width).dense.data),
+        blocks(make_frozen_blocks(context, scope / "blocks", config)),
+        final_norm((scope / "final_norm").norm(config.width)),
+        head(make_head(scope / "head", config, token_table)) {}
+
+  // The last block's output. `past` has the cache of all the blocks.
+  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens,
+                                const Past& past) const {
+    Tensor x = embed(context, tokens, token_table.dense.data, position_table, token_table.element,
+                     past.position);
+    for (int i = 0; i < blocks.size(); ++i) {
+      x = blocks[i].forward(context, x,
+                            {past.sequences, past.cache ? past.cache[i] : Tensor(), past.position});
+    }
+    return x;
+  }
+
+  [[nodiscard]] Tensor logits(const Context& context, const Tensor& x) const {
+    return head.scores(context, head.operand(context, x, final_norm));
+  }
+
+  const FrozenWeight& token_table;
+  Tensor position_table;
+  std::vector<FrozenBlock> blocks;
+  Prelude final_norm;
+  FrozenLinear head;
+};
+
+InferenceGpt::InferenceGpt(const Context& context, const GptConfig& config,
+                           const InferenceOptions& options)
+    : config_(config), held_{options} {
+  config.validate();
+  for (const std::string& pattern : options.keep_bf16) config.require_match(pattern);
+  require(options.sparse.empty(), "2:4 Linears are not supported");
+  held_.unread = {.amax = context.zeros(f32, {1}), .non_finite = context.zeros(i32, {1})};
+  layers_ = std::make_unique<Layers>(context, FrozenScope(context, held_, config.style()), config);
+}
+
+InferenceGpt::InferenceGpt(const Context& context, const Gpt& trained)
+    : InferenceGpt(context, trained.config(), inference_options(trained)) {
+  for (const Parameter& parameter : trained.parameters())
+    set(context, parameter.name, parameter.value);
+  if (!options().calibrated) return;
+  const ScalingState& scaling = trained.scaling();
+  for (int slot = 0; slot < scaling.size(); ++slot) {
+    for (const FrozenInput& linear : held_.linears) {
+      if (scaling.name(slot) != linear.layer + ".input") continue;
+      context.stream().copy(linear.cast.scale.data(), scaling.scales().slice(0, slot, 1).data(),
+                            sizeof(float));
+    }
+  }
+}
+
+InferenceGpt::~InferenceGpt() = default;
+
+std::vector<ParameterShape> InferenceGpt::parameters() const {
+  std::vector<ParameterShape> shapes;
+  for (const FrozenWeight& weight : held_.weights) {
+    if (weight.name == weight.source.name) shapes.push_back(weight.source);
+  }
+  return shapes;
+}
+
+void InferenceGpt::set(const Context& context, std::string_view name, const Tensor& value) {
+  bool is_known = false;
+  for (FrozenWeight& weight : held_.weights) {
+    if (weight.source.name != name) continue;
+    weight.set(context, value);
+    is_known = true;
+  }
+  require(is_known, "there is no parameter '{}'", name);
+}
+
+std::vector<NamedTensor> InferenceGpt::state() const {
+  std::vector<NamedTensor> all;
+  for (const FrozenWeight& weight : held_.weights)
+    std::ranges::move(weight.state(), std::back_inserter(all));
+  for (const FrozenInput& linear : held_.linears) {
+    if (options().calibrated && linear.cast.scale)
+      all.push_back({linear.layer + ".input_scale", linear.cast.scale});
+  }
+  return all;
+}
+
+std::size_t InferenceGpt::linear_bytes(const std::string& pattern) const {
+  std::size_t bytes = 0;
+  for (const FrozenInput& linear : held_.linears) {
+    if (!pattern_covers(pattern, linear.layer)) continue;
+    for (const NamedTensor& part : linear.weight->state()) bytes += part.tensor.span_bytes();
+  }
+  return bytes;
+}
+
+void InferenceGpt::calibrate(const Context& context, const Tensor& tokens) {
+  const Past past{sequences_of(config_, tokens)};
+  require(past.sequences.tokens() > 0, "there is no token to calibrate on");
+  held_.calibrating = true;
+  try {
+    std::ignore = layers_->head.operand(context, layers_->features(context, tokens, past),
+                                        layers_->final_norm);
+  } catch (...) {
+    held_.calibrating = false;
+    throw;
+  }
+  held_.calibrating = false;
+  for (const FrozenInput& linear : held_.linears) {
+    if (!linear.cast.scale) continue;
+    const Tensor amax = linear.cast.amax.strided({1, 1}, {4, 1});
+    context.stream().copy(linear.cast.scale.data(),
+                          current_scale(context, amax, linear.weight->element).scale.data(),
+                          sizeof(float));
+  }
+  held_.options.calibrated = true;
+}
+
+void InferenceGpt::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
+                            const Tensor& loss, float weight) const {
+  constexpr std::int64_t kLogitsAtOnce = 1 << 26;
+  const Tensor x = layers_->features(context, tokens, {sequences_of(config_, tokens, targets)});
+  const std::int64_t rows = x.extent(0);
+  const auto chunk =
+      static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(kLogitsAtOnce / config_.vocabulary));
+  for (std::int64_t first = 0; first < rows; first += chunk) {
+    const Tensor logits =
+        layers_->logits(context, x.slice(0, first, std::min(chunk, rows - first)));
+    add_cross_entropy(context, logits, targets, loss, {first, weight / static_cast<float>(rows)});
+  }
+}
+
+Tensor InferenceGpt::make_cache(const Context& context, std::int64_t capacity) const {
+  require_within_context(capacity, config_.positions);
+  const AttentionHeads heads = config_.attention_heads();
+  return context.empty(activation_type(options().precision),
+                       {config_.layers, capacity, heads.qkv_columns() - heads.query_columns()});
+}
+
+Tensor InferenceGpt::next_logits(const Context& context, const Tensor& tokens,
+                                 const Tensor& cache) const {
+  const auto [batch, length] = sequences_of(config_, tokens);
+  require(batch > 0 && length > 0, "there is no token to continue from");
+  if (cache) {
+    require(batch == 1 && length <= cache.extent(1),
+            "the cache holds one sequence of {} tokens, not {} of {}", cache.extent(1), batch,
+            length);
+  }
+  const Tensor x = layers_->features(context, tokens, {{batch, length}, cache});
+  const std::int64_t pitch = x.stride(0);
+  return layers_->logits(
+      context, x.strided({batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch));
+}
+
+Tensor InferenceGpt::decode(const Context& context, const Tensor& token, const Tensor& position,
+                            const Tensor& cache) const {
+  const Sequences sequences = sequences_of(config_, token);
+  require(sequences.tokens() == 1 && position && cache,
+          "decoding takes one token, its position and a cache");
+  return layers_->logits(context, layers_->features(context, token, {sequences, cache, position}));
+}
+
+}  // namespace octile

@@ -1,0 +1,134 @@
+#include <cmath>
+
+#include "octile/ops/attention/decode.h"
+#include "octile/runtime/tensor/functions.h"
+#include "tests/ops/fp8_fixture.h"
+
+namespace octile {
+namespace {
+
+constexpr float kGivenScale = 40;
+constexpr ops::TokenFormat kTokenFormats[] = {{bf16}, {e4m3}, {e4m3, true}};
+
+class DecodeOpTest : public OpTest {
+ protected:
+  // What `y` and its inverse scale should be.
+  static std::vector<Expectation> as_stored(std::vector<double> y, ops::TokenFormat format) {
+    if (!is_fp8(format.output)) return {{"y", y, rounding_error(format.output)}, {"inverse", {0}}};
+    const double scale = format.own_scale ? 448 / largest_magnitude(y) : kGivenScale;
+    for (double& value : y) value = round_to_fp8(e4m3, value * scale);
+    return {{"y", y, 0.01}, {"inverse", {1 / scale}, 0.005}};
+  }
+};
+
+TEST_F(DecodeOpTest, TokenOperand) {
+  constexpr double kEpsilon = 0.125;
+  for (const int width : {13, 2600}) {
+    const std::vector<float> x = representable_floats(bf16, 2 * width, 1);
+    const std::vector<float> gain = random_floats(width, 2), bias = random_floats(width, 3);
+    double mean = 0, square = 0;
+    for (int i = 0; i < width; ++i) mean += 1.0 * x[i] / width;
+    for (int i = 0; i < width; ++i) square += 1.0 * x[i] * x[i] / width;
+    const auto check = [&](ops::TokenOperand problem, const std::function<double(int)>& formula) {
+      std::vector<double> y(width);
+      for (int i = 0; i < width; ++i) y[i] = formula(i);
+      const int columns = problem.swiglu ? 2 * width : width;
+      expect_results(
+          problem, as_stored(y, problem), [&](const Context& c, const ops::Plan& plan) -> Results {
+            const Destination out = make_destination(c, problem.output, 1, width, kGivenScale);
+            c.run(plan,
+                  with_output({{"x", make_tensor(c, bf16, {1, 2 * width}, x).slice(1, 0, columns)},
+                               {"gain", make_tensor(c, f32, {width}, gain)},
+                               {"bias", make_tensor(c, f32, {width}, bias)},
+                               {"epsilon", kEpsilon}},
+                              out));
+            return {c.read_floats(out.tensor.data), c.read_floats(out.tensor.inverse_scale)};
+          });
+    };
+    for (const ops::TokenFormat format : kTokenFormats) {
+      check({format, width}, [&](int i) { return x[i]; });
+      check({format, width, bf16, true}, [&](int i) {
+        return (x[i] - mean) / std::sqrt(square - mean * mean + kEpsilon) * gain[i] + bias[i];
+      });
+      check({format, width, bf16, true, true},
+            [&](int i) { return x[i] / std::sqrt(square + kEpsilon) * gain[i]; });
+      check({format, width, bf16, false, false, true},
+            [&](int i) { return x[i] / (1 + std::exp(-x[i])) * x[width + i]; });
+    }
+  }
+}
+
+struct DecodeReference {
+  DecodeReference(const ops::AttentionDecode& p, int position)
+      : size(p.head_size),
+        key_heads(p.heads / p.group),
+        row(2 * key_heads * size),
+        qkv(representable_floats(p.element, p.heads * size + row, 1)),
+        before(representable_floats(p.element, (position + 2) * row, 2)),
+        frequencies(random_floats(size / 2, 3)) {
+    std::vector<double> turned(qkv.begin(), qkv.end());
+    for (int head = 0; p.rotary && head < p.heads + key_heads; ++head) {
+      for (int i = 0; i < size / 2; ++i) {
+        const int a = head * size + i, b = a + size / 2;
+        const double angle = 1.0 * position * frequencies[i];
+        turned[a] = qkv[a] * std::cos(angle) - qkv[b] * std::sin(angle);
+        turned[b] = qkv[b] * std::cos(angle) + qkv[a] * std::sin(angle);
+      }
+    }
+    after.assign(before.begin(), before.end());
+    std::copy(turned.end() - row, turned.end(), after.begin() + position * row);
+    // What lies from the position on must not be read.
+    std::fill_n(before.begin() + position * row, row, NAN);
+    for (int head = 0; head < p.heads; ++head)
+      attend(&turned[head * size], head / p.group, position);
+  }
+
+  void attend(const double* query, int key_head, int position) {
+    std::vector<double> sums(size);
+    double total = 0;
+    for (int token = 0; token <= position; ++token) {
+      const double* key = &after[token * row + key_head * size];
+      double score = 0;
+      for (int i = 0; i < size; ++i) score += query[i] * key[i] / std::sqrt(size);
+      total += std::exp(score);
+      for (int i = 0; i < size; ++i) sums[i] += std::exp(score) * key[key_heads * size + i];
+    }
+    for (const double sum : sums) y.push_back(sum / total);
+  }
+
+  int size, key_heads, row;
+  std::vector<float> qkv, before, frequencies;
+  std::vector<double> after, y;
+};
+
+TEST_F(DecodeOpTest, AttentionReadsTheCacheAndExtendsIt) {
+  for (const ops::AttentionDecode& p : {ops::AttentionDecode{{f32}, 1, 128, 1, f32, true},
+                                        {{bf16}, 2, 64, 1, bf16, false},
+                                        {{bf16}, 6, 128, 3, bf16, true},
+                                        {{e4m3}, 2, 24, 2, f32, true},
+                                        {{e4m3, true}, 2, 128, 2, f32, true}}) {
+    for (const int position : {0, 1, 64, 300}) {
+      const DecodeReference r(p, position);
+      std::vector<Expectation> expected = as_stored(r.y, p);
+      expected[0].tolerance = std::max(2 * expected[0].tolerance, 1e-4);
+      expected.push_back({"cache", r.after, rounding_error(p.element)});
+      expect_results(p, expected, [&](const Context& c, const ops::Plan& plan) -> Results {
+        const Tensor cache = make_tensor(c, p.element, {position + 2, r.row}, r.before);
+        Destination out = make_destination(c, p.output, 1, p.heads * r.size, kGivenScale);
+        const Tensor y = out.tensor.data;
+        out.tensor.data = y.strided({p.heads, r.size}, {r.size, 1});
+        c.run(plan,
+              with_output(
+                  {{"qkv", make_tensor(c, p.element, {p.heads + 2 * r.key_heads, r.size}, r.qkv)},
+                   {"frequencies", make_tensor(c, f32, {r.size / 2}, r.frequencies)},
+                   {"position", make_integers(c, {1}, {position})},
+                   {"cache", cache}},
+                  out));
+        return {c.read_floats(y), c.read_floats(out.tensor.inverse_scale), c.read_floats(cache)};
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace octile
