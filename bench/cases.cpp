@@ -22,20 +22,6 @@ namespace {
 
 using Sizes = std::vector<int>;
 
-// `form` is "MxNxK" or the like.
-Sizes parse_shape(std::string_view text, std::string_view form) {
-  require(std::ranges::count(text, 'x') == std::ranges::count(form, 'x'),
-          "--shape must look like {} here, not '{}'", form, text);
-  Sizes sizes;
-  for (std::size_t first = 0; first <= text.size();) {
-    const std::size_t end = std::min(text.find('x', first), text.size());
-    sizes.push_back(
-        parse_integer("each size in --shape", text.substr(first, end - first), 1, 1 << 24));
-    first = end + 1;
-  }
-  return sizes;
-}
-
 enum class Pass : std::uint8_t { fprop, dgrad, wgrad };
 constexpr std::array kPasses = {Pass::fprop, Pass::dgrad, Pass::wgrad};
 
@@ -223,6 +209,19 @@ std::string shape_of(const autotune::Call& call) {
 }
 
 }  // namespace
+
+std::vector<int> parse_shape(std::string_view text, std::string_view form) {
+  require(std::ranges::count(text, 'x') == std::ranges::count(form, 'x'),
+          "--shape must look like {} here, not '{}'", form, text);
+  std::vector<int> sizes;
+  for (std::size_t first = 0; first <= text.size();) {
+    const std::size_t end = std::min(text.find('x', first), text.size());
+    sizes.push_back(
+        parse_integer("each size in --shape", text.substr(first, end - first), 1, 1 << 24));
+    first = end + 1;
+  }
+  return sizes;
+}
 
 Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group) {
   return {{.op = std::string(call.problem.op()),

@@ -15,6 +15,9 @@ struct Case {
   Scratch::Integers integers;
 };
 
+// `form` is "MxNxK" or the like.
+std::vector<int> parse_shape(std::string_view text, std::string_view form);
+
 Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group);
 
 // The cases of "gemm", "attention", "norm", "cast" or "moe" at the given shapes, or with none the

@@ -10,7 +10,6 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/routine.h"
 #include "octile/runtime/train/trainer.h"
-#include "octile/runtime/tuning/profile.h"
 #include "octile/runtime/tuning/race.h"
 
 namespace octile::bench {
@@ -85,8 +84,15 @@ std::vector<ProfileRow> time_and_profile(const Context& context, const train::Jo
 }  // namespace
 
 StepResults measure_step(const Context& context, const train::Job& job) {
+  StepResults results;
+  StepResults profiled = beside_floors(context, time_and_profile(context, job, results));
+  results.profile = std::move(profiled.profile);
+  results.counts = std::move(profiled.counts);
+  return results;
+}
+
+StepResults beside_floors(const Context& context, const std::vector<ProfileRow>& profiled) {
   StepResults results{.profile = {describe(context.device())}};
-  const std::vector<ProfileRow> profiled = time_and_profile(context, job, results);
   Floors floors(context);
   for (const ProfileRow& one : profiled) {
     Row row = one.call ? describe_call(*one.call) : Row{.op = one.name};

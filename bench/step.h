@@ -2,6 +2,7 @@
 
 #include "bench/kernels.h"
 #include "octile/runtime/train/job.h"
+#include "octile/runtime/tuning/profile.h"
 
 namespace octile::bench {
 
@@ -17,5 +18,7 @@ struct StepResults {
 };
 
 StepResults measure_step(const Context& context, const train::Job& job);
+// Fills in only the profile and its counts.
+StepResults beside_floors(const Context& context, const std::vector<ProfileRow>& profiled);
 
 }  // namespace octile::bench

@@ -196,6 +196,15 @@ std::string html_report(const StepResults& step, std::string_view headline) {
   return page.html();
 }
 
+Json profile_json(const StepResults& step) {
+  Json rows = Json::array();
+  for (std::size_t i = 0; i < step.counts.size(); ++i) {
+    rows.push_back(to_json(step.profile.rows[i]));
+    rows.back()["uses"] = step.counts[i];
+  }
+  return rows;
+}
+
 std::vector<std::string> profile_lines(const StepResults& step) {
   std::vector<std::string> lines;
   for (const Cells& c : profile_table(step)) {

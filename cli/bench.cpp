@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "bench/decode.h"
 #include "bench/overhead.h"
 #include "bench/summary.h"
 #include "cli/commands.h"
@@ -30,11 +31,13 @@ void require_writable(const std::string& file) {
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.choice("benchmark", {"gemm", "attention", "norm", "cast", "moe", "overhead", "step"},
+    flags.choice("benchmark",
+                 {"gemm", "attention", "norm", "cast", "moe", "overhead", "step", "decode"},
                  request_.kind, "What to measure (gemm)");
     flags.texts(
         "--shape", "MxNxK", request_.shapes,
-        "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe");
+        "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe, "
+        "WIDTHxHIDDENxLAYERS for decode");
     flags.text("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");
@@ -57,6 +60,7 @@ class Bench final : public Command {
     request_.device = {.device = common.device, .arch = common.arch};
 
     if (of_step) return step(common);
+    if (request_.kind == "decode") return decode(common);
     const bench::Results results = of_kernels ? kernels() : overhead();
     if (!report_.empty()) autotune::publish_file(report_, html_report(results));
     if (const std::size_t failures = count_failures(results)) {
@@ -121,11 +125,7 @@ class Bench final : public Command {
       for (const std::string& line : profile_lines(step)) print_line(line);
       return print_line("\n" + headline);
     }
-    for (std::size_t i = 0; i < step.counts.size(); ++i) {
-      Json row = to_json(step.profile.rows[i]);
-      row["uses"] = step.counts[i];
-      print_json(row);
-    }
+    for (const Json& row : profile_json(step)) print_json(row);
     print_json({{"device", step.profile.device},
                 {"preset", job.config.preset},
                 {"precision", precision},
@@ -133,6 +133,27 @@ class Bench final : public Command {
                 {"tokens_per_s", tokens_per_s},
                 {"peak_bytes", step.peak_bytes},
                 {"first_step_s", step.first_step_seconds}});
+  }
+
+  void decode(const CommonFlags& common) const {
+    require(request_.shapes.size() <= 1 && request_.list.empty() && !request_.candidates,
+            "'bench decode' takes one --shape, and neither --shapes nor --candidates");
+    const Runtime runtime(open_quietly(common));
+    announce(runtime.device());
+    bench::Results results{bench::describe(runtime.device())};
+    std::string summary = results.device;
+    const auto report = [&](const bench::DecodeResult& result) {
+      results.rows.push_back(result.row);
+      summary += "\n" + summary_line(result);
+      if (json_) return print_json(to_json(result));
+      print_line(fmt::format("{} {}", result.row.shape, result.row.variant));
+      for (const std::string& line : profile_lines(result.step)) print_line(line);
+      print_line("");
+    };
+    bench::measure_decode(runtime.context(), request_.shapes.empty() ? "" : request_.shapes.front(),
+                          request_.only, report);
+    json_ ? print_json(summary_json(results)) : print_line(summary);
+    if (!report_.empty()) autotune::publish_file(report_, html_report(results));
   }
 
   bench::KernelRequest request_;

@@ -135,7 +135,9 @@ std::size_t InferenceGpt::linear_bytes(const std::string& pattern) const {
   std::size_t bytes = 0;
   for (const FrozenInput& linear : held_.linears) {
     if (!pattern_covers(pattern, linear.layer)) continue;
-    for (const NamedTensor& part : linear.weight->state()) bytes += part.tensor.span_bytes();
+    for (const NamedTensor& part : linear.weight->state()) {
+      bytes += dense_bytes(part.tensor.view());
+    }
   }
   return bytes;
 }

@@ -201,7 +201,16 @@ class BenchTest(CommandTest):
         self.assertEqual(page.count("<rect"), len({row["op"] for row in rows}))
         self.assertIn("<td>100.0%</td>", page)
 
+    def test_decoding_reports_each_form_of_the_weights(self) -> None:
+        rows = {row["variant"]: row for row in self.rows("decode", "--shape", "256x512x1")}
+        self.assertEqual(rows["bf16"]["bytes"], 2 * 256 * (4 * 256 + 3 * 512 + 256))
+        self.assertAlmostEqual(rows["fp8"]["bytes_over_bf16"], 0.5, places=3)
+        for row in rows.values():
+            self.assertLess(row["error"], 0.2)
+            self.assertEqual(sum(op["uses"] for op in row["profile"] if op["op"] == "gemm"), 5)
+
     def test_bad_input(self) -> None:
+        self.assert_rejects("WIDTHxHIDDENxLAYERS", "bench", "decode", "--shape", "128x64")
         self.assert_rejects("MxNxK", "bench", "gemm", "--shape", "64x64")
         self.assert_rejects("--shape", "bench", "gemm", "--shape", "64x0x64")
         self.assert_rejects("no row matches", "bench", "cast", "--only", "nothing")

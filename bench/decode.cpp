@@ -1,0 +1,203 @@
+#include "bench/decode.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "bench/cases.h"
+#include "bench/copy_speed.h"
+#include "bench/summary.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/infer/decoder.h"
+#include "octile/runtime/infer/sampler.h"
+#include "octile/runtime/tensor/dry_run.h"
+#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/pool.h"
+#include "octile/runtime/tuning/tuner.h"
+
+namespace octile::bench {
+namespace {
+
+struct WeightForm {
+  std::string name;
+  InferenceOptions options;
+};
+
+std::vector<WeightForm> weight_forms(const Target& target, const std::string& only) {
+  std::vector<WeightForm> forms = {
+      {"bf16", {Precision::bf16}}, {"fp8", {}}, {"fp8 calibrated", {.calibrated = true}}};
+  std::erase_if(forms, [&](const WeightForm& form) {
+    return form.name.find(only) == std::string::npos ||
+           (form.options.precision == Precision::fp8 && !target.has_fp8());
+  });
+  require(!forms.empty(), "no row matches '{}'", only);
+  return forms;
+}
+
+// Llama 2's 7B model unless told otherwise. Half of its positions go to the prompt.
+GptConfig decoded_model(const std::string& shape, bool on_gpu) {
+  constexpr int kHeadSize = 128;
+  const std::vector<int> sizes = parse_shape(shape, "WIDTHxHIDDENxLAYERS");
+  require(sizes[0] % kHeadSize == 0, "the width must be a multiple of {}, not {}", kHeadSize,
+          sizes[0]);
+  return {.vocabulary = on_gpu ? 32000 : 256,
+          .positions = on_gpu ? 256 : 16,
+          .width = sizes[0],
+          .heads = sizes[0] / kHeadSize,
+          .layers = sizes[2],
+          .family = Family::llama,
+          .hidden = sizes[1]};
+}
+
+// A decoding step on its own, with the cache three quarters full.
+class LoneStep {
+ public:
+  LoneStep(const Context& context, const InferenceGpt& model)
+      : model_(&model),
+        token_(context.zeros(i32, {1, 1})),
+        position_(context.empty(i32, {1})),
+        cache_(model.make_cache(context, model.config().positions)) {
+    context.write(position_, std::vector{model.config().positions * 3 / 4});
+    context.stream().zero(cache_.data(), cache_.span_bytes());
+  }
+
+  void operator()(const Context& context) const {
+    std::ignore = model_->decode(context, token_, position_, cache_);
+  }
+
+ private:
+  const InferenceGpt* model_;
+  Tensor token_, position_, cache_;
+};
+
+void tune_decoding(Device& device, const GptConfig& config, const InferenceOptions& options) {
+  const DryRun dry(device);
+  const InferenceGpt model(dry.context(), config, options);
+  LoneStep(dry.context(), model)(dry.context());
+  warm_up(device, dry.calls());
+}
+
+void randomize(const Context& context, InferenceGpt& model) {
+  std::uint64_t seed = 0;
+  for (const auto& [name, extents] : model.parameters()) {
+    const Tensor value = context.empty(f32, extents);
+    fill_random(context, value, {extents.size() == 1 ? 1.0F : 0.0F, 0.02F, ++seed});
+    model.set(context, name, value);
+  }
+}
+
+double distance(const std::vector<float>& actual, std::span<const float> expected) {
+  double difference = 0, size = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    difference += std::pow(actual[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(difference / size);
+}
+
+// Greedy generation, as infer::generate does it.
+void time_generation(const Context& context, const InferenceGpt& model,
+                     std::vector<std::int32_t> sequence, Row& row) {
+  using Clock = std::chrono::steady_clock;
+  infer::Decoder decoder(context, model, model.config().positions);
+  infer::Sampler sampler({});
+  std::span<const float> scores = decoder.start(sequence);
+  const auto next = [&] { scores = decoder.append(sequence.emplace_back(sampler.choose(scores))); };
+  next();  // captures the graph
+  next();  // and loads it onto the device
+  const Clock::time_point start = Clock::now();
+  int tokens = 0;
+  for (; !decoder.is_full(); ++tokens) next();
+  row.ms = std::chrono::duration<double, std::milli>(Clock::now() - start).count() / tokens;
+
+  const std::vector<float> decoded(scores.begin(), scores.end());
+  row.error = distance(decoded, decoder.start(sequence));
+}
+
+DecodeResult measure_form(const Context& outer, const GptConfig& config,
+                          const InferenceOptions& options) {
+  tune_decoding(outer.device(), config, options);
+  Pool pool(outer.device());
+  const Context context(outer.device(), outer.stream(), pool);
+  InferenceGpt model(context, config, options);
+  randomize(context, model);
+  std::vector<std::int32_t> prompt(config.positions / 2);
+  std::iota(prompt.begin(), prompt.end(), 0);
+  if (options.calibrated) {
+    const Tensor tokens = context.empty(i32, {1, std::ssize(prompt)});
+    context.write(tokens, prompt);
+    model.calibrate(context, tokens);
+  }
+
+  DecodeResult result{.row = {.bytes = static_cast<double>(model.linear_bytes())},
+                      .block_bytes = model.linear_bytes("blocks")};
+  time_generation(context, model, prompt, result.row);
+
+  const LoneStep step(context, model);
+  const int replays = context.device().info().is_gpu() ? 32 : 1;
+  const std::unique_ptr<Graph> graph = context.stream().capture([&] { step(context); });
+  graph->replay();
+  result.graph_ms = context.stream().time([&] {
+    for (int i = 0; i < replays; ++i) graph->replay();
+  }) / replays;
+  for (int i = 0; i < replays; ++i) graph->replay();  // lets the host get ahead of the device
+  result.step = beside_floors(context, profile(context, step));
+  for (Row& row : result.step.profile.rows) row.flops = 0;  // bytes say more here
+  return result;
+}
+
+}  // namespace
+
+void measure_decode(const Context& context, const std::string& shape, const std::string& only,
+                    const std::function<void(const DecodeResult&)>& report) {
+  const bool on_gpu = context.device().info().is_gpu();
+  const std::string sizes = !shape.empty() ? shape : (on_gpu ? "4096x11008x32" : "128x352x2");
+  const GptConfig config = decoded_model(sizes, on_gpu);
+  const std::vector<WeightForm> forms = weight_forms(context.target(), only);
+  const double bytes_per_ms = copy_bytes_per_ms(context);
+  std::optional<DecodeResult> baseline;
+  for (const auto& [name, options] : forms) {
+    DecodeResult result = measure_form(context, config, options);
+    Row& row = result.row;
+    row.op = row.group = "decode";
+    row.shape = sizes;
+    row.variant = name;
+    row.peer = "copy";
+    row.peer_ms = row.bytes / bytes_per_ms;
+    if (name == "bf16") baseline = result;
+    if (baseline) {
+      result.speed_over_bf16 = *baseline->row.ms / *row.ms;
+      result.bytes_over_bf16 = static_cast<double>(result.block_bytes) / baseline->block_bytes;
+    }
+    report(result);
+  }
+}
+
+Json to_json(const DecodeResult& result) {
+  Json object = to_json(result.row);
+  object["tokens_per_s"] = 1000 / *result.row.ms;
+  object["graph_ms"] = result.graph_ms;
+  object["block_bytes"] = result.block_bytes;
+  object["speed_over_bf16"] = result.speed_over_bf16 ? Json(*result.speed_over_bf16) : Json();
+  object["bytes_over_bf16"] = result.bytes_over_bf16 ? Json(*result.bytes_over_bf16) : Json();
+  object["profile"] = profile_json(result.step);
+  return object;
+}
+
+std::string summary_line(const DecodeResult& result) {
+  const Row& row = result.row;
+  std::string line = fmt::format(
+      "{:<18} {:7.1f} tokens/s, {:.3f} ms ({:.3f} on the device), weights at {} = {:.2f} of a "
+      "copy's {}, error {:.1e}",
+      row.variant, 1000 / *row.ms, *row.ms, result.graph_ms, row.rate(row.ms), *row.ratio(),
+      row.rate(row.peer_ms), *row.error);
+  if (result.speed_over_bf16) {
+    line += fmt::format("; {:.2f} of BF16's speed, {:.3f} of its bytes", *result.speed_over_bf16,
+                        *result.bytes_over_bf16);
+  }
+  return line;
+}
+
+}  // namespace octile::bench
