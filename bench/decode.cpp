@@ -20,11 +20,6 @@
 namespace octile::bench {
 namespace {
 
-struct WeightForm {
-  std::string name;
-  InferenceOptions options;
-};
-
 std::vector<WeightForm> weight_forms(const Target& target, const std::string& only) {
   std::vector<WeightForm> forms = {
       {"bf16", {Precision::bf16}}, {"fp8", {}}, {"fp8 calibrated", {.calibrated = true}}};
@@ -36,7 +31,7 @@ std::vector<WeightForm> weight_forms(const Target& target, const std::string& on
   return forms;
 }
 
-// Llama 2's 7B model unless told otherwise. Half of its positions go to the prompt.
+// Half of its positions go to the prompt.
 GptConfig decoded_model(const std::string& shape, bool on_gpu) {
   constexpr int kHeadSize = 128;
   const std::vector<int> sizes = parse_shape(shape, "WIDTHxHIDDENxLAYERS");
@@ -150,19 +145,24 @@ DecodeResult measure_form(const Context& outer, const GptConfig& config,
 
 }  // namespace
 
-void measure_decode(const Context& context, const std::string& shape, const std::string& only,
+DecodeSuite::DecodeSuite(const Device& device, std::string sizes, const std::string& only)
+    : shape(std::move(sizes)), forms(weight_forms(device.target(), only)) {
+  const bool on_gpu = device.info().is_gpu();
+  // Llama 2's 7B model.
+  if (shape.empty()) shape = on_gpu ? "4096x11008x32" : "128x352x2";
+  model = decoded_model(shape, on_gpu);
+  model.validate();
+}
+
+void measure_decode(const Context& context, const DecodeSuite& suite,
                     const std::function<void(const DecodeResult&)>& report) {
-  const bool on_gpu = context.device().info().is_gpu();
-  const std::string sizes = !shape.empty() ? shape : (on_gpu ? "4096x11008x32" : "128x352x2");
-  const GptConfig config = decoded_model(sizes, on_gpu);
-  const std::vector<WeightForm> forms = weight_forms(context.target(), only);
   const double bytes_per_ms = copy_bytes_per_ms(context);
   std::optional<DecodeResult> baseline;
-  for (const auto& [name, options] : forms) {
-    DecodeResult result = measure_form(context, config, options);
+  for (const auto& [name, options] : suite.forms) {
+    DecodeResult result = measure_form(context, suite.model, options);
     Row& row = result.row;
     row.op = row.group = "decode";
-    row.shape = sizes;
+    row.shape = suite.shape;
     row.variant = name;
     row.peer = "copy";
     row.peer_ms = row.bytes / bytes_per_ms;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/step.h"
+#include "octile/runtime/nn/inference_options.h"
 
 namespace octile::bench {
 
@@ -20,8 +21,21 @@ struct DecodeResult {
   StepResults step;  // only its profile
 };
 
-// `shape` is WIDTHxHIDDENxLAYERS, or empty. Keeps the forms whose name contains `only`.
-void measure_decode(const Context& context, const std::string& shape, const std::string& only,
+struct WeightForm {
+  std::string name;
+  InferenceOptions options;
+};
+
+struct DecodeSuite {
+  // `sizes` is WIDTHxHIDDENxLAYERS, or empty. Keeps the forms whose name contains `only`.
+  DecodeSuite(const Device& device, std::string sizes, const std::string& only);
+
+  std::string shape;
+  GptConfig model;
+  std::vector<WeightForm> forms;
+};
+
+void measure_decode(const Context& context, const DecodeSuite& suite,
                     const std::function<void(const DecodeResult&)>& report);
 
 Json to_json(const DecodeResult& result);

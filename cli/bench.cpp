@@ -139,6 +139,8 @@ class Bench final : public Command {
     require(request_.shapes.size() <= 1 && request_.list.empty() && !request_.candidates,
             "'bench decode' takes one --shape, and neither --shapes nor --candidates");
     const Runtime runtime(open_quietly(common));
+    const bench::DecodeSuite suite(
+        runtime.device(), request_.shapes.empty() ? "" : request_.shapes.front(), request_.only);
     announce(runtime.device());
     bench::Results results{bench::describe(runtime.device())};
     std::string summary = results.device;
@@ -150,8 +152,7 @@ class Bench final : public Command {
       for (const std::string& line : profile_lines(result.step)) print_line(line);
       print_line("");
     };
-    bench::measure_decode(runtime.context(), request_.shapes.empty() ? "" : request_.shapes.front(),
-                          request_.only, report);
+    measure_decode(runtime.context(), suite, report);
     json_ ? print_json(summary_json(results)) : print_line(summary);
     if (!report_.empty()) autotune::publish_file(report_, html_report(results));
   }
