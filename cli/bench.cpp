@@ -49,8 +49,7 @@ class Bench final : public Command {
   void run(const CommonFlags& common) override {
     const bool of_step = request_.kind == "step";
     const bool of_kernels = !of_step && request_.kind != "overhead";
-    require(of_step || (run_.flags.empty() && run_.config_file.empty()),
-            "a model's settings are for 'bench step' alone");
+    require(of_step || !run_.has_settings(), "a model's settings are for 'bench step' alone");
     require(of_kernels || (request_.shapes.empty() && request_.list.empty() &&
                            request_.only.empty() && !request_.candidates),
             "--shape, --shapes, --only and --candidates are not for 'bench {}'", request_.kind);

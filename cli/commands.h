@@ -8,6 +8,7 @@ namespace octile::cli {
 std::unique_ptr<Command> make_bench();
 std::unique_ptr<Command> make_cache();
 std::unique_ptr<Command> make_compile();
+std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_eval();
 std::unique_ptr<Command> make_generate();
 std::unique_ptr<Command> make_info();

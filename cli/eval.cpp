@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/model_flags.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
-#include "cli/saved_model.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/evaluate.h"
 #include "octile/runtime/tensor/runtime.h"
@@ -19,19 +19,18 @@ class Eval final : public Command {
     model_.declare(flags);
     flags.text("--data", "FILE", data_, "Text, or token ids");
     flags.integer("--max-tokens", 2, kAll, max_tokens_, "Use only the first N tokens (all)");
+    flags.integer("--seq", 1, 1 << 24, length_, "Tokens in a window (the model's context)");
   }
 
   void run(const CommonFlags& common) override {
-    const SavedModel saved(model_);
+    const infer::StoredModel stored = model_.open();
     require(!data_.empty(), "--data is missing; give a file of text or of token ids");
-    const std::vector<std::int32_t> tokens = saved.vocabulary().read(data_, max_tokens_);
-    require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it",
-            data_);
+    const int length = infer::window_length(stored.config.model, length_);
+    const std::vector<std::int32_t> tokens = stored.vocabulary().read(data_, max_tokens_);
 
     const Runtime runtime(open_quietly(common));
-    const std::unique_ptr<Gpt> model = saved.load(runtime.context());
-    announce(runtime.device());
-    const double loss = measure(runtime.context(), *model, tokens);
+    const std::unique_ptr<InferenceGpt> model = model_.load(runtime.context(), stored);
+    const double loss = measure(runtime.context(), *model, tokens, length);
     const std::string_view precision = name_of(model->options().precision);
     if (!common.json) {
       print_line(fmt::format("perplexity {:.4f}, loss {:.4f}, on {} tokens in {}", std::exp(loss),
@@ -48,14 +47,17 @@ class Eval final : public Command {
  private:
   static constexpr std::int64_t kAll = std::numeric_limits<std::int64_t>::max();
 
-  static double measure(const Context& context, Gpt& model, std::span<const std::int32_t> tokens) {
+  static double measure(const Context& context, InferenceGpt& model,
+                        std::span<const std::int32_t> tokens, int length) {
     ProgressBar bar("evaluating", std::ssize(tokens));
-    return infer::mean_loss(context, model, tokens, [&](std::int64_t done) { bar.update(done); });
+    return infer::mean_loss(context, model, tokens, length,
+                            [&](std::int64_t done) { bar.update(done); });
   }
 
   ModelFlags model_;
   std::string data_;
   std::int64_t max_tokens_ = kAll;
+  std::int64_t length_ = 0;  // unless given
 };
 
 }  // namespace

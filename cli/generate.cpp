@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/model_flags.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
-#include "cli/saved_model.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/tensor/runtime.h"
 
@@ -19,7 +19,7 @@ class Generate final : public Command {
   void declare(Flags& flags) override {
     constexpr std::int64_t kAny = std::numeric_limits<std::int64_t>::max();
     model_.declare(flags);
-    flags.text("--prompt", "TEXT", prompt_, "Text, or token ids if the model learnt from ids");
+    flags.text("--prompt", "TEXT", prompt_, "Text, or token ids if the model reads only ids");
     flags.integer("--tokens", 1, 1 << 24, options_.tokens, "How many to generate (200)");
     flags.real("--temperature", 0, 100, temperature_, "0 is greedy (0, or 1 with --top-k or -p)");
     flags.integer("--top-k", 1, 1 << 24, options_.sampling.top_k, "Draw among the likeliest N");
@@ -29,23 +29,23 @@ class Generate final : public Command {
 
   void run(const CommonFlags& common) override {
     require(top_p_ != 0, "--top-p must be above 0");
-    const SavedModel saved(model_);
+    const infer::StoredModel stored = model_.open();
     require(!prompt_.empty(), "--prompt is missing or empty");
-    const infer::Vocabulary& vocabulary = saved.vocabulary();
+    const infer::Vocabulary vocabulary = stored.vocabulary();
     const std::vector<std::int32_t> prompt = vocabulary.encode(prompt_);
-    const int positions = saved.config().positions;
-    require(!saved.is_imported() || prompt.size() <= positions,
+    const int positions = stored.config.model.positions;
+    const bool may_cut = !stored.is_imported && !stored.data.tokenizer;
+    require(may_cut || prompt.size() <= positions,
             "the prompt has {} tokens, and the model's context holds {}", prompt.size(), positions);
 
     const Runtime runtime(open_quietly(common));
-    const std::unique_ptr<Gpt> model = saved.load(runtime.context());
-    announce(runtime.device());
+    const std::unique_ptr<InferenceGpt> model = model_.load(runtime.context(), stored);
     if (prompt.size() > positions) {
       notice(fmt::format("the model sees only the last {} of the prompt's {} tokens", positions,
                          prompt.size()));
     }
 
-    options_.end_tokens = saved.end_tokens();
+    options_.end_tokens = stored.data.end_tokens;
     options_.symbols = vocabulary.symbols();
     const bool draws = options_.sampling.top_k > 0 || top_p_ > 0;
     options_.sampling.temperature = temperature_ >= 0 ? temperature_ : (draws ? 1 : 0);

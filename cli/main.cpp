@@ -13,9 +13,10 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2 };
 
 std::vector<CommandEntry> commands() {
   return {
-      {"train", "Train a GPT on text, token shards or the stride task", make_train},
+      {"train", "Train or fine-tune a GPT-2 or Llama model", make_train},
       {"generate", "Continue a prompt with a trained model", make_generate},
       {"eval", "Measure a model's perplexity on a file", make_eval},
+      {"convert", "Store a model in FP8, or prune it 2:4", make_convert},
       {"compile", "Show an op as tile IR, LLVM IR or PTX", make_compile},
       {"warmup", "Compile and tune a model's kernels, or a list of shapes, ahead of a job",
        make_warmup},

@@ -8,7 +8,8 @@
 
 namespace octile::cli {
 
-// Declares --config and a flag for each of a run's settings, which fill in `request`.
+// Declares --config, --init, --tokenizer and a flag for each of a run's settings, which fill in
+// `request`.
 void declare_run_flags(Flags& flags, train::Request& request);
 
 // Opens the device without its notice, so that bad input still gets just one line.

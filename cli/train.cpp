@@ -41,10 +41,11 @@ void print_or_stop(const std::string& line) {
 
 std::string describe(const Job& job, const Device& device) {
   const train::RunConfig& config = job.config;
-  return fmt::format("training {} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
-                     config.preset, config.model.parameter_count() / 1e6,
-                     name_of(config.options.precision), device.name(), job.data_description,
-                     config.tokens_per_step());
+  return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
+                     job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
+                                 : "training " + config.preset,
+                     config.model.parameter_count() / 1e6, name_of(config.options.precision),
+                     device.name(), job.data_description, config.tokens_per_step());
 }
 
 class Display final : public train::Observer {

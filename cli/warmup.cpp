@@ -3,9 +3,11 @@
 
 #include "cli/commands.h"
 #include "cli/counted_progress.h"
+#include "cli/model_flags.h"
 #include "cli/run_flags.h"
 #include "octile/autotune/call_list.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/model_calls.h"
 #include "octile/runtime/tuning/tuner.h"
 
@@ -15,15 +17,18 @@ namespace {
 class Warmup final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.text("--model", "DIR", folder_, "A folder that 'octile train --out' wrote");
+    declare_model_folder(flags, folder_);
     flags.text("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
     flags.toggle("--deterministic", deterministic_, "Compile for such a run, and tune nothing");
     declare_run_flags(flags, request_);
   }
 
   void run(const CommonFlags& common) override {
-    const bool has_settings = !request_.flags.empty() || !request_.config_file.empty();
-    require(int{has_settings} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
+    // A model that is only run takes --precision, as it does in `generate`.
+    if (is_only_run() && request_.flags.size() == 1 && request_.flags[0].key == "precision") {
+      precision_ = train::resolve(std::exchange(request_.flags, {}), "tiny").options.precision;
+    }
+    require(int{request_.has_settings()} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
             "give just one of --model, --shapes and a model's settings");
     const auto start = std::chrono::steady_clock::now();
     DeviceOptions options = quiet_options(common, deterministic_);
@@ -55,8 +60,17 @@ class Warmup final : public Command {
   }
 
  private:
+  [[nodiscard]] bool is_only_run() const {
+    return !folder_.empty() && !io::holds_checkpoint(folder_);
+  }
+
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return autotune::read_calls(list_);
+    if (is_only_run()) {
+      const infer::StoredModel stored = infer::open_model(folder_);
+      return train::model_calls(device, stored,
+                                precision_.value_or(stored.config.options.precision));
+    }
     return model_calls(device, folder_.empty() ? train::prepare(request_, device.info())
                                                : saved_job(device.info()));
   }
@@ -76,6 +90,7 @@ class Warmup final : public Command {
 
   train::Request request_;
   std::string folder_, list_;
+  std::optional<Precision> precision_;
   bool deterministic_ = false;
 };
 

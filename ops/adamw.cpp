@@ -47,6 +47,8 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
   const Global first_moments = k.inout("first_moment", types.first_moment, {dynamic, p.columns});
   const Global second_moments = k.inout("second_moment", types.second_moment, {dynamic, p.columns});
   const Global gradients = k.input("gradient", p.gradient, {dynamic, p.columns});
+  std::optional<Global> mask;
+  if (p.masked) mask = k.input("mask", boolean, {dynamic, p.columns});
   const Value rate = k.input("learning_rate", f32, {1}).load({0});
   Value factor = k.input("factor", f32, {1}).load({0});
   if (is_fp8(p.gradient)) factor = factor * k.input("gradient_inverse_scale", f32, {1}).load({0});
@@ -77,7 +79,8 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
     const Index at = {row, column};
     const State before{weights.load(at, tile), first_moments.load(at, tile),
                        second_moments.load(at, tile)};
-    const Value gradient = cast(f32, gradients.load(at, tile)) * factor;
+    Value gradient = cast(f32, gradients.load(at, tile)) * factor;
+    if (mask) gradient = select(mask->load(at, tile), gradient, 0.0F);
     State after = advance(p.lean ? widen(before) : before, gradient);
     if (p.lean) {
       const Value index =

@@ -14,6 +14,7 @@ AdamWTypes lean_adamw_types(const Target& target);
 //   weight, first_moment, second_moment    [rows, columns], updated
 //   gradient                               [rows, columns]
 //   gradient_inverse_scale                 f32 [1], with an FP8 gradient
+//   mask                                   bool [rows, columns], if `masked`
 //   learning_rate                          f32 [1]
 //   factor, skip, counts                   as GradientClip leaves them
 //   beta1, beta2, epsilon, weight_decay    scalars
@@ -27,10 +28,12 @@ struct AdamWUpdate {
   // Has lean_adamw_types, and rounds to them at random, by the i64 scalar `seed` and the step.
   bool lean = false;
   DType gradient = f32;
+  // The gradient counts only where the mask is set, so that pruned weights stay at zero.
+  bool masked = false;
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("copy", copy), f("transposed_copy", transposed_copy);
-    f("lean", lean), f("gradient", gradient);
+    f("lean", lean), f("gradient", gradient), f("masked", masked);
   }
 };
 

@@ -6,24 +6,48 @@
 #include "octile/runtime/infer/sampler.h"
 
 namespace octile::infer {
+namespace {
 
-double mean_loss(const Context& context, Gpt& model, std::span<const std::int32_t> tokens,
-                 const std::function<void(std::int64_t)>& progress) {
+// Calls visit(inputs, targets).
+void for_each_window(const Context& context, std::span<const std::int32_t> tokens, int longest,
+                     const TokenProgress& progress,
+                     const std::function<void(const Tensor&, const Tensor&)>& visit) {
   const std::int64_t predicted = std::ssize(tokens) - 1;
-  const std::int64_t positions = model.config().positions;
-  invariant(predicted > 0, "there is no token to predict");
-  double sum = 0;
-  for (std::int64_t first = 0; first < predicted; first += positions) {
-    const std::int64_t length = std::min(positions, predicted - first);
+  require(predicted > 0, "the data is too short: predicting a token takes another before it");
+  for (std::int64_t first = 0; first < predicted; first += longest) {
+    const std::int64_t length = std::min<std::int64_t>(longest, predicted - first);
     const Tensor window = context.empty(i32, {1, length + 1});
     context.upload(window, std::as_bytes(tokens.subspan(first, length + 1)));
-    const Tensor loss = context.zeros(f32, {1});
-    model.evaluate(context, window.slice(1, 0, length), window.slice(1, 1, length), loss);
-    sum += double{context.read_floats(loss).front()} * length;
-    if (!std::isfinite(sum)) throw NonFiniteScores();
-    progress(first + length + 1);
+    visit(window.slice(1, 0, length), window.slice(1, 1, length));
+    if (progress) progress(first + length + 1);
   }
-  return sum / predicted;
+}
+
+}  // namespace
+
+int window_length(const GptConfig& config, int wanted) {
+  require(wanted <= config.positions, "--seq {} is longer than the model's context of {}", wanted,
+          config.positions);
+  return wanted > 0 ? wanted : config.positions;
+}
+
+double mean_loss(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
+                 int length, const TokenProgress& progress) {
+  double sum = 0;
+  for_each_window(context, tokens, length, progress,
+                  [&](const Tensor& inputs, const Tensor& targets) {
+                    const Tensor loss = context.zeros(f32, {1});
+                    model.evaluate(context, inputs, targets, loss);
+                    sum += double{context.read_floats(loss).front()} * targets.size();
+                    if (!std::isfinite(sum)) throw NonFiniteScores();
+                  });
+  return sum / (tokens.size() - 1);
+}
+
+void calibrate(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
+               int length, const TokenProgress& progress) {
+  for_each_window(context, tokens, length, progress,
+                  [&](const Tensor& inputs, const Tensor&) { model.calibrate(context, inputs); });
 }
 
 }  // namespace octile::infer

@@ -6,20 +6,24 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
-#include "octile/runtime/io/token_file.h"
-#include "octile/runtime/io/tokenizer.h"
+#include "octile/runtime/io/examples.h"
 
 namespace octile::infer {
 
-Vocabulary::Vocabulary(std::shared_ptr<const io::Tokenizer> tokenizer)
-    : size_(tokenizer->size()), is_text_(true), tokenizer_(std::move(tokenizer)) {}
+Vocabulary::Vocabulary(int size, bool is_text,
+                       std::shared_ptr<const store::TokenizerFolder> tokenizer)
+    : size_(size), is_text_(is_text || tokenizer), folder_(std::move(tokenizer)) {
+  if (symbols() <= size) return;
+  reject("'{}' has {} tokens, and the model only {}", folder_->path(), symbols(), size);
+}
 
 int Vocabulary::symbols() const {
-  return is_text_ && !tokenizer_ ? std::min(size_, io::kByteVocabulary) : size_;
+  if (folder_) return folder_->tokenizer().size();
+  return is_text_ ? std::min(size_, io::kByteVocabulary) : size_;
 }
 
 std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
-  if (tokenizer_) return tokenizer_->encode(text, "the prompt");
+  if (folder_) return folder_->tokenizer().encode(text, "the prompt");
   std::vector<std::int32_t> tokens;
   if (is_text_) {
     for (const unsigned char byte : text) tokens.push_back(byte);
@@ -36,22 +40,25 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
 }
 
 std::vector<std::int32_t> Vocabulary::read(const std::string& path, std::int64_t most) const {
-  const io::TokenFile file(path);
-  if (tokenizer_ && file.is_text()) {
-    std::vector<std::int32_t> tokens = tokenizer_->encode(file.text(), fmt::format("'{}'", path));
-    tokens.resize(std::min(std::ssize(tokens), most));
-    return tokens;
-  }
-  const auto kind = [](bool is_text) { return is_text ? "text" : "token ids"; };
-  require(tokenizer_ || file.is_text() == is_text_, "'{}' holds {}, but this model learnt from {}",
-          path, kind(file.is_text()), kind(is_text_));
+  io::TokenFile file(path);
+  require(!folder_ || !io::holds_examples(file),
+          "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
+  adapt(file);
   std::vector<std::int32_t> tokens(std::min(file.size(), most));
+  require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it", path);
   file.read(0, tokens, size_);
   return tokens;
 }
 
+void Vocabulary::adapt(io::TokenFile& file) const {
+  if (folder_ && file.is_text()) file.tokenize(folder_->tokenizer());
+  require(folder_ || file.is_text() == is_text_, "'{}' holds {}", file.path(),
+          is_text_ ? "token ids, but this model learnt from text"
+                   : "text, but this model has no tokenizer.json, and reads only token ids");
+}
+
 std::string Vocabulary::decode(std::span<const std::int32_t> tokens) const {
-  if (tokenizer_) return tokenizer_->decode(tokens);
+  if (folder_) return folder_->tokenizer().decode(tokens);
   if (is_text_) return {tokens.begin(), tokens.end()};
   return fmt::format("{}", fmt::join(tokens, separator()));
 }

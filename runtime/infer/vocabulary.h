@@ -6,24 +6,25 @@
 #include <string>
 #include <vector>
 
-namespace octile::io {
-class Tokenizer;
-}
+#include "octile/runtime/io/token_file.h"
+#include "octile/runtime/store/tokenizer_folder.h"
 
 namespace octile::infer {
 
 // How a model's tokens are spelt: by a tokenizer, as the bytes of text, or else as decimal ids.
 class Vocabulary {
  public:
-  Vocabulary(int size, bool is_text) : size_(size), is_text_(is_text) {}
-  explicit Vocabulary(std::shared_ptr<const io::Tokenizer> tokenizer);
+  // Rejects a tokenizer with more than `size` tokens.
+  Vocabulary(int size, bool is_text, std::shared_ptr<const store::TokenizerFolder> tokenizer = {});
 
   // How many tokens can be spelt.
   [[nodiscard]] int symbols() const;
   // Ids may have spaces or commas between them, and brackets around them.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
-  // At most the first `most` tokens of a data file, which must be of a kind that the model reads.
+  // At most the first `most` tokens of a data file, and at least two.
   [[nodiscard]] std::vector<std::int32_t> read(const std::string& path, std::int64_t most) const;
+  // Has any tokenizer turn text into ids. Rejects data of a kind that the model does not read.
+  void adapt(io::TokenFile& file) const;
   [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
   // What goes between two decoded stretches.
   [[nodiscard]] std::string_view separator() const { return is_text_ ? "" : " "; }
@@ -31,7 +32,7 @@ class Vocabulary {
  private:
   int size_;
   bool is_text_;
-  std::shared_ptr<const io::Tokenizer> tokenizer_;
+  std::shared_ptr<const store::TokenizerFolder> folder_;
 };
 
 }  // namespace octile::infer

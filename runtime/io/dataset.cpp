@@ -37,15 +37,23 @@ void require_one_window(const Corpus& corpus, int length) {
           corpus.name(), corpus.size(), length + 1);
 }
 
+std::vector<std::shared_ptr<const TokenFile>> open_all(const std::vector<std::string>& paths) {
+  std::vector<std::shared_ptr<const TokenFile>> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.push_back(std::make_shared<TokenFile>(path));
+  return files;
+}
+
 }  // namespace
 
-Corpus::Corpus(const std::vector<std::string>& paths) {
-  invariant(!paths.empty(), "a corpus has no files");
-  for (const std::string& path : paths) {
-    const TokenFile& file = *files_.emplace_back(std::make_shared<TokenFile>(path));
-    require(file.is_text() == is_text(), "'{}' holds {} but '{}' holds {}; give one kind", path,
-            file.encoding(), paths.front(), encoding());
-    ends_.push_back(size_ += file.size());
+Corpus::Corpus(const std::vector<std::string>& paths) : Corpus(open_all(paths)) {}
+
+Corpus::Corpus(std::vector<std::shared_ptr<const TokenFile>> files) : files_(std::move(files)) {
+  invariant(!files_.empty(), "a corpus has no files");
+  for (const auto& file : files_) {
+    require(file->is_text() == is_text(), "'{}' holds {} but '{}' holds {}; give one kind",
+            file->path(), file->encoding(), files_.front()->path(), encoding());
+    ends_.push_back(size_ += file->size());
   }
 }
 
@@ -108,12 +116,18 @@ void ShuffledWindows::read(std::int64_t index, std::span<std::int32_t> window) c
 }
 
 SequentialWindows::SequentialWindows(Corpus corpus, int length, int vocabulary)
-    : Dataset(length), corpus_(std::move(corpus)), vocabulary_(vocabulary) {
+    : FiniteDataset(length), corpus_(std::move(corpus)), vocabulary_(vocabulary) {
   require_one_window(corpus_, length);
 }
 
 void SequentialWindows::read(std::int64_t index, std::span<std::int32_t> window) const {
   corpus_.read(index * length(), window, vocabulary_);
+}
+
+void Shuffled::read(std::int64_t index, std::span<std::int32_t> window) const {
+  const std::int64_t count = windows_->size();
+  const std::uint64_t key = random_bits(random_bits(seed_, 2), index / count);
+  windows_->read(permute(index % count, count, key), window);
 }
 
 std::vector<std::int32_t> read_batch(const Dataset& data, std::int64_t first, int windows) {
@@ -122,6 +136,14 @@ std::vector<std::int32_t> read_batch(const Dataset& data, std::int64_t first, in
   for (int i = 0; i < windows; ++i)
     data.read(first + i, std::span(batch).subspan(i * width, width));
   return batch;
+}
+
+std::int64_t count_scored(std::span<const std::int32_t> batch, int length) {
+  std::int64_t count = 0;
+  for (; !batch.empty(); batch = batch.subspan(length + 1)) {
+    count += std::ranges::count_if(batch.subspan(1, length), [](int id) { return id >= 0; });
+  }
+  return count;
 }
 
 }  // namespace octile::io

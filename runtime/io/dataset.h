@@ -15,6 +15,7 @@ class Corpus {
  public:
   // Rejects a mixture of text and token ids.
   explicit Corpus(const std::vector<std::string>& paths);
+  explicit Corpus(std::vector<std::shared_ptr<const TokenFile>> files);
 
   [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] bool is_text() const { return files_.front()->is_text(); }
@@ -35,7 +36,7 @@ class Corpus {
 };
 
 // Numbered windows of length + 1 tokens. A window depends on its number alone, so a position in
-// the data is one integer.
+// the data is one integer. A token that is read but not scored is given as ~id, which is negative.
 class Dataset {
  public:
   explicit Dataset(int length) : length_(length) {}
@@ -46,6 +47,13 @@ class Dataset {
 
  private:
   int length_;
+};
+
+class FiniteDataset : public Dataset {
+ public:
+  using Dataset::Dataset;
+
+  [[nodiscard]] virtual std::int64_t size() const = 0;
 };
 
 // Endless. Token i is (phase + stride * i) mod 96, for a random phase and a stride from 1 to 6.
@@ -75,11 +83,11 @@ class ShuffledWindows final : public Dataset {
 };
 
 // Every whole window, in order. Neighbours share one token, so each is predicted once.
-class SequentialWindows final : public Dataset {
+class SequentialWindows final : public FiniteDataset {
  public:
   SequentialWindows(Corpus corpus, int length, int vocabulary);
 
-  [[nodiscard]] std::int64_t size() const { return (corpus_.size() - 1) / length(); }
+  [[nodiscard]] std::int64_t size() const override { return (corpus_.size() - 1) / length(); }
   void read(std::int64_t index, std::span<std::int32_t> window) const override;
 
  private:
@@ -87,7 +95,21 @@ class SequentialWindows final : public Dataset {
   int vocabulary_;
 };
 
+// Endless. Each epoch takes every window of another dataset once, in a new order.
+class Shuffled final : public Dataset {
+ public:
+  Shuffled(std::shared_ptr<const FiniteDataset> windows, std::uint64_t seed)
+      : Dataset(windows->length()), windows_(std::move(windows)), seed_(seed) {}
+  void read(std::int64_t index, std::span<std::int32_t> window) const override;
+
+ private:
+  std::shared_ptr<const FiniteDataset> windows_;
+  std::uint64_t seed_;
+};
+
 // Row-major [windows, length + 1].
 std::vector<std::int32_t> read_batch(const Dataset& data, std::int64_t first, int windows);
+// How many of such a batch's targets are scored.
+std::int64_t count_scored(std::span<const std::int32_t> batch, int length);
 
 }  // namespace octile::io

@@ -64,6 +64,7 @@ std::vector<JsonView> JsonView::items() const {
 
 bool JsonView::is_null() const { return value_->is_null(); }
 bool JsonView::is_list() const { return value_->is_array(); }
+bool JsonView::is_text() const { return value_->is_string(); }
 
 const std::string& JsonView::text() const {
   if (!value_->is_string()) reject("must be a string");
@@ -74,6 +75,12 @@ int JsonView::integer(int least, int most) const {
   if (!value_->is_number_integer() || value_->get<double>() < least || value_->get<double>() > most)
     reject(fmt::format("must be a whole number from {} to {}", least, most));
   return value_->get<int>();
+}
+
+double JsonView::real(double least, double most) const {
+  if (!value_->is_number() || value_->get<double>() < least || value_->get<double>() > most)
+    reject(fmt::format("must be a number from {} to {}", least, most));
+  return value_->get<double>();
 }
 
 bool JsonView::boolean(bool if_null) const {

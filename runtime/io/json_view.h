@@ -16,6 +16,7 @@ class JsonView {
  public:
   explicit JsonView(const std::string& path);
 
+  [[nodiscard]] const std::string& path() const { return path_; }
   // Null if the key is absent, or if this is null.
   [[nodiscard]] JsonView operator[](const std::string& key) const;
   [[nodiscard]] std::vector<std::string> keys() const;
@@ -24,8 +25,10 @@ class JsonView {
 
   [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool is_text() const;
   [[nodiscard]] const std::string& text() const;
   [[nodiscard]] int integer(int least, int most) const;
+  [[nodiscard]] double real(double least, double most) const;
   [[nodiscard]] bool boolean(bool if_null) const;
 
   // `supported` is in JSON, as in {"null", "false"}.

@@ -9,9 +9,10 @@ namespace octile::io {
 // Rejects text that is not UTF-8, calling it `source`.
 void require_utf8(std::string_view text, std::string_view source);
 
-// A regular expression over Unicode, in PCRE2's syntax, that never matches an empty string.
+// A regular expression over Unicode, as tokenizer.json writes them. Empty matches do not count.
 class Pattern {
  public:
+  // Rejects one that is broken, or that PCRE2 would read otherwise than `tokenizers` does.
   explicit Pattern(std::string_view expression);
 
   // Each match and each stretch between matches, in order. The texts must be valid UTF-8.

@@ -58,7 +58,9 @@ std::string find_checkpoint(const std::string& folder) {
   return folder;
 }
 
-RunFolder::RunFolder(std::string path, const std::string& resumed) : path_(std::move(path)) {
+RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked)
+    : path_(std::move(path)), linked_(std::move(linked)) {
+  linked_.emplace_back(kWeightsFile);
   std::error_code error;
   created_ = fs::create_directories(path_, error);
   require(!error, "cannot make the folder '{}': {}", path_, error.message());
@@ -102,7 +104,7 @@ std::string RunFolder::publish(std::int64_t step, int keep,
     throw Error(fmt::format("step {} was not saved, and earlier checkpoints are intact: {}", step,
                             error.what()));
   }
-  link_weights(name);
+  for (const std::string& linked : linked_) link(name, linked);
   sync_folder(path_);
 
   const std::vector<fs::path> checkpoints = checkpoints_in(path_);
@@ -114,18 +116,20 @@ std::string RunFolder::publish(std::int64_t step, int keep,
 }
 
 void RunFolder::require_unused() const {
-  for (const std::string_view name : {kCheckpointFile, kWeightsFile, kMetricsFile, kReportFile}) {
+  std::vector<std::string_view> names = {kCheckpointFile, kMetricsFile, kReportFile};
+  names.insert(names.begin() + 1, linked_.rbegin(), linked_.rend());
+  for (const std::string_view name : names) {
     require(!is_taken(file(name)), "'{}' already exists; move it, or choose another --out",
             file(name));
   }
 }
 
 // A convenience for other tools. Nothing here reads the link, so it may fail where there are none.
-void RunFolder::link_weights(const std::string& checkpoint) const {
-  const fs::path link = file(kWeightsFile);
+void RunFolder::link(const std::string& checkpoint, const std::string& name) const {
+  const fs::path link = file(name);
   std::error_code error;
   if (is_taken(link) && !fs::is_symlink(link, error)) return;
-  fs::create_symlink(fs::path(checkpoint) / kWeightsFile, file(kAside), error);
+  fs::create_symlink(fs::path(checkpoint) / name, file(kAside), error);
   if (!error) fs::rename(file(kAside), link);
 }
 

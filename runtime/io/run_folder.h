@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "octile/runtime/io/file.h"
 
@@ -24,8 +25,9 @@ std::string find_checkpoint(const std::string& folder);
 class RunFolder {
  public:
   // Creates the folder if need be. Rejects one with files that a run would replace, unless its
-  // newest checkpoint is `resumed`, which is empty for a new run.
-  RunFolder(std::string path, const std::string& resumed);
+  // newest checkpoint is `resumed`, which is empty for a new run. The weights, and the files that
+  // `linked` names, also show in the folder itself, as links into the newest checkpoint.
+  RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked = {});
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // Removes the folder again if it was made here and is still empty.
@@ -41,9 +43,10 @@ class RunFolder {
 
  private:
   void require_unused() const;
-  void link_weights(const std::string& checkpoint) const;
+  void link(const std::string& checkpoint, const std::string& name) const;
 
   std::string path_;
+  std::vector<std::string> linked_;
   bool created_ = false;
   Descriptor lock_;
 };

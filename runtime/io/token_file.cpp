@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/tokenizer.h"
 
 namespace octile::io {
 namespace {
@@ -110,6 +111,13 @@ void TokenFile::open_raw(int token_bytes) {
   token_bytes_ = token_bytes;
   require(tokens_.size() % token_bytes == 0, "'{}' ends in the middle of a {} token", path(),
           encoding());
+}
+
+void TokenFile::tokenize(const Tokenizer& tokenizer) {
+  invariant(is_text(), "token ids are given to a tokenizer");
+  tokenized_ = tokenizer.encode(tokens_, fmt::format("'{}'", path()));
+  token_bytes_ = sizeof(std::int32_t);
+  tokens_ = {reinterpret_cast<const char*>(tokenized_.data()), tokenized_.size() * token_bytes_};
 }
 
 std::string_view TokenFile::encoding() const {

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "octile/runtime/io/file.h"
 
 namespace octile::io {
+
+class Tokenizer;
 
 inline constexpr int kByteVocabulary = 256;
 
@@ -19,6 +22,8 @@ class TokenFile {
   [[nodiscard]] bool is_text() const { return token_bytes_ == 1; }
   // Of a file of text: all of it, without a byte-order mark.
   [[nodiscard]] std::string_view text() const { return tokens_; }
+  // Has the tokenizer turn a file of text into uint32 ids, in memory.
+  void tokenize(const Tokenizer& tokenizer);
   // "text", "uint16" or "uint32".
   [[nodiscard]] std::string_view encoding() const;
   [[nodiscard]] std::int64_t size() const { return tokens_.size() / token_bytes_; }
@@ -31,6 +36,7 @@ class TokenFile {
   void open_raw(int token_bytes);
 
   MappedFile file_;
+  std::vector<std::int32_t> tokenized_;
   std::string_view tokens_;
   int token_bytes_ = 1;
 };

@@ -11,10 +11,9 @@
 namespace octile::io {
 namespace {
 
-// GPT-2's. PCRE2's \s would also take U+180E, which Unicode no longer counts as a space.
+// GPT-2's.
 constexpr std::string_view kWords =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{White_Space}\p{L}\p{N}]+)"
-    R"(|\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+)";
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 std::uint64_t pair_key(std::uint32_t left, std::uint32_t right) {
   return std::uint64_t{left} << 32 | right;
@@ -55,21 +54,38 @@ std::pair<std::string, std::string> halves_of(const JsonView& merge) {
   merge.reject("is not a pair of tokens");
 }
 
-Pattern read_digits(const JsonView& stage) {
-  stage["type"].require_one_of({R"("Digits")"});
-  stage.require_keys_among({"type", "individual_digits"});
-  return Pattern(stage["individual_digits"].boolean(false) ? R"(\p{N})" : R"(\p{N}+)");
+Pattern read_splitter(const JsonView& stage) {
+  stage["type"].require_one_of({R"("Digits")", R"("Split")"});
+  if (stage["type"].text() == "Digits") {
+    stage.require_keys_among({"type", "individual_digits"});
+    return Pattern(stage["individual_digits"].boolean(false) ? R"(\p{N})" : R"(\p{N}+)");
+  }
+  stage.require_keys_among({"type", "pattern", "behavior", "invert"});
+  stage["behavior"].require_one_of({R"("Isolated")"});
+  stage["invert"].require_one_of({"null", "false"});
+  stage["pattern"].require_keys_among({"Regex"});
+  const std::string expression = stage["pattern"]["Regex"].text();
+  try {
+    return Pattern(expression);
+  } catch (const InputError& error) {
+    stage["pattern"].reject(fmt::format("cannot be used: {}", error.what()));
+  }
+}
+
+// The stages of a Sequence, or else the one that it is.
+std::vector<JsonView> stages_of(const JsonView& whole, const char* key) {
+  if (whole.is_null()) return {};
+  return whole["type"].text() == "Sequence" ? whole[key].items() : std::vector{whole};
 }
 
 std::vector<Pattern> read_pre_tokenizer(const JsonView& whole) {
   whole["type"].require_one_of({R"("ByteLevel")", R"("Sequence")"});
-  const std::vector<JsonView> stages =
-      whole["type"].text() == "Sequence" ? whole["pretokenizers"].items() : std::vector{whole};
+  const std::vector<JsonView> stages = stages_of(whole, "pretokenizers");
   if (stages.empty()) whole.reject("has no ByteLevel stage");
   std::vector<Pattern> patterns;
   patterns.reserve(stages.size());
   for (const JsonView& stage : std::span(stages).first(stages.size() - 1)) {
-    patterns.push_back(read_digits(stage));
+    patterns.push_back(read_splitter(stage));
   }
   const JsonView& last = stages.back();
   last["type"].require_one_of({R"("ByteLevel")"});
@@ -79,13 +95,25 @@ std::vector<Pattern> read_pre_tokenizer(const JsonView& whole) {
   return patterns;
 }
 
-// ByteLevel only moves offsets, and a template may leave a single text as it is.
-void require_no_effect(const JsonView& post_processor) {
-  const JsonView type = post_processor["type"];
-  type.require_one_of({"null", R"("ByteLevel")", R"("TemplateProcessing")"});
-  if (!type.is_null() && type.text() == "TemplateProcessing") {
-    post_processor["single"].require_one_of({R"([{"Sequence":{"id":"A","type_id":0}}])"});
+// What the templates put before a text. ByteLevel only moves offsets.
+std::vector<std::int32_t> read_post_processor(const JsonView& whole, int size) {
+  std::vector<std::int32_t> opening;
+  for (const JsonView& stage : stages_of(whole, "processors")) {
+    stage["type"].require_one_of({R"("ByteLevel")", R"("TemplateProcessing")"});
+    if (stage["type"].text() == "ByteLevel") continue;
+    const std::vector<JsonView> pieces = stage["single"].items();
+    if (pieces.empty() || pieces.back()["Sequence"].is_null()) {
+      stage["single"].reject("must end with the text, since Octile adds tokens only before it");
+    }
+    auto place = opening.begin();
+    for (const JsonView& piece : std::span(pieces).first(pieces.size() - 1)) {
+      const JsonView ids = stage["special_tokens"][piece["SpecialToken"]["id"].text()]["ids"];
+      if (ids.is_null()) ids.reject("is missing");
+      for (const JsonView& id : ids.items())
+        place = opening.insert(place, id.integer(0, size - 1)) + 1;
+    }
   }
+  return opening;
 }
 
 }  // namespace
@@ -98,10 +126,10 @@ Tokenizer::Tokenizer(const std::string& path) {
   for (const char* key : {"normalizer", "truncation", "padding"})
     file[key].require_one_of({"null"});
   word_patterns_ = read_pre_tokenizer(file["pre_tokenizer"]);
-  require_no_effect(file["post_processor"]);
   file["decoder"]["type"].require_one_of({R"("ByteLevel")"});
   read_model(file["model"]);
   read_added_tokens(file["added_tokens"]);
+  opening_ = read_post_processor(file["post_processor"], size());
 }
 
 void Tokenizer::read_model(const JsonView& model) {
@@ -110,7 +138,7 @@ void Tokenizer::read_model(const JsonView& model) {
                             "end_of_word_suffix", "ignore_merges", "unk_token", "fuse_unk",
                             "byte_fallback"});
   model["dropout"].require_one_of({"null", "0.0"});
-  model["ignore_merges"].require_one_of({"null", "false"});
+  const bool takes_whole_words = model["ignore_merges"].boolean(false);
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     model[key].require_one_of({"null", R"("")"});
   }
@@ -125,6 +153,7 @@ void Tokenizer::read_model(const JsonView& model) {
     if (!spellings_[id].empty()) vocabulary[token].reject("has the id of another token");
     const std::optional<std::string> bytes = bytes_of(token);
     if (bytes && bytes->size() == 1) byte_ids_[static_cast<unsigned char>(bytes->front())] = id;
+    if (bytes && takes_whole_words) whole_words_[*bytes] = id;
     spellings_[id] = bytes.value_or(token);
   }
 
@@ -161,9 +190,23 @@ void Tokenizer::read_added_tokens(const JsonView& tokens) {
   }
 }
 
+std::optional<std::int32_t> Tokenizer::find(std::string_view spelling) const {
+  const auto found = std::ranges::find(spellings_, spelling);
+  if (found == spellings_.end()) return std::nullopt;
+  return found - spellings_.begin();
+}
+
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, std::string_view source) const {
+  std::vector<std::int32_t> tokens = opening_;
+  append(text, source, tokens);
+  return tokens;
+}
+
+void Tokenizer::append(std::string_view text, std::string_view source,
+                       std::vector<std::int32_t>& tokens) const {
   require_utf8(text, source);
-  std::vector<std::int32_t> tokens;
+  // Most words come again, and are copied from where their tokens first went.
+  std::unordered_map<std::string_view, std::pair<std::size_t, std::size_t>> met;
   for (const Piece& piece : isolate(added_[1], isolate(added_[0], {{text}}))) {
     if (piece.id >= 0) {
       tokens.push_back(piece.id);
@@ -171,9 +214,15 @@ std::vector<std::int32_t> Tokenizer::encode(std::string_view text, std::string_v
     }
     std::vector<std::string_view> words = {piece.text};
     for (const Pattern& pattern : word_patterns_) words = pattern.split(words);
-    for (const std::string_view word : words) encode_word(word, source, tokens);
+    for (const std::string_view word : words) {
+      const auto [entry, is_new] = met.try_emplace(word, tokens.size(), tokens.size());
+      auto& [first, end] = entry->second;
+      for (std::size_t at = first; at < end; ++at) tokens.push_back(tokens[at]);
+      if (!is_new) continue;
+      encode_word(word, source, tokens);
+      end = tokens.size();
+    }
   }
-  return tokens;
 }
 
 std::string Tokenizer::decode(std::span<const std::int32_t> tokens) const {
@@ -213,6 +262,10 @@ std::vector<Tokenizer::Piece> Tokenizer::isolate(const std::vector<std::int32_t>
 // list and the pairs a heap, so that a word of a million letters takes no quadratic time.
 void Tokenizer::encode_word(std::string_view word, std::string_view source,
                             std::vector<std::int32_t>& to) const {
+  if (const auto whole = whole_words_.find(std::string(word)); whole != whole_words_.end()) {
+    to.push_back(whole->second);
+    return;
+  }
   struct Symbol {
     std::int32_t id;  // -1 once it is merged into the one before
     std::int64_t previous, next;

@@ -1,5 +1,6 @@
 #include "octile/runtime/train/checkpoint.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
@@ -7,6 +8,8 @@
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/tensor_file.h"
+#include "octile/runtime/store/transformers_config.h"
+#include "octile/runtime/store/transformers_weights.h"
 
 namespace octile::train {
 namespace {
@@ -43,6 +46,11 @@ class Record {
       reject("{} has a value of the wrong type", label(key));
     }
   }
+  // For a key that older checkpoints lack.
+  template <class T>
+  [[nodiscard]] T get_or(const char* key, const T& absent) const {
+    return json_.contains(key) ? get<T>(key) : absent;
+  }
   [[nodiscard]] std::int64_t count(const char* key) const {
     return parse_integer(label(key), at(key).dump(), 0, std::int64_t{1} << 62);
   }
@@ -64,8 +72,17 @@ class Record {
 
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
                       const DataSummary& data, const Progress& progress, const Gpt& model,
-                      const AdamW& optimizer) {
-  io::save_tensors(context, file_in(folder, io::kWeightsFile), model.parameters().state());
+                      const AdamW& optimizer, WeightsFormat format) {
+  const std::string weights = file_in(folder, io::kWeightsFile);
+  if (format == WeightsFormat::transformers) {
+    store::write_transformers_weights(weights, config.model,
+                                      store::weights_of(context, model.parameters()));
+    io::replace_file(file_in(folder, store::kConfigFile),
+                     store::transformers_config_text(config.model, data.end_tokens));
+  } else {
+    io::save_tensors(context, weights, model.parameters().state());
+  }
+  if (data.tokenizer) data.tokenizer->save(folder);
   io::save_tensors(context, file_in(folder, kOptimizerFile), optimizer.state());
   const std::vector<std::string> slots = slot_names(model.scaling());
   if (!slots.empty()) {
@@ -76,11 +93,23 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                        {"data_position", progress.data_position},
                        {"data_is_text", data.is_text},
                        {"data_tokens", data.tokens},
+                       {"data_are_examples", data.are_examples},
+                       {"has_tokenizer", data.tokenizer != nullptr},
+                       {"end_tokens", data.end_tokens},
+                       {"has_transformers_weights", format == WeightsFormat::transformers},
                        {"first_loss", progress.first_loss},
                        {"last_loss", progress.last_loss},
                        {"config", to_json(config)},
                        {"scaling_slots", slots}};
   io::replace_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
+}
+
+std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format) {
+  if (format != WeightsFormat::transformers) return {};
+  std::vector<std::string> names;
+  if (data.tokenizer) names = data.tokenizer->file_names();
+  names.emplace_back(store::kConfigFile);
+  return names;
 }
 
 Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(folder)) {
@@ -93,10 +122,41 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   require(find_assignment(assignments_, "preset") != nullptr, "'{}' names no preset",
           record.path());
   config_ = resolve(assignments_, {});
-  data_ = {record.get<bool>("data_is_text"), record.count("data_tokens")};
+  data_ = {record.get<bool>("data_is_text"), record.count("data_tokens"),
+           record.get_or("data_are_examples", false)};
+  if (record.get_or("has_tokenizer", false)) {
+    data_.tokenizer = std::make_shared<store::TokenizerFolder>(folder_);
+  }
+  data_.end_tokens = record.get_or("end_tokens", data_.end_tokens);
+  if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
   progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),
                record.loss("last_loss")};
   scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
+}
+
+store::OctileWeights Checkpoint::weights() const {
+  return {format_ == WeightsFormat::transformers
+              ? store::read_transformers_weights(folder_, config_.model)
+              : store::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights,
+          input_scales()};
+}
+
+store::InputScales Checkpoint::input_scales() const {
+  if (scaling_slots_.empty()) return {};
+  const io::SafetensorsFile file(file_in(folder_, kScalingFile));
+  const io::StoredTensor& scales = file.at("scaling.scales");
+  require(scales.element == f32 && scales.extents == store::Extents{std::ssize(scaling_slots_)},
+          "'{}' does not have one f32 scale for each slot of the checkpoint", file.path());
+  const auto is_set = [](std::byte part) { return part != std::byte{0}; };
+  if (std::ranges::any_of(file.at("scaling.lacks_history").bytes, is_set)) return {};
+
+  const std::vector<float> values = store::HostTensor::of(scales).values();
+  store::InputScales found;
+  for (std::size_t slot = 0; slot < values.size(); ++slot) {
+    const std::string& name = scaling_slots_[slot];
+    if (name.ends_with(".input")) found[name.substr(0, name.rfind('.'))] = values[slot];
+  }
+  return found;
 }
 
 bool Checkpoint::has_scaling_for(const Gpt& model) const {
@@ -105,8 +165,7 @@ bool Checkpoint::has_scaling_for(const Gpt& model) const {
 }
 
 void Checkpoint::load(const Context& context, Gpt& model) const {
-  io::load_tensors(context, file_in(folder_, io::kWeightsFile), model.parameters().state());
-  model.parameters().changed();
+  store::load(context, weights().weights, model.parameters(), file_in(folder_, io::kWeightsFile));
   if (!has_scaling_for(model)) return;
   io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());
   model.scaling().restored(context);

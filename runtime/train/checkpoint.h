@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "octile/runtime/store/octile_weights.h"
+#include "octile/runtime/store/tokenizer_folder.h"
 #include "octile/runtime/train/run_config.h"
 
 namespace octile::train {
@@ -20,13 +23,22 @@ struct Progress {
 
 // What a run's tokens are.
 struct DataSummary {
-  bool is_text = false;     // they are bytes, not ids
-  std::int64_t tokens = 0;  // to train on; 0 for the stride task
+  bool is_text = false;       // they stand for text: as its bytes, unless there is a tokenizer
+  std::int64_t tokens = 0;    // to train on; 0 for the stride task
+  bool are_examples = false;  // prompts and completions
+  std::shared_ptr<const store::TokenizerFolder> tokenizer;
+  std::vector<std::int32_t> end_tokens;  // any of these ends a text
 };
+
+// Whose names and layouts saved weights have. With those of `transformers`, a checkpoint is also
+// a Hugging Face folder.
+enum class WeightsFormat : std::uint8_t { octile, transformers };
 
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
                       const DataSummary& data, const Progress& progress, const Gpt& model,
-                      const AdamW& optimizer);
+                      const AdamW& optimizer, WeightsFormat format = WeightsFormat::octile);
+// The files that such a checkpoint has for `transformers`, beside its weights.
+std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format);
 
 // A saved run. Its JSON is read and checked at once, and its tensors when they are asked for.
 class Checkpoint {
@@ -41,6 +53,9 @@ class Checkpoint {
   [[nodiscard]] const RunConfig& config() const { return config_; }
   [[nodiscard]] const DataSummary& data() const { return data_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] WeightsFormat format() const { return format_; }
+  // With input scales if the run has a delayed one for every FP8 Linear.
+  [[nodiscard]] store::OctileWeights weights() const;
 
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
   [[nodiscard]] bool has_scaling_for(const Gpt& model) const;
@@ -48,11 +63,14 @@ class Checkpoint {
   void load(const Context& context, AdamW& optimizer) const;
 
  private:
+  [[nodiscard]] store::InputScales input_scales() const;
+
   std::string folder_;
   Assignments assignments_;
   RunConfig config_;
   DataSummary data_;
   Progress progress_;
+  WeightsFormat format_ = WeightsFormat::octile;
   std::vector<std::string> scaling_slots_;
 };
 

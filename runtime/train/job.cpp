@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/store/transformers_config.h"
+#include "octile/runtime/train/job_data.h"
 
 namespace octile::train {
 namespace {
@@ -12,26 +14,36 @@ std::string_view default_preset(const DeviceInfo& device) {
   return is_interpreted ? "tiny" : "tutorial";
 }
 
-Assignments gather_assignments(const Request& request, const std::optional<Checkpoint>& resumed) {
-  Assignments all = resumed ? resumed->assignments() : Assignments();
+Assignments inherited_assignments(const Job& job) {
+  if (job.resumed) return job.resumed->assignments();
+  if (!job.initial) return {};
+  return parse_assignments(model_to_json(job.initial->config, {"seq", "batch", "lr"}),
+                           job.initial->folder);
+}
+
+Assignments given_assignments(const Request& request) {
+  Assignments all;
   if (!request.config_file.empty()) {
-    const Assignments file =
-        parse_assignments(io::read_json(request.config_file), request.config_file);
-    all.insert(all.end(), file.begin(), file.end());
+    all = parse_assignments(io::read_json(request.config_file), request.config_file);
   }
   all.insert(all.end(), request.flags.begin(), request.flags.end());
   return all;
 }
 
+void require_same(const io::Json& before, const io::Json& now, std::string_view what,
+                  const std::string& folder) {
+  for (const auto& item : before.items()) {
+    require(item.value() == now[item.key()], "{} cannot change: {} is {} in '{}', not {}", what,
+            item.key(), item.value().dump(), folder, now[item.key()].dump());
+  }
+}
+
 void require_continuation(const Job& job) {
   const Checkpoint& saved = *job.resumed;
-  const io::Json before = to_json(saved.config());
+  // The first is named, and an older run's context follows its sequence length.
   const io::Json now = to_json(job.config);
-  for (const char* key : {"preset", "vocabulary", "seq", "width", "heads", "layers", "tied_head",
-                          "experts", "top_k", "memory"}) {
-    require(before[key] == now[key], "a resumed model cannot change: {} is {} in '{}', not {}", key,
-            before[key].dump(), saved.folder(), now[key].dump());
-  }
+  require_same({{"seq", saved.config().length}}, now, "a resumed model", saved.folder());
+  require_same(model_to_json(saved.config(), {"memory"}), now, "a resumed model", saved.folder());
   require(saved.data().is_text == job.data.is_text, "'{}' learnt from {}, and cannot go on with {}",
           saved.folder(), saved.data().is_text ? "text" : "token ids",
           job.data.is_text ? "text" : "token ids");
@@ -40,59 +52,62 @@ void require_continuation(const Job& job) {
           saved.folder(), saved.progress().step);
 }
 
-void open_stride_task(Job& job) {
-  const GptConfig& model = job.config.model;
-  require(model.vocabulary >= io::StrideTask::kSymbols,
-          "the stride task needs a vocabulary of at least {}, not {}; raise it, or give --data",
-          io::StrideTask::kSymbols, model.vocabulary);
-  job.data_description = "the stride task";
-  job.training = std::make_shared<io::StrideTask>(model.positions, job.config.seed);
-}
+// A model that was given keeps its own tokenizer, and one that reads ids may gain one.
+void choose_tokenizer(Job& job, const std::string& folder) {
+  DataSummary& data = job.data;
+  if (job.resumed) data = job.resumed->data();
+  if (job.initial) data = job.initial->data;
+  if (folder.empty()) return;
 
-// The parts to train on and to hold out.
-std::pair<io::Corpus, io::Corpus> split(const io::Corpus& whole, const RunConfig& config) {
-  if (!config.validation_data.empty()) {
-    const io::Corpus held_out(config.validation_data);
-    require(held_out.is_text() == whole.is_text(), "{} holds {} but {} holds {}; give one kind",
-            held_out.name(), held_out.encoding(), whole.name(), whole.encoding());
-    return {whole, held_out};
+  const auto given = std::make_shared<const store::TokenizerFolder>(folder);
+  if (data.tokenizer) {
+    require(given->has_same_tokens(*data.tokenizer), "'{}' differs from the model's own '{}'",
+            given->path(), data.tokenizer->path());
+    return;
   }
-  const int length = config.model.positions;
-  const std::int64_t kept = whole.size() * 9 / 10;
-  require(whole.size() - kept > length,
-          "{} is too short: it has {} tokens, and holding out a tenth with --seq {} takes {}",
-          whole.name(), whole.size(), length, 10 * length + 1);
-  return {whole.slice(0, kept), whole.slice(kept, whole.size() - kept)};
+  require(!job.resumed, "a resumed model cannot gain a tokenizer; fine-tune it with --init");
+  require(!data.is_text, "this model learnt from bytes, so it takes no --tokenizer");
+  data.is_text = true;
+  data.tokenizer = given;
+  data.end_tokens = store::read_end_tokens(folder);
+  if (data.end_tokens.empty() && given->end_token()) data.end_tokens = {*given->end_token()};
 }
 
-void open_files(Job& job, bool vocabulary_given) {
-  GptConfig& model = job.config.model;
-  const auto [training, held_out] = split(io::Corpus(job.config.data), job.config);
-  if (training.is_text() && !vocabulary_given) model.vocabulary = io::kByteVocabulary;
-  job.data = {training.is_text(), training.size()};
-  job.data_description = training.is_text()
-                             ? fmt::format("{} bytes of text", training.size())
-                             : fmt::format("{} {} tokens", training.size(), training.encoding());
-  job.training = std::make_shared<io::ShuffledWindows>(training, model.positions, model.vocabulary,
-                                                       job.config.seed);
-  job.held_out =
-      std::make_shared<io::SequentialWindows>(held_out, model.positions, model.vocabulary);
-  training.check(model.vocabulary);
-  held_out.check(model.vocabulary);
+WeightsFormat choose_format(Job& job) {
+  if (job.resumed) return job.resumed->format();
+  const GptConfig& model = job.config.model;
+  if (!job.initial && !job.data.tokenizer && !model.is_llama()) return WeightsFormat::octile;
+  if (store::has_transformers_form(model)) return WeightsFormat::transformers;
+  job.notices.emplace_back("transformers has no such architecture, and will not load this model");
+  return WeightsFormat::octile;
 }
 
 }  // namespace
 
 Job prepare(const Request& request, const DeviceInfo& device) {
+  require(request.init.empty() || request.resume.empty(),
+          "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
+  if (!request.init.empty()) {
+    job.initial = infer::open_model(request.init);
+    job.notices = job.initial->notices;
+    if (job.initial->has_dropout)
+      job.notices.emplace_back("Octile trains without the dropout that config.json asks for");
+  }
   if (!request.resume.empty()) {
     job.resumed.emplace(request.resume);
     // A run's folder takes its own continuation, and a single checkpoint is only read.
     if (job.out.empty() && job.resumed->folder() != request.resume) job.out = request.resume;
   }
 
-  const Assignments assignments = gather_assignments(request, job.resumed);
+  const Assignments given = given_assignments(request);
+  Assignments assignments = inherited_assignments(job);
+  assignments.insert(assignments.end(), given.begin(), given.end());
   job.config = resolve(assignments, default_preset(device));
+  if (job.initial) {
+    require_same(model_to_json(job.initial->config, {}), to_json(job.config), "a fine-tuned model",
+                 request.init);
+  }
   job.config.options.precision = supported_precision(job.config.options.precision, device.target);
   require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
               device.target.has_bf16_mma(),
@@ -100,12 +115,11 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
 
-  if (job.config.data.empty()) {
-    open_stride_task(job);
-  } else {
-    open_files(job, find_assignment(assignments, "vocabulary") != nullptr);
-  }
+  choose_tokenizer(job, request.tokenizer);
+  open_data(job, {.vocabulary = find_assignment(assignments, "vocabulary") == nullptr,
+                  .length = job.initial && find_assignment(given, "seq") == nullptr});
   if (job.resumed) require_continuation(job);
+  job.format = choose_format(job);
   return job;
 }
 

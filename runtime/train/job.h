@@ -3,29 +3,39 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "octile/runtime/device/device.h"
+#include "octile/runtime/infer/stored_model.h"
 #include "octile/runtime/io/dataset.h"
 #include "octile/runtime/train/checkpoint.h"
 
 namespace octile::train {
 
-// What a user asks for. Flags override the config file, which overrides a resumed run's settings.
+// What a user asks for. Flags override the config file, which overrides the settings of a
+// resumed run or of the model to start from.
 struct Request {
   Assignments flags;
-  std::string config_file, resume, out;  // each may be empty
+  std::string config_file, resume, out, init, tokenizer;  // each may be empty
+
+  [[nodiscard]] bool has_settings() const {
+    return !flags.empty() || !config_file.empty() || !init.empty() || !tokenizer.empty();
+  }
 };
 
 // A request that has been checked, with its data open. Making one writes nothing.
 struct Job {
   RunConfig config;
   std::optional<Checkpoint> resumed;
-  std::string out;  // empty if nothing is saved
+  std::optional<infer::StoredModel> initial;  // what is fine-tuned
+  std::string out;                            // empty if nothing is saved
+  WeightsFormat format = WeightsFormat::octile;
+  std::vector<std::string> notices;
 
   DataSummary data;
   std::string data_description;  // "the stride task", "9000 uint16 tokens"
   std::shared_ptr<const io::Dataset> training;
-  std::shared_ptr<const io::SequentialWindows> held_out;  // null for the stride task
+  std::shared_ptr<const io::FiniteDataset> held_out;  // null for the stride task
 };
 
 // The device chooses the default preset, and lowers a precision that it lacks.

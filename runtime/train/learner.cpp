@@ -1,22 +1,42 @@
 #include "octile/runtime/train/learner.h"
 
+#include <algorithm>
+
+#include "octile/runtime/store/sparsity.h"
+
 namespace octile::train {
 
 Learner::Learner(const Context& context, const RunConfig& config)
     : batch_(config.batch),
       accumulate_(config.accumulate),
-      length_(config.model.positions),
+      length_(config.length),
       model_(context, config.model, config.options),
       optimizer_(context, model_.parameters(), model_.scaling(), config.optimizer),
       windows_(context.zeros(i32, {config.tokens_per_step() + config.windows_per_step()})),
-      loss_(context.zeros(f32, {1})) {}
+      targets_(config.options.masked_targets ? context.zeros(i32, {windows_.size()}) : windows_),
+      loss_(context.zeros(f32, {1})) {
+  for (const std::string& linear : store::sparse_linears(config.model, config.sparse)) {
+    const Parameter& weight = model_.parameters().at(linear + ".weight");
+    masks_.push_back({weight.name, optimizer_.add_mask(context, weight)});
+  }
+}
 
 void Learner::initialize(const Context& context, std::uint64_t seed) {
   model_.parameters().initialize(context, seed);
 }
 
+void Learner::prune(const Context& context) {
+  for (const auto& [name, mask] : masks_) {
+    const Tensor& weight = model_.parameters().at(name).value;
+    const store::HostTensor dense = store::HostTensor::of(context, weight);
+    context.upload(mask, store::sparse_mask(dense));
+    store::pruned(dense).upload(context, weight);
+  }
+  model_.parameters().changed();
+}
+
 void Learner::feed(const Context& context, const std::vector<std::int32_t>& windows, float rate) {
-  context.write(windows_, windows);
+  upload(context, windows);
   optimizer_.set_learning_rate(context, rate);
 }
 
@@ -31,14 +51,25 @@ void Learner::step(const Context& context) {
 
 float Learner::evaluate(const Context& context, const std::vector<std::int32_t>& windows) {
   const std::int64_t count = std::ssize(windows) / (length_ + 1);
-  context.write(windows_.slice(0, 0, std::ssize(windows)), windows);
+  upload(context, windows);
   context.stream().zero(loss_.data(), loss_.span_bytes());
   model_.evaluate(context, rows(0, count, 0), rows(0, count, 1), loss_);
   return context.read_floats(loss_).front();
 }
 
+void Learner::upload(const Context& context, const std::vector<std::int32_t>& windows) {
+  const std::int64_t count = std::ssize(windows);
+  if (!model_.options().masked_targets) return context.write(windows_.slice(0, 0, count), windows);
+  std::vector<std::int32_t> ids(count);
+  std::ranges::transform(windows, ids.begin(), [](int id) { return id < 0 ? ~id : id; });
+  context.write(windows_.slice(0, 0, count), ids);
+  std::ranges::transform(windows, ids.begin(), [](int id) { return std::max(id, -1); });
+  context.write(targets_.slice(0, 0, count), ids);
+}
+
 Tensor Learner::rows(std::int64_t first, std::int64_t count, int shift) const {
-  return windows_.strided({count, length_}, {length_ + 1, 1}, first * (length_ + 1) + shift);
+  const Tensor& from = shift == 0 ? windows_ : targets_;
+  return from.strided({count, length_}, {length_ + 1, 1}, first * (length_ + 1) + shift);
 }
 
 }  // namespace octile::train

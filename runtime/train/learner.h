@@ -14,6 +14,8 @@ class Learner {
   // The weights are left to initialize(), or to a checkpoint.
   Learner(const Context& context, const RunConfig& config);
   void initialize(const Context& context, std::uint64_t seed);
+  // Prunes the sparse Linears, and has the optimizer keep them so. A checkpoint has its own masks.
+  void prune(const Context& context);
 
   // Uploads the next step's io::read_batch() and learning rate.
   void feed(const Context& context, const std::vector<std::int32_t>& windows, float rate);
@@ -28,13 +30,17 @@ class Learner {
   [[nodiscard]] AdamW& optimizer() { return optimizer_; }
 
  private:
+  void upload(const Context& context, const std::vector<std::int32_t>& windows);
   // Shifted by 0 they are inputs, and by 1 targets.
   [[nodiscard]] Tensor rows(std::int64_t first, std::int64_t count, int shift) const;
 
   int batch_, accumulate_, length_;
   Gpt model_;
   AdamW optimizer_;
-  Tensor windows_;  // one axis, so that no row is padded and one upload fills it
+  std::vector<NamedTensor> masks_;
+  // One axis, so that no row is padded and one upload fills it. The targets are the same memory,
+  // unless some are masked.
+  Tensor windows_, targets_;
   Tensor loss_;
 };
 

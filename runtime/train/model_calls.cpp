@@ -14,7 +14,7 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
 
   // A model that has no FP8 scales yet runs other kernels than one that has.
   Learner learner(context, config);
-  const std::vector<std::int32_t> windows(config.batch * (config.model.positions + 1));
+  const std::vector<std::int32_t> windows(config.batch * (config.length + 1));
   for (const bool trained : {false, true}) {
     if (trained) learner.step(context);
     std::ignore = learner.evaluate(context, windows);
@@ -23,6 +23,20 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   // A run that is saved also samples each tensor's use of its range.
   learner.model().scaling().set_monitoring(true);
   learner.step(context);
+  return dry.calls();
+}
+
+std::vector<autotune::Call> model_calls(Device& device, const infer::StoredModel& stored,
+                                        Precision precision) {
+  DryRun dry(device);
+  const Context& context = dry.context();
+  InferenceGpt model(context, stored.config.model, stored.options(precision, device.target()));
+  for (const auto& [name, weight] : stored.weights) {
+    model.set(context, name, infer::staging_for(context, weight));
+  }
+  infer::rehearse_generation(context, model);
+  const Tensor tokens = context.empty(i32, {1, stored.config.model.positions});
+  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
   return dry.calls();
 }
 

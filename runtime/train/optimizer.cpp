@@ -1,5 +1,6 @@
 #include "octile/runtime/train/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "octile/compiler/support/error.h"
@@ -52,6 +53,12 @@ AdamW::AdamW(const Context& context, Parameters& parameters, ScalingState& scali
   add_group(parameters.packed_vectors(), 0);
 }
 
+Tensor AdamW::add_mask(const Context& context, const Parameter& matrix) {
+  const auto group = std::ranges::find(groups_, &matrix, &Group::parameter);
+  require(group != groups_.end(), "'{}' is not one of the optimizer's matrices", matrix.name);
+  return group->mask = context.zeros(boolean, matrix.extents);
+}
+
 void AdamW::set_learning_rate(const Context& context, float rate) {
   require_non_negative("the learning rate", rate);
   context.write(learning_rate_, std::vector{rate});
@@ -100,12 +107,14 @@ void AdamW::update(const Context& context, const Group& group, const Verdict& ve
                                .copy = copy.tensor.data ? copy.tensor.element() : f32,
                                .transposed_copy = static_cast<bool>(copy.tensor.transposed),
                                .lean = is_lean(parameter),
-                               .gradient = parameter.gradient.element()},
+                               .gradient = parameter.gradient.element(),
+                               .masked = static_cast<bool>(group.mask)},
               with_output({{"weight", parameter.value},
                            {"gradient", parameter.gradient},
                            {"gradient_inverse_scale", parameter.gradient_inverse_scale},
                            {"first_moment", group.first_moment},
                            {"second_moment", group.second_moment},
+                           {"mask", group.mask},
                            {"learning_rate", learning_rate_},
                            {"factor", verdict.factor},
                            {"skip", verdict.skip},
@@ -128,6 +137,7 @@ std::vector<NamedTensor> AdamW::state() const {
   for (const Group& group : groups_) {
     state.push_back({"optimizer.first_moment." + group.parameter->name, group.first_moment});
     state.push_back({"optimizer.second_moment." + group.parameter->name, group.second_moment});
+    if (group.mask) state.push_back({"optimizer.mask." + group.parameter->name, group.mask});
   }
   return state;
 }

@@ -25,6 +25,10 @@ class AdamW {
   AdamW(const Context& context, Parameters& parameters, ScalingState& scaling,
         const AdamWOptions& options = {});
 
+  // Gives the matrix a mask, bool and of its shape, for the caller to fill before the first step.
+  // Where it is clear, a weight of zero stays zero. Clipping still sees the whole gradient.
+  Tensor add_mask(const Context& context, const Parameter& matrix);
+
   // Holds for the steps that follow, replayed ones too. An upload, so it cannot be captured.
   void set_learning_rate(const Context& context, float rate);
 
@@ -35,14 +39,14 @@ class AdamW {
 
   // Waits for the device.
   [[nodiscard]] OptimizerStatus status(const Context& context) const;
-  // What a checkpoint holds: the moments, and the counts of steps, which are i32.
+  // What a checkpoint holds: the moments, any masks, and the counts of steps, which are i32.
   [[nodiscard]] std::vector<NamedTensor> state() const;
 
  private:
   struct Group {
     Parameter* parameter;
     float weight_decay;
-    Tensor first_moment, second_moment;
+    Tensor first_moment, second_moment, mask;
   };
 
   // What to do with a step's gradients: see ops::GradientClip.

@@ -1,5 +1,6 @@
 #include "octile/runtime/train/presets.h"
 
+#include <algorithm>
 #include <array>
 
 #include "octile/compiler/support/text.h"
@@ -38,7 +39,17 @@ RunConfig preset(std::string_view name, bool with_data) {
           .optimizer = {.clip = with_data ? 1.0F : 0.0F},
           .schedule = {.rate = chosen.rate},
           .steps = with_data ? 1000 : 400,
-          .batch = chosen.batch};
+          .batch = chosen.batch,
+          .length = chosen.model.positions};
+}
+
+RunConfig fine_tuning_preset(const GptConfig& model) {
+  RunConfig config = preset("gpt2", true);
+  config.model = model;
+  config.schedule.rate = 5e-5F;
+  config.batch = 8;
+  config.length = std::min(model.positions, 256);
+  return config;
 }
 
 }  // namespace octile::train

@@ -30,7 +30,7 @@ RunPlans rehearse(DryRun& dry, const Job& job) {
 
   const auto plan_evaluation = [&](std::int64_t count) {
     if (count == 0) return MemoryPlan();
-    const std::vector<std::int32_t> windows(count * (config.model.positions + 1));
+    const std::vector<std::int32_t> windows(count * (config.length + 1));
     return dry.plan([&] { std::ignore = learner.evaluate(context, windows); });
   };
   if (job.held_out) {

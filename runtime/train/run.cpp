@@ -29,6 +29,7 @@ class Run {
         saved_step_(step()),
         skipped_steps_(count_skipped_steps()) {
     observer_.on_start(job);
+    for (const std::string& line : job.notices) observer_.on_notice(line);
     if (job.resumed) describe_changes(*job.resumed);
     trainer_.compile(
         [&](std::size_t done, std::size_t total) { observer_.on_compile(done, total); });
@@ -62,7 +63,8 @@ class Run {
  private:
   static std::unique_ptr<io::RunFolder> open_folder(const Job& job) {
     if (job.out.empty()) return nullptr;
-    return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "");
+    return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "",
+                                           transformers_files(job.data, job.format));
   }
 
   [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }

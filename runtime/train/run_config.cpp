@@ -12,6 +12,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/store/sparsity.h"
 #include "octile/runtime/train/presets.h"
 
 namespace octile::train {
@@ -66,6 +67,14 @@ Codec choice(Enum& member, const std::vector<std::string>& names) {
           [=, &member] { return Json(names[static_cast<std::size_t>(member)]); }};
 }
 
+Codec wide_real(double& member, double least, double most) {
+  return {"X",
+          [=, &member](const Assignment& given) {
+            member = parse_real(given.label, only_value(given), least, most);
+          },
+          [&member] { return Json(member); }};
+}
+
 Codec toggle(bool& member) {
   return {"", choice(member, {"false", "true"}).read, [&member] { return Json(member); }};
 }
@@ -87,24 +96,43 @@ struct Binding {
   std::string help;  // a setting with none has no flag
 };
 
-std::vector<Binding> bind(RunConfig& c) {
-  Recipe& recipe = c.options.recipe;
+std::vector<Binding> bind_model(RunConfig& c) {
+  Rotary& rotary = c.model.rotary;
   return {
       {"preset", preset_name(c.preset), "The model (tutorial on a GPU, tiny on a CPU)"},
+      {"family", choice(c.model.family, {"gpt2", "llama"}), "The kind of layers (gpt2)"},
       {"vocabulary", integer(c.model.vocabulary, 2, 1 << 24)},
+      {"context", integer(c.model.positions, 1, 1 << 24)},
       {"width", integer(c.model.width, 1, 1 << 20)},
       {"heads", integer(c.model.heads, 1, 1 << 16)},
+      {"kv_heads", integer(c.model.kv_heads, 0, 1 << 16)},
+      {"head_size", integer(c.model.head_size, 0, 1 << 20)},
+      {"hidden", integer(c.model.hidden, 0, 1 << 22)},
       {"layers", integer(c.model.layers, 1, 1 << 10)},
       {"tied_head", toggle(c.model.tied_head)},
+      {"norm_epsilon", real(c.model.norm_epsilon, 0, 1)},
+      {"rope_theta", wide_real(rotary.theta, 0, 1e30)},
+      {"rope_factor", wide_real(rotary.factor, 1, 1e30)},
+      {"rope_low_frequency_factor", wide_real(rotary.low_frequency_factor, 0, 1e30)},
+      {"rope_high_frequency_factor", wide_real(rotary.high_frequency_factor, 0, 1e30)},
+      {"rope_original_context", integer(rotary.original_positions, 0, 1 << 24)},
       {"experts", integer(c.model.experts, 0, 1 << 16), "Make each MLP a mixture of this many (0)"},
       {"top_k", integer(c.model.top_k, 1, 1 << 16), "Experts that each token goes to (2)"},
+      {"sparse", list(c.sparse, "PATTERN")},
+  };
+}
+
+std::vector<Binding> bind_training(RunConfig& c) {
+  Recipe& recipe = c.options.recipe;
+  return {
       {"balance_weight", real(c.options.balance_weight, 0, 100)},
 
-      {"data", list(c.data, "FILE"), "Text or token shards (the stride task)"},
+      {"data", list(c.data, "FILE"),
+       "Text, token shards or prompts and completions (the stride task)"},
       {"val_data", list(c.validation_data, "FILE"), "Held-out data (the last tenth of --data)"},
       {"steps", integer(c.steps, 1, kMaxCount), "Optimizer steps, those of a resumed run included"},
       {"batch", integer(c.batch, 1, 65535), "Sequences in a forward pass"},
-      {"seq", integer(c.model.positions, 1, 1 << 24), "Tokens in a sequence"},
+      {"seq", integer(c.length, 1, 1 << 24), "Tokens in a sequence"},
       {"accumulate", integer(c.accumulate, 1, 1 << 10), "Batches in a step (1)"},
       {"seed", integer(c.seed, 0, std::numeric_limits<std::int64_t>::max()),
        "Of the weights and the data's order (0)"},
@@ -136,6 +164,12 @@ std::vector<Binding> bind(RunConfig& c) {
   };
 }
 
+std::vector<Binding> bind(RunConfig& config) {
+  std::vector<Binding> all = bind_model(config);
+  std::ranges::move(bind_training(config), std::back_inserter(all));
+  return all;
+}
+
 std::string with_separator(std::string name, char separator) {
   std::ranges::replace_if(name, [](char c) { return c == '-' || c == '_'; }, separator);
   return name;
@@ -153,6 +187,10 @@ std::vector<std::string> values_of(const Json& value, const std::string& label) 
 
 void validate(const RunConfig& config) {
   config.model.validate();
+  store::sparse_linears(config.model, config.sparse);
+  require(config.length <= config.model.positions,
+          "--seq {} is longer than the model's context of {}", config.length,
+          config.model.positions);
   require(config.tokens_per_step() <= kMaxCount,
           "a step of {} tokens is too large; lower --batch, --seq or --accumulate",
           config.tokens_per_step());
@@ -182,6 +220,13 @@ std::vector<Setting> settings() {
     all.push_back({key, flag, codec.value, help, codec.several});
   }
   return all;
+}
+
+std::vector<std::string> model_keys() {
+  RunConfig unused;
+  std::vector<std::string> keys;
+  for (const Binding& binding : bind_model(unused)) keys.push_back(binding.key);
+  return keys;
 }
 
 Assignments parse_assignments(const Json& object, const std::string& path) {
@@ -223,6 +268,11 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
     invariant(binding != bindings.end(), "an assignment names no setting");
     binding->codec.read(given);
   }
+  if (find_assignment(assignments, "context") == nullptr) {
+    config.model.positions = config.length;
+  } else if (find_assignment(assignments, "seq") == nullptr) {
+    config.length = std::min(config.length, config.model.positions);
+  }
   validate(config);
   return config;
 }
@@ -233,6 +283,15 @@ Json to_json(RunConfig config) {
   }
   Json object;
   for (const Binding& binding : bind(config)) object[binding.key] = binding.codec.write();
+  return object;
+}
+
+Json model_to_json(const RunConfig& config, const std::vector<std::string>& also) {
+  const Json all = to_json(config);
+  Json object;
+  for (const auto& keys : {model_keys(), also}) {
+    for (const std::string& key : keys) object[key] = all[key];
+  }
   return object;
 }
 

@@ -21,21 +21,23 @@ struct Schedule {
   [[nodiscard]] float rate_at(std::int64_t step, std::int64_t steps) const;
 };
 
-// Everything that decides what a run computes. Sequences have `model.positions` tokens.
+// Everything that decides what a run computes.
 struct RunConfig {
   std::string preset;
   GptConfig model;
   GptOptions options;
   AdamWOptions optimizer;
   Schedule schedule;
+  std::vector<std::string> sparse;  // patterns of the Linears that are kept 2:4
   std::vector<std::string> data, validation_data;
   int steps = 0, batch = 0, accumulate = 1;
+  int length = 0;  // of a sequence; at most `model.positions`
   std::int64_t seed = 0;
   int save_every = 0, keep = 3, eval_every = 0;
 
   [[nodiscard]] int windows_per_step() const { return batch * accumulate; }
   [[nodiscard]] std::int64_t tokens_per_step() const {
-    return std::int64_t{windows_per_step()} * model.positions;
+    return std::int64_t{windows_per_step()} * length;
   }
 };
 
@@ -48,6 +50,9 @@ struct Setting {
 };
 
 std::vector<Setting> settings();
+
+// The keys that say what a model is, which neither resuming nor fine-tuning can change.
+std::vector<std::string> model_keys();
 
 // A setting's value as someone wrote it. `label` says where, for messages.
 struct Assignment {
@@ -66,5 +71,7 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
 
 // Every setting, so that resolving the result gives the same config from any folder.
 io::Json to_json(RunConfig config);
+// Only the model's keys, and those that are `also` named.
+io::Json model_to_json(const RunConfig& config, const std::vector<std::string>& also);
 
 }  // namespace octile::train

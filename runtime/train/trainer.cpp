@@ -20,7 +20,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job) {
   const GptConfig& model = job.config.model;
   require_room(4.0 * model.parameter_count(), "the model is too large: its weights alone take",
                "choose a smaller one");
-  require_room(2.0 * job.config.batch * model.positions * model.width * model.layers,
+  require_room(2.0 * job.config.batch * job.config.length * model.width * model.layers,
                "a batch's activations take over", "lower --batch or --seq");
 
   RunPlans plans = rehearse(dry, job);
@@ -41,13 +41,19 @@ Trainer::Trainer(const Context& context, Job job)
       losses_(context.empty(f32, {kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
-  if (!job_.resumed) {
-    learner_.initialize(context, job_.config.seed);
+  if (job_.resumed) {
+    job_.resumed->load(context, learner_.model());
+    job_.resumed->load(context, learner_.optimizer());
+    progress_ = job_.resumed->progress();
     return;
   }
-  job_.resumed->load(context, learner_.model());
-  job_.resumed->load(context, learner_.optimizer());
-  progress_ = job_.resumed->progress();
+  if (job_.initial) {
+    store::load(context, job_.initial->weights, learner_.model().parameters(),
+                job_.initial->folder);
+  } else {
+    learner_.initialize(context, job_.config.seed);
+  }
+  learner_.prune(context);
 }
 
 std::pair<StepRecord, std::vector<RangeUse>> Trainer::take_monitored_step() {
@@ -114,17 +120,21 @@ void Trainer::launch_step(bool may_replay) {
 }
 
 std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
-  const io::SequentialWindows& data = *job_.held_out;
+  const io::FiniteDataset& data = *job_.held_out;
   const int batch = job_.config.batch;
   double sum = 0;
+  std::int64_t scored = 0;
   for (std::int64_t first = 0; first < data.size(); first += batch) {
     if (stop && stop()) return std::nullopt;
 
     const int count = std::min<std::int64_t>(batch, data.size() - first);
     arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
-    sum += double{learner_.evaluate(context_, io::read_batch(data, first, count))} * count;
+    const std::vector<std::int32_t> windows = io::read_batch(data, first, count);
+    const std::int64_t targets = io::count_scored(windows, data.length());
+    sum += double{learner_.evaluate(context_, windows)} * targets;
+    scored += targets;
   }
-  return sum / data.size();
+  return sum / scored;
 }
 
 StrideCheck Trainer::check_stride() {
@@ -134,7 +144,7 @@ StrideCheck Trainer::check_stride() {
 
 void Trainer::save(const std::string& folder) {
   write_checkpoint(context_, folder, job_.config, job_.data, progress_, learner_.model(),
-                   learner_.optimizer());
+                   learner_.optimizer(), job_.format);
 }
 
 }  // namespace octile::train

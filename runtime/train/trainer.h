@@ -24,7 +24,8 @@ class Trainer {
  public:
   static constexpr int kMaxStepsAtOnce = 64;
 
-  // Starts from the job's checkpoint, or its seed. Rejects a job that the device cannot hold.
+  // Starts from the job's checkpoint, its initial model or its seed. Rejects a job that the device
+  // cannot hold.
   Trainer(const Context& context, Job job);
   // Compiles now, on every core, what would otherwise be compiled on first use.
   void compile(const autotune::Progress& progress = {}) const { dry_.compile(progress); }

@@ -62,6 +62,7 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
                                                         {{"experts", "4"}},
                                                         {{"recompute", "true"}},
                                                         {{"memory", "lean"}},
+                                                        {{"sparse", "blocks"}, {"family", "llama"}},
                                                         {{"accumulate", "2"}, {"data", data}}}) {
     Trainer trainer(context(), job_with(settings));
     for (int round = 0; round < 3; ++round) {
@@ -73,6 +74,24 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
       }
     }
     EXPECT_EQ(trainer.unplanned_allocations(), 0) << testing::PrintToString(settings);
+  }
+}
+
+TEST_F(TrainerTest, PrunedWeightsStayZeroAndTheOthersLearn) {
+  for (const char* memory : {"default", "lean"}) {
+    Trainer trainer(context(), job_with({{"sparse", "*.fc1"}, {"memory", memory}}));
+    const Tensor& weight =
+        trainer.learner().model().parameters().at("blocks.1.mlp.fc1.weight").value;
+    const std::vector<float> before = context().read_floats(weight);
+    trainer.take_steps(4);
+    const std::vector<float> after = context().read_floats(weight);
+    std::size_t zeros = 0, moved = 0;
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      zeros += before[i] == 0 && after[i] == 0;
+      moved += before[i] != after[i];
+    }
+    EXPECT_EQ(zeros, before.size() / 2) << memory;
+    EXPECT_GT(moved, before.size() * 0.45) << memory;
   }
 }
 

@@ -1,0 +1,125 @@
+#include "octile/runtime/infer/convert.h"
+
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+#include "cli/output.h"
+#include "cli/run_flags.h"
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
+#include "octile/runtime/tensor/runtime.h"
+
+namespace octile::cli {
+namespace {
+
+using infer::ConvertStep;
+
+class StepTable final : public infer::ConvertObserver {
+ public:
+  StepTable(const Device& device, const infer::StoredModel& model, std::int64_t tokens, bool json)
+      : device_(device), model_(model), tokens_(tokens), json_(json) {}
+
+  void on_start() override {
+    if (tokens_ > 0) announce(device_);
+    for (const std::string& line : model_.notices) notice(line);
+  }
+
+  void on_progress(const std::string& pass, std::int64_t done) override {
+    if (!bar_) bar_.emplace(pass, tokens_);
+    bar_->update(done);
+    if (done == tokens_) bar_.reset();
+  }
+
+  void on_step(const ConvertStep& step) override {
+    Json row = {{"step", step.name}, {"bytes", step.bytes}};
+    std::string line = fmt::format("{:<11}{:>11}", step.name, format_bytes(step.bytes));
+    if (step.perplexity) {
+      row["perplexity"] = *step.perplexity;
+      line += fmt::format("  perplexity {:.4f}", *step.perplexity);
+    }
+    if (const std::optional<double> before = std::exchange(previous_, step.perplexity)) {
+      const double change = *step.perplexity / *before - 1;
+      row["change"] = change;
+      line += fmt::format(" ({:+.2f}%)", 100 * change);
+    }
+    json_ ? print_json(row) : print_line(line);
+  }
+
+ private:
+  const Device& device_;
+  const infer::StoredModel& model_;
+  std::int64_t tokens_;
+  bool json_;
+  std::optional<ProgressBar> bar_;
+  std::optional<double> previous_;
+};
+
+class Convert final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    declare_model_folder(flags, folder_);
+    flags.text("--out", "DIR", out_, "A new folder for the result");
+    flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
+                 "Of the weights (as they are)");
+    flags.texts("--keep-bf16", "PATTERN", keep_bf16_, "Linears that stay in BF16, as '*.fc2'");
+    flags.choice("--sparsity", {"2:4"}, sparsity_, "Keep the largest two of every four weights");
+    flags.texts("--layers", "PATTERN", layers_, "Linears to prune, as '*.mlp' (all in the blocks)");
+    flags.text("--data", "FILE", data_, "Text to calibrate FP8 on, and to measure each step on");
+    flags.integer("--max-tokens", 2, std::numeric_limits<std::int64_t>::max(), max_tokens_,
+                  "Use only the first N tokens of it (8192)");
+    flags.integer("--seq", 1, 1 << 24, length_, "Tokens in a window of it (the model's context)");
+  }
+
+  void run(const CommonFlags& common) override {
+    const infer::StoredModel model = open_model_folder(folder_);
+    const infer::ConvertOptions options = options_for(model);
+    const Runtime runtime(open_quietly(common));
+    StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
+    const std::vector<ConvertStep> steps =
+        infer::convert(runtime.context(), model, options, out_, table);
+    if (!common.json) return print_line(fmt::format("saved to '{}'", out_));
+
+    const ConvertStep &first = steps.front(), &last = steps.back();
+    Json summary = {
+        {"out", out_},
+        {"precision", name_of(options.precision.value_or(model.config.options.precision))},
+        {"bytes", last.bytes},
+        {"original_bytes", first.bytes}};
+    if (last.perplexity) {
+      summary.update({{"perplexity", *last.perplexity},
+                      {"original_perplexity", *first.perplexity},
+                      {"tokens", options.tokens.size()}});
+    }
+    print_json(summary);
+  }
+
+ private:
+  [[nodiscard]] infer::ConvertOptions options_for(const infer::StoredModel& model) const {
+    constexpr std::int64_t kUsualTokens = 8192;
+    require(!out_.empty(), "--out is missing; give a new folder for the converted model");
+    require(layers_.empty() || !sparsity_.empty(), "--layers needs --sparsity 2:4");
+    require(!precision_.empty() || !sparsity_.empty(), "give --precision, --sparsity or both");
+    require((max_tokens_ == 0 && length_ == 0) || !data_.empty(),
+            "--max-tokens and --seq need --data");
+
+    infer::ConvertOptions options{.sparse = layers_, .keep_bf16 = keep_bf16_};
+    if (!sparsity_.empty() && layers_.empty()) options.sparse = {"blocks"};
+    if (!precision_.empty()) options.precision = parse_precision(precision_);
+    if (data_.empty()) return options;
+    options.length = length_;
+    options.tokens = model.vocabulary().read(data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);
+    return options;
+  }
+
+  std::string folder_, out_, precision_, sparsity_, data_;
+  std::vector<std::string> keep_bf16_, layers_;
+  std::int64_t max_tokens_ = 0, length_ = 0;  // unless given
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_convert() { return std::make_unique<Convert>(); }
+
+}  // namespace octile::cli

@@ -1,0 +1,39 @@
+#include "cli/model_flags.h"
+
+#include "cli/output.h"
+#include "cli/run_flags.h"
+#include "octile/compiler/support/error.h"
+
+namespace octile::cli {
+
+void ModelFlags::declare(Flags& flags) {
+  declare_model_folder(flags, folder_);
+  flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
+               "Of the GEMMs (as stored, or bf16 for a Hugging Face model)");
+}
+
+infer::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
+
+std::unique_ptr<InferenceGpt> ModelFlags::load(const Context& context,
+                                               const infer::StoredModel& stored) const {
+  const Precision precision =
+      precision_.empty() ? stored.config.options.precision : parse_precision(precision_);
+  std::unique_ptr<InferenceGpt> model =
+      stored.load(context, stored.options(precision, context.target()));
+  announce(context.device());
+  for (const std::string& line : stored.notices) notice(line);
+  return model;
+}
+
+void declare_model_folder(Flags& flags, std::string& folder) {
+  flags.text("--model", "DIR", folder, "A Hugging Face folder, a run or a converted model");
+}
+
+infer::StoredModel open_model_folder(const std::string& folder) {
+  require(!folder.empty(),
+          "--model is missing; give a Hugging Face folder, or one that 'octile train' or 'octile "
+          "convert' wrote");
+  return infer::open_model(folder);
+}
+
+}  // namespace octile::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cli/command.h"
+#include "octile/runtime/infer/stored_model.h"
+
+namespace octile::cli {
+
+// The flags that choose a model to run.
+class ModelFlags {
+ public:
+  void declare(Flags& flags);
+
+  [[nodiscard]] infer::StoredModel open() const;
+  // Then gives the notices about the device and the model, so check all other input first.
+  [[nodiscard]] std::unique_ptr<InferenceGpt> load(const Context& context,
+                                                   const infer::StoredModel& stored) const;
+
+ private:
+  std::string folder_, precision_;
+};
+
+// Just --model.
+void declare_model_folder(Flags& flags, std::string& folder);
+infer::StoredModel open_model_folder(const std::string& folder);
+
+}  // namespace octile::cli

@@ -1,0 +1,156 @@
+#include "octile/runtime/infer/convert.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/infer/evaluate.h"
+#include "octile/runtime/io/new_folder.h"
+#include "octile/runtime/store/sparsity.h"
+
+namespace octile::infer {
+namespace {
+
+using store::HostTensor;
+using store::Weight;
+
+std::int64_t stored_bytes(const StoredModel& model) {
+  const auto bytes_of = [](const Weight& weight) {
+    return weight.extents.front() * (weight.extents.size() == 2 ? weight.extents[1] : 1) *
+           size_of(weight.element);
+  };
+  std::int64_t bytes = 0;
+  for (const auto& [name, weight] : model.weights) bytes += bytes_of(weight);
+  for (const std::string& linear : store::sparse_linears(model.config.model, model.config.sparse)) {
+    const Weight& weight = model.weights.at(linear + ".weight");
+    bytes += weight.extents[0] * store::position_words(weight.extents[1]) * size_of(i32) -
+             bytes_of(weight) / 2;
+  }
+  return bytes;
+}
+
+// Each weight is converted once, however often it is then read.
+void hold(Weight& weight, HostTensor value) {
+  weight.element = value.element;
+  weight.read = [held = std::make_shared<const HostTensor>(std::move(value))] { return *held; };
+}
+
+void append_new(std::vector<std::string>& patterns, const std::vector<std::string>& more) {
+  for (const std::string& pattern : more) {
+    if (std::ranges::count(patterns, pattern) == 0) patterns.push_back(pattern);
+  }
+}
+
+void prune(StoredModel& model, const std::vector<std::string>& patterns) {
+  for (const std::string& linear : store::sparse_linears(model.config.model, patterns)) {
+    Weight& weight = model.weights.at(linear + ".weight");
+    weight.read = [read = weight.read] { return store::pruned(read()); };
+  }
+  append_new(model.config.sparse, patterns);
+  model.input_scales.clear();
+}
+
+void narrow(StoredModel& model, Precision precision, const std::vector<std::string>& keep_bf16) {
+  GptOptions& options = model.config.options;
+  options.precision = precision;
+  append_new(options.keep_bf16, keep_bf16);
+  std::map<std::string, DType> linears;
+  for (const std::string& name : store::linears_covered(model.config.model, {"*"})) {
+    linears[name + ".weight"] = precision == Precision::fp8 ? e4m3 : activation_type(precision);
+  }
+  for (const std::string& name : store::linears_covered(model.config.model, options.keep_bf16)) {
+    linears.erase(name + ".weight");
+  }
+  for (auto& [name, weight] : model.weights) {
+    if (weight.extents.size() != 2) continue;
+    const DType type = linears.contains(name) ? linears[name] : activation_type(precision);
+    if (type != weight.element) hold(weight, weight.read().as(type));
+  }
+  model.input_scales.clear();
+}
+
+class Conversion {
+ public:
+  Conversion(const Context& context, std::span<const std::int32_t> tokens, int length,
+             ConvertObserver& observer)
+      : context_(context), tokens_(tokens), length_(length), observer_(observer) {}
+
+  void measure(const std::string& name, const StoredModel& model) {
+    ConvertStep& step = steps_.emplace_back(ConvertStep{name, stored_bytes(model)});
+    if (!tokens_.empty()) {
+      step.perplexity =
+          std::exp(mean_loss(context_, *load(model), tokens_, length_, progress(name)));
+    }
+    observer_.on_step(step);
+  }
+
+  void calibrate(StoredModel& model) const {
+    const std::unique_ptr<InferenceGpt> loaded = load(model);
+    infer::calibrate(context_, *loaded, tokens_, length_, progress("calibrating"));
+    for (const auto& [name, tensor] : loaded->state()) {
+      if (!name.ends_with(".input_scale")) continue;
+      model.input_scales[name.substr(0, name.rfind('.'))] = context_.read_floats(tensor).front();
+    }
+  }
+
+  [[nodiscard]] const std::vector<ConvertStep>& steps() const { return steps_; }
+
+ private:
+  [[nodiscard]] std::unique_ptr<InferenceGpt> load(const StoredModel& model) const {
+    return model.load(context_, model.options(model.config.options.precision, context_.target()));
+  }
+  [[nodiscard]] TokenProgress progress(const std::string& pass) const {
+    return [this, pass](std::int64_t done) { observer_.on_progress(pass, done); };
+  }
+
+  const Context& context_;
+  std::span<const std::int32_t> tokens_;
+  int length_;
+  ConvertObserver& observer_;
+  std::vector<ConvertStep> steps_;
+};
+
+}  // namespace
+
+std::vector<ConvertStep> convert(const Context& context, StoredModel model,
+                                 const ConvertOptions& options, const std::string& out,
+                                 ConvertObserver& observer) {
+  const bool to_fp8 = options.precision == Precision::fp8;
+  const bool calibrates = to_fp8 && !options.tokens.empty();
+  require(to_fp8 || options.keep_bf16.empty(), "--keep-bf16 needs --precision fp8");
+  require(!calibrates || context.target().has_fp8(),
+          "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
+          context.target().name());
+  for (const std::string& pattern : options.keep_bf16) model.config.model.require_match(pattern);
+  store::sparse_linears(model.config.model, options.sparse);
+  const int length = window_length(model.config.model, options.length);
+  const io::NewFolder folder(out);
+  observer.on_start();
+
+  // A run that was trained in FP8 still has wide weights, and those are what FP8 is measured
+  // against.
+  const auto is_narrow = [](const auto& entry) { return is_fp8(entry.second.element); };
+  Precision& precision = model.config.options.precision;
+  if (to_fp8 && precision == Precision::fp8 && std::ranges::none_of(model.weights, is_narrow)) {
+    precision = Precision::bf16;
+  }
+
+  Conversion conversion(context, options.tokens, length, observer);
+  conversion.measure("original", model);
+  if (!options.sparse.empty()) {
+    prune(model, options.sparse);
+    conversion.measure("2:4", model);
+  }
+  if (options.precision) {
+    narrow(model, *options.precision, options.keep_bf16);
+    conversion.measure(std::string(name_of(*options.precision)), model);
+  }
+  if (calibrates) {
+    conversion.calibrate(model);
+    conversion.measure("calibrated", model);
+  }
+  folder.publish([&](const std::string& aside) { save_model(model, aside); });
+  return conversion.steps();
+}
+
+}  // namespace octile::infer
