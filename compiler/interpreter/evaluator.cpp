@@ -17,8 +17,9 @@ template <class T, class... Choices>
 concept OneOf = (std::same_as<T, Choices> || ...);
 
 template <class T>
-concept OnlyOrders = OneOf<T, ir::Sync, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait,
-                           ir::BulkStoreWait, ir::Arrive, ir::Wait, ir::MmaWait>;
+concept ChangesNoData =
+    OneOf<T, ir::Sync, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait, ir::BulkPrefetch,
+          ir::BulkStoreWait, ir::Arrive, ir::Wait, ir::MmaWait>;
 
 }  // namespace
 
@@ -71,7 +72,8 @@ bool Evaluator::jumps(const Step& step) {
         if constexpr (OneOf<T, ir::For, ir::If, ir::Role>) {
           return skips(instruction);
         } else {
-          if constexpr (!OnlyOrders<T> && !std::same_as<T, ir::Elementwise>) execute(instruction);
+          if constexpr (!ChangesNoData<T> && !std::same_as<T, ir::Elementwise>)
+            execute(instruction);
           return false;
         }
       },
@@ -283,8 +285,29 @@ void Evaluator::execute(const ir::BulkStore& store) {
 
 void Evaluator::execute(const ir::Mma& mma) {
   const auto* view = std::get_if<ir::SharedView>(&mma.a);
-  matmul(view != nullptr ? window(*view) : value(std::get<ir::ValueId>(mma.a)), window(mma.b),
-         variable(mma.accumulator), integer(mma.accumulate) != 0);
+  Window a = view != nullptr ? window(*view) : value(std::get<ir::ValueId>(mma.a));
+  if (mma.positions) a = expand(a, window(*mma.positions));
+  matmul(a, window(mma.b), variable(mma.accumulator), integer(mma.accumulate) != 0);
+}
+
+Window Evaluator::expand(const Window& kept, const Window& positions) {
+  constexpr int kGroupsPerWord = ir::kTermsPerPositionWord / 4;
+  const ir::Shape shape{kept.shape.rows, 2 * kept.shape.columns};
+  const Window dense{expanded_.reserve(shape.size() * sizeof(float)), f32, shape, shape.columns};
+  std::fill_n(dense.at<float>(0), shape.size(), 0.0F);
+  for (int row = 0; row < shape.rows; ++row) {
+    for (int group = 0; group < shape.columns / 4; ++group) {
+      const int word = *positions.at<std::int32_t>(row, group / kGroupsPerWord) ^ ir::kPositionFlip;
+      const int places = word >> 4 * (group % kGroupsPerWord);
+      const int first = places & 3, second = places >> 2 & 3;
+      if (first >= second) {
+        fault(fmt::format("a sparse group's places must rise, but are {} and {}", first, second));
+      }
+      *dense.at<float>(row, 4 * group + first) = *kept.at<float>(row, 2 * group);
+      *dense.at<float>(row, 4 * group + second) = *kept.at<float>(row, 2 * group + 1);
+    }
+  }
+  return dense;
 }
 
 // ---- Reports ----

@@ -107,6 +107,8 @@ class Evaluator {
   void execute(const ir::BulkLoad& load);
   void execute(const ir::BulkStore& store);
   void execute(const ir::Mma& mma);
+  // A sparse operand with its zeros put back.
+  Window expand(const Window& kept, const Window& positions);
 
   const Script& script_;
   const ir::Kernel& kernel_;
@@ -114,6 +116,7 @@ class Evaluator {
   std::byte* memory_;
   Footprint& footprint_;
   AdditionLog* log_;
+  TileMemory expanded_;
   Seat seat_;
   int next_ = 0;
 };

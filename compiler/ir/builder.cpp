@@ -204,6 +204,11 @@ void Builder::bulk_load(const Global& source, const Index& at, const SharedTile&
   append(BulkLoad{source.access(at), destination.view(), barrier, multicast}, where);
 }
 
+void Builder::bulk_prefetch(const Global& source, const Index& at, const SharedTile& like,
+                            Location where) {
+  append(BulkPrefetch{source.access(at), like.view()}, where);
+}
+
 void Builder::bulk_store(const SharedTile& source, const Global& destination, const Index& at,
                          bool add, Location where) {
   append(BulkStore{source.view(), destination.access(at), add}, where);
@@ -223,6 +228,14 @@ void Builder::mma(const Variable& accumulator, Value a, const SharedTile& b,
                   const Operand& accumulate) {
   append(
       Mma{accumulator.id(), own(a, accumulate.where()), b.view(), accumulate.resolve(*this).id()},
+      accumulate.where());
+}
+
+void Builder::sparse_mma(const Variable& accumulator, const SharedTile& a,
+                         const SharedTile& positions, const SharedTile& b,
+                         const Operand& accumulate) {
+  append(
+      Mma{accumulator.id(), a.view(), b.view(), accumulate.resolve(*this).id(), positions.view()},
       accumulate.where());
 }
 

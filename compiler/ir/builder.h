@@ -227,6 +227,8 @@ class Builder {
   void async_wait(int pending, Location where = Location::current());
   void bulk_load(const Global& source, const Index& at, const SharedTile& destination,
                  BarrierSlot barrier, bool multicast = false, Location where = Location::current());
+  void bulk_prefetch(const Global& source, const Index& at, const SharedTile& like,
+                     Location where = Location::current());
   void bulk_store(const SharedTile& source, const Global& destination, const Index& at,
                   bool add = false, Location where = Location::current());
   void bulk_store_wait(int pending, Location where = Location::current());
@@ -234,6 +236,8 @@ class Builder {
   void mma(const Variable& accumulator, const SharedTile& a, const SharedTile& b,
            const Operand& accumulate);
   void mma(const Variable& accumulator, Value a, const SharedTile& b, const Operand& accumulate);
+  void sparse_mma(const Variable& accumulator, const SharedTile& a, const SharedTile& positions,
+                  const SharedTile& b, const Operand& accumulate);
   void mma_wait(int pending, Location where = Location::current());
 
   // Verifies the kernel and gives it up.

@@ -24,6 +24,7 @@ const Access* access_of(const Operation& operation) {
   if (const auto* op = operation.as<Atomic>()) return &op->access;
   if (const auto* op = operation.as<AsyncLoad>()) return &op->source;
   if (const auto* op = operation.as<BulkLoad>()) return &op->source;
+  if (const auto* op = operation.as<BulkPrefetch>()) return &op->source;
   if (const auto* op = operation.as<BulkStore>()) return &op->destination;
   return nullptr;
 }
@@ -33,10 +34,13 @@ std::vector<const SharedView*> views_of(const Operation& operation) {
   if (const auto* op = operation.as<SharedStore>()) return {&op->view};
   if (const auto* op = operation.as<AsyncLoad>()) return {&op->destination};
   if (const auto* op = operation.as<BulkLoad>()) return {&op->destination};
+  if (const auto* op = operation.as<BulkPrefetch>()) return {&op->like};
   if (const auto* op = operation.as<BulkStore>()) return {&op->source};
   if (const auto* op = operation.as<Mma>()) {
-    if (const auto* a = std::get_if<SharedView>(&op->a)) return {a, &op->b};
-    return {&op->b};
+    std::vector<const SharedView*> views = {std::get_if<SharedView>(&op->a), &op->b,
+                                            op->positions ? &*op->positions : nullptr};
+    std::erase(views, nullptr);
+    return views;
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -67,9 +68,9 @@ enum class Function : std::uint8_t {
   sqrt,
   rsqrt,
   reciprocal,
-  bit_not,    // logical on booleans, like the three below
-  cast,       // to a float: nearest even, saturating for FP8; to an integer: towards zero, saturating
-  bitcast,    // among i32, u32 and f32
+  bit_not,  // logical on booleans, like the three below
+  cast,     // to a float: nearest even, saturating for FP8; to an integer: towards zero, saturating
+  bitcast,  // among i32, u32 and f32
   broadcast,  // the identity, to a larger shape
   // Two operands of one type.
   add,
@@ -266,6 +267,13 @@ struct BulkLoad {
   bool multicast = false;
 };
 
+// A hint, which brings into the L2 cache the tile that a BulkLoad to `like` would read. Ahead of a
+// logical thread's first access to global memory, it overlaps the end of the kernel before.
+struct BulkPrefetch {
+  Access source;
+  SharedView like;
+};
+
 // Starts a copy, or an atomic addition, to global memory, clipped to the tensor (TMA).
 struct BulkStore {
   SharedView source;
@@ -297,12 +305,22 @@ struct Wait {
 // Starts accumulator = a * b + (accumulate ? accumulator : 0), of [M, K] by [K, N] into f32.
 // Until an MmaWait covers it, only further Mmas may touch the accumulator, and the shared operands
 // must not change. They run in order.
+//
+// With `positions`, i32 [M, K / 32], `a` is 2:4 sparse: it is [M, K / 2], and holds two of each
+// four terms. A word has four bits for each such group, lowest first: two for the first term's
+// place in it, and two for the second's, which is later, exclusive-or 1. So zero stands for places
+// 0 and 1.
 struct Mma {
   VariableId accumulator;
   std::variant<ValueId, SharedView> a;
   SharedView b;
   ValueId accumulate;
+  std::optional<SharedView> positions;
 };
+
+inline constexpr int kTermsPerPositionWord = 32;
+// Turns a word of positions into plain pairs of places, and back.
+inline constexpr int kPositionFlip = 0x44444444;
 
 // Waits until at most this logical thread's newest `pending` Mmas are unfinished.
 struct MmaWait {
@@ -313,7 +331,8 @@ using Instruction =
     std::variant<Constant, Query, ScalarArgument, Extent, Iota, Elementwise, Reduce, Scan, Dot,
                  Transpose, Slice, Load, Store, Atomic, Declare, Read, Write, For, If, Print,
                  Assert, Role, SharedLoad, SharedStore, Sync, FenceAsync, AsyncLoad, AsyncCommit,
-                 AsyncWait, BulkLoad, BulkStore, BulkStoreWait, Arrive, Wait, Mma, MmaWait>;
+                 AsyncWait, BulkLoad, BulkPrefetch, BulkStore, BulkStoreWait, Arrive, Wait, Mma,
+                 MmaWait>;
 
 struct Operation {
   Instruction instruction;

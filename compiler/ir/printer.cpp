@@ -182,6 +182,9 @@ class Printer {
     return fmt::format("bulk_load {} to {} on {}{}", place(op.source), place(op.destination),
                        place(op.barrier), op.multicast ? " multicast" : "");
   }
+  std::string describe(const BulkPrefetch& op) const {
+    return fmt::format("bulk_prefetch {} like {}", place(op.source), place(op.like));
+  }
   std::string describe(const BulkStore& op) const {
     return fmt::format("bulk_{} {} to {}", op.add ? "add" : "store", place(op.source),
                        place(op.destination));
@@ -198,8 +201,9 @@ class Printer {
     return fmt::format("wait {} parity %{}", place(op.barrier), op.parity);
   }
   std::string describe(const Mma& op) const {
-    return fmt::format("mma ${} = {} * {}, accumulate %{}", op.accumulator,
-                       std::visit([&](const auto& a) { return place(a); }, op.a), place(op.b),
+    return fmt::format("mma ${} = {}{} * {}, accumulate %{}", op.accumulator,
+                       std::visit([&](const auto& a) { return place(a); }, op.a),
+                       op.positions ? " sparse at " + place(*op.positions) : "", place(op.b),
                        op.accumulate);
   }
   static std::string describe(const MmaWait& op) { return fmt::format("mma_wait {}", op.pending); }

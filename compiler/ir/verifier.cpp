@@ -375,6 +375,8 @@ class Verifier {
     expect(!op.multicast || kernel_.cluster > 1, "multicast needs a cluster; set the option");
   }
 
+  void check(const BulkPrefetch& op) const { check_copy(op.source, op.like, true); }
+
   void check(const BulkStore& op) const {
     check_copy(op.destination, op.source, false);
     expect(!op.add || element(op.source) == f32, "a bulk addition takes f32, not {}",
@@ -394,8 +396,15 @@ class Verifier {
 
   void check(const Mma& op) const {
     const auto* view = std::get_if<SharedView>(&op.a);
-    const Type a =
-        view != nullptr ? Type{element(*view), view->shape()} : type(std::get<ValueId>(op.a));
+    Type a = view != nullptr ? Type{element(*view), view->shape()} : type(std::get<ValueId>(op.a));
+    if (op.positions) {
+      a.shape.columns *= 2;
+      expect(a.shape.columns % kTermsPerPositionWord == 0,
+             "a sparse product takes a multiple of {} terms, not {}", kTermsPerPositionWord,
+             a.shape.columns);
+      expect_same({i32, {a.shape.rows, a.shape.columns / kTermsPerPositionWord}},
+                  {element(*op.positions), op.positions->shape()}, "`positions`");
+    }
     check_product(a, {element(op.b), op.b.shape()});
     expect_same({f32, {a.shape.rows, op.b.shape().columns}}, variable(op.accumulator),
                 "the accumulator");

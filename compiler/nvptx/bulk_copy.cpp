@@ -39,6 +39,16 @@ void bulk_load(const Threads& threads, const BulkTile& from, const Window& to, R
   });
 }
 
+void bulk_prefetch(const Threads& threads, const BulkTile& from, const Window& like) {
+  const auto rank = static_cast<int>(from.indices.size());
+  const std::string instruction = fmt::format(
+      "cp.async.bulk.prefetch.tensor.{}d.L2.global [$1, {}];", rank, operand_list(2, rank));
+  threads.in_leader([&] {
+    for_each_panel(like, from,
+                   [&](const Regs& operands) { threads.emitter().execute(instruction, operands); });
+  });
+}
+
 void bulk_store(const Threads& threads, const Window& from, const BulkTile& to, bool add) {
   const auto rank = static_cast<int>(to.indices.size());
   const std::string instruction =

@@ -19,6 +19,7 @@ ir::Shape bulk_box(const SharedLayout& layout, ir::Shape view);
 // `programs` is 1, or the cluster's size for a multicast.
 void bulk_load(const Threads& threads, const BulkTile& from, const Window& to, Reg barrier,
                int programs);
+void bulk_prefetch(const Threads& threads, const BulkTile& from, const Window& like);
 void bulk_store(const Threads& threads, const Window& from, const BulkTile& to, bool add);
 void wait_bulk_stores(const Threads& threads, int pending);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/compiler/nvptx/byte_fragments.h"
 #include "octile/compiler/nvptx/elementwise.h"
 #include "octile/compiler/nvptx/shared_memory.h"
 #include "octile/compiler/support/arithmetic.h"
@@ -173,6 +174,10 @@ Tile relayout(Threads& threads, const Tile& tile, const LayoutPointer& layout, C
   if (tile.layout == layout) return tile;
   if (const auto sources = tile.layout->renaming(*layout, origin)) {
     return {tile.type, layout, tile.pick(*sources)};
+  }
+  if (is_byte_fragments(tile) &&
+      *layout == RegisterLayout::byte_operand(tile.shape(), threads.warps())) {
+    return to_byte_operand(threads, tile);
   }
   Window window = publish(threads, tile);
   window.base = window.base + window.linear_offset(origin);

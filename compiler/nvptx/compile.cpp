@@ -72,7 +72,6 @@ void start_on_hopper(Emitter& e, const ProgramScope& program, Reg thread) {
   });
   if (!kernel.barriers.empty()) e.execute("barrier.sync 0;");
   if (kernel.cluster > 1) join_cluster(e);
-  e.execute("griddepcontrol.wait;");
 }
 
 // Returns the scratch memory that the role's copies take together.

@@ -1,5 +1,6 @@
 #include "octile/compiler/nvptx/lowering.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -11,6 +12,17 @@
 namespace octile::nvptx {
 
 using namespace ir;
+
+namespace {
+
+bool needs_earlier_kernels(const Operation& operation) {
+  if (access_of(operation) != nullptr) return !operation.as<BulkPrefetch>();
+  return std::ranges::any_of(regions_of(operation), [](const Region* region) {
+    return std::ranges::any_of(*region, needs_earlier_kernels);
+  });
+}
+
+}  // namespace
 
 Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threads, Reg copy)
     : program_(program),
@@ -27,6 +39,25 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
   walk(kernel_.body, [&](const Operation& operation) {
     if (const auto* mma = operation.as<Mma>()) accumulators_.insert(mma->accumulator);
   });
+}
+
+void Lowering::run() {
+  lower_outermost(kernel_.body);
+  wait_for_earlier_kernels();
+}
+
+// On Hopper a kernel may start before the last one ends, and waits as late as it can.
+void Lowering::lower_outermost(const Region& region) {
+  for (const Operation& operation : region) {
+    if (!operation.as<Role>() && needs_earlier_kernels(operation)) wait_for_earlier_kernels();
+    lower(operation);
+  }
+}
+
+void Lowering::wait_for_earlier_kernels() {
+  if (threads_.target().is_hopper() && !std::exchange(has_waited_, true)) {
+    e_.execute("griddepcontrol.wait;");
+  }
 }
 
 void Lowering::lower(const Region& region) {
@@ -229,7 +260,7 @@ void Lowering::emit(const Assert& op) {
 
 // Each role computes the kernel's leading scalars for itself, within its own register budget.
 void Lowering::emit(const Role& op) {
-  if (&op == role_) lower(op.body);
+  if (&op == role_) lower_outermost(op.body);
 }
 
 Window Lowering::resolve(const SharedView& view) const {
@@ -298,6 +329,10 @@ void Lowering::emit(const BulkLoad& op) {
             resolve(op.barrier), op.multicast ? kernel_.cluster : 1);
 }
 
+void Lowering::emit(const BulkPrefetch& op) {
+  bulk_prefetch(threads_, resolve(op.source, op.like), resolve(op.like));
+}
+
 void Lowering::emit(const BulkStore& op) {
   bulk_store(threads_, resolve(op.source), resolve(op.destination, op.source), op.add);
 }
@@ -324,15 +359,17 @@ void Lowering::emit(const Mma& op) {
   const Window b = resolve(op.b);
   const Reg accumulate = values_.scalar(op.accumulate);
   Tile sum = make_tile(f32, layouts_.of_variable(op.accumulator), read_variable(op.accumulator));
+  const Sparsity sparsity =
+      op.positions ? Sparsity(threads_, resolve(*op.positions), b.type()) : Sparsity();
   if (suits_wgmma(threads_, a, b, sum.shape())) {
     has_overlapped_work_ = false;
-    return write_variable(op.accumulator, issue_wgmma(threads_, a, b, sum, accumulate));
+    return write_variable(op.accumulator, issue_wgmma(threads_, a, sparsity, b, sum, accumulate));
   }
   // The groups that a later wait counts must stay in order with this product.
   emit(MmaWait{0});
   for (Element& element : sum.elements)
     element.reg = e_.select(accumulate, element.reg, e_.real(0));
-  write_variable(op.accumulator, multiply_now(threads_, a, b, sum));
+  write_variable(op.accumulator, multiply_now(threads_, a, sparsity, b, sum));
 }
 
 void Lowering::emit(const MmaWait& op) {

@@ -26,9 +26,11 @@ class Lowering {
   // `role` is null in a kernel without roles.
   Lowering(const ProgramScope& program, const ir::Role* role, Threads& threads, Reg copy);
 
-  void run() { lower(kernel_.body); }
+  void run();
 
  private:
+  void lower_outermost(const ir::Region& region);
+  void wait_for_earlier_kernels();
   void lower(const ir::Region& region);
   void lower(const ir::Operation& operation);
 
@@ -62,6 +64,7 @@ class Lowering {
   void emit(const ir::AsyncCommit& op);
   void emit(const ir::AsyncWait& op);
   void emit(const ir::BulkLoad& op);
+  void emit(const ir::BulkPrefetch& op);
   void emit(const ir::BulkStore& op);
   void emit(const ir::BulkStoreWait& op);
   void emit(const ir::Arrive& op);
@@ -95,6 +98,7 @@ class Lowering {
   Values values_;
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;  // those that wgmma may write
+  bool has_waited_ = false;                // for earlier kernels
   bool has_overlapped_work_ = false;       // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };

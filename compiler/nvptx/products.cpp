@@ -42,30 +42,50 @@ Regs mma_sync(const Target& target, DType a_type, DType b_type, Regs sum, const 
   return e.update(instruction(8, 1), sum, {a[2], a[3], b[1]});
 }
 
-Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a, const Window& b,
-                              const Tile& sum) {
+// The same over 64 bytes of K, of which `a` holds half, and then their positions.
+Regs sparse_mma_sync(DType a_type, DType b_type, const Regs& sum, Regs a, const Regs& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return sum[0].emitter().update(
+      fmt::format(
+          "mma.sp.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3}, $12, 0;",
+          2 * kDepthBytes / size_of(a_type), name_of(a_type), name_of(b_type), operand_list(0, 4),
+          operand_list(8, 4), operand_list(13, 4)),
+      sum, a);
+}
+
+Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a,
+                              const Sparsity& sparsity, const Window& b, const Tile& sum) {
   const int band = kBlock * threads.warps();
   const FragmentMover b_mover(threads, b.transposed(), 0);
   std::optional<FragmentMover> a_mover;
   if (const auto* window = std::get_if<Window>(&a)) a_mover.emplace(threads, *window, kBlock);
 
   Regs sums = registers_of(sum);
-  for (int term = 0; term < b.shape.rows; term += kDepthBytes / size_of(b.type())) {
+  const int depth = kDepthBytes / size_of(b.type());
+  for (int term = 0; term < b.shape.rows; term += depth * sparsity.ratio()) {
     std::vector<Regs> lefts;
     for (int row = 0; row < sum.shape().rows; row += band) {
-      lefts.push_back(a_mover ? a_mover->load({row, term})
-                              : operand_fragment(std::get<Tile>(a), {row, term}));
+      const Coordinate at = {row, term / sparsity.ratio()};
+      lefts.push_back(a_mover ? a_mover->load(at) : operand_fragment(std::get<Tile>(a), at));
+      if (sparsity) lefts.back().push_back(sparsity.metadata({row, term}));
     }
     for (int column = 0; column < b.shape.columns; column += kBlock) {
-      const Regs right = b_mover.load({column, term});
+      std::array<Regs, 2> rights;
+      for (int part = 0; part < sparsity.ratio(); ++part) {
+        const Regs block = b_mover.load({column, term + part * depth});
+        for (int word = 0; word < block.size(); ++word) rights[word % 2].push_back(block[word]);
+      }
       for (int i = 0; i < lefts.size(); ++i) {
         for (const int half : {0, 1}) {
           const int index = sum.layout->find({i * band, column + 8 * half});
           if (index < 0) continue;
           const auto first = sums.begin() + index;
-          std::ranges::copy(mma_sync(threads.target(), type_of(a), b.type(), Regs(first, first + 4),
-                                     lefts[i], {right[half], right[half + 2]}),
-                            first);
+          const Regs before(first, first + 4);
+          std::ranges::copy(
+              sparsity ? sparse_mma_sync(type_of(a), b.type(), before, lefts[i], rights[half])
+                       : mma_sync(threads.target(), type_of(a), b.type(), before, lefts[i],
+                                  rights[half]),
+              first);
         }
       }
     }
@@ -118,8 +138,11 @@ void fill_with_zeros(const Threads& threads, Reg base, int bytes) {
 
 }  // namespace
 
-Regs multiply_now(Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum) {
-  if (suits_mma_sync(threads.target(), a, b)) return multiply_on_tensor_cores(threads, a, b, sum);
+Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsity, const Window& b,
+                  const Tile& sum) {
+  if (suits_mma_sync(threads.target(), a, b)) {
+    return multiply_on_tensor_cores(threads, a, sparsity, b, sum);
+  }
   if (const auto* window = std::get_if<Window>(&a))
     return multiply_in_loop(threads, *window, b, sum);
 
@@ -154,7 +177,7 @@ Tile lower_dot(Threads& threads, const Tile& a, const Tile& b) {
   const LayoutPointer layout =
       share(RegisterLayout::accumulator({a.shape().rows, b.shape().columns}, threads.warps()));
   const Tile zeros = make_tile(f32, layout, Regs(layout->size(), threads.emitter().real(0)));
-  return make_tile(f32, layout, multiply_now(threads, a_window, b_window, zeros));
+  return make_tile(f32, layout, multiply_now(threads, a_window, {}, b_window, zeros));
 }
 
 }  // namespace octile::nvptx

@@ -7,7 +7,8 @@
 namespace octile::nvptx {
 
 // sum + a * b, in the accumulator's layout.
-Regs multiply_now(Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum);
+Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsity, const Window& b,
+                  const Tile& sum);
 
 // The plain `dot`, of any shapes. Its operands pass through scratch memory.
 Tile lower_dot(Threads& threads, const Tile& a, const Tile& b);

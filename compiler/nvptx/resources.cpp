@@ -104,7 +104,7 @@ Resources::Resources(const Kernel& kernel, const Facts& facts, const Target& tar
   place_buffers(kernel, *this);
   place_barriers(kernel, *this);
   walk(kernel.body, [&](const Operation& operation) {
-    if (!operation.as<BulkLoad>() && !operation.as<BulkStore>()) return;
+    if (!uses_tensor_map(operation)) return;
     const TensorMap map = describe(*this, *access_of(operation), *views_of(operation)[0]);
     if (std::ranges::count(tensor_maps, map) == 0) tensor_maps.push_back(map);
   });

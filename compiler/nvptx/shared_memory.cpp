@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "octile/compiler/nvptx/byte_fragments.h"
 #include "octile/compiler/support/arithmetic.h"
 
 namespace octile::nvptx {
@@ -33,6 +34,44 @@ std::vector<std::vector<int>> vector_runs(const Window& window, const RegisterLa
   const int aligned =
       power_of_two_factor(window.layout.pitch() | layout.shape().columns * size, 16);
   return layout.longest_runs(aligned / size);
+}
+
+void store_matrices(const Address& address, std::string_view variant, std::span<const Reg> words) {
+  address.base.emitter().execute(
+      fmt::format("stmatrix.sync.aligned.m8n8.x4{}.shared.b16 [$0+{}], {{$1, $2, $3, $4}};",
+                  variant, address.offset),
+      {address.base, words[0], words[1], words[2], words[3]});
+}
+
+// `window` is transposed, so each lane addresses a column, and the warp's 16 rows of it.
+void store_bytes_transposed(const Threads& threads, const Window& window, const Tile& tile) {
+  const WindowCursor cursor(window, {threads.warp() * 16, threads.lane()});
+  const Regs words = pair_rows(threads, tile);
+  for (std::size_t i = 0; i < words.size(); i += 4) {
+    store_matrices(cursor.at(tile.layout->registers()[4 * i]), ".trans",
+                   std::span(words).subspan(i));
+  }
+}
+
+void store_fragments(const Threads& threads, const Window& window, const Tile& tile) {
+  const FragmentMover mover(threads, window, 16);
+  const Regs words = to_words(tile.type, tile.elements);
+  for (std::size_t i = 0; i < words.size(); i += 4) {
+    mover.store(tile.layout->registers()[2 * i], std::span(words).subspan(i));
+  }
+}
+
+// Returns false if stmatrix does not suit this tile, in this orientation.
+bool store_as_matrices(const Threads& threads, const Window& window, const Tile& tile) {
+  if (!threads.target().is_hopper() || window.layout.pitch() % 16 != 0) return false;
+  if (is_fragments(window, *tile.layout)) {
+    store_fragments(threads, window, tile);
+    return true;
+  }
+  // Along their rows, bytes go as quickly in pairs as they would after a shuffle.
+  if (!window.is_transposed || !is_byte_fragments(tile)) return false;
+  store_bytes_transposed(threads, window, tile);
+  return true;
 }
 
 }  // namespace
@@ -75,30 +114,18 @@ Regs FragmentMover::load(Coordinate block) const {
       {address.base}, std::vector(4, Kind::word));
 }
 
-void FragmentMover::store(Coordinate block, const Regs& words) const {
-  const Address address = cursor_.at(block);
-  address.base.emitter().execute(
-      fmt::format("stmatrix.sync.aligned.m8n8.x4{}.shared.b16 [$0+{}], {{$1, $2, $3, $4}};",
-                  variant_, address.offset),
-      {address.base, words[0], words[1], words[2], words[3]});
+void FragmentMover::store(Coordinate block, std::span<const Reg> words) const {
+  store_matrices(cursor_.at(block), variant_, words);
 }
 
 void store_shared(const Threads& threads, const Window& window, const Tile& tile) {
-  const RegisterLayout& layout = *tile.layout;
-  if (threads.target().is_hopper() && is_fragments(window, layout)) {
-    const FragmentMover mover(threads, window, 16);
-    for (int first = 0; first < layout.size(); first += kBlockRegisters) {
-      mover.store(layout.registers()[first],
-                  to_words(tile.type, std::span(tile.elements).subspan(first, kBlockRegisters)));
-    }
+  if (store_as_matrices(threads, window, tile) ||
+      store_as_matrices(threads, window.transposed(), tile.transposed())) {
     return;
   }
-  const bool flipped_fragments =
-      threads.target().is_hopper() && is_fragments(window.transposed(), layout.transposed());
-  if (window.is_transposed || flipped_fragments) {
-    return store_shared(threads, window.transposed(), tile.transposed());
-  }
+  if (window.is_transposed) return store_shared(threads, window.transposed(), tile.transposed());
 
+  const RegisterLayout& layout = *tile.layout;
   const WindowCursor cursor(window, threads.position(layout));
   const Reg owns = threads.owns(layout);
   for (const std::vector<int>& run : vector_runs(window, layout)) {

@@ -54,7 +54,7 @@ class FragmentMover {
   // Whether the window's rows are aligned as the instructions need.
   static bool suits(const Window& window);
   [[nodiscard]] Regs load(Coordinate block) const;
-  void store(Coordinate block, const Regs& words) const;
+  void store(Coordinate block, std::span<const Reg> words) const;
 
  private:
   WindowCursor cursor_;

@@ -36,9 +36,8 @@ class Rules {
       if (const auto* op = operation.as<Declare>())
         check_size(kernel_.variables[op->variable], warps);
       for (const SharedView* view : views_of(operation)) check_view(*view);
-      if (operation.as<BulkLoad>() || operation.as<BulkStore>()) {
+      if (uses_tensor_map(operation))
         check_bulk_copy(*access_of(operation), *views_of(operation)[0]);
-      }
       if (const auto* op = operation.as<Mma>()) check_mma(*op, warps);
       check_fp8(operation);
 
@@ -134,6 +133,20 @@ class Rules {
         !is_fp8(layout_of(op.b).element()) || (op.b.transposed && (a == nullptr || !a->transposed)),
         "tensor cores read FP8 only with K along the stored rows; store a as [M, K], and b as "
         "[N, K] to be viewed transposed");
+    if (op.positions) check_sparse(op, *a);
+  }
+
+  // There is no slower way to fall back on.
+  void check_sparse(const Mma& op, const SharedView& a) const {
+    const int size = size_of(layout_of(a).element());
+    expect(target_.capability >= 80 && size <= 2,
+           "a sparse mma needs sm_80 or later and 16-bit or FP8 operands; use a dense one");
+    expect(
+        !a.transposed && op.b.transposed && layout_of(a).swizzle_bytes() != 0 &&
+            layout_of(op.b).swizzle_bytes() >= 64 && op.b.stored.columns * size % 64 == 0 &&
+            op.b.stored.rows % 16 == 0,
+        "a sparse mma needs a stored [M, K / 2] and b stored [N, K], with N a multiple of 16 and "
+        "K one of 64 bytes, in the buffers as in the views");
   }
 
   const Kernel& kernel_;
@@ -143,6 +156,10 @@ class Rules {
 };
 
 }  // namespace
+
+bool uses_tensor_map(const Operation& operation) {
+  return operation.as<BulkLoad>() || operation.as<BulkPrefetch>() || operation.as<BulkStore>();
+}
 
 void check_target_rules(const Kernel& kernel, const Facts& facts, const Target& target) {
   Rules(kernel, facts, target).check(kernel.body, kernel.warps);

@@ -15,8 +15,7 @@ Reg join(Reg low, int low_byte, Reg high, int high_byte, int bytes) {
   for (int i = 0; i < bytes; ++i) {
     selector |= (low_byte + i) << (4 * i) | (4 + high_byte + i) << (4 * (bytes + i));
   }
-  return low.emitter().compute(fmt::format("prmt.b32 $0, $1, $2, {:#x};", selector), Kind::word,
-                               {low, high});
+  return pick_bytes(low, high, low.emitter().word(selector));
 }
 
 // Gathers up to a word's worth of lanes. The result's `lane` is the byte at which they start.
@@ -68,6 +67,10 @@ Regs registers_of(const Tile& tile) {
   registers.reserve(tile.elements.size());
   for (const Element& element : tile.elements) registers.push_back(element.reg);
   return registers;
+}
+
+Reg pick_bytes(Reg low, Reg high, Reg selector) {
+  return low.emitter().compute("prmt.b32 $0, $1, $2, $3;", Kind::word, {low, high, selector});
 }
 
 Regs to_words(DType type, std::span<const Element> elements) {

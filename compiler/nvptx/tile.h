@@ -44,4 +44,7 @@ Regs to_storage(DType type, const Elements& elements);
 Elements from_storage(DType type, const Regs& storage, int count);
 int storage_size(DType type, int count);
 
+// Each hexadecimal digit of `selector`, lowest first, picks one of the two words' eight bytes.
+Reg pick_bytes(Reg low, Reg high, Reg selector);
+
 }  // namespace octile::nvptx

@@ -72,11 +72,11 @@ bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, 
          (window == nullptr || is_readable(*window));
 }
 
-Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum,
-                 Reg accumulate) {
+Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& sparsity,
+                 const Window& b, const Tile& sum, Reg accumulate) {
   Emitter& e = threads.emitter();
   const auto [rows, columns] = sum.shape();
-  const int depth = kDepthBytes / size_of(b.type());
+  const int depth = kDepthBytes / size_of(b.type()) * sparsity.ratio();
   const int count = columns / 2;  // registers that one instruction updates
   const int inputs = 2 * count;   // where the other operands start
   const auto* shared_a = std::get_if<Window>(&a);
@@ -90,20 +90,23 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, 
     transposes += fmt::format(", {:d}", !b.is_transposed);
   }
   const std::string instruction = fmt::format(
-      "{{ {}{}wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, b, ${}, 1, 1{}; }}",
+      "{{ {}{}wgmma.mma_async{}.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, b, {}${}, 1, 1{}; }}",
       b_descriptor.define('b', inputs + 1),
-      a_descriptor ? a_descriptor->define('a', inputs + 2) : "", columns, depth,
-      name_of(type_of(a)), name_of(b.type()), operand_list(0, count),
-      a_descriptor ? "a" : operand_list(inputs + 2, 4), inputs, transposes);
+      a_descriptor ? a_descriptor->define('a', inputs + 2) : "", sparsity ? ".sp" : "", columns,
+      depth, name_of(type_of(a)), name_of(b.type()), operand_list(0, count),
+      a_descriptor ? "a" : operand_list(inputs + 2, 4),
+      sparsity ? fmt::format("${}, 0, ", inputs + 3) : "", inputs, transposes);
 
   std::vector<Regs> operands;
   for (int term = 0; term < b.shape.rows; term += depth) {
     for (int row = 0; row < rows; row += kRows) {
-      const Regs left = a_descriptor ? Regs{a_descriptor->low_word({row, term})}
-                                     : pin(operand_fragment(std::get<Tile>(a), {row, term}));
+      const Coordinate at = {row, term / sparsity.ratio()};
+      const Regs left = a_descriptor ? Regs{a_descriptor->low_word(at)}
+                                     : pin(operand_fragment(std::get<Tile>(a), at));
       Regs& each = operands.emplace_back(
           Regs{term == 0 ? accumulate : e.truth(true), b_descriptor.low_word({0, term})});
       each.insert(each.end(), left.begin(), left.end());
+      if (sparsity) each.push_back(pin({sparsity.metadata({row, term})})[0]);
     }
   }
 

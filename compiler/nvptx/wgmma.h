@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "octile/compiler/nvptx/shared_memory.h"
+#include "octile/compiler/nvptx/sparsity.h"
 
 // Hopper's asynchronous products.
 namespace octile::nvptx {
@@ -21,8 +21,8 @@ Regs operand_fragment(const Tile& a, Coordinate block);
 bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result);
 
 // Starts one group of products, into registers of the accumulator's layout.
-Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, const Tile& sum,
-                 Reg accumulate);
+Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& sparsity,
+                 const Window& b, const Tile& sum, Reg accumulate);
 // With `after_work`, the arithmetic that comes before the wait is sure to run before it.
 void wait_wgmma(Emitter& e, int pending, bool after_work);
 

@@ -84,7 +84,10 @@ void PipelineCore::produce(const Jobs& jobs) {
       if (entry.cadence == cadence) entry.ring->fill(step);
     }
   };
-  for (const Entry& entry : entries_) entry.ring->enter();
+  for (const Entry& entry : entries_) {
+    entry.ring->enter();
+    if (entry.ring->head_start() > 0) entry.ring->take_head_start(jobs.start(k_.constant(0)));
+  }
   k_.loop(0, jobs.rounds, 1, [&](Value round) {
     const Value steps = jobs.start(round);
     fill(Cadence::once_before, k_.constant(0));

@@ -65,6 +65,7 @@ class Pipeline {
     ir::Shape tile;
     std::function<ir::Index(const Job&, ir::Value step)> origin;
     bool multicast = false;
+    int head_start = 0;
   };
   using EachJob = std::function<void(const std::function<void(const Job&)>&)>;
 
@@ -78,7 +79,7 @@ class Pipeline {
     feeds.reserve(sources.size());
     for (const Source& source : sources) {
       const auto origin = [this, at = source.origin](ir::Value step) { return at(*job_, step); };
-      feeds.push_back({source.tensor, source.tile, origin, source.multicast});
+      feeds.push_back({source.tensor, source.tile, origin, source.multicast, source.head_start});
     }
     return core_.stream(name, cadence, stages, std::move(feeds));
   }

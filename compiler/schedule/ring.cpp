@@ -37,18 +37,36 @@ void Ring::fill(Value step) {
   k_.arrive(full_[stage], bytes);
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Feed& feed = buffers_.feeds()[i];
-    Index at = feed.origin(step);
-    if (!feed.multicast || sharers_ == 1) {
-      k_.bulk_load(feed.tensor, at, tiles[i], full_[stage]);
-      continue;
-    }
-    // Each program fetches its share of the rows for all.
-    const int share = feed.tile.rows / sharers_;
-    const Value first = k_.cluster_rank() * share;
-    at[at.size() - 2] = at[at.size() - 2] + first;
-    k_.bulk_load(feed.tensor, at, tiles[i].rows(first, share), full_[stage], true);
+    const auto [at, tile] = own_share(feed, tiles[i], step);
+    k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
   }
   advance(*next_);
+}
+
+// Under multicast, each program fetches its share of the rows for all.
+std::pair<Index, SharedTile> Ring::own_share(const Feed& feed, const SharedTile& tile,
+                                             Value step) const {
+  Index at = feed.origin(step);
+  if (!feed.multicast || sharers_ == 1) return {at, tile};
+  const int share = feed.tile.rows / sharers_;
+  const Value first = k_.cluster_rank() * share;
+  at[at.size() - 2] = at[at.size() - 2] + first;
+  return {at, tile.rows(first, share)};
+}
+
+int Ring::head_start() const {
+  return std::ranges::max(buffers_.feeds(), {}, &Feed::head_start).head_start;
+}
+
+void Ring::take_head_start(Value steps) const {
+  k_.loop(0, minimum(steps, head_start()), 1, [&](Value step) {
+    const std::vector<SharedTile> tiles = buffers_.tiles(0);
+    for (std::size_t i = 0; i < tiles.size(); ++i) {
+      const Feed& feed = buffers_.feeds()[i];
+      const auto [at, tile] = own_share(feed, tiles[i], step);
+      k_.when(step < feed.head_start, [&] { k_.bulk_prefetch(feed.tensor, at, tile); });
+    }
+  });
 }
 
 void Ring::skip(Value count) {

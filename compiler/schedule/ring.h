@@ -17,6 +17,9 @@ class Ring final : public Stream {
   void enter();
   // For the producer: waits for an empty stage and starts its copies.
   void fill(ir::Value step);
+  // The longest of the feeds', and the prefetches that they stand for, in a job of `steps` steps.
+  [[nodiscard]] int head_start() const;
+  void take_head_start(ir::Value steps) const;
   // For a consumer: passes over stages that another one reads.
   void skip(ir::Value count);
 
@@ -29,6 +32,9 @@ class Ring final : public Stream {
   };
 
   void advance(const Cursor& cursor) const;
+  [[nodiscard]] std::pair<ir::Index, ir::SharedTile> own_share(const Feed& feed,
+                                                               const ir::SharedTile& tile,
+                                                               ir::Value step) const;
 
   ir::Builder& k_;
   StageBuffers buffers_;

@@ -15,6 +15,8 @@ struct Feed {
   ir::Shape tile;
   std::function<ir::Index(ir::Value step)> origin;
   bool multicast = false;  // every program of the cluster wants the same tile
+  // Steps of the first job that Hopper brings into L2 while the kernel before is still running.
+  int head_start = 0;
 };
 
 // Tiles that arrive in shared memory, in order, ahead of their use.

@@ -176,6 +176,7 @@ void CheckedThread::check(const ir::Mma& mma) {
   const Use use = begin(Kind::mma);
   if (const auto* a = std::get_if<ir::SharedView>(&mma.a)) touch(use, *a, rank(), needs_fence);
   touch(use, mma.b, rank(), needs_fence);
+  if (mma.positions) touch(use, *mma.positions, rank(), false);
   if (evaluator_.integer(mma.accumulate) != 0) check_defined(mma.accumulator);
   variables_[mma.accumulator] = {.is_defined = true, .last_mma = use};
   mmas_.push_back({use});

@@ -159,6 +159,12 @@ TEST(Verifier, ChecksSharedMemoryAndCopies) {
       {"`accumulate` must be one bool",
        [&](Draft& d) { d.k.mma(d.sums(8, 8), stage(d), stage(d), d.tile(i32, 1, 1)); }},
       {"pending, not 8", [](Draft& d) { d.k.async_wait(8); }},
+      {"a multiple of 32 terms, not 16",
+       [&](Draft& d) { d.k.sparse_mma(d.sums(8, 8), stage(d), stage(d), stage(d), true); }},
+      {"`positions` holds",
+       [&](Draft& d) {
+         d.k.sparse_mma(d.sums(8, 8), d.stage(f32, 8, 16), stage(d), stage(d), true);
+       }},
       {"pending, not -1", [](Draft& d) { d.k.mma_wait(-1); }},
       {"pending, not 9", [](Draft& d) { d.k.bulk_store_wait(9); }},
   });

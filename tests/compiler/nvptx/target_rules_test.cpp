@@ -70,6 +70,16 @@ TEST(TargetRules, ConstrainProducts) {
                      });
 }
 
+TEST(TargetRules, ConstrainSparseProducts) {
+  const auto multiply = [](Draft& d, DType type, int terms) {
+    d.k.sparse_mma(d.sums(64, 32), d.stage(type, 64, terms / 2), d.stage(i32, 64, terms / 32),
+                   d.stage(type, 32, terms).transposed(), false);
+  };
+  expect_refused(75, {{"needs sm_80 or later", [&](Draft& d) { multiply(d, f16, 64); }}});
+  expect_refused(90, {{"16-bit or FP8 operands", [&](Draft& d) { multiply(d, f32, 64); }},
+                      {"K one of 64 bytes", [&](Draft& d) { multiply(d, e4m3, 96); }}});
+}
+
 TEST(TargetRules, ConstrainRoles) {
   const auto unequal_arrivals = [](Draft& d) {
     const BarrierSlot barrier = d.barrier();
