@@ -30,9 +30,14 @@ struct AttentionForward : AttentionShape {
   DType format = e4m3;
   bool transposed_copy = false;  // and as `y_transposed` [batch, heads, head_size, length]
 
+  // `q`, `k` and, in place of `v`, `v_transposed` [batch, heads, head_size, length] are E4M3, with
+  // `q_inverse_scale` and so on, f32 [1]. The softmax is in f32, and its weights become E4M3 too.
+  bool fp8_operands = false;
+
   void fields(auto&& f) {
     AttentionShape::fields(f);
     f("quantize", quantize), f("format", format), f("transposed_copy", transposed_copy);
+    f("fp8_operands", fp8_operands);
   }
 };
 

@@ -24,7 +24,13 @@ bool is_roomy(const AttentionShape& p, const Target& target) {
   return size_of(p.element) == 2 && target.has_async_copy();
 }
 
-std::vector<Config> forward_configs(const AttentionShape& p, const Target& target) {
+std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
+  // How FP8 weights round depends on the blocks of keys, so every target has the same.
+  if (p.fp8_operands) {
+    if (!target.is_hopper())
+      return {{.queries = 64, .keys = 128, .stages = target.is_cpu() ? 1 : 2}};
+    return {{128, 128, 2, 4, 2, true}, {128, 128, 2, 4, 2, false}};
+  }
   if (!target.is_hopper()) {
     if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
@@ -74,6 +80,10 @@ std::vector<Candidate> candidates(const AttentionForward& problem, const Target&
               (is_fp8(problem.format) && device.has_fp8() && problem.head_size % 16 == 0),
           "attention: a quantised output needs an FP8 format, a target that has FP8 and a head "
           "size that 16 divides");
+  require(!problem.fp8_operands || (device.has_fp8() && problem.head_size % 16 == 0 &&
+                                    (device.is_cpu() || problem.element != f32)),
+          "attention: FP8 operands need a target that has FP8, a head size that 16 divides and, on "
+          "a GPU, a 16-bit output");
   return offer(problem, target, forward_configs(problem, target), attention::build_forward);
 }
 

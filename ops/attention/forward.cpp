@@ -27,13 +27,15 @@ class OnlineSoftmax {
   };
 
   // The peak starts finite, so that a row with nothing to see yet gives zeros and no NaN.
-  OnlineSoftmax(Builder& k, int rows, float scale)
+  // The largest weight is 2^`headroom`, which lets a narrow type hold smaller ones.
+  OnlineSoftmax(Builder& k, int rows, Value scale, float headroom)
       : scale_(scale),
+        headroom_(headroom),
         peak_(k.variable(k.full({f32, {rows, 1}}, -1e30F))),
         total_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
 
   [[nodiscard]] Update absorb(Value scores) const {
-    const Value peak = maximum(peak_, max(scores, 1) * scale_);
+    const Value peak = maximum(peak_, max(scores, 1) * scale_ - headroom_);
     const Update update{exp2(scores * scale_ - peak), exp2(peak_ - peak)};
     total_.set(total_ * update.correction + sum(update.weights, 1));
     peak_.set(peak);
@@ -44,8 +46,36 @@ class OnlineSoftmax {
   [[nodiscard]] Value log_sum() const { return select(total_ == 0, 0.0F, peak_ + log2(total_)); }
 
  private:
-  float scale_;
+  Value scale_;
+  float headroom_;
   Variable peak_, total_;
+};
+
+// The three inputs, in `element` or in FP8.
+struct Inputs {
+  DType element;
+  Global q, key, v;
+  std::vector<Global> inverse_scales;
+
+  Inputs(Builder& k, const AttentionForward& p)
+      : element(p.fp8_operands ? e4m3 : p.element),
+        q(k.input("q", element, head_extents(p))),
+        key(k.input("k", element, head_extents(p))),
+        v(p.fp8_operands
+              ? k.input("v_transposed", element, {dynamic, dynamic, p.head_size, dynamic})
+              : k.input("v", element, head_extents(p))) {
+    if (!p.fp8_operands) return;
+    for (const char* name : {"q_inverse_scale", "k_inverse_scale", "v_inverse_scale"}) {
+      inverse_scales.push_back(k.input(name, f32, {1}, size_of(f32)));
+    }
+  }
+
+  // What turns a product of queries and keys, or one with values, into real numbers.
+  [[nodiscard]] Value score_scale() const { return inverse_scale(0) * inverse_scale(1); }
+  [[nodiscard]] Value value_scale() const { return inverse_scale(2); }
+  [[nodiscard]] Value inverse_scale(int input) const {
+    return is_fp8(element) ? inverse_scales[input].load({0}) : q.builder().constant(1.0F);
+  }
 };
 
 // The output in FP8, for the product that follows.
@@ -69,9 +99,8 @@ struct QuantizedOutput {
 
 Kernel forward(const AttentionForward& p, const Config& config, const Target& target) {
   Builder k("attention_forward", {.warps = kConsumerWarps});
-  const Global q = k.input("q", p.element, head_extents(p));
-  const Global key = k.input("k", p.element, head_extents(p));
-  const Global v = k.input("v", p.element, head_extents(p));
+  const Inputs inputs(k, p);
+  const Global &q = inputs.q, &key = inputs.key;
   const Global o = k.output("o", p.element, head_extents(p));
   const Global log_sum = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
   const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
@@ -99,6 +128,13 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   const auto key_origin = [&](const Job& job, Value step) {
     return Index{job.batch, job.head / p.group, first_key(job, step), 0};
   };
+  // FP8 tensor cores sum only along stored rows.
+  const auto value_origin = [&](const Job& job, Value step) {
+    Index at = key_origin(job, step);
+    if (p.fp8_operands) std::swap(at[2], at[3]);
+    return at;
+  };
+  const Shape value_tile = p.fp8_operands ? Shape{width, config.keys} : Shape{config.keys, width};
   const auto query_origin = [](const Job& job, Value) {
     return Index{job.batch, job.head, job.first_query, 0};
   };
@@ -109,7 +145,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   Stream& keys = pipeline.stream("keys", Cadence::every_step, config.stages,
                                  {{key, {config.keys, width}, key_origin}});
   Stream& values = pipeline.stream("values", Cadence::every_step, config.stages,
-                                   {{v, {config.keys, width}, key_origin}});
+                                   {{inputs.v, value_tile, value_origin}});
 
   pipeline.run(deal.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
     const Turns turns(k, consumer, config.take_turns ? config.consumers : 1);
@@ -117,10 +153,13 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
     TileWriter writer(k, target, consumer, config.consumers, quantized ? 1 : width / panel.columns);
     std::optional<RunningCast> to_fp8;
     if (quantized) to_fp8.emplace(k, quantized->slot, rows);
+    // A scale of zero would turn a masked score into NaN.
+    const Value score_scale = maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
+    const Value value_scale = inputs.value_scale();
     each_job([&](const Job& job) {
       const Value top = job.first_query + consumer * rows;
       const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
-      const OnlineSoftmax softmax(k, rows, exponent_scale(p));
+      const OnlineSoftmax softmax(k, rows, score_scale, p.fp8_operands ? 8 : 0);
       const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
 
       const auto start_scores = [&] {
@@ -143,19 +182,23 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
       turns.pass();
       k.mma_wait(0);
       const Variable weights =
-          k.variable(cast(p.element, absorb(first_scores, k.constant(0), true).weights));
+          k.variable(cast(inputs.element, absorb(first_scores, k.constant(0), true).weights));
+      const auto weigh_values = [&] {
+        const SharedTile block = values.acquire()[0];
+        k.mma(out, weights.get(), p.fp8_operands ? block.transposed() : block, true);
+      };
 
       // The softmax of one block runs while the tensor cores weigh the values of the one before.
       const auto overlapped_step = [&](Value step, bool masked) {
         const Variable scores = start_scores();
-        k.mma(out, weights.get(), values.acquire()[0], true);
+        weigh_values();
         turns.pass();
         k.mma_wait(1);
         const OnlineSoftmax::Update update = absorb(scores, step, masked);
         k.mma_wait(0);
         values.release();
         out.set(out * update.correction);
-        weights.set(cast(p.element, update.weights));
+        weights.set(cast(inputs.element, update.weights));
       };
       if (p.causal && config.keys % config.queries != 0) {
         k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });
@@ -163,11 +206,11 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
       k.loop(job.masked_steps, job.steps, 1, [&](Value step) { overlapped_step(step, false); });
       queries.release();
 
-      k.mma(out, weights.get(), values.acquire()[0], true);
+      weigh_values();
       log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
       k.mma_wait(0);
       values.release();
-      const Value normaliser = softmax.normaliser();
+      const Value normaliser = softmax.normaliser() * value_scale;
       for (int column = 0; column < width; column += panel.columns) {
         const Index at = {job.batch, job.head, top, column};
         const Value result = slice(out, 0, column, panel) * normaliser;

@@ -195,6 +195,51 @@ TEST_F(Attention, CastsItsOutputToFp8) {
   }
 }
 
+TEST_F(Attention, TakesFp8Operands) {
+  if (!target().has_fp8()) GTEST_SKIP() << target().name() << " has no FP8";
+  for (const int size : {48, 128}) {
+    ops::AttentionForward p{{.batch = 2,
+                             .heads = 2,
+                             .length = 450,
+                             .head_size = size,
+                             .group = 2,
+                             .padded = size == 48,
+                             .element = e4m3}};
+    const Reference r(p);
+    p.element = bf16, p.fp8_operands = true;
+    const auto run = [&](const Context& on, const ops::Plan& plan) {
+      const auto scaled = [&](std::vector<float> values, float scale,
+                              const std::vector<std::int64_t>& extents) {
+        for (float& value : values) value *= scale;
+        return make_tensor(on, e4m3, extents, values);
+      };
+      std::vector<float> v_transposed;
+      for (auto head = r.v.begin(); head != r.v.end(); head += p.length * size) {
+        const std::vector<float> turned =
+            transposed(std::vector(head, head + p.length * size), size);
+        v_transposed.insert(v_transposed.end(), turned.begin(), turned.end());
+      }
+      const Tensors t(on, p, r);
+      const Tensor q = scaled(r.q, 2, {2, 2, p.length, size}),
+                   k = scaled(r.k, 8, {2, 1, p.length, size});
+      const Tensor v = scaled(v_transposed, 4, {2, 1, size, p.length});
+      const Tensor inverse = make_tensor(on, f32, {3}, {0.5, 0.125, 0.25});
+      on.run(plan, {{"q", q},
+                    {"k", k},
+                    {"v_transposed", v},
+                    {"q_inverse_scale", inverse.slice(0, 0, 1)},
+                    {"k_inverse_scale", inverse.slice(0, 1, 1)},
+                    {"v_inverse_scale", inverse.slice(0, 2, 1)},
+                    {"lengths", t.lengths},
+                    {"o", t.o},
+                    {"log_sum", t.log_sum}});
+      return Results{on.read_floats(t.o), on.read_floats(t.log_sum)};
+    };
+    // The operands are exact, so this is the rounding of the weights to four bits.
+    expect_results(p, {{"o", r.o, 0.025}, {"log_sum", r.log_sum, 1e-3}}, run);
+  }
+}
+
 TEST_F(Attention, DeterministicGradientsRepeatBitForBit) {
   const AttentionShape p{.batch = 2, .heads = 2, .length = 700};
   const Reference r(p);
