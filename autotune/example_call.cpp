@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
@@ -12,6 +13,7 @@
 #include "octile/ops/cast.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/layer_norm.h"
+#include "octile/ops/sparse.h"
 #include "octile/ops/tensor_layout.h"
 
 namespace octile::autotune {
@@ -39,6 +41,8 @@ Extents gemm_extents(const ops::GemmProblem& p, std::string_view name) {
   };
   const int k_blocks = ceil_div(p.k, ops::kScaleBlock);
   if (name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
+  if (name == "b_positions") return {ops::position_words(p.k), p.n};
+  if (name == "b" && p.b_sparse) return {p.n, ops::kept_columns(p.k)};
   if (name == "b") {
     return for_each_group(!p.grouped_terms, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
   }
@@ -63,7 +67,7 @@ Call gemm_call(const ops::GemmProblem& p) {
   const bool is_weight_gradient =
       p.grouped_terms || (p.output == f32 && (p.a_transposed || p.promote));
   int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
-  tokens = ops::token_bucket(tokens);
+  tokens = p.b_sparse ? ops::sparse_token_bucket(tokens) : ops::token_bucket(tokens);
   return call_with(bucketed,
                    [&](const ir::Parameter& tensor) { return gemm_extents(p, tensor.name); });
 }
@@ -75,9 +79,23 @@ Call attention_call(const auto& p) {
   bucketed.batch = static_cast<int>(std::bit_ceil(static_cast<unsigned>(p.batch)));
   bucketed.length = ops::token_bucket(p.length);
   return call_with(bucketed, [&](const ir::Parameter& tensor) {
+    if (tensor.name == "v_transposed")
+      return Extents{p.batch, p.heads / p.group, p.head_size, p.length};
     const bool is_shared = tensor.name.ends_with('k') || tensor.name.ends_with('v');
     return Extents{p.batch, is_shared ? p.heads / p.group : p.heads, p.length, p.head_size};
   });
+}
+
+std::vector<std::int32_t> random_positions(std::size_t count) {
+  constexpr std::array<unsigned, 6> kPairs = {0x4, 0x8, 0x9, 0xC, 0xD, 0xE};
+  std::minstd_rand engine;
+  std::vector<std::int32_t> words(count, ir::kPositionFlip);
+  for (std::int32_t& word : words) {
+    for (auto draw = engine(), shift = 0UL; shift < 32; shift += 4, draw /= kPairs.size()) {
+      word ^= static_cast<std::int32_t>(kPairs[draw % kPairs.size()] << shift);
+    }
+  }
+  return words;
 }
 
 // These fix every extent but the number of rows.
@@ -153,6 +171,7 @@ std::vector<std::int32_t> typical_integers(const Call& call, std::string_view na
     const GemmSizes sizes(call);
     return group_ends(std::vector(count, 1.0), p->grouped_terms ? sizes.k : sizes.m);
   }
+  if (name == "b_positions") return random_positions(count);
   if (call.problem.op() == ops::AdamWUpdate::kName && name == "counts") {
     return std::vector(count, 1);  // steps so far, whose bias correction is a divisor
   }

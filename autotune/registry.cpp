@@ -22,6 +22,7 @@
 #include "octile/ops/rotary.h"
 #include "octile/ops/router.h"
 #include "octile/ops/scales.h"
+#include "octile/ops/sparse.h"
 #include "octile/ops/swiglu.h"
 
 namespace octile::autotune {
@@ -70,11 +71,11 @@ using namespace ops;
 constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
-             GemmProblem, SumOfSquares, GradientClip, LayerNormForward, LayerNormBackward,
-             RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
-             ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
-             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward, TokenOperand,
-             AttentionDecode>;
+             GemmProblem, CompressSparse, SumOfSquares, GradientClip, LayerNormForward,
+             LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
+             Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
+             BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
+             SwigluBackward, TokenOperand, AttentionDecode>;
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "octile/ops/gemm/accumulation.h"
 
+#include <algorithm>
 #include <deque>
 
 #include "octile/compiler/ir/functions.h"
@@ -62,6 +63,18 @@ std::vector<Block> accumulate_fast(Builder& k, const Terms& terms) {
   return {{0, 0, sum}};
 }
 
+std::vector<Block> accumulate_sparse(Builder& k, const Terms& terms) {
+  const Variable sum = k.undefined_variable({f32, terms.shape});
+  k.loop(0, terms.steps, 1, [&](Value step) {
+    const Factors factors = terms.acquire(step);
+    k.sparse_mma(sum, factors.a, *factors.positions, factors.b, step != 0);
+    k.mma_wait(0);
+    terms.release();
+  });
+  terms.all_issued();
+  return {{0, 0, sum}};
+}
+
 std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape block,
                                        bool overlapped) {
   std::vector<Block> blocks;
@@ -75,12 +88,13 @@ std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape blo
 
   // The assembler serialises products that stay in flight around a loop and are then read, so the
   // overlap ends with each pass, and a pass takes several steps.
-  constexpr int kPass = 6;
-  const Value singly = overlapped ? terms.steps % kPass : terms.steps;
+  constexpr int kProductsInPass = 4;
+  const int pass = std::max<int>(kProductsInPass / blocks.size(), 1);
+  const Value singly = overlapped ? terms.steps % pass : terms.steps;
   k.loop(0, singly, 1, [&](Value step) { promote_steps(k, terms, blocks, registers, step, 1); });
   if (overlapped) {
-    k.loop(singly, terms.steps, kPass,
-           [&](Value step) { promote_steps(k, terms, blocks, registers, step, kPass); });
+    k.loop(singly, terms.steps, pass,
+           [&](Value step) { promote_steps(k, terms, blocks, registers, step, pass); });
   }
   terms.all_issued();
   return blocks;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "octile/compiler/ir/builder.h"
@@ -20,6 +21,7 @@ struct Factors {
   ir::SharedTile a, b;  // [M, K] and [K, N]
   // With block scales: fetches those of a block, to be applied once its product is ready.
   std::function<Scaling(const Block&)> scaling;
+  std::optional<ir::SharedTile> positions;  // of a sparse `a`
 };
 
 // The main loop as an accumulation policy sees it.
@@ -33,6 +35,10 @@ struct Terms {
 
 // Leaves the whole sum in the tensor cores, with one step always in flight.
 std::vector<Block> accumulate_fast(ir::Builder& k, const Terms& terms);
+
+// The same for a sparse `a`. Its positions pass through registers, which a step in flight would
+// still be reading.
+std::vector<Block> accumulate_sparse(ir::Builder& k, const Terms& terms);
 
 // Adds each step's sum into FP32 registers, since FP8 tensor cores keep only about 14 bits.
 // With `overlapped`, one product is added while the next runs, for a second set of registers.

@@ -14,10 +14,13 @@
 namespace octile::ops {
 namespace gemm {
 
+constexpr int kWideChunk = 128;
+
 std::string Config::name() const {
   constexpr std::array<std::string_view, 3> kMulticast = {"", "-multicast_a", "-multicast_b"};
-  return fmt::format("{}x{}x{}-{}{}-stages{}-staged{}{}{}", tile.rows, tile.columns, depth,
+  return fmt::format("{}x{}x{}-{}{}-stages{}-staged{}{}{}{}", tile.rows, tile.columns, depth,
                      ping_pong ? "pingpong" : "consumers", consumers, stages, staged_chunks,
+                     chunk.columns == kWideChunk ? "wide" : "",
                      kMulticast[static_cast<int>(multicast)],
                      splits > 1 ? fmt::format("-split{}", splits) : "");
 }
@@ -30,7 +33,7 @@ using schedule::kConsumerRows;
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
 constexpr int kMostStages = 12;
 constexpr int kMostCandidates = 24;
-constexpr int kMostPerTile = 2;
+constexpr int kMostPerTile = 3;
 constexpr double kWorthTiming = 1.4;  // times the best estimate
 
 struct Tiling {
@@ -40,12 +43,19 @@ struct Tiling {
 };
 
 // Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
-std::vector<Tiling> tilings(const Target& target) {
+std::vector<Tiling> tilings(const GemmProblem& p, const Target& target) {
   if (!target.is_hopper()) return {{{128, 128}, 1}, {{64, 128}, 1}, {{64, 64}, 1}};
   std::vector<Tiling> all;
   const auto add = [&](int rows, std::initializer_list<int> widths, int consumers, bool ping_pong) {
     for (const int columns : widths) all.push_back({{rows, columns}, consumers, ping_pong});
   };
+  if (p.b_sparse) {
+    add(64, {16, 32, 64}, 1, false);
+    add(128, {16, 32, 64, 128, 192, 256}, 2, false);
+    add(192, {128, 192}, 3, false);
+    add(256, {128, 160, 176, 192}, 2, false);
+    return all;
+  }
   add(64, {32, 64, 80, 96, 128}, 1, false);
   add(128, {48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}, 2, false);
   add(192, {80, 96, 112, 128, 160, 192}, 3, false);
@@ -78,6 +88,18 @@ void validate(const GemmProblem& p, const Target& target) {
   require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
   require(!p.b_row_scales || (p.block_scaled && !p.groups_rows()),
           "gemm: b_row_scales needs block_scaled, and no groups of rows");
+  require(!p.b_sparse ||
+              !(p.a_transposed || p.b_transposed || p.promote || p.block_scaled || p.groups > 0),
+          "gemm: a sparse `b` goes with no transposed operand, promotion, block scales or groups");
+  require(!p.b_sparse || target.is_cpu() || (target.has_bf16_mma() && p.b != f32),
+          "gemm: a sparse `b` needs sm_80 or later and 16-bit or FP8 operands, not {} and {}",
+          target.name(), name_of(p.b));
+}
+
+// A sparse step waits for its products, so a narrow tile takes longer steps.
+int depth_of(const GemmProblem& p, Shape tile) {
+  const int panels = p.b_sparse ? std::clamp(128 / tile.columns, 1, 4) : 1;
+  return panels * kStageRowBytes / size_of(p.a);
 }
 
 // A promoted product must fit in registers beside the total, and in one block of scales.
@@ -115,9 +137,10 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
   const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
   if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
   const int side = config.tile.size() * side_input_bytes(p) +
-                   (p.bias ? round_up(config.tile.columns * size_of(f32), 128) : 0);
-  const int reductions =
-      p.column_sums ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32) : 128;
+                   (p.bias ? round_up(Swap(p)(config.tile).columns * size_of(f32), 128) : 0);
+  const int reductions = p.column_sums || p.b_sparse
+                             ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
+                             : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
   const int outgoing = chunks * (target.is_hopper() ? output_bytes(p) : size_of(f32));
   return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
@@ -126,7 +149,8 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
 
 std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
   const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
-  const int stage = (config.tile.rows + config.tile.columns) * config.depth * size_of(p.a) +
+  const int stage = config.tile.rows * left_bytes(p, config.depth) +
+                    config.tile.columns * config.depth * size_of(p.a) +
                     (p.block_scaled ? scales(config.tile.rows) : 0) +
                     (p.b_row_scales ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
@@ -139,10 +163,8 @@ std::optional<Config> with_most_stages(const GemmProblem& p, Config config, cons
 // Each way to divide shared memory between operands and results that no other way beats on both.
 void add_divisions(const GemmProblem& p, Config config, const Target& target,
                    std::vector<Config>& configs) {
-  const bool is_f32 = config.splits > 1 || p.output == f32;
-  config.chunk = {kConsumerRows, power_of_two_factor(config.block.columns, is_f32 ? 32 : 64)};
-  const bool writes_bytes = is_fp8(p.output) || is_fp8(p.activation);
-  if (writes_bytes && config.chunk.columns < 32) return;
+  constexpr int kLongSum = 64;  // steps, beside which the epilogue hardly counts
+  const int enough = p.k / config.splits >= kLongSum * config.depth ? 8 : 5;
   int stages = 0;
   const int whole = target.is_hopper() ? config.share().size() / config.chunk.size() : 1;
   for (int staged = std::min(whole, ir::kMaxPending + 1); staged >= 1; --staged) {
@@ -151,7 +173,22 @@ void add_divisions(const GemmProblem& p, Config config, const Target& target,
     if (!fitted || fitted->stages == stages) continue;
     stages = fitted->stages;
     configs.push_back(*fitted);
-    if (stages >= 5) break;
+    if (stages >= enough) break;
+  }
+}
+
+// A chunk's rows fill at most one swizzled panel of the result.
+void add_chunks(const GemmProblem& p, Config config, const Target& target,
+                std::vector<Config>& configs) {
+  const bool is_f32 = config.splits > 1 || p.output == f32;
+  config.chunk = {kConsumerRows, power_of_two_factor(config.block.columns, is_f32 ? 32 : 64)};
+  const bool writes_bytes = is_fp8(p.output) || is_fp8(p.activation);
+  if (writes_bytes && Swap(p)(config.chunk).columns < 32) return;
+  add_divisions(p, config, target, configs);
+
+  config.chunk.columns = kWideChunk;
+  if (is_fp8(p.output) && !is_f32 && target.is_hopper() && config.block.columns % kWideChunk == 0) {
+    add_divisions(p, config, target, configs);
   }
 }
 
@@ -159,9 +196,9 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   constexpr int kFewestSteps = 4;  // for a split
   const bool hopper = target.is_hopper();
   std::vector<Config> configs;
-  for (const Tiling& tiling : tilings(target)) {
+  for (const Tiling& tiling : tilings(p, target)) {
     Config config{.tile = tiling.tile,
-                  .depth = kStageRowBytes / size_of(p.a),
+                  .depth = depth_of(p, tiling.tile),
                   .consumers = tiling.consumers,
                   .ping_pong = tiling.ping_pong};
     config.band = std::bit_floor(2048U / config.tile.rows);
@@ -169,8 +206,8 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     // Three consumers overlap each other.
     config.overlapped = p.promote && hopper && config.consumers < 3;
     if (!fits_registers(p, config, target)) config.overlapped = false;
-    const std::int64_t tiles =
-        std::int64_t{ceil_div(p.m, config.tile.rows)} * ceil_div(p.n, config.tile.columns);
+    const Shape in_c = Swap(p)(config.tile);
+    const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
       const bool helps = tiles < 2 * target.multiprocessors &&
                          p.k >= splits * kFewestSteps * config.depth && !tiling.ping_pong;
@@ -180,7 +217,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
         if ((hopper || multicast == Multicast::none) && suits_operands(p, config)) {
-          add_divisions(p, config, target, configs);
+          add_chunks(p, config, target, configs);
         }
       }
     }
@@ -202,7 +239,8 @@ std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
   for (const auto& [cost, config] : ranked) {
     if (chosen.size() == kMostCandidates || cost > kWorthTiming * ranked.front().first) break;
     const auto alike = std::ranges::count_if(chosen, [&](const Config& other) {
-      return other.tile == config.tile && other.ping_pong == config.ping_pong;
+      return other.tile == config.tile && other.ping_pong == config.ping_pong &&
+             other.chunk == config.chunk;
     });
     if (alike < kMostPerTile) chosen.push_back(config);
   }
@@ -216,8 +254,8 @@ Config cpu_config(const GemmProblem& p) {
     size = std::max(size, 1);
     return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
   };
-  const Shape tile = {p.groups_rows() ? kGroupAlignment : side(p.m),
-                      p.block_scaled ? kScaleBlock : side(p.n)};
+  const Shape tile = Swap(p)(
+      {p.groups_rows() ? kGroupAlignment : side(p.m), p.block_scaled ? kScaleBlock : side(p.n)});
   const int depth = p.block_scaled ? kScaleBlock : (p.grouped_terms ? kGroupAlignment : side(p.k));
   return {.tile = tile, .depth = depth, .block = tile, .chunk = tile};
 }

@@ -1,20 +1,42 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "octile/ops/gemm/gemm.h"
 
 // Internal: the choices that make one GEMM kernel.
 namespace octile::ops::gemm {
 
+// Only the left factor of a product can be sparse, so with a sparse `b` the kernel computes the
+// transpose of `c`, and turns it back for the epilogue. A Config describes that product.
+struct Swap {
+  explicit Swap(const GemmProblem& problem) : is_needed(problem.b_sparse) {}
+
+  [[nodiscard]] ir::Shape operator()(ir::Shape shape) const {
+    return is_needed ? shape.transposed() : shape;
+  }
+  template <class T>
+  [[nodiscard]] std::pair<T, T> operator()(T first, T second) const {
+    return is_needed ? std::pair{second, first} : std::pair{first, second};
+  }
+
+  bool is_needed;
+};
+
+// What a row of the left factor takes for this many terms, with the positions of a sparse one.
+constexpr int left_bytes(const GemmProblem& p, int terms) {
+  return p.b_sparse ? terms / 2 * size_of(p.b) + terms / 8 : terms * size_of(p.a);
+}
+
 enum class Multicast : std::uint8_t {
   none,
-  a,  // a cluster of two takes neighbouring columns, and shares the rows of `a`
+  a,  // a cluster of two takes neighbouring columns, and shares the left factor
   b,  // the other way round
 };
 
 struct Config {
-  ir::Shape tile;  // of `c`, for one job
+  ir::Shape tile;  // of the product, for one job
   int depth = 0;   // terms of the sum in one stage
   int stages = 1;
   int consumers = 1;

@@ -20,6 +20,8 @@ constexpr double kInstructions = 85;
 constexpr double kMemoryBytes = 1900;
 constexpr double kJoinBytes = 1400;
 
+constexpr double kMulticastShare = 0.88;  // of a load's cost
+
 constexpr double kStepClocks = 12;
 constexpr double kChunkClocks = 120;
 constexpr double kLaunchClocks = 3770;
@@ -35,14 +37,27 @@ double promotion_factor(const Config& config) {
   return config.consumers == 2 && !config.overlapped ? 1.03 : 1.0;
 }
 
+// Sparse products are bound by shared memory, which they read and which their loads write.
+double sparse_step_clocks(const GemmProblem& p, const Config& config) {
+  constexpr double kSharedBytes = 128;
+  constexpr double kWaitClocks = 150;
+  const double left = config.tile.rows * left_bytes(p, config.depth);
+  const double right = config.tile.columns * config.depth * size_of(p.a);
+  const double products = (2 * left + (1 + config.tile.rows / 64.0) * right) / kSharedBytes;
+  const double shared =
+      config.multicast == Multicast::none ? 0 : (config.multicast == Multicast::a ? left : right);
+  return overlap(products + kWaitClocks / config.consumers,
+                 (left + right - (1 - kMulticastShare) * shared) / kLoadBytes, 0.2);
+}
+
 double step_clocks(const GemmProblem& p, const Config& config) {
+  if (p.b_sparse) return sparse_step_clocks(p, config);
   const double depth_bytes = config.depth * size_of(p.a);
   double products = config.tile.size() * depth_bytes / kProductBytes;
   products *= 1 + 8.0 / config.block.columns;  // narrow ones read more shared memory
   if (p.promote) products *= promotion_factor(config);
-  if (config.stages < 4) products *= 1.05;
+  products *= config.stages < 4 ? 1.05 : 1 - 0.004 * (std::min(config.stages, 8) - 4);
 
-  constexpr double kMulticastShare = 0.88;
   const double rows = config.tile.rows * (config.multicast == Multicast::a ? kMulticastShare : 1);
   const double columns =
       config.tile.columns * (config.multicast == Multicast::b ? kMulticastShare : 1);
@@ -73,8 +88,9 @@ double epilogue_clocks(const GemmProblem& problem, const Config& config) {
 double estimate(const GemmProblem& p, const Config& config, const Target& target) {
   const ir::Shape cluster = config.cluster();
   const int layers = p.grouped_terms ? p.groups : config.splits;
-  const std::int64_t jobs = std::int64_t{ceil_div(p.m, config.tile.rows * cluster.rows)} *
-                            ceil_div(p.n, config.tile.columns * cluster.columns) * layers;
+  const auto [rows, columns] = Swap(p)(p.m, p.n);
+  const std::int64_t jobs = std::int64_t{ceil_div(rows, config.tile.rows * cluster.rows)} *
+                            ceil_div(columns, config.tile.columns * cluster.columns) * layers;
   const int resident = std::max(target.multiprocessors / cluster.size(), 1);
   const double rounds = std::max<std::int64_t>(ceil_div(jobs, resident), 1);
   // The card is limited by power, so idle multiprocessors speed the others up.
@@ -87,8 +103,8 @@ double estimate(const GemmProblem& p, const Config& config, const Target& target
                           : rounds * (main_loop + epilogue);
 
   const double elements = 1.0 * p.m * p.n;
-  const double traffic =
-      (1.0 * p.m + p.n) * p.k * size_of(p.a) + elements * (side_input_bytes(p) + output_bytes(p));
+  const double traffic = (rows * (left_bytes(p, 8) / 8.0) + 1.0 * columns * size_of(p.a)) * p.k +
+                         elements * (side_input_bytes(p) + output_bytes(p));
   double clocks = kLaunchClocks + overlap(busy, traffic / kMemoryBytes, 0.07);
   if (cluster.size() > 1) clocks += kClusterClocks;
   if (config.splits > 1) {

@@ -24,6 +24,8 @@ inline constexpr int kScaleBlock = 128;
 //   a_inverse_scale  f32 [k / 128, m]
 //   b_inverse_scale  f32 [n / 128, k / 128], with b's group axis; or with `b_row_scales`
 //                    [k / 128, n], which goes with grouped terms or no groups
+//
+// With `b_sparse`, `b` and `b_positions` are a 2:4 matrix as CompressSparse writes it.
 struct GemmProblem {
   static constexpr std::string_view kName = "gemm";
 
@@ -37,6 +39,7 @@ struct GemmProblem {
   bool grouped_terms = false;
   bool block_scaled = false;
   bool b_row_scales = false;
+  bool b_sparse = false;
 
   DType activation = bf16;          // of `preactivation` and `residual`
   bool bias = false;                // adds `bias`, f32 [n]
@@ -60,9 +63,15 @@ struct GemmProblem {
     f("column_sums", column_sums), f("output", output), f("transposed_copy", transposed_copy);
     f("accumulate", accumulate), f("groups", groups), f("grouped_terms", grouped_terms);
     f("block_scaled", block_scaled), f("b_row_scales", b_row_scales),
-        f("as_derivative", as_derivative);
+        f("as_derivative", as_derivative), f("b_sparse", b_sparse);
   }
 };
+
+// As token_bucket, for `m` with a sparse `b`, whose tiles may be narrower.
+inline int sparse_token_bucket(std::int64_t tokens) {
+  constexpr int kNarrowest = 16;
+  return tokens <= kNarrowest ? kNarrowest : token_bucket(tokens);
+}
 
 std::vector<Candidate> candidates(const GemmProblem& problem, const Target& target);
 

@@ -13,12 +13,13 @@ using namespace ir;
 using namespace schedule;
 
 // Side inputs arrive like operands, during a job's last steps.
-Stream* stream_side_inputs(Pipeline<Job>& pipeline, const Epilogue& epilogue,
-                           const Config& config) {
+Stream* stream_side_inputs(Pipeline<Job>& pipeline, const Epilogue& epilogue, const Config& config,
+                           Swap swap) {
   std::vector<Pipeline<Job>::Source> sources;
   for (const SideInput& input : epilogue.side_inputs()) {
-    sources.push_back({input.tensor, input.shape(config.tile), [input](const Job& job, Value) {
-                         return input.origin(job.group, job.row, job.column);
+    sources.push_back({input.tensor, input.shape(swap(config.tile)), [=](const Job& job, Value) {
+                         const auto [row, column] = swap(job.row, job.column);
+                         return input.origin(job.group, row, column);
                        }});
   }
   if (sources.empty()) return nullptr;
@@ -38,6 +39,12 @@ void for_each_chunk(const std::vector<Block>& blocks, Shape chunk,
   }
 }
 
+std::vector<Block> accumulate(Builder& k, const GemmProblem& p, const Config& config,
+                              const Terms& terms) {
+  if (p.promote) return accumulate_promoted(k, terms, config.block, config.overlapped);
+  return p.b_sparse ? accumulate_sparse(k, terms) : accumulate_fast(k, terms);
+}
+
 Kernel multiply(const GemmProblem& p, const Config& config, const Target& target) {
   Builder k("gemm", {.warps = kConsumerWarps, .cluster = config.cluster().size()});
   const Operands operands(k, p, config);
@@ -51,14 +58,16 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
   Pipeline<Job> pipeline(k, target, {config.consumers, config.ping_pong});
   Stream& factors =
       pipeline.stream("factors", Cadence::every_step, config.stages, operands.sources());
-  Stream* side = stream_side_inputs(pipeline, epilogue, config);
+  const Swap swap(p);
+  Stream* side = stream_side_inputs(pipeline, epilogue, config, swap);
 
   const auto consume = [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
     const Shape share = config.share();
     const Value top = consumer * (config.ping_pong ? 0 : share.rows);
     const Turns turns(k, consumer, config.ping_pong ? config.consumers : 1);
     TileWriter writer(k, target, consumer, config.consumers, config.staged_chunks);
-    const Epilogue::Run run = epilogue.start(config.chunk);
+    const Shape chunk = swap(config.chunk);
+    const Epilogue::Run run = epilogue.start(chunk);
 
     each_job([&](const Job& job) {
       const Terms terms{
@@ -66,19 +75,19 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
           [&](Value step) { return operands.factors(factors.acquire(), job, step, top); },
           [&] { factors.release(); }, [&] { turns.pass(); }};
       turns.take();
-      const std::vector<Block> blocks =
-          p.promote ? accumulate_promoted(k, terms, config.block, config.overlapped)
-                    : accumulate_fast(k, terms);
+      const std::vector<Block> blocks = accumulate(k, p, config, terms);
 
       const auto inputs = side != nullptr ? side->acquire() : std::vector<SharedTile>();
-      for_each_chunk(blocks, config.chunk, [&](int row, int column, Value tile) {
+      const auto [job_row, job_column] = swap(job.row, job.column);
+      for_each_chunk(blocks, config.chunk, [&](int down, int across, Value product) {
+        const auto [row, column] = swap(top + down, k.constant(across));
         const auto read = [&](int input) {
-          const SharedTile strip = inputs[input].columns(column, config.chunk.columns);
-          return epilogue.side_inputs()[input].per_column
-                     ? strip.load()
-                     : strip.rows(top + row, config.chunk.rows).load();
+          const SharedTile strip = inputs[input].columns(column, chunk.columns);
+          return (epilogue.side_inputs()[input].per_column ? strip : strip.rows(row, chunk.rows))
+              .load();
         };
-        const Site site{job.group, job.row + top + row, job.column + column, read, writer};
+        const Site site{job.group, job_row + row, job_column + column, read, writer};
+        const Value tile = swap.is_needed ? transpose(product) : product;
         if (partials) writer.store(*partials, {job.group, site.row, site.column}, tile);
         run.apply(tile, site);
       });

@@ -8,7 +8,8 @@
 
 namespace octile::ops::gemm {
 
-// How `a`, `b` and their block scales are stored, fetched and presented to the tensor cores.
+// How `a`, `b` and their block scales or positions are stored, fetched and presented to the tensor
+// cores.
 class Operands {
  public:
   Operands(ir::Builder& k, const GemmProblem& problem, const Config& config);
@@ -21,10 +22,15 @@ class Operands {
                                 ir::Value step, ir::Value top) const;
 
  private:
+  using Sources = std::vector<schedule::Pipeline<Job>::Source>;
+  [[nodiscard]] Sources dense_sources() const;
+  [[nodiscard]] Sources sparse_sources() const;
+  [[nodiscard]] int head_start(int step_bytes) const;
+
   const GemmProblem& p_;
   const Config& config_;
   ir::Global a_, b_;
-  std::optional<ir::Global> a_scales_, b_scales_;
+  std::optional<ir::Global> a_scales_, b_scales_, positions_;
 };
 
 // `at`, behind a group's index if the tensor has that axis.

@@ -50,7 +50,7 @@ void TileScheduler::assign_terms(Job& job) const {
   const Value first = boundary(job.group);
   const Value count = boundary(job.group + 1) - first;
   // With no terms, one step past the last makes the zeros.
-  job.first_term = select(count > 0, first, steps_) * config_.depth;
+  job.first_step = select(count > 0, first, steps_);
   job.steps = maximum(count, 1);
 }
 

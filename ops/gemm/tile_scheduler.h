@@ -11,7 +11,7 @@ namespace octile::ops::gemm {
 struct Job {
   ir::Value row, column;
   ir::Value group;  // or split; 0 if there are neither
-  ir::Value first_term, steps;
+  ir::Value first_step, steps;
 };
 
 // Hands out a product's jobs. A tile or a step past the edge reads zeros and writes nothing, so

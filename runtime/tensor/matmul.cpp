@@ -13,9 +13,12 @@ struct Factor {
   Tensor inverse_scale;
   Granularity granularity = Granularity::tensor;
   bool is_transposed = false;
+  const SparseMatrix* sparse = nullptr;  // whose values are what is stored
 
   [[nodiscard]] int outer() const { return from_end(is_transposed ? 1 : 2); }
-  [[nodiscard]] int inner() const { return from_end(is_transposed ? 2 : 1); }
+  [[nodiscard]] int inner() const {
+    return sparse != nullptr ? static_cast<int>(sparse->columns) : from_end(is_transposed ? 2 : 1);
+  }
   [[nodiscard]] int from_end(int axis) const {
     return static_cast<int>(stored.extent(stored.rank() - axis));
   }
@@ -72,6 +75,7 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
   problem.b = b.stored.element();
   problem.a_transposed = a.is_transposed;
   problem.b_transposed = b.is_transposed;
+  problem.b_sparse = b.sparse != nullptr;
   problem.groups = static_cast<int>(groups);
   problem.block_scaled = a.granularity != Granularity::tensor;
   problem.b_row_scales = b.granularity == Granularity::strips;
@@ -89,6 +93,7 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
                         {"a_inverse_scale", a.inverse_scale},
                         {"b", b.stored},
                         {"b_inverse_scale", b.inverse_scale},
+                        {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
                         {"group_ends", group_ends},
                         {"bias", grouped(epilogue.bias, groups)},
                         {"preactivation", preactivation},
@@ -109,6 +114,13 @@ void linear_forward(const Context& context, const QuantizedTensor& x, const Quan
   const Factor b = summed_along_rows(weight, count_of(group_ends));
   multiply(context, {.m = ops::token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
            summed_along_rows(x), b, epilogue, y, group_ends);
+}
+
+void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
+                    const Epilogue& epilogue, const Destination& y) {
+  const Factor b{.stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
+  multiply(context, {.m = ops::sparse_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+           summed_along_rows(x), b, epilogue, y, {});
 }
 
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,

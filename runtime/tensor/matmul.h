@@ -1,7 +1,7 @@
 #pragma once
 
 #include "octile/runtime/tensor/context.h"
-#include "octile/runtime/tensor/quantized.h"
+#include "octile/runtime/tensor/sparse.h"
 
 // The three matrix products of a linear layer, whose weight is [outputs, inputs]. With
 // `group_ends`, as ops::GemmProblem takes them, each group of tokens has a weight and a bias of its
@@ -22,6 +22,10 @@ struct Epilogue {
 // y = x * weight^T
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
                     const Epilogue& epilogue, const Destination& y, const Tensor& group_ends = {});
+
+// On a GPU this needs compute capability 8.0, and 16-bit or FP8 operands.
+void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
+                    const Epilogue& epilogue, const Destination& y);
 
 // d_x = d_y * weight
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,

@@ -1,8 +1,10 @@
 #include "octile/ops/gemm/gemm.h"
 
+#include <algorithm>
 #include <map>
 #include <numbers>
 
+#include "octile/runtime/tensor/matmul.h"
 #include "tests/ops/fp8_fixture.h"
 #include "tests/support/rejects.h"
 
@@ -21,6 +23,19 @@ double gelu(double x) {
 
 double gelu_slope(double x) { return (gelu(x + 1e-6) - gelu(x - 1e-6)) / 2e-6; }
 
+// Zeroes all but the two largest of each four along rows of `columns`.
+std::vector<float> pruned(std::vector<float> values, int columns) {
+  for (std::size_t row = 0; row < values.size(); row += columns) {
+    for (int first = 0; first < columns; first += 4) {
+      std::vector<float*> group;
+      for (int i = first; i < std::min(first + 4, columns); ++i) group.push_back(&values[row + i]);
+      std::ranges::sort(group, {}, [](const float* x) { return std::pair(-std::abs(*x), x); });
+      for (std::size_t i = 2; i < group.size(); ++i) *group[i] = 0;
+    }
+  }
+  return values;
+}
+
 // One problem's data, its results in FP64, and how to get them from a plan.
 class Case {
  public:
@@ -38,9 +53,10 @@ class Case {
     std::vector<double> c;
     std::vector<double> preactivation;
     std::vector<double> sums(size_.n);
+    const std::vector<float> b = p_.b_sparse ? pruned(b_, size_.k) : b_;
     for (int i = 0; i < size_.m * size_.n; ++i) {
       const float* row = a_.data() + std::ptrdiff_t{i / size_.n} * size_.k;
-      const float* column = b_.data() + std::ptrdiff_t{i % size_.n} * size_.k;
+      const float* column = b.data() + std::ptrdiff_t{i % size_.n} * size_.k;
       double x = 0;
       for (int term = 0; term < size_.k; ++term) x += 1.0 * row[term] * column[term];
       x = x * 0.5 * inverse_scale_ + (p_.bias ? bias_[i % size_.n] : 0);
@@ -83,10 +99,13 @@ class Case {
       return flipped ? make_tensor(on, type, {size_.k, rows}, transposed(values, size_.k))
                      : make_tensor(on, type, {rows, size_.k}, values);
     };
+    const Tensor b = factor(p_.b, b_, n, p_.b_transposed);
+    const SparseMatrix sparse = p_.b_sparse ? compress_sparse(on, {.data = b}) : SparseMatrix{b};
     // Results start as data too, so that an element left unwritten shows.
     const std::map<std::string, Tensor> tensors = {
         {"a", factor(p_.a, a_, m, p_.a_transposed)},
-        {"b", factor(p_.b, b_, n, p_.b_transposed)},
+        {"b", sparse.values},
+        {"b_positions", sparse.positions},
         {"a_inverse_scale", make_tensor(on, f32, {1}, {0.5})},
         {"b_inverse_scale", make_tensor(on, f32, {1}, {inverse_scale_})},
         {"bias", make_tensor(on, f32, {n}, bias_)},
@@ -126,6 +145,9 @@ class Gemm : public OpTest {
   static void check(GemmProblem problem, Size size, const std::vector<Size>& guides) {
     if (!target().has_fp8() && (is_fp8(problem.a) || is_fp8(problem.output))) {
       GTEST_SKIP() << target().name() << " has no FP8";
+    }
+    if (problem.b_sparse && on_gpu() && !target().has_bf16_mma()) {
+      GTEST_SKIP() << target().name() << " has no sparse products";
     }
     const Case data(problem, size);
     const std::vector<Expectation> expected = data.expected();
@@ -205,6 +227,22 @@ TEST_F(Gemm, GeluGradientToFp8) {
   }
 }
 
+TEST_F(Gemm, SparseFp8) {
+  check({.a = e4m3, .b = e4m3, .b_sparse = true},
+        on_gpu() ? Size{1100, 2201, 901} : Size{270, 301, 901}, {kLarge});
+}
+
+TEST_F(Gemm, SparseBf16WithBiasAndResidual) {
+  check({.b_sparse = true, .bias = true, .residual = true}, kSmall, {kLarge, kDeep});
+}
+
+TEST_F(Gemm, SparseWithFewTokens) {
+  constexpr Size kDecoding = {16, 4096, 4096};
+  check({.b_sparse = true, .residual = true}, {1, 200, 3002}, {kDecoding});
+  check({.a = e4m3, .b = e4m3, .b_sparse = true, .bias = true, .gelu = true, .output = e4m3},
+        {19, 200, 6003}, {kDecoding});
+}
+
 TEST_F(Gemm, ColumnSumsIgnoreTheBiasOfRowsPastTheEnd) {
   check({.bias = true, .column_sums = true}, {9, 40, 24}, {{9, 40, 24}});
 }
@@ -212,10 +250,17 @@ TEST_F(Gemm, ColumnSumsIgnoreTheBiasOfRowsPastTheEnd) {
 TEST_F(Gemm, OneElement) { check({.a = e4m3, .b = e4m3, .output = f32}, {1, 1, 1}, {{1, 1, 1}}); }
 
 TEST(GemmSchedule, OlderTargetsPassTheChecker) {
-  for (const int capability : {75, 80, 89}) {
+  for (const auto& [capability, sparse] :
+       {std::pair{75, false}, {80, false}, {80, true}, {89, false}, {89, true}}) {
     const DType type = capability == 89 ? e4m3 : bf16;
-    const GemmProblem problem{
-        .m = 4096, .n = 4096, .k = 4096, .a = type, .b = type, .promote = true, .bias = true};
+    const GemmProblem problem{.m = 4096,
+                              .n = 4096,
+                              .k = 4096,
+                              .a = type,
+                              .b = type,
+                              .promote = !sparse,
+                              .b_sparse = sparse,
+                              .bias = true};
     const Case data(problem, {131, 200, 700});
     const std::vector<Expectation> expected = data.expected();
     const Context& checked = checked_context(capability);
@@ -233,6 +278,9 @@ TEST(GemmSchedule, RejectsWhatMakesNoSense) {
   EXPECT_REJECTS(candidates(GemmProblem{.a = e4m3}, hopper), "both be FP8 or of one float type");
   EXPECT_REJECTS(candidates(GemmProblem{.a = e4m3, .b = e4m3, .b_transposed = true}, hopper),
                  "cannot transpose FP8");
+  EXPECT_REJECTS(candidates(GemmProblem{.groups = 2, .b_sparse = true}, hopper),
+                 "a sparse `b` goes with no");
+  EXPECT_REJECTS(candidates(GemmProblem{.b_sparse = true}, Target::gpu(75)), "needs sm_80");
   EXPECT_REJECTS(candidates(GemmProblem{.accumulate = true}, hopper), "only an f32 output");
   EXPECT_REJECTS(candidates(GemmProblem{.a = e4m3, .b = e4m3}, Target::gpu(80)),
                  "sm_80 has no FP8");
