@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times causal BF16 attention, forward and backward: Octile's beside cuDNN's, through PyTorch."""
+"""Times causal attention: Octile's, in BF16 and FP8, beside cuDNN's in BF16, through PyTorch."""
 
 import statistics
 from collections.abc import Callable
@@ -61,13 +61,15 @@ def main() -> None:
     for shape in arguments.shapes:
         command = ("bench", "attention", "--device=cuda", f"--shape={shape}")
         rows = run_octile(arguments.octile, *command)
-        ours = {row["op"]: row["ms"] for row in rows if "op" in row and "variant" in row}
         batch, heads, length, size = map(int, shape.split("x"))
-        for direction, peer_ms in time_cudnn(batch, heads, length, size).items():
-            ms = ours[f"attention_{direction}"]
+        peer = time_cudnn(batch, heads, length, size)
+        for row in rows[:-1]:
+            direction = row["op"].removeprefix("attention_")
+            ms, peer_ms = row["ms"], peer[direction]
             gigaflops = OPERATIONS[direction] * batch * heads * length**2 * size / 1e9
             rates = {"tflops": gigaflops / ms, "cudnn_tflops": gigaflops / peer_ms}
-            table.add({"shape": shape, "pass": direction, **rates, "ratio": peer_ms / ms})
+            name = f"{row['variant'].split()[0]} {direction}"
+            table.add({"shape": shape, "pass": name, **rates, "ratio": peer_ms / ms})
 
 
 if __name__ == "__main__":

@@ -66,6 +66,17 @@ class Collector {
     add(p, sizes, variant_of(e4m3, pass) + " blocks", "block-scaled");
   }
 
+  // Each beside our dense kernel.
+  void sparse(const Sizes& sizes) {
+    for (const DType element : gemm_types()) {
+      ops::GemmProblem p = gemm_problem(sizes, Pass::fprop, element);
+      const std::string_view family = family_of(element);
+      add(p, sizes, fmt::format("{} dense", family), fmt::format("{} dense", family));
+      p.b_sparse = true;
+      add(p, sizes, fmt::format("{} 2:4", family), fmt::format("{} sparse", family));
+    }
+  }
+
   // A GroupedLinear of s[0] experts on s[1] tokens in all, with s[2] outputs and s[3] inputs.
   void grouped_linear(const Sizes& s) {
     std::vector<double> even(s[0], 1), skewed(s[0]);
@@ -97,6 +108,10 @@ class Collector {
     const std::string variant = fmt::format("{} causal", name_of(half_));
     add(ops::AttentionForward{shape}, s, variant, "attention forward");
     add(ops::AttentionBackward{shape}, s, variant, "attention backward");
+    if (!has_fp8_ || shape.head_size % 16 != 0) return;
+    ops::AttentionForward quarter{shape};
+    quarter.fp8_operands = true;
+    add(quarter, s, "fp8 causal", "fp8 attention forward");
   }
 
   void norm(const Sizes& s) {
@@ -178,13 +193,17 @@ void gemm_suite(Collector& collector) {
 }
 
 std::string_view form_of(std::string_view kind) {
-  if (kind == "gemm") return "MxNxK";
+  if (kind == "gemm" || kind == "sparse") return "MxNxK";
   if (kind == "moe") return "GROUPSxMxNxK";
   return kind == "attention" ? "BATCHxHEADSxLENGTHxSIZE" : "ROWSxCOLUMNS";
 }
 
 std::vector<Sizes> suite_shapes(std::string_view kind, bool small) {
   if (kind == "gemm") return {{256, 256, 256}, {1024, 768, 768}};
+  if (kind == "sparse") {
+    if (small) return {{256, 256, 256}};
+    return {{4096, 4096, 4096}, {8192, 8192, 8192}, {16, 8192, 8192}};
+  }
   if (kind == "moe") {
     if (small) return {{4, 1024, 256, 256}};
     return {{16, 32768, 4096, 2048}, {64, 65536, 1024, 4096}, {8, 16384, 3072, 768}};
@@ -263,6 +282,8 @@ std::vector<Case> make_cases(std::string_view kind, const std::vector<std::strin
       collector.norm(sizes);
     } else if (kind == "cast") {
       collector.cast(sizes);
+    } else if (kind == "sparse") {
+      collector.sparse(sizes);
     } else if (kind == "moe") {
       collector.grouped_linear(sizes);
     } else {

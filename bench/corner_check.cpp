@@ -116,6 +116,7 @@ bool is_plain_gemm(const autotune::Call& call) {
                                .promote = p->promote,
                                .block_scaled = p->block_scaled,
                                .b_row_scales = p->b_row_scales,
+                               .b_sparse = p->b_sparse,
                                .output = p->output};
   return autotune::lookup_key(*p) == autotune::lookup_key(plain);
 }
@@ -124,9 +125,10 @@ std::optional<double> corner_error(const Context& context, const Context& host,
                                    const Routine& routine, const autotune::Call& call,
                                    const Scratch& scratch) {
   scratch.restore(routine.plan());
-  if (is_plain_gemm(call) && !call.problem.as<ops::GemmProblem>()->block_scaled) {
+  const auto gemm = call.problem.as<ops::GemmProblem>();
+  if (is_plain_gemm(call) && !gemm->block_scaled && !gemm->b_sparse) {
     context.run(routine, scratch.arguments(0));
-    return gemm_error(context, *call.problem.as<ops::GemmProblem>(), scratch);
+    return gemm_error(context, *gemm, scratch);
   }
   const std::optional<autotune::Call> corner = corner_call(context, call, scratch);
   if (!corner || context.target().is_cpu()) return std::nullopt;

@@ -28,23 +28,14 @@ std::shared_ptr<Object> create(Status (*make)(Object**, Parameters...), Status (
   return {object, destroy};
 }
 
-int type_code(DType element) {
-  switch (element) {
-    case f16: return kFloat16;
-    case bf16: return kBfloat16;
-    case e4m3: return kE4m3;
-    case e5m2: return kE5m2;
-    default: return kFloat32;
-  }
-}
-
 // Scales have no leading dimension to pass: their rows must be padded to 16 bytes and no further.
 bool is_packed(const Tensor& scales) { return scales.stride(0) == round_up(scales.extent(1), 4); }
 
 // cuBLAS is column-major, so it sees each of our matrices transposed.
 std::shared_ptr<OpaqueLayout> layout_of(const Api& api, const Tensor& matrix) {
   return create(api.cublasLtMatrixLayoutCreate, api.cublasLtMatrixLayoutDestroy,
-                type_code(matrix.element()), matrix.extent(1), matrix.extent(0), matrix.stride(0));
+                cuda_type_code(matrix.element()), matrix.extent(1), matrix.extent(0),
+                matrix.stride(0));
 }
 
 }  // namespace
@@ -96,8 +87,7 @@ Cublas::Cublas(const Context& context, const Api& api)
       handle_(create(api.cublasLtCreate, api.cublasLtDestroy)),
       workspace_(context.empty(f32, {kWorkspaceBytes / sizeof(float)})) {}
 
-std::optional<Runner> Cublas::best_runner(const ops::GemmProblem& problem,
-                                          const Scratch& scratch) const {
+std::optional<Peer> Cublas::peer(const ops::GemmProblem& problem, const Scratch& scratch) const {
   if (is_fp8(problem.output) || problem.groups > 0) return std::nullopt;
   if (problem.block_scaled && !(is_packed(scratch.tensor("a_inverse_scale")) &&
                                 is_packed(scratch.tensor("b_inverse_scale"))))
@@ -132,9 +122,8 @@ std::optional<Runner> Cublas::best_runner(const ops::GemmProblem& problem,
     runners.emplace_back([multiply](int run) { check(multiply(run), "multiplying"); });
   }
   if (runners.empty()) return std::nullopt;
-  const std::vector<double> times =
-      race(context_.stream(), runners, {.rotation = scratch.copies(), .drop_beyond = 1.25});
-  return runners[std::ranges::min_element(times) - times.begin()];
+  const Runner best = fastest_runner(context_, runners, scratch);
+  return Peer{"cuBLASLt", best, best};
 }
 
 }  // namespace octile::bench

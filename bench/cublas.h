@@ -4,9 +4,8 @@
 #include <optional>
 
 #include "bench/cublas_api.h"
+#include "bench/peer.h"
 #include "octile/ops/gemm/gemm.h"
-#include "octile/runtime/tuning/race.h"
-#include "octile/runtime/tuning/scratch.h"
 
 namespace octile::bench {
 
@@ -19,8 +18,8 @@ class Cublas {
 
   // Writes `c` from `a` and `b` in `scratch`, with the problem's accumulation and no epilogue,
   // by the fastest of the heuristic's top eight algorithms. None if it has no algorithm for them.
-  [[nodiscard]] std::optional<Runner> best_runner(const ops::GemmProblem& problem,
-                                                  const Scratch& scratch) const;
+  [[nodiscard]] std::optional<Peer> peer(const ops::GemmProblem& problem,
+                                         const Scratch& scratch) const;
 
  private:
   struct Product;

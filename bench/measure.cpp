@@ -4,6 +4,7 @@
 
 #include "bench/copy_speed.h"
 #include "bench/corner_check.h"
+#include "bench/cusparse.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/runtime/device/open.h"
@@ -52,6 +53,12 @@ Bench::Bench(Runtime& runtime, bool with_cublas)
       host_(open_device({.device = "cpu", .quiet = true, .settings = {}})),
       cublas_(with_cublas ? open_cublas(runtime.context()) : nullptr) {}
 
+std::optional<Peer> Bench::find_peer(const Context& context, const ops::GemmProblem& problem,
+                                     const Scratch& scratch) const {
+  if (!problem.b_sparse) return cublas_ ? cublas_->peer(problem, scratch) : std::nullopt;
+  return context.device().info().is_gpu() ? cusparse_peer(context, scratch) : std::nullopt;
+}
+
 Row Bench::measure(const Case& one, Contest& contest, const Contest::Guard& guard) {
   Row row = one.row;
   Pool pool(runtime_->device());
@@ -75,15 +82,15 @@ Row Bench::measure(const Case& one, Contest& contest, const Contest::Guard& guar
 
   row.error = corner_error(context, host_.context(), routine, call, scratch);
   const auto gemm = call.problem.as<ops::GemmProblem>();
-  if (const auto peer = gemm && cublas_ ? cublas_->best_runner(*gemm, scratch) : std::nullopt) {
-    runners.push_back(*peer);
-    row.peer = is_plain_gemm(call) ? "cuBLASLt" : "cuBLASLt, no epilogue";
+  if (const auto peer = gemm ? find_peer(context, *gemm, scratch) : std::nullopt) {
+    runners.push_back(peer->timed);
+    row.peer = peer->name + (is_plain_gemm(call) ? "" : ", no epilogue");
     if (is_plain_gemm(call)) {
       const auto result_of = [&](const Runner& runner) {
         return scratch.result(routine.plan(), [&] { runner(0); });
       };
-      row.error =
-          std::max(row.error.value_or(0), distance(result_of(runners.front()), result_of(*peer)));
+      row.error = std::max(row.error.value_or(0),
+                           distance(result_of(runners.front()), result_of(peer->checked)));
     }
   }
   if (row.error > allowed_error(call, routine.plan())) {

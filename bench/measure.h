@@ -9,7 +9,8 @@
 
 namespace octile::bench {
 
-// Measures cases beside their peers: cuBLASLt for a GEMM, and a copy for what is bound by memory.
+// Measures cases beside their peers: cuBLASLt or cuSPARSELt for a GEMM, and a copy for what is
+// bound by memory.
 class Bench {
  public:
   Bench(Runtime& runtime, bool with_cublas);
@@ -18,6 +19,10 @@ class Bench {
   Row measure(const Case& one, Contest& contest, const Contest::Guard& guard);
 
  private:
+  [[nodiscard]] std::optional<Peer> find_peer(const Context& context,
+                                              const ops::GemmProblem& problem,
+                                              const Scratch& scratch) const;
+
   Runtime* runtime_;
   Runtime host_;
   std::unique_ptr<Cublas> cublas_;

@@ -31,9 +31,10 @@ void require_writable(const std::string& file) {
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.choice("benchmark",
-                 {"gemm", "attention", "norm", "cast", "moe", "overhead", "step", "decode"},
-                 request_.kind, "What to measure (gemm)");
+    flags.choice(
+        "benchmark",
+        {"gemm", "attention", "norm", "cast", "moe", "sparse", "overhead", "step", "decode"},
+        request_.kind, "What to measure (gemm)");
     flags.texts(
         "--shape", "MxNxK", request_.shapes,
         "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe, "
