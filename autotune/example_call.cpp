@@ -67,7 +67,7 @@ Call gemm_call(const ops::GemmProblem& p) {
   const bool is_weight_gradient =
       p.grouped_terms || (p.output == f32 && (p.a_transposed || p.promote));
   int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
-  tokens = p.b_sparse ? ops::sparse_token_bucket(tokens) : ops::token_bucket(tokens);
+  tokens = is_weight_gradient ? ops::token_bucket(tokens) : ops::gemm_token_bucket(tokens);
   return call_with(bucketed,
                    [&](const ir::Parameter& tensor) { return gemm_extents(p, tensor.name); });
 }

@@ -22,10 +22,16 @@ namespace {
 
 std::vector<WeightForm> weight_forms(const Target& target, const std::string& only) {
   std::vector<WeightForm> forms = {
-      {"bf16", {Precision::bf16}}, {"fp8", {}}, {"fp8 calibrated", {.calibrated = true}}};
+      {"bf16", {Precision::bf16}},
+      {"fp8", {}},
+      {"fp8 calibrated", {.calibrated = true}},
+      {"bf16 2:4", {.precision = Precision::bf16, .sparse = {"blocks"}}},
+      {"fp8 2:4", {.sparse = {"blocks"}}},
+      {"fp8 2:4 calibrated", {.sparse = {"blocks"}, .calibrated = true}}};
   std::erase_if(forms, [&](const WeightForm& form) {
     return form.name.find(only) == std::string::npos ||
-           (form.options.precision == Precision::fp8 && !target.has_fp8());
+           (form.options.precision == Precision::fp8 && !target.has_fp8()) ||
+           (!form.options.sparse.empty() && !target.is_cpu() && !target.has_bf16_mma());
   });
   require(!forms.empty(), "no row matches '{}'", only);
   return forms;

@@ -10,6 +10,7 @@ void ModelFlags::declare(Flags& flags) {
   declare_model_folder(flags, folder_);
   flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
                "Of the GEMMs (as stored, or bf16 for a Hugging Face model)");
+  flags.toggle("--fp8-attention", fp8_attention_, "Attend over whole sequences in E4M3");
 }
 
 infer::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
@@ -18,8 +19,9 @@ std::unique_ptr<InferenceGpt> ModelFlags::load(const Context& context,
                                                const infer::StoredModel& stored) const {
   const Precision precision =
       precision_.empty() ? stored.config.options.precision : parse_precision(precision_);
-  std::unique_ptr<InferenceGpt> model =
-      stored.load(context, stored.options(precision, context.target()));
+  InferenceOptions options = stored.options(precision, context.target());
+  options.fp8_attention = fp8_attention_;
+  std::unique_ptr<InferenceGpt> model = stored.load(context, options);
   announce(context.device());
   for (const std::string& line : stored.notices) notice(line);
   return model;

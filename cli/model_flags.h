@@ -20,6 +20,7 @@ class ModelFlags {
 
  private:
   std::string folder_, precision_;
+  bool fp8_attention_ = false;
 };
 
 // Just --model.

@@ -67,8 +67,8 @@ struct GemmProblem {
   }
 };
 
-// As token_bucket, for `m` with a sparse `b`, whose tiles may be narrower.
-inline int sparse_token_bucket(std::int64_t tokens) {
+// As token_bucket, for `m`. Decoding has a bucket of its own, and with a sparse `b` narrower tiles.
+inline int gemm_token_bucket(std::int64_t tokens) {
   constexpr int kNarrowest = 16;
   return tokens <= kNarrowest ? kNarrowest : token_bucket(tokens);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/infer/decoder.h"
 
 namespace octile::infer {
@@ -45,7 +46,8 @@ void rehearse_generation(const Context& context, const InferenceGpt& model) {
   // otherwise the most tokens that it stands for.
   generate(context, model, {0}, {.tokens = 2});
   for (int length = model.config().positions, bucket = 0; length > 1; --length) {
-    if (std::exchange(bucket, ops::token_bucket(length)) == ops::token_bucket(length)) continue;
+    const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
+    if (bucket == longer) continue;
     generate(context, model, std::vector<std::int32_t>(length), {.tokens = 1});
   }
 }

@@ -95,6 +95,10 @@ InferenceOptions StoredModel::options(Precision precision, const Target& target)
                            .keep_bf16 = config.options.keep_bf16,
                            .fp8_head = config.options.fp8_head};
   options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
+  // Where there is no sparse product, pruned weights run dense, with their zeros.
+  if (target.is_cpu() || (target.has_bf16_mma() && options.precision != Precision::fp32)) {
+    options.sparse = store::sparse_linears(config.model, config.sparse);
+  }
   return options;
 }
 

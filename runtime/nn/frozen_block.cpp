@@ -21,6 +21,7 @@ std::optional<FrozenLinear> make_router(const FrozenScope& scope, const GptConfi
 FrozenBlock::FrozenBlock(const FrozenScope& scope, const GptConfig& config, Tensor frequencies)
     : config_(config),
       frequencies_(std::move(frequencies)),
+      fp8_attention_(scope.owner().options.fp8_attention),
       attention_norm_((scope / "attention.norm").norm(config.width)),
       qkv_(scope / "attention.qkv", config.width, config.attention_heads().qkv_columns()),
       projection_(scope / "attention.projection", config.attention_heads().query_columns(),
@@ -50,7 +51,9 @@ QuantizedTensor FrozenBlock::attend(const Context& context, const Tensor& qkv,
     cast(context, qkv.slice(1, heads.query_columns(), past.cache.extent(1)),
          into(past.cache.slice(0, 0, qkv.extent(0))));
   }
-  return projection_.operand(context, causal_attention(context, qkv, past.sequences, heads).output);
+  return projection_.operand(
+      context, fp8_attention_ ? fp8_causal_attention(context, qkv, past.sequences, heads)
+                              : causal_attention(context, qkv, past.sequences, heads).output);
 }
 
 Tensor FrozenBlock::mlp(const Context& context, const QuantizedTensor& x, const Tensor& residual,

@@ -31,6 +31,7 @@ class FrozenBlock {
 
   GptConfig config_;
   Tensor frequencies_;
+  bool fp8_attention_;
   Prelude attention_norm_;
   FrozenLinear qkv_, projection_;
   Prelude mlp_norm_;

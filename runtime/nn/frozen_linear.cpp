@@ -1,11 +1,14 @@
 #include "octile/runtime/nn/frozen_linear.h"
 
+#include "octile/compiler/support/error.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
 
 FrozenLinear::FrozenLinear(const FrozenScope& scope, int inputs, int outputs, int groups)
     : FrozenLinear(scope, scope.linear(groups * outputs, inputs)) {
+  require(groups == 1 || !input_->weight->sparse.values,
+          "{} is a stack of experts, which cannot be held 2:4", input_->layer);
   groups_ = groups;
   if (scope.style().biases) bias_ = scope.vector("bias", groups * outputs);
 }
@@ -55,8 +58,9 @@ QuantizedTensor FrozenLinear::produce_token(const Context& context,
 void FrozenLinear::project(const Context& context, const QuantizedTensor& x, Epilogue epilogue,
                            const Destination& y, const Tensor& group_ends) const {
   epilogue.bias = bias_;
-  linear_forward(context, x, input_->weight->dense, epilogue, y,
-                 groups_ > 1 ? group_ends : Tensor());
+  const FrozenWeight& weight = *input_->weight;
+  if (weight.sparse.values) return linear_forward(context, x, weight.sparse, epilogue, y);
+  linear_forward(context, x, weight.dense, epilogue, y, groups_ > 1 ? group_ends : Tensor());
 }
 
 Tensor FrozenLinear::forward(const Context& context, const QuantizedTensor& x,

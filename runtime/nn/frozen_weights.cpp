@@ -16,12 +16,6 @@ Tensor as_matrix(const Tensor& x) {
   return x.rank() == 2 ? x : x.strided({1, x.size()}, {round_up(x.size(), kAlignedPitch), 1});
 }
 
-QuantizedTensor allocate_dense(const Context& context, DType element,
-                               const std::vector<std::int64_t>& extents) {
-  return {
-      context.empty(element, extents), {}, is_fp8(element) ? context.empty(f32, {1}) : Tensor()};
-}
-
 void convert(const Context& context, const Tensor& from, const QuantizedTensor& to) {
   if (from.element() == to.element() && from.stride(0) == to.data.stride(0)) {
     return context.stream().copy(to.data.data(), from.data(), from.span_bytes());
@@ -43,12 +37,19 @@ void FrozenWeight::set(const Context& context, const Tensor& value) {
   require(is_float(value.element()) && !is_fp8(value.element()),
           "the parameter '{}' must be given in f32, f16 or bf16, not {}", source.name,
           name_of(value.element()));
-  convert(context, value, dense);
+  if (dense.data) return convert(context, value, dense);
+  // Pruning comes first, since the cast would make ties of magnitudes that differ.
+  SparseMatrix wide = sparse;
+  wide.values = context.empty(value.element(), {sparse.values.extent(0), sparse.values.extent(1)});
+  compress_sparse(context, value, wide);
+  convert(context, wide.values, {sparse.values, {}, sparse.inverse_scale});
 }
 
 std::vector<NamedTensor> FrozenWeight::state() const {
-  std::vector<NamedTensor> parts = {{name, dense.data},
-                                    {name + "_inverse_scale", dense.inverse_scale}};
+  std::vector<NamedTensor> parts = {
+      {name, dense.data ? dense.data : sparse.values},
+      {name + "_positions", sparse.positions},
+      {name + "_inverse_scale", dense.data ? dense.inverse_scale : sparse.inverse_scale}};
   std::erase_if(parts, [](const NamedTensor& part) { return !part.tensor; });
   return parts;
 }
@@ -85,12 +86,13 @@ const FrozenWeight& FrozenScope::table(int rows, int columns) const {
 }
 
 const FrozenInput& FrozenScope::linear(int rows, int columns) const {
-  return add_linear(add("weight", {qualified("weight"), {rows, columns}}, linear_format()));
+  return add_linear(
+      add("weight", {qualified("weight"), {rows, columns}}, linear_format(), is_sparse()));
 }
 
 const FrozenInput& FrozenScope::linear(const FrozenWeight& table) const {
-  return add_linear(
-      linear_format() == table.element ? table : add("weight", table.source, linear_format()));
+  if (linear_format() == table.element && !is_sparse()) return add_linear(table);
+  return add_linear(add("weight", table.source, linear_format(), is_sparse()));
 }
 
 std::string FrozenScope::qualified(std::string_view name) const {
@@ -109,11 +111,22 @@ DType FrozenScope::linear_format() const {
              : activation();
 }
 
-const FrozenWeight& FrozenScope::add(std::string_view name, ParameterShape source,
-                                     DType element) const {
-  const QuantizedTensor dense = allocate_dense(*context_, element, source.extents);
-  return owner_->weights.emplace_back(
-      FrozenWeight{qualified(name), std::move(source), element, dense});
+bool FrozenScope::is_sparse() const {
+  return allows_sparsity_ && is_covered(owner_->options.sparse);
+}
+
+const FrozenWeight& FrozenScope::add(std::string_view name, ParameterShape source, DType element,
+                                     bool sparse) const {
+  FrozenWeight weight{qualified(name), std::move(source), element};
+  const std::vector<std::int64_t>& extents = weight.source.extents;
+  const Tensor inverse_scale = is_fp8(element) ? context_->empty(f32, {1}) : Tensor();
+  if (sparse) {
+    weight.sparse = empty_sparse(*context_, element, extents[0], extents[1]);
+    weight.sparse.inverse_scale = inverse_scale;
+  } else {
+    weight.dense = {context_->empty(element, extents), {}, inverse_scale};
+  }
+  return owner_->weights.emplace_back(std::move(weight));
 }
 
 const FrozenInput& FrozenScope::add_linear(const FrozenWeight& weight) const {

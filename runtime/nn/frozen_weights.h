@@ -7,6 +7,7 @@
 
 #include "octile/runtime/nn/inference_options.h"
 #include "octile/runtime/nn/layer.h"
+#include "octile/runtime/tensor/sparse.h"
 #include "octile/runtime/tensor/token.h"
 
 // The weights of an inference-only model, each held once, in the form that its kernel reads.
@@ -21,9 +22,11 @@ struct FrozenWeight {
   std::string name;
   ParameterShape source;  // has another name only for a tied head
   DType element = f32;
+  // One of these is defined.
   QuantizedTensor dense;
+  SparseMatrix sparse;
 
-  // Casts a matrix or a vector of any wider float type.
+  // Casts a matrix or a vector of any wider float type, and prunes it if it is sparse.
   void set(const Context& context, const Tensor& value);
   [[nodiscard]] std::vector<NamedTensor> state() const;
 };
@@ -72,8 +75,9 @@ class FrozenScope {
   [[nodiscard]] bool is_covered(const std::vector<std::string>& patterns) const;
   [[nodiscard]] DType activation() const { return activation_type(owner_->options.precision); }
   [[nodiscard]] DType linear_format() const;
-  [[nodiscard]] const FrozenWeight& add(std::string_view name, ParameterShape source,
-                                        DType element) const;
+  [[nodiscard]] bool is_sparse() const;
+  [[nodiscard]] const FrozenWeight& add(std::string_view name, ParameterShape source, DType element,
+                                        bool sparse = false) const;
   [[nodiscard]] const FrozenInput& add_linear(const FrozenWeight& weight) const;
 
   const Context* context_;

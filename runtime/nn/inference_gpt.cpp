@@ -80,7 +80,16 @@ InferenceGpt::InferenceGpt(const Context& context, const GptConfig& config,
     : config_(config), held_{options} {
   config.validate();
   for (const std::string& pattern : options.keep_bf16) config.require_match(pattern);
-  require(options.sparse.empty(), "2:4 Linears are not supported");
+  for (const std::string& pattern : options.sparse) config.require_match(pattern);
+  if (options.fp8_attention) {
+    require(options.precision != Precision::fp32,
+            "FP8 attention needs fp8 or bf16 precision, not fp32");
+    require(context.target().has_fp8(), "FP8 attention needs a GPU that has FP8, and {} has none",
+            context.target().name());
+    require(config.attention_heads().size % 16 == 0,
+            "FP8 attention needs a head size that 16 divides, not {}",
+            config.attention_heads().size);
+  }
   held_.unread = {.amax = context.zeros(f32, {1}), .non_finite = context.zeros(i32, {1})};
   layers_ = std::make_unique<Layers>(context, FrozenScope(context, held_, config.style()), config);
 }

@@ -23,9 +23,11 @@ class InferenceGpt {
 
   // Those of a Gpt with this config.
   [[nodiscard]] std::vector<ParameterShape> parameters() const;
-  // Casts `value`, of f32, f16 or bf16, and keeps no reference to it.
+  // Casts `value`, of f32, f16 or bf16, and keeps no reference to it. A 2:4 Linear keeps the two
+  // largest of each four.
   void set(const Context& context, std::string_view name, const Tensor& value);
   // All that it holds. An FP8 Linear has `weight_inverse_scale`, and `input_scale` if calibrated.
+  // A 2:4 one has `weight_positions`.
   [[nodiscard]] std::vector<NamedTensor> state() const;
   // What the weights take of the Linears that the shell pattern covers.
   [[nodiscard]] std::size_t linear_bytes(const std::string& pattern = "*") const;

@@ -15,6 +15,7 @@ struct InferenceOptions {
   std::vector<std::string> sparse;  // patterns too, for the Linears that are held 2:4
   // FP8 Linears cast their inputs by their own `input_scale`, and not by each input's amax.
   bool calibrated = false;
+  bool fp8_attention = false;  // over whole sequences; the KV cache and decoding stay in BF16
 };
 
 }  // namespace octile

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/rotary.h"
@@ -40,12 +41,19 @@ class Heads {
     return span(rows, heads_.queries + (part - 1) * heads_.keys, heads_.keys);
   }
 
-  // [width, tokens] as [batch, heads, head size, length].
+  // The columns of that part of `qkv`.
+  [[nodiscard]] Tensor columns(const Tensor& qkv, int part) const {
+    const int keys = heads_.keys * heads_.size;
+    return part == 0 ? qkv.slice(1, 0, width()) : qkv.slice(1, width() + (part - 1) * keys, keys);
+  }
+
+  // [some heads' columns, tokens] as [batch, heads, head size, length]. Unless the batch is 1,
+  // 16 must divide the length.
   [[nodiscard]] Tensor of_transposed(const Tensor& columns) const {
     const std::int64_t size = heads_.size;
     const std::int64_t pitch = columns.stride(0);
-    return columns.strided({sequences_.batch, heads_.queries, size, sequences_.length},
-                           {sequences_.length, size * pitch, pitch, 1});
+    return columns.strided({sequences_.batch, columns.extent(0) / size, size, sequences_.length},
+                           {round_up(sequences_.length, 16), size * pitch, pitch, 1});
   }
 
   [[nodiscard]] ops::AttentionShape shape() const {
@@ -62,6 +70,38 @@ class Heads {
   AttentionHeads heads_;
   DType element_;
 };
+
+QuantizedTensor cast_by_amax(const Context& context, const Tensor& x, bool transposed) {
+  const auto [amax, scale] = current_scale(context, x, e4m3);
+  Destination to{{.inverse_scale = context.empty(f32, {1})},
+                 {scale, amax, context.empty(i32, {1})}};
+  if (transposed) {
+    to.tensor.transposed = context.empty(e4m3, {x.extent(1), x.extent(0)});
+  } else {
+    to.tensor.data = context.empty(e4m3, {x.extent(0), x.extent(1)});
+  }
+  cast(context, x, to);
+  return to.tensor;
+}
+
+void attend_in_fp8(const Context& context, const Tensor& qkv, Sequences sequences,
+                   AttentionHeads heads, const Tensor& output) {
+  const Heads view(qkv, sequences, heads);
+  const QuantizedTensor q = cast_by_amax(context, view.columns(qkv, 0), false);
+  const QuantizedTensor k = cast_by_amax(context, view.columns(qkv, 1), false);
+  const QuantizedTensor v = cast_by_amax(context, view.columns(qkv, 2), true);
+  ops::AttentionForward problem{view.shape()};
+  problem.fp8_operands = true;
+  context.run(problem, {{"q", view.of(q.data)},
+                        {"q_inverse_scale", q.inverse_scale},
+                        {"k", view.span(k.data, 0, heads.keys)},
+                        {"k_inverse_scale", k.inverse_scale},
+                        {"v_transposed", view.of_transposed(v.transposed)},
+                        {"v_inverse_scale", v.inverse_scale},
+                        {"o", view.of(output)},
+                        {"log_sum",
+                         context.empty(f32, {sequences.batch, heads.queries, sequences.length})}});
+}
 
 }  // namespace
 
@@ -87,6 +127,22 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
                {"y_amax", quantized.cast.amax},
                {"y_non_finite", quantized.cast.non_finite}});
   return result;
+}
+
+Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
+                            AttentionHeads heads) {
+  const Heads view(qkv, sequences, heads);
+  Tensor output = context.empty(qkv.element(), {qkv.extent(0), view.width()});
+  // Sequences go one at a time unless each one's transposed values would start on a 16-byte
+  // boundary.
+  const Sequences part{
+      attention_can_quantize(sequences, view.shape().head_size) ? sequences.batch : 1,
+      sequences.length};
+  for (std::int64_t first = 0; first < sequences.tokens(); first += part.tokens()) {
+    attend_in_fp8(context, qkv.slice(0, first, part.tokens()), part, heads,
+                  output.slice(0, first, part.tokens()));
+  }
+  return output;
 }
 
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,

@@ -37,6 +37,9 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
 constexpr bool attention_can_quantize(Sequences sequences, std::int64_t head_size) {
   return sequences.length % 16 == 0 && head_size % 16 == 0;
 }
+// The output alone, from queries, keys and values that are each cast to E4M3 by their own amax.
+Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
+                            AttentionHeads heads);
 // Returns the gradient of `qkv`.
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
                                  const AttentionResult& forward, Sequences sequences,

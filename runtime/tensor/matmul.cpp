@@ -112,14 +112,14 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
                     const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
   const Factor b = summed_along_rows(weight, count_of(group_ends));
-  multiply(context, {.m = ops::token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+  multiply(context, {.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
            summed_along_rows(x), b, epilogue, y, group_ends);
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
                     const Epilogue& epilogue, const Destination& y) {
   const Factor b{.stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
-  multiply(context, {.m = ops::sparse_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+  multiply(context, {.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
            summed_along_rows(x), b, epilogue, y, {});
 }
 
@@ -127,9 +127,10 @@ void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
                            const Destination& d_x, const Tensor& group_ends) {
   const Factor b = summed_along_columns(weight, count_of(group_ends));
-  multiply(context,
-           {.m = ops::token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
-           summed_along_rows(d_y), b, epilogue, d_x, group_ends);
+  multiply(
+      context,
+      {.m = ops::gemm_token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
+      summed_along_rows(d_y), b, epilogue, d_x, group_ends);
 }
 
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,

@@ -111,6 +111,13 @@ class Convert(FolderTest):
         self.assertGreater(self.lines(*ahead, "--model=out")[-1]["compiled"], 0)
         self.assertEqual(self.lines(*ahead, "--shapes=met.json")[-1]["compiled"], 0)
 
+    def test_a_pruned_model_runs_on_sparse_products(self) -> None:
+        self.convert("--sparsity=2:4", "--layers", "*.fc2")
+        self.environment["OCTILE_RECORD"] = "met.json"
+        self.lines("generate", "--model=out", "--prompt=The", "--tokens=2")
+        met = json.loads((self.folder / "met.json").read_text())
+        self.assertEqual({problem["k"] for problem in met if problem.get("b_sparse")}, {40})
+
     def test_refusals(self) -> None:
         start = ("convert", "--model=model", "--out=out")
         self.assert_rejects("give --precision, --sparsity or both", *start)

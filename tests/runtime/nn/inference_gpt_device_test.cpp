@@ -104,6 +104,50 @@ TEST_F(InferenceGptTest, DecodingFollowsWholeForwardPasses) {
   }
 }
 
+TEST_F(InferenceGptTest, SparseLinearsKeepTheLargerHalf) {
+  for (const GptConfig& config : {kFrozenGpt2, kFrozenLlama}) {
+    Original original(context(), config);
+    const auto half = original.freeze({.precision = Precision::bf16, .sparse = {"blocks"}});
+    const auto quarter = original.freeze({.sparse = {"blocks"}});
+    for (const Parameter& parameter : original.model.parameters()) {
+      if (!parameter.is_matrix() || !parameter.name.starts_with("blocks")) continue;
+      std::vector<float> values = context().read_floats(parameter.value);
+      for (float* four = values.data(); four != values.data() + values.size(); four += 4) {
+        std::array order = {four, four + 1, four + 2, four + 3};
+        std::ranges::sort(order, {}, [](const float* value) { return std::abs(*value); });
+        *order[0] = *order[1] = 0;
+      }
+      context().write(parameter.value, values);
+    }
+    expect_decoding(original, *half, 0.03);
+    expect_decoding(original, *quarter, 0.2);
+  }
+  EXPECT_REJECTS(InferenceGpt(context(), kFrozenMixture, {.sparse = {"blocks"}}),
+                 "stack of experts");
+  EXPECT_REJECTS(InferenceGpt(context(), kFrozenGpt2, {.sparse = {"block"}}), "matches no layer");
+}
+
+TEST_F(InferenceGptTest, Fp8AttentionFollowsBf16AtAnyLength) {
+  GptConfig config = kFrozenLlama;
+  config.head_size = 32;
+  config.positions = 32;
+  Original original(context(), config);
+  const auto plain = original.freeze({Precision::bf16});
+  const auto cast = original.freeze({.precision = Precision::bf16, .fp8_attention = true});
+  const std::vector<std::int32_t> ids = context().read_integers(original.tokens);
+  for (const auto& [batch, length] : {std::pair{2, 16}, {3, 9}, {1, 1}}) {
+    const Tensor tokens =
+        make_integers(context(), {batch, length}, {ids.begin(), ids.begin() + batch * length});
+    const double error =
+        relative_error(context().read_floats(cast->next_logits(context(), tokens)),
+                       context().read_floats(plain->next_logits(context(), tokens)));
+    EXPECT_GT(error, 0);
+    EXPECT_LT(error, 0.1);
+  }
+  EXPECT_REJECTS(InferenceGpt(context(), kFrozenLlama, {.fp8_attention = true}),
+                 "16 divides, not 24");
+}
+
 TEST_F(InferenceGptTest, HoldsEachWeightOnce) {
   const auto bytes = [](const GptConfig& config, Precision precision) {
     const InferenceGpt frozen(context(), config, {precision});
