@@ -11,6 +11,7 @@
 #include "octile/ops/block_cast.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/cross_entropy.h"
+#include "octile/ops/dropout.h"
 #include "octile/ops/embedding.h"
 #include "octile/ops/gelu.h"
 #include "octile/ops/gemm/gemm.h"
@@ -70,7 +71,7 @@ constexpr std::array<Op, sizeof...(Problems)> kTableOf = {Op{Problems::kName, ma
 using namespace ops;
 constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
-             CrossEntropy, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
+             CrossEntropy, Dropout, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
              GemmProblem, CompressSparse, SumOfSquares, GradientClip, LayerNormForward,
              LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
              Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,

@@ -4,7 +4,7 @@
 
 namespace octile::ops {
 
-// Softmax attention, scaled by 1 / sqrt(head_size), with no length-squared buffer. Tensors are
+// Softmax attention, with no length-squared buffer. Tensors are
 // [batch, heads, length, head_size] with any strides, so they can be views of one projection.
 struct AttentionShape {
   int batch = 1, heads = 1, length = 1;  // only guide the choice of a candidate
@@ -13,10 +13,13 @@ struct AttentionShape {
   bool causal = true;
   bool padded = false;  // takes `lengths`, i32 [batch]: keys from there on are masked
   DType element = bf16;
+  float scale = 0;       // of the scores; 0 stands for 1 / sqrt(head_size)
+  bool dropout = false;  // of the weights, by a DropoutMask with a sheet for each head
 
   void fields(auto&& f) {
     f("batch", batch), f("heads", heads), f("length", length), f("head_size", head_size);
     f("group", group), f("causal", causal), f("padded", padded), f("element", element);
+    f("scale", scale), f("dropout", dropout);
   }
 };
 

@@ -7,6 +7,7 @@
 #include "octile/compiler/schedule/tile_writer.h"
 #include "octile/compiler/schedule/turns.h"
 #include "octile/ops/attention/config.h"
+#include "octile/ops/dropout.h"
 
 namespace octile::ops::attention {
 namespace {
@@ -37,6 +38,22 @@ struct Rows {
   }
 };
 
+// Dropout's scale is taken out of the inner loop: `delta` is divided by it, and every gradient is
+// multiplied by it in the end.
+class Boost {
+ public:
+  Boost(Builder& k, const AttentionShape& p) : k_(k) {
+    if (p.dropout) mask.emplace(k);
+  }
+  [[nodiscard]] Value value() const { return mask ? mask->scale() : k_.constant(1.0F); }
+  [[nodiscard]] Value inverse() const { return mask ? 1.0F - mask->rate() : k_.constant(1.0F); }
+
+  std::optional<DropoutMask> mask;
+
+ private:
+  Builder& k_;
+};
+
 Kernel prepare(const AttentionShape& p) {
   Builder k("attention_backward_prepare");
   const Global o = k.input("o", p.element, head_extents(p));
@@ -46,7 +63,7 @@ Kernel prepare(const AttentionShape& p) {
 
   const Rows rows(k, p, o);
   delta.store({rows.batch, rows.head, rows.first},
-              transpose(sum(rows.load(o) * rows.load(d_o), 1)));
+              transpose(sum(rows.load(o) * rows.load(d_o), 1) * Boost(k, p).inverse()));
   d_q_sum.store(rows.origin(), k.full({f32, rows.shape}, 0));
   return k.finish();
 }
@@ -57,7 +74,8 @@ Kernel finish_queries(const AttentionShape& p) {
   const Global d_q = k.output("d_q", p.element, head_extents(p));
 
   const Rows rows(k, p, d_q);
-  d_q.store(rows.origin(), cast(p.element, rows.load(d_q_sum) * softmax_scale(p)));
+  d_q.store(rows.origin(),
+            cast(p.element, rows.load(d_q_sum) * (Boost(k, p).value() * softmax_scale(p))));
   return k.finish();
 }
 
@@ -80,6 +98,7 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const Global d_k = k.output("d_k", p.element, head_extents(p));
   const Global d_v = k.output("d_v", p.element, head_extents(p));
   const Mask mask(k, p, key);
+  const Boost boost(k, p);
   const int width = tile_width(p);
 
   const Value key_blocks = ceil_div(key.extent(2), config.keys);
@@ -148,7 +167,8 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
         return product;
       };
 
-      const auto step = [&](Value head, Value block, bool masked) {
+      using Sheet = std::optional<DropoutMask::Sheet>;
+      const auto step = [&](Value head, const Sheet& sheet, Value block, bool masked) {
         const Value first_query = job.first_query + block * config.queries;
         const auto [query, gradient, log_sums, deltas] = unpack<4>(queries.acquire());
         const Variable scores =
@@ -161,12 +181,20 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
             masked ? mask.apply(scores.get(), k.column_indices(config.queries),
                                 k.row_indices(rows) + (top - first_query), job.length - first_query)
                    : scores.get();
-        const Value weights = cast(p.element, exp2(seen * exponent_scale(p) - log_sums.load()));
-        k.mma(value_gradient, weights, gradient, true);
+        const Value exact = exp2(seen * exponent_scale(p) - log_sums.load());
+        const Value weights = cast(p.element, exact);
+        const Value survivors =
+            sheet ? cast(p.element,
+                         sheet->from(block * config.queries, 0)
+                             .apply(exact, k.column_indices(config.queries), k.row_indices(rows)))
+                  : weights;
+        k.mma(value_gradient, survivors, gradient, true);
 
         k.mma_wait(1);
         // From the rounded weights, since there are no registers to keep both.
-        const Value d_scores = cast(p.element, cast(f32, weights) * (d_weights - deltas.load()));
+        const Value d_scores = cast(
+            p.element, sheet ? cast(f32, survivors) * d_weights - cast(f32, weights) * deltas.load()
+                             : cast(f32, weights) * (d_weights - deltas.load()));
         const SharedTile all_d_scores =
             exchanged[config.consumers > 1 ? exchange.side() : consumer];
         all_d_scores.rows(consumer * rows, rows).store(d_scores);
@@ -186,17 +214,24 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
       };
       k.loop(0, p.group, 1, [&](Value member) {
         const Value head = job.key_head * p.group + member;
-        k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, block, true); });
-        k.loop(job.masked_blocks, job.blocks, 1, [&](Value block) { step(head, block, false); });
+        const Sheet sheet =
+            boost.mask
+                ? Sheet(
+                      boost.mask->sheet(job.batch * q.extent(1) + head).from(job.first_query, top))
+                : Sheet();
+        k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, sheet, block, true); });
+        k.loop(job.masked_blocks, job.blocks, 1,
+               [&](Value block) { step(head, sheet, block, false); });
       });
       keys.release();
 
       const Shape panel = result_panel(p, rows, target);
+      const Value value_scale = boost.value(), key_scale = value_scale * softmax_scale(p);
       for (int column = 0; column < width; column += panel.columns) {
         const Index at = {job.batch, job.key_head, top, column};
-        writer.store(d_k, at,
-                     cast(p.element, slice(key_gradient, 0, column, panel) * softmax_scale(p)));
-        writer.store(d_v, at, cast(p.element, slice(value_gradient, 0, column, panel)));
+        writer.store(d_k, at, cast(p.element, slice(key_gradient, 0, column, panel) * key_scale));
+        writer.store(d_v, at,
+                     cast(p.element, slice(value_gradient, 0, column, panel) * value_scale));
         writer.flush();
       }
     });

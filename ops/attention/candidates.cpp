@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/support/arithmetic.h"
@@ -15,6 +16,8 @@ void validate(const AttentionShape& p) {
           "attention: the head size must be a multiple of 8 up to 128, not {}", p.head_size);
   require(p.group >= 1 && p.heads % p.group == 0, "attention: {} heads make no whole groups of {}",
           p.heads, p.group);
+  require(p.scale >= 0 && std::isfinite(p.scale), "attention: the scale must be positive, not {}",
+          p.scale);
   require(is_float(p.element) && !is_fp8(p.element), "attention takes bf16, f16 or f32, not {}",
           name_of(p.element));
 }
@@ -55,7 +58,8 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
     if (is_roomy(p, target) && !is_wide) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
   }
-  if (is_wide) return {{64, 128, 2, 2, 1}};
+  // Dropout keeps a second set of weights, for which the larger block has no registers.
+  if (is_wide || p.dropout) return {{64, 128, 2, 2, 1}};
   return {{128, 128, 2, 2, 1}};
 }
 

@@ -24,7 +24,7 @@ int tile_width(const AttentionShape& shape) {
 }
 
 float softmax_scale(const AttentionShape& shape) {
-  return 1 / std::sqrt(static_cast<float>(shape.head_size));
+  return shape.scale != 0 ? shape.scale : 1 / std::sqrt(static_cast<float>(shape.head_size));
 }
 
 float exponent_scale(const AttentionShape& shape) {

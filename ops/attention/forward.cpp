@@ -6,6 +6,7 @@
 #include "octile/compiler/schedule/tile_writer.h"
 #include "octile/compiler/schedule/turns.h"
 #include "octile/ops/attention/config.h"
+#include "octile/ops/dropout.h"
 #include "octile/ops/scaling_slot.h"
 
 namespace octile::ops::attention {
@@ -105,6 +106,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   const Global log_sum = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
   const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
   const Mask mask(k, p, key);
+  const auto dropout = p.dropout ? std::optional(DropoutMask(k)) : std::nullopt;
   const int width = tile_width(p);
   const int rows = config.queries / config.consumers;
 
@@ -155,7 +157,8 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
     if (quantized) to_fp8.emplace(k, quantized->slot, rows);
     // A scale of zero would turn a masked score into NaN.
     const Value score_scale = maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
-    const Value value_scale = inputs.value_scale();
+    const Value value_scale =
+        dropout ? inputs.value_scale() * dropout->scale() : inputs.value_scale();
     each_job([&](const Job& job) {
       const Value top = job.first_query + consumer * rows;
       const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
@@ -178,11 +181,21 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
                                          k.column_indices(config.keys), job.length - origin));
       };
 
+      const auto sheet = dropout ? std::optional(dropout->sheet(job.batch * q.extent(1) + job.head))
+                                 : std::nullopt;
+      const auto as_operand = [&](Value weights, Value step) {
+        if (sheet)
+          weights = sheet->apply(weights, top + k.row_indices(rows),
+                                 first_key(job, step) + k.column_indices(config.keys));
+        return cast(inputs.element, weights);
+      };
+
+      const Value first_step = k.constant(0);
       const Variable first_scores = start_scores();
       turns.pass();
       k.mma_wait(0);
       const Variable weights =
-          k.variable(cast(inputs.element, absorb(first_scores, k.constant(0), true).weights));
+          k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
       const auto weigh_values = [&] {
         const SharedTile block = values.acquire()[0];
         k.mma(out, weights.get(), p.fp8_operands ? block.transposed() : block, true);
@@ -198,7 +211,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
         k.mma_wait(0);
         values.release();
         out.set(out * update.correction);
-        weights.set(cast(inputs.element, update.weights));
+        weights.set(as_operand(update.weights, step));
       };
       if (p.causal && config.keys % config.queries != 0) {
         k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });

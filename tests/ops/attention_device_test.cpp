@@ -1,5 +1,6 @@
 #include "octile/ops/attention/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/ops/fp8_fixture.h"
@@ -10,13 +11,18 @@ namespace {
 
 using ops::AttentionShape;
 
+constexpr float kDropoutRate = 0.25;
+
 // Attention and its gradients from their definitions, in FP64.
 struct Reference {
   std::vector<float> q, k, v, d_o;
   std::vector<std::int32_t> lengths;
   std::vector<double> o, log_sum, d_q, d_k, d_v;
 
-  explicit Reference(const AttentionShape& p) {
+  std::vector<float> boosts;  // what dropout multiplies each weight by, if there is any
+
+  explicit Reference(const AttentionShape& p, std::vector<float> dropout = {})
+      : boosts(std::move(dropout)) {
     const std::size_t size = std::size_t{1} * p.batch * p.heads * p.length * p.head_size;
     q = representable_floats(p.element, size, 1, 2);
     k = representable_floats(p.element, size / p.group, 2);
@@ -39,23 +45,27 @@ struct Reference {
       for (int i = 0; i < d; ++i) sum += 1.0 * a[i] * b[i];
       return sum;
     };
+    const double scale = p.scale != 0 ? p.scale : 1 / std::sqrt(d);
+    const auto boost = [&](std::ptrdiff_t j) {
+      return boosts.empty() ? 1 : boosts[std::ptrdiff_t{row} * p.length + j];
+    };
     std::vector<double> weights(seen);
     std::vector<double> d_weights(seen);
     double total = 0;
     double mean = 0;
     for (std::ptrdiff_t j = 0; j < seen; ++j) {
-      weights[j] = std::exp(dot(&q[mine], &k[first + j * d]) / std::sqrt(d));
-      d_weights[j] = dot(&d_o[mine], &v[first + j * d]);
+      weights[j] = std::exp(dot(&q[mine], &k[first + j * d]) * scale);
+      d_weights[j] = dot(&d_o[mine], &v[first + j * d]) * boost(j);
       total += weights[j];
       mean += weights[j] * d_weights[j];
     }
     log_sum.push_back(seen == 0 ? 0 : std::log2(total));
     for (std::ptrdiff_t j = 0; j < seen; ++j) {
       const double weight = weights[j] / total;
-      const double d_score = weight * (d_weights[j] - mean / total) / std::sqrt(d);
+      const double d_score = weight * (d_weights[j] - mean / total) * scale;
       const std::ptrdiff_t other = first + j * d;
-      add(&o[mine], weight, &v[other], d);
-      add(&d_v[other], weight, &d_o[mine], d);
+      add(&o[mine], weight * boost(j), &v[other], d);
+      add(&d_v[other], weight * boost(j), &d_o[mine], d);
       add(&d_q[mine], d_score, &k[other], d);
       add(&d_k[other], d_score, &q[mine], d);
     }
@@ -69,7 +79,7 @@ struct Reference {
 class Attention : public OpTest {
  protected:
   struct Tensors {
-    Tensor q, k, v, o, log_sum, d_o, d_q, d_k, d_v, lengths;
+    Tensor q, k, v, o, log_sum, d_o, d_q, d_k, d_v, lengths, seed;
 
     // Results start as other data, so that an element left unwritten shows.
     Tensors(const Context& on, const AttentionShape& p, const Reference& r) {
@@ -82,11 +92,22 @@ class Attention : public OpTest {
       d_k = heads(r.k, p.group), d_v = heads(r.k, p.group);
       log_sum = on.zeros(f32, {p.batch, p.heads, p.length});
       lengths = make_integers(on, {p.batch}, r.lengths);
+      seed = make_integers(on, {2}, {5, 6});
     }
 
     [[nodiscard]] std::vector<Named> named() const {
-      return {{"q", q},     {"k", k},     {"v", v},     {"o", o},     {"log_sum", log_sum},
-              {"d_o", d_o}, {"d_q", d_q}, {"d_k", d_k}, {"d_v", d_v}, {"lengths", lengths}};
+      return {{"q", q},
+              {"k", k},
+              {"v", v},
+              {"o", o},
+              {"log_sum", log_sum},
+              {"d_o", d_o},
+              {"d_q", d_q},
+              {"d_k", d_k},
+              {"d_v", d_v},
+              {"lengths", lengths},
+              {"dropout_seed", seed},
+              {"dropout_rate", kDropoutRate}};
     }
   };
 
@@ -109,8 +130,28 @@ class Attention : public OpTest {
     return {on.read_floats(t.d_q), on.read_floats(t.d_k), on.read_floats(t.d_v)};
   }
 
+  // With equal scores and one key's value a unit vector, the output shows that key's fate.
+  static std::vector<float> observed_dropout(AttentionShape p) {
+    p.causal = false, p.element = f32;
+    Reference r(p);
+    std::ranges::fill(r.q, 0);
+    const ops::Plan plan = candidates(ops::AttentionForward{p}, Target::cpu())[0].build();
+    const std::size_t length = p.length, size = p.head_size;
+    std::vector<float> boosts(r.q.size() / size * length);
+    for (std::size_t first = 0; first < length; first += size) {
+      for (std::size_t i = 0; i < r.v.size(); ++i)
+        r.v[i] = i / size % length == first + i % size ? 1 : 0;
+      const std::vector<float> o = forward(cpu_context(), plan, p, r)[0];
+      for (std::size_t i = 0; i < o.size(); ++i) {
+        if (o[i] != 0) boosts.at(i / size * length + first + i % size) = 1 / (1 - kDropoutRate);
+      }
+    }
+    EXPECT_NEAR(1.0 * std::ranges::count(boosts, 0) / boosts.size(), kDropoutRate, 0.005);
+    return boosts;
+  }
+
   static void check(const AttentionShape& p) {
-    const Reference r(p);
+    const Reference r(p, p.dropout ? observed_dropout(p) : std::vector<float>());
     expect_results(
         ops::AttentionForward{p}, {{"o", r.o, tolerance(p)}, {"log_sum", r.log_sum, 1e-4}},
         [&](const Context& on, const ops::Plan& plan) { return forward(on, plan, p, r); });
@@ -154,6 +195,13 @@ TEST_F(Attention, PaddedBatches) {
            .causal = causal,
            .padded = true});
   }
+}
+
+TEST_F(Attention, AnotherScale) { check({.length = 70, .scale = 0.05}); }
+
+TEST_F(Attention, DropsTheSameWeightsBothWays) {
+  for (const int size : {64, 128})
+    check({.batch = 2, .heads = 2, .length = 200, .head_size = size, .group = 2, .dropout = true});
 }
 
 TEST_F(Attention, F16AndF32) {
