@@ -114,7 +114,9 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
     unit = weight * slot.scale();
     // The target's element is a row's largest, since it is minus the sum of the others.
     const Value largest_element = (1.0F - exp2(target_logit * kLog2E - log_total)) * weight;
-    slot.record(max(select(rows < logits.extent(0), abs(largest_element), 0.0F)));
+    const Value is_real = rows < logits.extent(0);
+    const Value counts = p.masked ? is_real & (target >= 0) : is_real;
+    slot.record(max(select(counts, abs(largest_element), 0.0F)));
   }
   chunks.second_pass([&](Value column, Value values) {
     const Value share = exp2(values * kLog2E - log_total) * unit;

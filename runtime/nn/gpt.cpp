@@ -139,6 +139,8 @@ Tensor Gpt::next_logits(const Context& context, const Tensor& tokens) {
       context, x.strided({batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch));
 }
 
+bool Gpt::has_delayed_scales() const { return !scaling_.state().empty() && scaling_.is_steady(); }
+
 bool Gpt::is_steady() const {
   return scaling_.is_steady() && std::ranges::all_of(parameters_, [](const Parameter& parameter) {
            return !parameter.working_copy || parameter.working_copy->is_current();

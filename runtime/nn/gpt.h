@@ -53,6 +53,8 @@ class Gpt {
   // Whether every further step launches the same kernels, so that one can be captured as a graph.
   // False before the first step that is not skipped, and for one step after parameters().changed().
   [[nodiscard]] bool is_steady() const;
+  // Whether delayed scaling has found a scale for every FP8 tensor.
+  [[nodiscard]] bool has_delayed_scales() const;
 
   [[nodiscard]] const GptConfig& config() const { return config_; }
   [[nodiscard]] const GptOptions& options() const { return options_; }

@@ -13,11 +13,10 @@ namespace {
 
 InferenceOptions inference_options(const Gpt& trained) {
   const GptOptions& options = trained.options();
-  const bool has_scales = !trained.scaling().state().empty() && trained.scaling().is_steady();
   return {.precision = options.precision,
           .keep_bf16 = options.keep_bf16,
           .fp8_head = options.fp8_head,
-          .calibrated = has_scales};
+          .calibrated = trained.has_delayed_scales()};
 }
 
 std::vector<FrozenBlock> make_frozen_blocks(const Context& context, const FrozenScope& scope,

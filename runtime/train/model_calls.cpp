@@ -5,6 +5,20 @@
 #include "octile/runtime/train/rehearsal.h"
 
 namespace octile::train {
+namespace {
+
+// Generates from the model as it would be loaded, if it were saved now.
+void rehearse_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
+  InferenceOptions options =
+      infer::StoredModel{.config = config}.options(config.options.precision, context.target());
+  options.calibrated = trained.has_delayed_scales();
+  InferenceGpt model(context, config.model, options);
+  for (const Parameter& parameter : trained.parameters())
+    model.set(context, parameter.name, parameter.value);
+  infer::rehearse_generation(context, model);
+}
+
+}  // namespace
 
 std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   DryRun dry(device);
@@ -18,7 +32,7 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   for (const bool trained : {false, true}) {
     if (trained) learner.step(context);
     std::ignore = learner.evaluate(context, windows);
-    infer::rehearse_generation(context, InferenceGpt(context, learner.model()));
+    rehearse_saved(context, config, learner.model());
   }
   // A run that is saved also samples each tensor's use of its range.
   learner.model().scaling().set_monitoring(true);

@@ -47,6 +47,12 @@ class Train(CommandTest):
         for precision in ("fp8", "bf16", "fp32"):
             text = self.lines(*generate, "--precision", precision)[-1]["text"]
             self.assertEqual(text, " brown fox jumps over the lazy dog.")
+        losses = [
+            self.lines("eval", "--model=run", "--data=a.txt", "--max-tokens=99", *flags)[-1]["loss"]
+            for flags in ([], ["--fp8-attention"])
+        ]
+        self.assertNotEqual(*losses)
+        self.assertAlmostEqual(losses[0], losses[1], delta=0.02)
         hot = [self.lines(*generate, "--temperature", "3", "--seed", s)[-1]["text"] for s in "112"]
         self.assertEqual(hot[0], hot[1])
         self.assertNotEqual(hot[0], hot[2])

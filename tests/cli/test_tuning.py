@@ -94,6 +94,7 @@ class CacheTest(CommandTest):
             "ids": [],
             "lean": ["--memory=lean"],
             "text": ["--data", text],
+            "pruned": ["--config", self.write("pruned.json", b'{"sparse": ["*.fc2"]}')],
         }.items():
             with self.subTest(model):
                 run, warmup = f"{model}-run.json", f"{model}-warmup.json"

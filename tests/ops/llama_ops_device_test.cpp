@@ -151,5 +151,16 @@ TEST_F(LlamaOpTest, MaskedTargetsHaveNoLossAndNoGradient) {
   }
 }
 
+TEST_F(LlamaOpTest, AMaskedRowOfVeryLowLogitsIsNoOverflow) {
+  const Context& c = context();
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
+  const Destination gradient = make_destination(c, e4m3, 2, 2, 2);
+  add_cross_entropy(c, make_tensor(c, f32, {2, 2}, {-200, -200, 0, 0}),
+                    make_integers(c, {1, 2}, {-1, 1}), c.zeros(f32, {1}),
+                    {.gradient = gradient, .masked = true});
+  EXPECT_EQ(c.read_floats(gradient.tensor.data), std::vector<float>({0, 0, 1, -1}));
+  EXPECT_EQ(c.read_integers(gradient.cast.non_finite)[0], 0);
+}
+
 }  // namespace
 }  // namespace octile
