@@ -155,8 +155,10 @@ Plan decode_plan(const AttentionDecode& p, const Target& target) {
       target.is_cpu() ? 1 : std::clamp(target.multiprocessors / p.heads, 1, kMostSplits),
       std::min(kBlockElements / padded_size, kMostKeys)};
   const auto workspace = [&](const char* name, int columns) {
-    const std::vector<std::int64_t> extents = {config.splits, p.heads, columns};
-    return Workspace{name, f32, [extents](auto) { return extents; }};
+    const auto extents = [=](auto) {
+      return std::vector<std::int64_t>{config.splits, p.heads, columns};
+    };
+    return Workspace{name, f32, extents};
   };
   return {{split_kernel(p, config),
            join_kernel(p, config.splits, p.own_scale || target.is_cpu() ? p.heads : 1)},

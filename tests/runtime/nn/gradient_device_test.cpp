@@ -20,7 +20,7 @@ class GradientTest : public DeviceTest {
   // Checks the slope of `objective` along the gradient itself, and along random directions.
   static void expect_gradient(const std::string& name, const Tensor& value, const Tensor& gradient,
                               const std::function<double()>& objective) {
-    constexpr double kStep = 0.01;
+    const double step = on_gpu() ? 0.02 : 0.01;
     const std::vector<float> origin = context().read_floats(value);
     const std::vector<float> claimed = context().read_floats(gradient);
     const double norm = std::sqrt(dot(claimed, claimed));
@@ -35,7 +35,7 @@ class GradientTest : public DeviceTest {
         return objective();
       };
       // A GPU's tanh has eleven good bits, which differences magnify.
-      EXPECT_NEAR((objective_at(kStep) - objective_at(-kStep)) / (2 * kStep),
+      EXPECT_NEAR((objective_at(step) - objective_at(-step)) / (2 * step),
                   dot(claimed, direction) / length, norm * (on_gpu() ? 3e-2 : 3e-3))
           << name;
     }
