@@ -67,6 +67,7 @@ class Convert final : public Command {
     flags.choice("--sparsity", {"2:4"}, sparsity_, "Keep the largest two of every four weights");
     flags.texts("--layers", "PATTERN", layers_, "Linears to prune, as '*.mlp' (all in the blocks)");
     flags.text("--data", "FILE", data_, "Text to calibrate FP8 on, and to measure each step on");
+    flags.toggle("--static-scales", static_scales_, "Fix the inputs' FP8 scales by it too");
     flags.integer("--max-tokens", 2, std::numeric_limits<std::int64_t>::max(), max_tokens_,
                   "Use only the first N tokens of it (8192)");
     flags.integer("--seq", 1, 1 << 24, length_, "Tokens in a window of it (the model's context)");
@@ -104,7 +105,8 @@ class Convert final : public Command {
     require((max_tokens_ == 0 && length_ == 0) || !data_.empty(),
             "--max-tokens and --seq need --data");
 
-    infer::ConvertOptions options{.sparse = layers_, .keep_bf16 = keep_bf16_};
+    infer::ConvertOptions options{
+        .sparse = layers_, .keep_bf16 = keep_bf16_, .static_scales = static_scales_};
     if (!sparsity_.empty() && layers_.empty()) options.sparse = {"blocks"};
     if (!precision_.empty()) options.precision = parse_precision(precision_);
     if (data_.empty()) return options;
@@ -116,6 +118,7 @@ class Convert final : public Command {
   std::string folder_, out_, precision_, sparsity_, data_;
   std::vector<std::string> keep_bf16_, layers_;
   std::int64_t max_tokens_ = 0, length_ = 0;  // unless given
+  bool static_scales_ = false;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/infer/evaluate.h"
+#include "octile/runtime/infer/rounding.h"
 #include "octile/runtime/io/new_folder.h"
 #include "octile/runtime/store/sparsity.h"
 
@@ -84,9 +84,23 @@ class Conversion {
     observer_.on_step(step);
   }
 
-  void calibrate(StoredModel& model) const {
+  // `wide` is the model as it was before it was narrowed.
+  void calibrate(StoredModel& model, const StoredModel& wide) const {
+    const auto observed = wide.load(context_, wide.options(Precision::bf16, context_.target()));
+    for (const auto& [linear, moments] :
+         measure_inputs(context_, *observed, tokens_, length_, progress("calibrating"))) {
+      const std::string name = linear + ".weight";
+      Weight& weight = model.weights.at(name);
+      if (weight.element != e4m3) continue;
+      hold(weight, round_with_feedback(wide.weights.at(name).read(), moments));
+    }
+  }
+
+  void fix_input_scales(StoredModel& model) const {
     const std::unique_ptr<InferenceGpt> loaded = load(model);
-    infer::calibrate(context_, *loaded, tokens_, length_, progress("calibrating"));
+    for_each_window(
+        context_, tokens_, length_, progress("finding scales"),
+        [&](const Tensor& inputs, const Tensor&) { loaded->calibrate(context_, inputs); });
     for (const auto& [name, tensor] : loaded->state()) {
       if (!name.ends_with(".input_scale")) continue;
       model.input_scales[name.substr(0, name.rfind('.'))] = context_.read_floats(tensor).front();
@@ -118,6 +132,7 @@ std::vector<ConvertStep> convert(const Context& context, StoredModel model,
   const bool to_fp8 = options.precision == Precision::fp8;
   const bool calibrates = to_fp8 && !options.tokens.empty();
   require(to_fp8 || options.keep_bf16.empty(), "--keep-bf16 needs --precision fp8");
+  require(calibrates || !options.static_scales, "--static-scales needs --precision fp8 and --data");
   require(!calibrates || context.target().has_fp8(),
           "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
           context.target().name());
@@ -141,13 +156,18 @@ std::vector<ConvertStep> convert(const Context& context, StoredModel model,
     prune(model, options.sparse);
     conversion.measure("2:4", model);
   }
+  const StoredModel wide = model;
   if (options.precision) {
     narrow(model, *options.precision, options.keep_bf16);
     conversion.measure(std::string(name_of(*options.precision)), model);
   }
   if (calibrates) {
-    conversion.calibrate(model);
+    conversion.calibrate(model, wide);
     conversion.measure("calibrated", model);
+  }
+  if (options.static_scales) {
+    conversion.fix_input_scales(model);
+    conversion.measure("static", model);
   }
   folder.publish([&](const std::string& aside) { save_model(model, aside); });
   return conversion.steps();

@@ -7,7 +7,7 @@
 
 #include "octile/runtime/infer/stored_model.h"
 
-// Shrinks a stored model: 2:4 pruning, then narrower weights, then fixed scales for FP8 inputs.
+// Shrinks a stored model: by 2:4 pruning, and then by narrower weights, which data can calibrate.
 namespace octile::infer {
 
 struct ConvertOptions {
@@ -16,6 +16,7 @@ struct ConvertOptions {
   std::vector<std::string> keep_bf16;  // patterns of the Linears that FP8 leaves out
   std::vector<std::int32_t> tokens;    // to calibrate and to measure on, if any
   int length = 0;                      // of a window of them; 0 for the model's context
+  bool static_scales = false;          // the tokens also fix the scales of FP8 inputs
 };
 
 // The model as a step left it. The first is called "original".

@@ -6,24 +6,20 @@
 #include "octile/runtime/infer/sampler.h"
 
 namespace octile::infer {
-namespace {
 
-// Calls visit(inputs, targets).
-void for_each_window(const Context& context, std::span<const std::int32_t> tokens, int longest,
+void for_each_window(const Context& context, std::span<const std::int32_t> tokens, int length,
                      const TokenProgress& progress,
                      const std::function<void(const Tensor&, const Tensor&)>& visit) {
   const std::int64_t predicted = std::ssize(tokens) - 1;
   require(predicted > 0, "the data is too short: predicting a token takes another before it");
-  for (std::int64_t first = 0; first < predicted; first += longest) {
-    const std::int64_t length = std::min<std::int64_t>(longest, predicted - first);
-    const Tensor window = context.empty(i32, {1, length + 1});
-    context.upload(window, std::as_bytes(tokens.subspan(first, length + 1)));
-    visit(window.slice(1, 0, length), window.slice(1, 1, length));
-    if (progress) progress(first + length + 1);
+  for (std::int64_t first = 0; first < predicted; first += length) {
+    const std::int64_t count = std::min<std::int64_t>(length, predicted - first);
+    const Tensor window = context.empty(i32, {1, count + 1});
+    context.upload(window, std::as_bytes(tokens.subspan(first, count + 1)));
+    visit(window.slice(1, 0, count), window.slice(1, 1, count));
+    if (progress) progress(first + count + 1);
   }
 }
-
-}  // namespace
 
 int window_length(const GptConfig& config, int wanted) {
   require(wanted <= config.positions, "--seq {} is longer than the model's context of {}", wanted,
@@ -42,12 +38,6 @@ double mean_loss(const Context& context, InferenceGpt& model, std::span<const st
                     if (!std::isfinite(sum)) throw NonFiniteScores();
                   });
   return sum / (tokens.size() - 1);
-}
-
-void calibrate(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
-               int length, const TokenProgress& progress) {
-  for_each_window(context, tokens, length, progress,
-                  [&](const Tensor& inputs, const Tensor&) { model.calibrate(context, inputs); });
 }
 
 }  // namespace octile::infer

@@ -14,13 +14,14 @@ int window_length(const GptConfig& config, int wanted);
 // Hears how many of the tokens are done.
 using TokenProgress = std::function<void(std::int64_t)>;
 
-// The mean cross-entropy of every token but the first, in nats. Each is predicted once, in windows
-// of `length` tokens, of which the last may be shorter. May throw NonFiniteScores.
+// Calls visit(inputs, targets), both i32 [1, length], so that every token but the first is a target
+// once. The last window may be shorter.
+void for_each_window(const Context& context, std::span<const std::int32_t> tokens, int length,
+                     const TokenProgress& progress,
+                     const std::function<void(const Tensor&, const Tensor&)>& visit);
+
+// The mean cross-entropy of those targets, in nats. May throw NonFiniteScores.
 double mean_loss(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
                  int length, const TokenProgress& progress);
-
-// Fixes the scales of the model's FP8 inputs, to cover all that those windows bring.
-void calibrate(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
-               int length, const TokenProgress& progress);
 
 }  // namespace octile::infer

@@ -17,7 +17,7 @@ struct StoredModel {
   train::RunConfig config;
   train::DataSummary data;
   store::Weights weights;
-  store::InputScales input_scales;  // none unless it is calibrated
+  store::InputScales input_scales;  // none unless they are fixed
   // Of a Hugging Face folder:
   bool is_imported = false, has_dropout = false;
   std::vector<std::string> notices;

@@ -1,6 +1,7 @@
 #include "octile/runtime/nn/frozen_linear.h"
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/tensor/blocks.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
@@ -30,6 +31,7 @@ QuantizedTensor FrozenLinear::operand(const Context& context, const Tensor& x,
       layer_norm(context, x, prelude.gain, prelude.bias, prelude.epsilon, to);
     });
   }
+  if (takes_strips()) return in_strips(context, x);
   Destination to = destination(context, rows);
   if (needs_amax()) to.cast.scale = current_scale(context, x, format()).scale;
   cast(context, x, to);
@@ -57,10 +59,12 @@ QuantizedTensor FrozenLinear::produce_token(const Context& context,
 
 void FrozenLinear::project(const Context& context, const QuantizedTensor& x, Epilogue epilogue,
                            const Destination& y, const Tensor& group_ends) const {
+  if (owner_->observer) owner_->observer(input_->layer, x.data);
   epilogue.bias = bias_;
-  const FrozenWeight& weight = *input_->weight;
-  if (weight.sparse.values) return linear_forward(context, x, weight.sparse, epilogue, y);
-  linear_forward(context, x, weight.dense, epilogue, y, groups_ > 1 ? group_ends : Tensor());
+  const SparseMatrix& sparse = input_->weight->sparse;
+  if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
+  linear_forward(context, x, weight_for(context, x), epilogue, y,
+                 groups_ > 1 ? group_ends : Tensor());
 }
 
 Tensor FrozenLinear::forward(const Context& context, const QuantizedTensor& x,
@@ -78,6 +82,29 @@ Tensor FrozenLinear::scores(const Context& context, const QuantizedTensor& x) co
 
 bool FrozenLinear::needs_amax() const {
   return is_fp8(format()) && (owner_->calibrating || !owner_->options.calibrated);
+}
+
+// Trained models have a few very large activations. A strip's largest is cast exactly, and sets no
+// other token's scale, which about halves what the cast costs in loss.
+bool FrozenLinear::takes_strips() const {
+  return needs_amax() && !owner_->calibrating && groups_ == 1 && !input_->weight->sparse.values;
+}
+
+QuantizedTensor FrozenLinear::in_strips(const Context& context, const Tensor& x) const {
+  QuantizedTensor result{.data = context.empty(format(), {x.extent(0), inputs()}),
+                         .granularity = Granularity::strips};
+  allocate_block_scales(context, result, 1);
+  block_cast(context, x, {result, owner_->unread}, /*power_of_two=*/false);
+  return result;
+}
+
+// A product takes blocks from both operands or from neither.
+QuantizedTensor FrozenLinear::weight_for(const Context& context, const QuantizedTensor& x) const {
+  QuantizedTensor weight = input_->weight->dense;
+  if (x.granularity == Granularity::tensor) return weight;
+  weight.inverse_scale = unstack(dequantize(context, {input_->ones, {}, weight.inverse_scale}), 1);
+  weight.granularity = Granularity::squares;
+  return weight;
 }
 
 Destination FrozenLinear::destination(const Context& context, std::int64_t rows) const {

@@ -39,6 +39,9 @@ class FrozenLinear {
   [[nodiscard]] DType format() const { return input_->weight->element; }
   [[nodiscard]] DType activation() const { return activation_type(owner_->options.precision); }
   [[nodiscard]] bool needs_amax() const;
+  [[nodiscard]] bool takes_strips() const;
+  [[nodiscard]] QuantizedTensor in_strips(const Context& context, const Tensor& x) const;
+  [[nodiscard]] QuantizedTensor weight_for(const Context& context, const QuantizedTensor& x) const;
   [[nodiscard]] Destination destination(const Context& context, std::int64_t rows) const;
 
   const FrozenWeights* owner_;

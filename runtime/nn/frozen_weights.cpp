@@ -6,6 +6,7 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/tensor/functions.h"
 
 namespace octile {
@@ -131,10 +132,15 @@ const FrozenWeight& FrozenScope::add(std::string_view name, ParameterShape sourc
 
 const FrozenInput& FrozenScope::add_linear(const FrozenWeight& weight) const {
   CastState cast;
+  Tensor ones;
   if (is_fp8(weight.element)) {
     cast = {context_->empty(f32, {1}), context_->zeros(f32, {1}), owner_->unread.non_finite};
+    const std::vector<std::int64_t>& extents = weight.source.extents;
+    ones = context_->empty(
+        e4m3, {ceil_div(extents[0], ops::kScaleBlock), ceil_div(extents[1], ops::kScaleBlock)});
+    context_->write(ones, std::vector<float>(ones.size(), 1));
   }
-  return owner_->linears.emplace_back(FrozenInput{name_, &weight, cast});
+  return owner_->linears.emplace_back(FrozenInput{name_, &weight, cast, ones});
 }
 
 }  // namespace octile

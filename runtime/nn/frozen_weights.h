@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,12 +37,17 @@ struct FrozenInput {
   std::string layer;
   const FrozenWeight* weight;
   CastState cast;  // with FP8; `amax` rises only during calibration
+  Tensor ones;     // with FP8: E4M3, one for each 128 by 128 square of the weight
 };
+
+// Is shown a Linear's name and its input.
+using InputObserver = std::function<void(const std::string&, const Tensor&)>;
 
 // Owns what the layers refer to.
 struct FrozenWeights {
   InferenceOptions options;
   bool calibrating = false;
+  InputObserver observer;
   CastState unread;  // where other casts record
   std::deque<FrozenWeight> weights;
   std::deque<FrozenInput> linears;

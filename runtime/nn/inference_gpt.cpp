@@ -11,6 +11,21 @@
 namespace octile {
 namespace {
 
+// Gives a variable another value for as long as this lives.
+template <class T>
+class Override {
+ public:
+  Override(T& variable, T value)
+      : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { variable_ = std::move(before_); }
+
+ private:
+  T& variable_;
+  T before_;
+};
+
 InferenceOptions inference_options(const Gpt& trained) {
   const GptOptions& options = trained.options();
   return {.precision = options.precision,
@@ -153,15 +168,9 @@ std::size_t InferenceGpt::linear_bytes(const std::string& pattern) const {
 void InferenceGpt::calibrate(const Context& context, const Tensor& tokens) {
   const Past past{sequences_of(config_, tokens)};
   require(past.sequences.tokens() > 0, "there is no token to calibrate on");
-  held_.calibrating = true;
-  try {
-    std::ignore = layers_->head.operand(context, layers_->features(context, tokens, past),
-                                        layers_->final_norm);
-  } catch (...) {
-    held_.calibrating = false;
-    throw;
-  }
-  held_.calibrating = false;
+  const Override calibrating(held_.calibrating, true);
+  std::ignore =
+      layers_->head.operand(context, layers_->features(context, tokens, past), layers_->final_norm);
   for (const FrozenInput& linear : held_.linears) {
     if (!linear.cast.scale) continue;
     const Tensor amax = linear.cast.amax.strided({1, 1}, {4, 1});
@@ -170,6 +179,12 @@ void InferenceGpt::calibrate(const Context& context, const Tensor& tokens) {
                           sizeof(float));
   }
   held_.options.calibrated = true;
+}
+
+void InferenceGpt::observe_inputs(const Context& context, const Tensor& tokens,
+                                  const InputObserver& observer) {
+  const Override observing(held_.observer, observer);
+  std::ignore = layers_->features(context, tokens, {sequences_of(config_, tokens)});
 }
 
 void InferenceGpt::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,

@@ -35,6 +35,9 @@ class InferenceGpt {
   // Fixes the input scales at the largest magnitudes of this call and those before it.
   void calibrate(const Context& context, const Tensor& tokens);
 
+  // Shows the input of each of the blocks' Linears, in the type that its product reads.
+  void observe_inputs(const Context& context, const Tensor& tokens, const InputObserver& observer);
+
   // Adds `weight` times the mean cross-entropy to `loss`, f32 [1].
   void evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
                 const Tensor& loss, float weight = 1) const;

@@ -83,7 +83,8 @@ class FolderTest(CommandTest):
     def shard(self) -> dict[str, str]:
         """Replaces the weights with an F16 shard and a BF16 one, and returns the index's map."""
         (self.folder / WEIGHTS).unlink()
-        tensors, places = list(self.weights.items()), {}
+        tensors = list(self.weights.items())
+        places: dict[str, str] = {}
         for dtype, part in ("F16", dict(tensors[::2])), ("BF16", dict(tensors[1::2])):
             self.write(f"model/{dtype}.safetensors", safetensors(part, dtype))
             places |= dict.fromkeys(part, f"{dtype}.safetensors")

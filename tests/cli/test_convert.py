@@ -66,19 +66,34 @@ class Convert(FolderTest):
         self.assertAlmostEqual(self.loss_of("out"), self.loss_of("model"), delta=1e-3)
 
     def test_each_step_is_measured_as_eval_measures_it(self) -> None:
-        *steps, summary = self.convert("--precision=fp8", "--sparsity=2:4", "--data=text.txt")
-        self.assertEqual([s["step"] for s in steps], ["original", "2:4", "fp8", "calibrated"])
+        *steps, summary = self.convert(
+            "--precision=fp8", "--sparsity=2:4", "--data=text.txt", "--static-scales"
+        )
+        self.assertEqual(
+            [s["step"] for s in steps], ["original", "2:4", "fp8", "calibrated", "static"]
+        )
         self.assertAlmostEqual(math.log(steps[0]["perplexity"]), self.loss_of("model"))
         self.assertAlmostEqual(math.log(summary["perplexity"]), self.loss_of("out"))
         self.assertAlmostEqual(
             steps[1]["change"], steps[1]["perplexity"] / steps[0]["perplexity"] - 1
         )
-        self.assertAlmostEqual(steps[3]["change"], 0, delta=0.05)
+        for step in steps[2:]:
+            self.assertAlmostEqual(step["change"], 0, delta=0.05)
         header = read_header(self.folder / "out/model.safetensors")
         self.assertIn("blocks.1.mlp.fc2.input_scale", header)
         sizes = [len(entry["bytes"]) for name, entry in header.items() if "scale" not in name]
         self.assertEqual(summary["bytes"], sum(sizes))
         self.lines("generate", "--model=out", "--prompt=The", "--tokens=3")
+
+    def test_calibration_moves_codes_but_no_scale_and_no_zero(self) -> None:
+        flags = ("--precision=fp8", "--sparsity=2:4")
+        self.convert(*flags, out="nearest")
+        self.convert(*flags, "--data=text.txt")
+        nearest, calibrated = self.stored("nearest"), self.stored()
+        self.assertEqual(nearest.keys(), calibrated.keys())
+        self.assertNotEqual(nearest[FC2], calibrated[FC2])
+        for part in "_inverse_scale", "_positions":
+            self.assertEqual(nearest[FC2 + part], calibrated[FC2 + part])
 
     def test_two_conversions_equal_one(self) -> None:
         self.convert("--sparsity=2:4", out="half")
@@ -128,6 +143,7 @@ class Convert(FolderTest):
         self.assert_rejects("--layers needs --sparsity", *start, "--precision=fp8", "--layers=*")
         self.assert_rejects("'head' matches no layer", *start, "--sparsity=2:4", "--layers=head")
         self.assert_rejects("needs --precision fp8", *start, "--sparsity=2:4", "--keep-bf16=*")
+        self.assert_rejects("fp8 and --data", *start, "--precision=fp8", "--static-scales")
 
     def test_a_failed_write_leaves_nothing(self) -> None:
         before = self.snapshot()
