@@ -41,14 +41,23 @@ void print_or_stop(const std::string& line) {
 
 std::string describe(const Job& job, const Device& device) {
   const train::RunConfig& config = job.config;
+  const int ranks = job.world.size();
   return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
                                  : "training " + config.preset,
                      config.model.parameter_count() / 1e6, name_of(config.options.precision),
-                     device.name(), job.data_description, config.tokens_per_step());
+                     ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
+                     job.data_description, config.tokens_per_step() * ranks);
 }
 
-class Display final : public train::Observer {
+// All that a rank other than the leader needs.
+class Stoppable : public train::Observer {
+ public:
+  void on_start(const Job& /*job*/) override { stop_on_signals(); }
+  [[nodiscard]] bool wants_stop() const override { return stop_requested; }
+};
+
+class Display final : public Stoppable {
  public:
   Display(const Device& device, bool json) : device_(device), json_(json) {}
 
@@ -58,7 +67,7 @@ class Display final : public train::Observer {
     if (job.resumed) notice(fmt::format("resuming from '{}'", job.resumed->folder()));
     steps_ = job.config.steps;
     stepping_.reset();
-    stop_on_signals();
+    Stoppable::on_start(job);
   }
 
   void on_compile(std::size_t done, std::size_t total) override {
@@ -82,7 +91,6 @@ class Display final : public train::Observer {
   }
 
   void on_notice(const std::string& line) override { notice(line); }
-  [[nodiscard]] bool wants_stop() const override { return stop_requested; }
 
  private:
   const Device& device_;
@@ -91,6 +99,11 @@ class Display final : public train::Observer {
   autotune::Progress compiling_ = counted_progress("compiling");
   std::optional<ProgressBar> stepping_;
 };
+
+std::unique_ptr<train::Observer> observer_for(const Job& job, const Device& device, bool json) {
+  if (job.world.is_leader()) return std::make_unique<Display>(device, json);
+  return std::make_unique<Stoppable>();
+}
 
 std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary) {
   std::vector<std::pair<std::string, std::string>> rows = {
@@ -112,7 +125,8 @@ std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary)
   return rows;
 }
 
-void print_summary(const Summary& summary) {
+void print_summary(const Summary& summary, bool json) {
+  if (json) return print_json(to_json(summary));
   const auto print_row = [](std::string_view name, std::string_view value) {
     print_line(fmt::format("{:<17}{}", name, value));
   };
@@ -152,43 +166,52 @@ class Train final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    require(!compare_ || (request_.out.empty() && request_.resume.empty()),
-            "--compare makes two runs, so it takes neither --out nor --resume");
-    Runtime runtime(open_quietly(common, deterministic_));
-    const Job job = train::prepare(request_, runtime.device().info());
-    if (compare_) {
-      compare(runtime, job, common.json);
-      return;
-    }
-    const Summary summary = [&] {
-      Display display(runtime.device(), common.json);
-      return train::run(runtime.context(), job, display);
-    }();
-    if (common.json) {
-      print_json(to_json(summary));
-    } else {
-      print_summary(summary);
-    }
-    fail_if_stopped(summary, job);
+    ranks::World::run([&](const ranks::World& world) { run_rank(world, common); });
   }
 
  private:
-  static void compare(Runtime& runtime, Job job, bool json) {
-    require(runtime.device().target().has_fp8(), "--compare needs FP8, which {} lacks",
-            runtime.device().target().name());
-    require(job.config.options.precision == Precision::fp8,
+  void run_rank(const ranks::World& world, const CommonFlags& common) const {
+    std::optional<Runtime> runtime;
+    Job job;
+    world.together([&] {
+      runtime.emplace(ranks::open_device(world, quiet_options(common, deterministic_)));
+      job = prepare(runtime->device());
+    });
+    job.world = world;
+    if (compare_) return compare(*runtime, job, common.json);
+
+    const Summary summary =
+        train::run(runtime->context(), job, *observer_for(job, runtime->device(), common.json));
+    world.together([&] {
+      if (world.is_leader()) print_summary(summary, common.json);
+      fail_if_stopped(summary, job);
+    });
+  }
+
+  [[nodiscard]] Job prepare(const Device& device) const {
+    require(!compare_ || (request_.out.empty() && request_.resume.empty()),
+            "--compare makes two runs, so it takes neither --out nor --resume");
+    Job job = train::prepare(request_, device.info());
+    require(!compare_ || device.target().has_fp8(), "--compare needs FP8, which {} lacks",
+            device.target().name());
+    require(!compare_ || job.config.options.precision == Precision::fp8,
             "--compare runs BF16 and FP8, so it takes no other precision");
-    Display display(runtime.device(), json);
+    return job;
+  }
+
+  static void compare(Runtime& runtime, Job job, bool json) {
+    const std::unique_ptr<train::Observer> observer = observer_for(job, runtime.device(), json);
     const auto run_in = [&](Precision precision) {
       runtime.pool().trim();
       job.config.options.precision = precision;
-      Summary summary = train::run(runtime.context(), job, display);
-      fail_if_stopped(summary, job);
+      Summary summary = train::run(runtime.context(), job, *observer);
+      job.world.together([&] { fail_if_stopped(summary, job); });
       return summary;
     };
     const Summary baseline = run_in(Precision::bf16);
-    if (json) print_json(to_json(baseline));
-    print_comparison(baseline, run_in(Precision::fp8), json);
+    if (json && job.world.is_leader()) print_json(to_json(baseline));
+    const Summary ours = run_in(Precision::fp8);
+    if (job.world.is_leader()) print_comparison(baseline, ours, json);
   }
 
   static void fail_if_stopped(const Summary& summary, const Job& job) {

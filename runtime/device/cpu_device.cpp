@@ -94,6 +94,8 @@ class CpuStream final : public Stream {
   }
   [[nodiscard]] bool is_capturing() const override { return captured_.has_value(); }
 
+  void submit(Task task) { captured_ ? captured_->push_back(std::move(task)) : task(); }
+
  private:
   class TaskList final : public Graph {
    public:
@@ -108,8 +110,6 @@ class CpuStream final : public Stream {
     CpuStream* stream_;
     std::vector<Task> tasks_;
   };
-
-  void submit(Task task) { captured_ ? captured_->push_back(std::move(task)) : task(); }
 
   std::optional<std::vector<Task>> captured_;
 };
@@ -155,6 +155,10 @@ std::unique_ptr<Device> make_cpu_device(const Target& target, std::string path,
                   .path = std::move(path),
                   .memory_bytes = host_memory().total};
   return std::make_unique<CpuDevice>(std::move(info), std::move(settings));
+}
+
+void submit_to_cpu(Stream& stream, Task task) {
+  dynamic_cast<CpuStream&>(stream).submit(std::move(task));
 }
 
 }  // namespace octile

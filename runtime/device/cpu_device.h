@@ -12,4 +12,7 @@ namespace octile {
 std::unique_ptr<Device> make_cpu_device(const Target& target, std::string path,
                                         autotune::Settings settings);
 
+// Has a CPU device's stream run `task` in its turn, and again whenever a capture of it is replayed.
+void submit_to_cpu(Stream& stream, std::function<void()> task);
+
 }  // namespace octile

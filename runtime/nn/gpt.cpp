@@ -87,7 +87,7 @@ Gpt::Gpt(const Context& context, const GptConfig& config, const GptOptions& opti
 Gpt::~Gpt() = default;
 
 void Gpt::forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
-                           const Tensor& loss, float weight) {
+                           const Tensor& loss, float weight, const DoneWith& done_with) {
   const Sequences sequences = sequences_of(config_, tokens, targets);
   const std::vector<TransformerLayer>& blocks = layers_->blocks;
   const auto forward = [&](int block, const Tensor& x) {
@@ -113,12 +113,14 @@ void Gpt::forward_backward(const Context& context, const Tensor& tokens, const T
   }
 
   Tensor d_x = layers_->head.add_loss(context, Mode::training, take(x), targets, loss, weight);
+  if (done_with) done_with("head.");
 
   const float d_balance = weight * options_.balance_weight / static_cast<float>(config_.layers);
   for (int block = config_.layers - 1; block >= 0; --block) {
     if (is_recomputed(block)) saved[block] = forward(block, take(inputs[block])).saved;
     const TraceRange range("backward blocks", block);
     d_x = blocks[block].backward(context, take(saved[block]), take(d_x), d_balance);
+    if (done_with) done_with(fmt::format("blocks.{}.", block));
   }
   layers_->add_embedding_gradients(context, tokens, d_x);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,6 +36,9 @@ struct GptOptions {
 // views of one [batch, length + 1] tensor. The caller checks that ids are within the vocabulary.
 class Gpt {
  public:
+  // Hears that backward is done with the parameters whose names start so, such as "blocks.3.".
+  using DoneWith = std::function<void(std::string_view prefix)>;
+
   // The parameters' values are left to parameters().initialize(), or to a file.
   Gpt(const Context& context, const GptConfig& config, const GptOptions& options = {});
   ~Gpt();
@@ -43,7 +47,7 @@ class Gpt {
   // parameters'. For N micro-batches, call it N times with a weight of 1 / N. The
   // load-balancing loss is in the gradient, but not in `loss`.
   void forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
-                        const Tensor& loss, float weight = 1);
+                        const Tensor& loss, float weight = 1, const DoneWith& done_with = {});
   // The same loss, with no change to gradients or scaling state.
   void evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
                 const Tensor& loss, float weight = 1);

@@ -91,6 +91,7 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
   const Json record = {{"format_version", Checkpoint::kFormatVersion},
                        {"step", progress.step},
                        {"data_position", progress.data_position},
+                       {"ranks", progress.ranks},
                        {"data_is_text", data.is_text},
                        {"data_tokens", data.tokens},
                        {"data_are_examples", data.are_examples},
@@ -130,7 +131,7 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   data_.end_tokens = record.get_or("end_tokens", data_.end_tokens);
   if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
   progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),
-               record.loss("last_loss")};
+               record.loss("last_loss"), record.get_or("ranks", 1)};
   scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
 }
 

@@ -19,6 +19,7 @@ struct Progress {
   std::int64_t step = 0;           // steps taken
   std::int64_t data_position = 0;  // windows read
   double first_loss = kNoLoss, last_loss = kNoLoss;
+  int ranks = 1;  // that took the latest step
 };
 
 // What a run's tokens are.

@@ -8,6 +8,7 @@
 #include "octile/runtime/device/device.h"
 #include "octile/runtime/infer/stored_model.h"
 #include "octile/runtime/io/dataset.h"
+#include "octile/runtime/ranks/world.h"
 #include "octile/runtime/train/checkpoint.h"
 
 namespace octile::train {
@@ -31,6 +32,7 @@ struct Job {
   std::string out;                            // empty if nothing is saved
   WeightsFormat format = WeightsFormat::octile;
   std::vector<std::string> notices;
+  ranks::World world;  // `config` describes each rank's share of a step
 
   DataSummary data;
   std::string data_description;  // "the stride task", "9000 uint16 tokens"

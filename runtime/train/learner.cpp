@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "octile/runtime/store/sparsity.h"
+#include "octile/runtime/train/exchange.h"
 
 namespace octile::train {
 
-Learner::Learner(const Context& context, const RunConfig& config)
+Learner::Learner(const Context& context, const RunConfig& config, ranks::Collective* collective)
     : batch_(config.batch),
       accumulate_(config.accumulate),
       length_(config.length),
+      collective_(collective),
       model_(context, config.model, config.options),
       optimizer_(context, model_.parameters(), model_.scaling(), config.optimizer),
       windows_(context.zeros(i32, {config.tokens_per_step() + config.windows_per_step()})),
@@ -42,9 +44,19 @@ void Learner::feed(const Context& context, const std::vector<std::int32_t>& wind
 
 void Learner::step(const Context& context) {
   context.stream().zero(loss_.data(), loss_.span_bytes());
-  for (int i = 0; i < accumulate_; ++i) {
+  const float weight = 1.0F / (accumulate_ * (collective_ != nullptr ? collective_->size() : 1));
+  const auto add_batch = [&](int i, const Gpt::DoneWith& done_with) {
     model_.forward_backward(context, rows(i * batch_, batch_, 0), rows(i * batch_, batch_, 1),
-                            loss_, 1.0F / accumulate_);
+                            loss_, weight, done_with);
+  };
+  const int last = accumulate_ - 1;
+  for (int i = 0; i < last; ++i) add_batch(i, {});
+  if (collective_ == nullptr) {
+    add_batch(last, {});
+  } else {
+    Exchange exchange(context, model_, *collective_);
+    add_batch(last, [&](std::string_view prefix) { exchange.send_gradients(prefix); });
+    exchange.finish(loss_);
   }
   optimizer_.step(context);
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "octile/runtime/ranks/collective.h"
 #include "octile/runtime/train/run_config.h"
 
 namespace octile::train {
@@ -11,8 +12,9 @@ namespace octile::train {
 // a dry run's included, and takes temporaries from whichever it is handed.
 class Learner {
  public:
-  // The weights are left to initialize(), or to a checkpoint.
-  Learner(const Context& context, const RunConfig& config);
+  // The weights are left to initialize(), or to a checkpoint. With a collective, a step is the mean
+  // over all ranks' batches.
+  Learner(const Context& context, const RunConfig& config, ranks::Collective* collective = nullptr);
   void initialize(const Context& context, std::uint64_t seed);
   // Prunes the sparse Linears, and has the optimizer keep them so. A checkpoint has its own masks.
   void prune(const Context& context);
@@ -35,6 +37,7 @@ class Learner {
   [[nodiscard]] Tensor rows(std::int64_t first, std::int64_t count, int shift) const;
 
   int batch_, accumulate_, length_;
+  ranks::Collective* collective_;
   Gpt model_;
   AdamW optimizer_;
   std::vector<NamedTensor> masks_;

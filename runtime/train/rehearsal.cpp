@@ -6,16 +6,27 @@
 #include "octile/runtime/train/stride_check.h"
 
 namespace octile::train {
+namespace {
+
+class DryCollective final : public ranks::Collective {
+ public:
+  using Collective::Collective;
+  void start(Stream&, std::span<const ranks::Reduction>) override {}
+  void finish(Stream&) override {}
+};
+
+}  // namespace
 
 std::size_t RunPlans::arena_bytes() const {
   return std::max({calibrating_step.bytes, recasting_step.bytes, steady_step.bytes,
                    full_evaluation.bytes, last_evaluation.bytes, generation.bytes});
 }
 
-RunPlans rehearse(DryRun& dry, const Job& job) {
+RunPlans rehearse(DryRun& dry, const Job& job, bool with_collective) {
   const Context& context = dry.context();
   const RunConfig& config = job.config;
-  Learner learner(context, config);
+  DryCollective collective(job.world.size());
+  Learner learner(context, config, with_collective ? &collective : nullptr);
   learner.initialize(context, config.seed);
   RunPlans plans{.resident_bytes = dry.live_bytes()};
 

@@ -21,6 +21,6 @@ struct RunPlans {
 };
 
 // Goes through everything that the job does, so that `dry` also learns of all its kernels.
-RunPlans rehearse(DryRun& dry, const Job& job);
+RunPlans rehearse(DryRun& dry, const Job& job, bool with_collective = false);
 
 }  // namespace octile::train

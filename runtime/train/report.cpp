@@ -42,13 +42,13 @@ LineChart::Series series_of(const Lines& lines, const char* key, std::string nam
   return series;
 }
 
-void add_curves(report::Page& page, const Lines& lines, const RunConfig& config) {
+void add_curves(report::Page& page, const Lines& lines, const RunConfig& config, int ranks) {
   LineChart loss{"Loss", "step", {series_of(lines, "loss", "training")}, /*logarithmic=*/true};
   if (!config.data.empty()) loss.series.push_back(series_of(lines, "validation_loss", "held out"));
   page.chart(loss);
 
   LineChart::Series speed = series_of(lines, "ms", "tokens a second");
-  for (double& y : speed.y) y = 1000 * config.tokens_per_step() / y;
+  for (double& y : speed.y) y = 1000 * config.tokens_per_step() * ranks / y;
   page.chart(LineChart{"Throughput", "step", {speed}});
   page.chart(LineChart{"Learning rate", "step", {series_of(lines, "lr", "rate")}});
 }
@@ -124,7 +124,7 @@ std::string render_report(const RunConfig& config, const Summary& summary,
   const Lines lines = read_metrics(metrics_path);
   report::Page page(fmt::format("Training {} in {} on {}", summary.preset,
                                 name_of(summary.precision), summary.device));
-  add_curves(page, lines, config);
+  add_curves(page, lines, config, summary.progress.ranks);
   page.heading("Results");
   page.table(table_of(to_json(summary), "result"));
   add_tensors(page, lines);

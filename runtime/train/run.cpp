@@ -5,6 +5,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/train/agreement.h"
 #include "octile/runtime/train/metrics.h"
 #include "octile/runtime/train/report.h"
 
@@ -20,11 +21,12 @@ bool is_due(std::int64_t step, int period) { return period != 0 && step % period
 
 class Run {
  public:
-  Run(const Context& context, const Job& job, Observer& observer)
+  Run(const Context& context, const Job& job, ranks::Collective* collective, Observer& observer)
       : config_(job.config),
+        world_(job.world),
         observer_(observer),
         folder_(open_folder(job)),
-        trainer_(context, job),
+        trainer_(context, job, collective),
         first_step_(step()),
         saved_step_(step()),
         skipped_steps_(count_skipped_steps()) {
@@ -53,24 +55,23 @@ class Run {
     }
     summary_.stopped = !summary_.validation_loss && !summary_.stride;
     summarize();
-    if (folder_ && step() > first_step_) {
-      io::replace_file(folder_->file(io::kReportFile),
-                       render_report(config_, summary_, folder_->file(io::kMetricsFile)));
-    }
+    compare_ranks();
+    world_.together([&] { write_report(); });
     return summary_;
   }
 
  private:
   static std::unique_ptr<io::RunFolder> open_folder(const Job& job) {
-    if (job.out.empty()) return nullptr;
+    if (job.out.empty() || !job.world.is_leader()) return nullptr;
     return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "",
                                            transformers_files(job.data, job.format));
   }
 
   [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }
-  // Zero if no step is monitored.
+  [[nodiscard]] bool saves() const { return !trainer_.job().out.empty(); }
+  // Zero if no step is monitored. NCCL needs all ranks to leave the graph for the same steps.
   [[nodiscard]] int monitoring_period() {
-    if (!metrics_ || trainer_.learner().model().scaling().state().empty()) return 0;
+    if (!saves() || trainer_.learner().model().scaling().state().empty()) return 0;
     return std::max(kShortestMonitoringPeriod, config_.steps / kMonitoredSteps);
   }
   int count_skipped_steps() {
@@ -83,14 +84,19 @@ class Run {
       observer_.on_notice(fmt::format("the data has changed from {} tokens to {}, and so its order",
                                       resumed.data().tokens, tokens));
     }
+    if (resumed.progress().ranks != world_.size()) {
+      observer_.on_notice(
+          fmt::format("the number of ranks has changed from {} to {}; --batch is for each of them",
+                      resumed.progress().ranks, world_.size()));
+    }
     if (step() == config_.steps) {
       observer_.on_notice(fmt::format("all {} steps are done; raise --steps to go on", step()));
     }
-    if (!folder_) observer_.on_notice("nothing will be saved, since there is no --out");
+    if (!saves()) observer_.on_notice("nothing will be saved, since there is no --out");
   }
 
   void train() {
-    while (step() < config_.steps && !observer_.wants_stop()) {
+    while (step() < config_.steps && !world_.any(observer_.wants_stop())) {
       take_steps();
       notice_skipped_steps();
       if (step() == config_.steps) break;
@@ -102,8 +108,9 @@ class Run {
   // As many as fit between two waits, up to the next step after which something is due.
   [[nodiscard]] int steps_at_once() {
     if (!trainer_.is_warm()) return 1;
+    const double slowest_ms = world_.reduced(latest_ms_, ranks::Combine::max);
     auto count = static_cast<std::int64_t>(
-        std::clamp<double>(kMillisecondsBetweenWaits / latest_ms_, 1, Trainer::kMaxStepsAtOnce));
+        std::clamp<double>(kMillisecondsBetweenWaits / slowest_ms, 1, Trainer::kMaxStepsAtOnce));
     for (const int period :
          {config_.steps, config_.save_every, config_.eval_every, monitoring_period()}) {
       if (period != 0) count = std::min(count, period - step() % period);
@@ -115,6 +122,7 @@ class Run {
     if (is_due(step(), monitoring_period())) {
       const auto [record, ranges] = trainer_.take_monitored_step();
       log(record);
+      if (!metrics_) return;
       metrics_->add(scaling_to_json(trainer_.context(), step(),
                                     trainer_.learner().model().scaling(), ranges));
       return;
@@ -150,9 +158,25 @@ class Run {
   }
 
   void save() {
-    if (!folder_ || std::exchange(saved_step_, step()) == step()) return;
-    summary_.checkpoint =
-        folder_->publish(step(), config_.keep, [&](const std::string& to) { trainer_.save(to); });
+    if (!saves() || std::exchange(saved_step_, step()) == step()) return;
+    const auto write = [&](const std::string& to) { trainer_.save(to); };
+    world_.together([&] {
+      if (folder_) summary_.checkpoint = folder_->publish(step(), config_.keep, write);
+    });
+  }
+
+  void compare_ranks() {
+    if (world_.size() == 1) return;
+    summary_.ranks_identical =
+        are_ranks_identical(trainer_.context(), world_, trainer_.learner().model());
+    if (*summary_.ranks_identical) return;
+    observer_.on_notice("the ranks' weights or scales differ; a checkpoint has those of rank 0");
+  }
+
+  void write_report() {
+    if (!folder_ || step() == first_step_) return;
+    io::replace_file(folder_->file(io::kReportFile),
+                     render_report(config_, summary_, folder_->file(io::kMetricsFile)));
   }
 
   void summarize() {
@@ -165,7 +189,8 @@ class Run {
     summary_.skipped_steps = skipped_steps_;
     if (step() > first_step_) {
       summary_.ms_per_step = warm_steps_ > 0 ? warm_ms_ / warm_steps_ : latest_ms_;
-      summary_.tokens_per_s = 1000 * config_.tokens_per_step() / *summary_.ms_per_step;
+      summary_.tokens_per_s =
+          1000 * config_.tokens_per_step() * world_.size() / *summary_.ms_per_step;
     }
     summary_.peak_bytes = device.peak_bytes();
     summary_.compiled = device.counters().compiled;
@@ -174,6 +199,7 @@ class Run {
   }
 
   const RunConfig& config_;
+  const ranks::World& world_;
   Observer& observer_;
   std::unique_ptr<io::RunFolder> folder_;
   Trainer trainer_;
@@ -188,7 +214,12 @@ class Run {
 
 Summary run(const Context& context, const Job& job, Observer& observer) {
   context.device().reset_peak();
-  return Run(context, job, observer).finish();
+  require_ranks_agree(job, context.device().info());
+  const std::unique_ptr<ranks::Collective> collective =
+      ranks::open_collective(job.world, context.device());
+  std::optional<Run> started;
+  job.world.together([&] { started.emplace(context, job, collective.get(), observer); });
+  return started->finish();
 }
 
 io::Json to_json(const Summary& summary) {
@@ -197,11 +228,13 @@ io::Json to_json(const Summary& summary) {
                    {"precision", name_of(summary.precision)},
                    {"preset", summary.preset},
                    {"parameters", summary.parameters},
+                   {"ranks", summary.progress.ranks},
                    {"steps", summary.progress.step},
                    {"skipped_steps", summary.skipped_steps},
                    {"first_loss", summary.progress.first_loss},
                    {"final_loss", summary.progress.last_loss}};
   if (summary.validation_loss) json["validation_loss"] = *summary.validation_loss;
+  if (summary.ranks_identical) json["ranks_identical"] = *summary.ranks_identical;
   if (summary.stride) json["stride_ok"] = summary.stride->passed;
   json.update({{"ms_per_step", or_null(summary.ms_per_step)},
                {"tokens_per_s", or_null(summary.tokens_per_s)},

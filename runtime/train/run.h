@@ -19,7 +19,7 @@ class Observer {
   virtual void on_step(const StepRecord& /*record*/) {}
   virtual void on_evaluation(std::int64_t /*step*/, double /*loss*/) {}
   virtual void on_notice(const std::string& /*line*/) {}
-  // Asked several times a second. A run that is stopped still saves.
+  // Asked several times a second. Any rank can stop a run, which still saves.
   [[nodiscard]] virtual bool wants_stop() const { return false; }
 };
 
@@ -29,6 +29,7 @@ struct Summary {
   std::int64_t parameters = 0;
   Progress progress;
   int skipped_steps = 0;
+  std::optional<bool> ranks_identical;  // if there are several
   std::optional<double> validation_loss;
   std::optional<StrideCheck> stride;
   // Of the warm steps, or of the last step in a run too short to have any.
@@ -39,6 +40,7 @@ struct Summary {
   std::string checkpoint;  // the last that this run wrote
 };
 
+// Every rank of the job calls this. Only the leader writes files.
 Summary run(const Context& context, const Job& job, Observer& observer);
 
 io::Json to_json(const Summary& summary);

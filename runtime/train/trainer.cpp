@@ -9,7 +9,7 @@
 namespace octile::train {
 namespace {
 
-RunPlans plan_within_memory(DryRun& dry, const Job& job) {
+RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
   const Device& device = dry.context().device();
   const double available = device.available_bytes();
   const auto require_room = [&](double bytes, std::string_view what, std::string_view remedy) {
@@ -23,7 +23,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job) {
   require_room(2.0 * job.config.batch * job.config.length * model.width * model.layers,
                "a batch's activations take over", "lower --batch or --seq");
 
-  RunPlans plans = rehearse(dry, job);
+  RunPlans plans = rehearse(dry, job, with_collective);
   require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
                "choose a smaller one");
   require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
@@ -33,14 +33,15 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job) {
 
 }  // namespace
 
-Trainer::Trainer(const Context& context, Job job)
+Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
     : job_(std::move(job)),
       dry_(context.device()),
-      plans_(plan_within_memory(dry_, job_)),
-      learner_(context, job_.config),
+      plans_(plan_within_memory(dry_, job_, collective != nullptr)),
+      learner_(context, job_.config, collective),
       losses_(context.empty(f32, {kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
+  invariant(collective != nullptr || job_.world.size() == 1, "several ranks have no collective");
   if (job_.resumed) {
     job_.resumed->load(context, learner_.model());
     job_.resumed->load(context, learner_.optimizer());
@@ -75,7 +76,7 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     const float rate = config.schedule.rate_at(step, config.steps);
     std::vector<std::int32_t> windows;
     try {
-      windows = io::read_batch(*job_.training, progress_.data_position, config.windows_per_step());
+      job_.world.together([&] { windows = read_next_windows(); });
     } catch (const InputError&) {
       if (records.empty()) throw;
       count = i;  // the next call meets it again, with these steps accounted for
@@ -86,7 +87,8 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     launch_step(may_replay);
     context_.stream().copy(losses_.slice(0, i, 1).data(), learner_.loss().data(), sizeof(float));
     progress_.step = step;
-    progress_.data_position += config.windows_per_step();
+    progress_.ranks = job_.world.size();
+    progress_.data_position += std::int64_t{config.windows_per_step()} * progress_.ranks;
     records.push_back({.step = step, .rate = rate});
   }
 
@@ -100,6 +102,11 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
   progress_.last_loss = io::shortest(losses.back());
   is_between_steps_ = true;
   return records;
+}
+
+std::vector<std::int32_t> Trainer::read_next_windows() const {
+  const std::int64_t share = job_.config.windows_per_step();
+  return io::read_batch(*job_.training, progress_.data_position + job_.world.rank() * share, share);
 }
 
 void Trainer::launch_step(bool may_replay) {
@@ -121,20 +128,24 @@ void Trainer::launch_step(bool may_replay) {
 
 std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
   const io::FiniteDataset& data = *job_.held_out;
-  const int batch = job_.config.batch;
-  double sum = 0;
-  std::int64_t scored = 0;
-  for (std::int64_t first = 0; first < data.size(); first += batch) {
-    if (stop && stop()) return std::nullopt;
-
+  const ranks::World& world = job_.world;
+  const std::int64_t batch = job_.config.batch;
+  double sum = 0, scored = 0;
+  const auto add_batch = [&](std::int64_t first) {
+    if (first >= data.size()) return;
     const int count = std::min<std::int64_t>(batch, data.size() - first);
     arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
     const std::vector<std::int32_t> windows = io::read_batch(data, first, count);
     const std::int64_t targets = io::count_scored(windows, data.length());
     sum += double{learner_.evaluate(context_, windows)} * targets;
     scored += targets;
+  };
+  for (std::int64_t first = 0; first < data.size(); first += batch * world.size()) {
+    if (world.any(stop && stop())) return std::nullopt;
+    world.together([&] { add_batch(first + batch * world.rank()); });
   }
-  return sum / scored;
+  sum = world.reduced(sum, ranks::Combine::sum);
+  return sum / world.reduced(scored, ranks::Combine::sum);
 }
 
 StrideCheck Trainer::check_stride() {

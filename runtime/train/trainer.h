@@ -25,8 +25,9 @@ class Trainer {
   static constexpr int kMaxStepsAtOnce = 64;
 
   // Starts from the job's checkpoint, its initial model or its seed. Rejects a job that the device
-  // cannot hold.
-  Trainer(const Context& context, Job job);
+  // cannot hold. A job of several ranks needs their collective, and all of them must take the same
+  // steps and evaluate together.
+  Trainer(const Context& context, Job job, ranks::Collective* collective = nullptr);
   // Compiles now, on every core, what would otherwise be compiled on first use.
   void compile(const autotune::Progress& progress = {}) const { dry_.compile(progress); }
 
@@ -56,6 +57,7 @@ class Trainer {
 
  private:
   std::vector<StepRecord> take_steps(int count, bool may_replay);
+  [[nodiscard]] std::vector<std::int32_t> read_next_windows() const;
   void launch_step(bool may_replay);
 
   Job job_;

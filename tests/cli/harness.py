@@ -28,9 +28,12 @@ class CommandTest(unittest.TestCase):
             "OCTILE_CACHE_DIR": str(Path(scratch.name, "cache")),
         }
 
+    def command(self, arguments: tuple[str, ...]) -> list[str]:
+        return [OCTILE, *arguments]
+
     def start(self, *arguments: str, **options: Any) -> "subprocess.Popen[str]":
         process = subprocess.Popen(
-            [OCTILE, *arguments],
+            self.command(arguments),
             cwd=self.folder,
             env=self.environment,
             text=True,

@@ -140,6 +140,7 @@ Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t bytes, StreamHan
 Result cuStreamCreate(StreamHandle* stream, unsigned) { return create(stream); }
 Result cuStreamDestroy_v2(StreamHandle stream) { return destroy(stream); }
 Result cuStreamSynchronize(StreamHandle) { return sticky_error; }
+Result cuStreamWaitEvent(StreamHandle, EventHandle, unsigned) { return kSuccess; }
 Result cuStreamBeginCapture_v2(StreamHandle, int) { return kSuccess; }
 Result cuStreamEndCapture(StreamHandle, GraphHandle* graph) { return create(graph); }
 Result cuGraphInstantiateWithFlags(ExecutableHandle* executable, GraphHandle, std::uint64_t) {

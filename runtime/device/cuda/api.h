@@ -94,6 +94,7 @@ struct LaunchConfig {
   X(cuStreamCreate, , StreamHandle*, unsigned)                                                    \
   X(cuStreamDestroy, _v2, StreamHandle)                                                           \
   X(cuStreamSynchronize, , StreamHandle)                                                          \
+  X(cuStreamWaitEvent, , StreamHandle, EventHandle, unsigned)                                     \
   X(cuStreamBeginCapture, _v2, StreamHandle, int)                                                 \
   X(cuStreamEndCapture, , StreamHandle, GraphHandle*)                                             \
   X(cuGraphInstantiateWithFlags, , ExecutableHandle*, GraphHandle, std::uint64_t)                 \

@@ -21,6 +21,7 @@ class CudaEvent final : public Event {
     driver.check(driver.cuEventElapsedTime(&elapsed, start, event_.get()), "reading a timer");
     return elapsed;
   }
+  [[nodiscard]] EventHandle handle() const { return event_.get(); }
 
  private:
   Owned<EventHandle, &Api::cuEventDestroy> event_;
@@ -92,6 +93,13 @@ class CudaStream final : public Stream {
   [[nodiscard]] bool is_capturing() const override { return capturing_; }
   [[nodiscard]] void* native_handle() const override { return stream_.get(); }
 
+  void wait_for(CudaStream& other) {
+    const CudaEvent done(other.stream_.card(), other.stream_.get());
+    follows_kernel_ = other.follows_kernel_ = false;
+    const Driver& driver = stream_.driver();
+    driver.check(driver.cuStreamWaitEvent(stream_.get(), done.handle(), 0), "ordering two streams");
+  }
+
  private:
   class CudaGraph final : public Graph {
    public:
@@ -133,6 +141,10 @@ class CudaStream final : public Stream {
 
 std::unique_ptr<Stream> make_stream(std::shared_ptr<const Card> card, bool dependent_launch) {
   return std::make_unique<CudaStream>(std::move(card), dependent_launch);
+}
+
+void wait_for(Stream& stream, Stream& other) {
+  dynamic_cast<CudaStream&>(stream).wait_for(dynamic_cast<CudaStream&>(other));
 }
 
 }  // namespace octile::cuda

@@ -7,10 +7,14 @@
 
 #include "bench/cublas_api.h"
 #include "octile/runtime/device/cuda/api.h"
+#include "octile/runtime/ranks/nccl_api.h"
 
 #if __has_include(<cuda.h>) && __has_include(<cublasLt.h>)
 #include <cublasLt.h>
 #include <cuda.h>
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
 
 namespace octile {
 namespace {
@@ -73,6 +77,18 @@ TEST(Declarations, MatchCublasLtsHeader) {
   OCTILE_CUBLAS_CONSTANTS(OCTILE_SAME_CONSTANT)
   OCTILE_CUBLAS_FUNCTIONS(OCTILE_SAME_FUNCTION)
   EXPECT_EQ(offsetof(Heuristic, status), offsetof(cublasLtMatmulHeuristicResult_t, state));
+}
+
+TEST(Declarations, MatchNcclsHeader) {
+#if __has_include(<nccl.h>)
+  using namespace nccl;
+  OCTILE_NCCL_CONSTANTS(OCTILE_SAME_CONSTANT)
+  OCTILE_NCCL_FUNCTIONS(OCTILE_SAME_FUNCTION)
+  EXPECT_EQ(abi_of_function(Api().ncclGetErrorString),
+            abi_of_function(decltype(&ncclGetErrorString){}));
+#else
+  GTEST_SKIP() << "NCCL's header is not installed";
+#endif
 }
 
 }  // namespace

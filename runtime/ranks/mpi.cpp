@@ -1,0 +1,92 @@
+// No result is checked here: by default, an MPI call that fails ends the job with its own message.
+#include "octile/runtime/ranks/mpi.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/device/shared_library.h"
+
+namespace octile::ranks {
+namespace {
+
+SharedLibrary open_mpi_library(MpiFamily family) {
+  const std::vector<std::string> names =
+      family == MpiFamily::open_mpi ? std::vector<std::string>{"libmpi.so.40"}
+                                    : std::vector<std::string>{"libmpi.so.12", "libmpich.so.12"};
+  const std::optional<SharedLibrary> library = SharedLibrary::open(names);
+  require(library.has_value(),
+          "several ranks need the launcher's MPI, but {} cannot be loaded; add its folder to "
+          "LD_LIBRARY_PATH",
+          fmt::join(names, " or "));
+  return *library;
+}
+
+}  // namespace
+
+Mpi::Mpi(MpiFamily family) {
+  const SharedLibrary library = open_mpi_library(family);
+  const auto handle = [&](const char* open_mpi_object, Handle mpich_number) {
+    if (family == MpiFamily::mpich) return mpich_number;
+    void* object = nullptr;
+    library.resolve(open_mpi_object, object);
+    return reinterpret_cast<Handle>(object);
+  };
+  world_ = handle("ompi_mpi_comm_world", 0x44000000);
+  byte_ = handle("ompi_mpi_byte", 0x4c00010d);
+  int_ = handle("ompi_mpi_int", 0x4c000405);
+  float_ = handle("ompi_mpi_float", 0x4c00040a);
+  double_ = handle("ompi_mpi_double", 0x4c00080b);
+  sum_ = handle("ompi_mpi_op_sum", 0x58000003);
+  max_ = handle("ompi_mpi_op_max", 0x58000001);
+  in_place_ = reinterpret_cast<void*>(std::intptr_t{family == MpiFamily::mpich ? -1 : 1});
+
+  int (*initialize)(int*, char***, int, int*) = nullptr;
+  library.resolve("MPI_Init_thread", initialize);
+  library.resolve("MPI_Comm_rank", comm_rank_);
+  library.resolve("MPI_Comm_size", comm_size_);
+  library.resolve("MPI_Allreduce", all_reduce_);
+  library.resolve("MPI_Bcast", broadcast_);
+  library.resolve("MPI_Finalize", finalize_);
+
+  constexpr int kOnlyMainThreadCalls = 1;
+  int provided = 0;
+  initialize(nullptr, nullptr, kOnlyMainThreadCalls, &provided);
+}
+
+int Mpi::rank() const {
+  int rank = 0;
+  comm_rank_(world_, &rank);
+  return rank;
+}
+
+int Mpi::size() const {
+  int size = 0;
+  comm_size_(world_, &size);
+  return size;
+}
+
+template <class T>
+void Mpi::all_reduce(std::span<T> values, Combine how) const {
+  constexpr std::size_t kMostAtOnce = 1 << 26;  // a count is an int
+  const Handle type = std::is_integral_v<T> ? int_ : (std::is_same_v<T, float> ? float_ : double_);
+  for (std::size_t first = 0; first < values.size(); first += kMostAtOnce) {
+    all_reduce_(in_place_, &values[first], std::min(kMostAtOnce, values.size() - first), type,
+                how == Combine::sum ? sum_ : max_, world_);
+  }
+}
+
+template void Mpi::all_reduce(std::span<float>, Combine) const;
+template void Mpi::all_reduce(std::span<double>, Combine) const;
+template void Mpi::all_reduce(std::span<std::int32_t>, Combine) const;
+
+void Mpi::broadcast(std::span<std::byte> bytes, int from) const {
+  broadcast_(bytes.data(), bytes.size(), byte_, from, world_);
+}
+
+void Mpi::finalize() const { finalize_(); }
+
+}  // namespace octile::ranks

@@ -1,0 +1,80 @@
+#include "octile/runtime/ranks/nccl.h"
+
+#include <algorithm>
+
+#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
+#include "octile/runtime/device/cuda/cuda_stream.h"
+#include "octile/runtime/device/shared_library.h"
+#include "octile/runtime/ranks/nccl_api.h"
+
+namespace octile::ranks {
+namespace {
+
+// Reduces on a stream of its own, which a capture takes in as a branch of the graph.
+class NcclCollective final : public Collective {
+ public:
+  // NCCL works on the current card, which making the stream sets.
+  NcclCollective(const SharedLibrary& library, const World& world, Device& device)
+      : Collective(world.size()), side_(device.create_stream()) {
+    nccl::UniqueId id{};
+    world.together([&] {
+#define OCTILE_RESOLVE(name, ...) library.resolve(#name, api_.name);
+      OCTILE_NCCL_FUNCTIONS(OCTILE_RESOLVE)
+      OCTILE_RESOLVE(ncclGetErrorString, )
+#undef OCTILE_RESOLVE
+      if (world.is_leader()) check(api_.ncclGetUniqueId(&id), "starting NCCL");
+    });
+    std::ranges::copy(world.broadcast({id.bytes.begin(), id.bytes.end()}), id.bytes.begin());
+
+    const nccl::Result joined = api_.ncclCommInitRank(&communicator_, size(), id, world.rank());
+    require(joined != nccl::kInvalidUsage,
+            "NCCL refused the ranks; each needs a GPU of its own, and NCCL_DEBUG=WARN says more");
+    check(joined, "connecting the GPUs");
+  }
+  // ncclCommDestroy would wait for ranks that may have failed.
+  ~NcclCollective() override { api_.ncclCommAbort(communicator_); }
+
+  void start(Stream& stream, std::span<const Reduction> reductions) override {
+    cuda::wait_for(*side_, stream);
+    check(api_.ncclGroupStart(), "an all-reduce");
+    for (const Reduction& reduction : reductions) {
+      void* data = reduction.tensor.data();
+      check(api_.ncclAllReduce(data, data, reduction.count(),
+                               reduction.tensor.element() == f32 ? nccl::kFloat32 : nccl::kInt32,
+                               reduction.how == Combine::sum ? nccl::kSum : nccl::kMax,
+                               communicator_, side_->native_handle()),
+            "an all-reduce");
+    }
+    check(api_.ncclGroupEnd(), "an all-reduce");
+  }
+  void finish(Stream& stream) override { cuda::wait_for(stream, *side_); }
+
+ private:
+  void check(nccl::Result result, std::string_view action) const {
+    if (result == nccl::kSuccess) return;
+    throw Error(fmt::format("{} failed: {}", action, api_.ncclGetErrorString(result)));
+  }
+
+  nccl::Api api_;
+  std::unique_ptr<Stream> side_;
+  nccl::Communicator communicator_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Collective> open_nccl(const World& world, Device& device) {
+  const std::optional<SharedLibrary> library = SharedLibrary::open({"libnccl.so.2"});
+  if (!library && world.size() == 1) {
+    print_notice("libnccl.so.2 cannot be loaded, which a second rank would need");
+    return nullptr;
+  }
+  world.together([&] {
+    require(library.has_value(),
+            "several GPUs need NCCL, but libnccl.so.2 cannot be loaded; add its folder to "
+            "LD_LIBRARY_PATH");
+  });
+  return std::make_unique<NcclCollective>(*library, world, device);
+}
+
+}  // namespace octile::ranks

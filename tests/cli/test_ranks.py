@@ -1,0 +1,144 @@
+"""Training under mpirun, with ranks on the CPU."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from folders import read_tensors
+from harness import OCTILE, TIMEOUT_SECONDS, CommandTest, Line
+
+MPICH = ("mpirun.mpich",)
+OPEN_MPI = ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
+TEXT = " ".join(str(n * n) for n in range(400)).encode()
+ENDLESS = ("train", "--json", "--steps", "1000000", "--batch", "2", "--out", "run")
+
+
+def ranks_under(process: int) -> list[int]:
+    found = []
+    for children in Path(f"/proc/{process}/task").glob("*/children"):
+        for child in map(int, children.read_text().split()):
+            is_rank = Path(f"/proc/{child}/exe").samefile(OCTILE)
+            found += [child] if is_rank else ranks_under(child)
+    return sorted(found)
+
+
+class Ranks(CommandTest):
+    launcher: tuple[str, ...] = ()
+
+    def command(self, arguments: tuple[str, ...]) -> list[str]:
+        return [*self.launcher, OCTILE, *arguments]
+
+    def launch_with(self, launcher: tuple[str, ...], ranks: int = 2) -> None:
+        if shutil.which(launcher[0]) is None:
+            self.skipTest(f"{launcher[0]} is not installed")
+        self.launcher = (*launcher, "-n", str(ranks))
+
+    def saved(self, run: str, name: str) -> Path:
+        return max((self.folder / run).glob("step-*")) / name
+
+    def saved_step(self, run: str) -> int:
+        return int(json.loads(self.saved(run, "checkpoint.json").read_text())["step"])
+
+    def start_endless(self, *flags: str) -> tuple["subprocess.Popen[str]", list[int]]:
+        process = self.start(*ENDLESS, *flags)
+        self.addCleanup(process.terminate)  # unlike a kill, this reaches the ranks
+        assert process.stdout is not None
+        self.assertTrue(any(json.loads(line)["step"] >= 4 for line in process.stdout))
+        ranks = ranks_under(process.pid)
+        self.assertEqual(len(ranks), 2)
+        return process, ranks
+
+    def assert_same_losses(self, ours: list[Line], theirs: list[Line], within: float) -> None:
+        self.assertEqual([line.get("step") for line in ours], [line.get("step") for line in theirs])
+        for one, other in zip(ours, theirs, strict=True):
+            key = "loss" if "loss" in other else "validation_loss"
+            self.assertAlmostEqual(one[key], other[key], delta=within)
+
+    def assert_same_tensors(self, name: str, one: str, other: str, within: float) -> None:
+        ours, theirs = read_tensors(self.saved(one, name)), read_tensors(self.saved(other, name))
+        for key, (_, expected) in theirs.items():
+            error = sum((x - y) ** 2 for x, y in zip(ours[key][1], expected, strict=True))
+            self.assertLessEqual(error, within**2 * sum(y * y for y in expected), key)
+
+    def test_two_ranks_match_one_with_twice_the_batch(self) -> None:
+        # Of seven held-out windows, the last round has one for rank 0, and none for rank 1.
+        data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT[:225]))
+        run = ("train", "--steps", "5", "--precision", "fp32", "--accumulate", "2", *data)
+        alone = self.lines(*run, "--batch", "6", "--out", "alone")
+        for launcher in (MPICH, OPEN_MPI):
+            with self.subTest(launcher[0]):
+                self.launch_with(launcher)
+                lines = self.lines(*run, "--batch", "3", "--out", launcher[0])
+                self.assert_same_losses(lines, alone, 1e-5)
+                self.assert_same_tensors("optimizer.safetensors", launcher[0], "alone", 1e-4)
+                self.assertEqual((lines[-1]["ranks"], lines[-1]["ranks_identical"]), (2, True))
+
+    def test_ranks_hold_the_scales_of_the_whole_batch(self) -> None:
+        run = ("train", "--steps", "5", "--lr", "1e-4", "--data", self.write("a.txt", TEXT))
+        alone = self.lines(*run, "--batch", "4", "--out", "alone")
+        self.launch_with(MPICH)
+        lines = self.lines(*run, "--batch", "2", "--out", "two")
+        self.assertTrue(lines[-1]["ranks_identical"])
+        self.assert_same_losses(lines, alone, 5e-3)
+        self.assert_same_tensors("scaling.safetensors", "two", "alone", 0.05)
+
+    def test_resuming_changes_no_bit(self) -> None:
+        self.launch_with(MPICH)
+        run = ("train", "--batch", "2", "--memory", "lean", "--data", self.write("a.txt", TEXT))
+        self.octile(*run, "--steps", "10", "--out", "straight")
+        self.octile(*run, "--steps", "4", "--out", "resumed")
+        self.assertTrue(
+            self.lines("train", "--resume", "resumed", "--steps", "10")[-1]["ranks_identical"]
+        )
+        for name in ("model.safetensors", "scaling.safetensors", "checkpoint.json"):
+            self.assertEqual(
+                self.saved("resumed", name).read_bytes(), self.saved("straight", name).read_bytes()
+            )
+
+        self.launcher = ()
+        _, errors = self.octile("train", "--resume", "resumed", "--steps", "11")
+        self.assertIn("the number of ranks has changed from 2 to 1", errors)
+
+    def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(self) -> None:
+        for launcher, victim in ((MPICH, 0), (OPEN_MPI, 1)):
+            with self.subTest(launcher[0]):
+                self.launch_with(launcher)
+                process, ranks = self.start_endless("--save-every", "1", "--keep", "1")
+                os.kill(ranks[victim], signal.SIGKILL)
+                process.communicate(timeout=TIMEOUT_SECONDS)
+                self.assertNotEqual(process.returncode, 0)
+
+                steps = self.saved_step("run") + 1
+                summary = self.lines("train", "--resume", "run", "--steps", str(steps))[-1]
+                self.assertEqual((summary["steps"], summary["ranks_identical"]), (steps, True))
+                shutil.rmtree(self.folder / "run")
+
+    def test_a_signal_to_one_rank_stops_all_and_saves(self) -> None:
+        self.launch_with(MPICH)
+        process, ranks = self.start_endless()
+        os.kill(ranks[1], signal.SIGTERM)
+        _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual(process.returncode, 1)
+        self.assertEqual(errors.count(f"stopped at step {self.saved_step('run')} of"), 1, errors)
+
+    def test_bad_input_on_any_rank_is_reported_once(self) -> None:
+        self.launch_with(MPICH)
+        self.assert_rejects("absent.txt", "train", "--data", "absent.txt", "--out", "run")
+        self.assert_rejects("'a.txt'", "train", "--out", self.write("a.txt", TEXT))
+
+        self.launch_with(MPICH, 1)
+        second = (":", "-n", "1", OCTILE, "train")
+        self.assert_rejects("rank 1: seed is 7, but 0 on rank 0", "train", *second, "--seed", "7")
+        self.assert_rejects("rank 1: cannot", "train", *second, "--data", "absent.txt")
+
+    def test_ranks_that_differ_are_noticed(self) -> None:
+        for seed in "01":
+            self.octile("train", "--steps", "1", "--batch", "1", "--seed", seed, "--out", seed)
+        self.launch_with(MPICH, 1)
+        run = ("train", "--json", "--steps", "1", "--init")
+        output, errors = self.octile(*run, "0", ":", "-n", "1", OCTILE, *run, "1")
+        self.assertFalse(json.loads(output.splitlines()[-1])["ranks_identical"])
+        self.assertIn("weights or scales differ", errors)
