@@ -136,10 +136,10 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
 }
 
 store::OctileWeights Checkpoint::weights() const {
-  return {format_ == WeightsFormat::transformers
-              ? store::read_transformers_weights(folder_, config_.model)
-              : store::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights,
-          input_scales()};
+  if (format_ == WeightsFormat::transformers) {
+    return {store::read_transformers_weights(folder_, config_.model)};
+  }
+  return {store::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights, input_scales()};
 }
 
 store::InputScales Checkpoint::input_scales() const {

@@ -55,7 +55,8 @@ class Checkpoint {
   [[nodiscard]] const DataSummary& data() const { return data_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] WeightsFormat format() const { return format_; }
-  // With input scales if the run has a delayed one for every FP8 Linear.
+  // With input scales if the run has a delayed one for every FP8 Linear. A Hugging Face folder
+  // gives none: it may have been fine-tuned on data that is far narrower than what it will meet.
   [[nodiscard]] store::OctileWeights weights() const;
 
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.

@@ -7,7 +7,13 @@
 namespace octile::train {
 namespace {
 
-// Generates from the model as it would be loaded, if it were saved now.
+void rehearse_use(const Context& context, const InferenceGpt& model) {
+  infer::rehearse_generation(context, model);
+  const Tensor tokens = context.empty(i32, {1, model.config().positions});
+  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
+}
+
+// Uses the model as it would be loaded, if it were saved now.
 void rehearse_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
   InferenceOptions options =
       infer::StoredModel{.config = config}.options(config.options.precision, context.target());
@@ -15,7 +21,7 @@ void rehearse_saved(const Context& context, const RunConfig& config, const Gpt& 
   InferenceGpt model(context, config.model, options);
   for (const Parameter& parameter : trained.parameters())
     model.set(context, parameter.name, parameter.value);
-  infer::rehearse_generation(context, model);
+  rehearse_use(context, model);
 }
 
 }  // namespace
@@ -48,9 +54,7 @@ std::vector<autotune::Call> model_calls(Device& device, const infer::StoredModel
   for (const auto& [name, weight] : stored.weights) {
     model.set(context, name, infer::staging_for(context, weight));
   }
-  infer::rehearse_generation(context, model);
-  const Tensor tokens = context.empty(i32, {1, stored.config.model.positions});
-  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
+  rehearse_use(context, model);
   return dry.calls();
 }
 

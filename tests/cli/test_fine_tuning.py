@@ -90,6 +90,7 @@ class LlamaFineTuning(FineTuning):
     def test_weights_go_back_where_they_came_from(self) -> None:
         self.train("--init=model", *ON_TEXT, "--steps=1", "--lr=0", "--out=run")
         self.assertEqual(read_tensors(self.folder / "run/model.safetensors"), self.weights)
+        self.assertEqual(self.loss_of("run"), self.loss_of("model", "--precision=fp8"))
         self.assertAlmostEqual(
             self.loss_of(self.export("run"), "--precision=fp32"), self.expected["loss"], delta=1e-5
         )
