@@ -1,6 +1,9 @@
 #include "octile/compiler/interpreter/matmul.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
+#include <span>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "octile/compiler/interpreter/matmul.cpp"
@@ -113,12 +116,40 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace octile::interpreter {
+namespace {
+
+// One instruction adds this many terms, and leaves a sum with 13 bits of fraction.
+constexpr int kTermsAtOnce = 32;
+constexpr std::uint32_t kKeptBits = ~0U << 10;
+
+std::atomic<bool> has_short_accumulator = false;
+
+void truncate_sums(const Window c) {
+  for (int row = 0; row < c.shape.rows; ++row) {
+    for (float& sum : std::span(c.at<float>(row), c.shape.columns)) {
+      sum = std::bit_cast<float>(std::bit_cast<std::uint32_t>(sum) & kKeptBits);
+    }
+  }
+}
+
+}  // namespace
 
 HWY_EXPORT(multiply);
 
 void matmul(const Window& a, const Window& b, const Window& c, bool accumulate) {
-  HWY_DYNAMIC_DISPATCH(multiply)(a, b, c, accumulate);
+  if (!is_fp8(b.element) || !has_short_accumulator) {
+    return HWY_DYNAMIC_DISPATCH(multiply)(a, b, c, accumulate);
+  }
+  for (int k = 0; k < b.shape.rows; k += kTermsAtOnce) {
+    const int terms = std::min(kTermsAtOnce, b.shape.rows - k);
+    const Window left = a.part(0, k, {a.shape.rows, terms});
+    const Window right = b.part(k, 0, {terms, b.shape.columns});
+    HWY_DYNAMIC_DISPATCH(multiply)(left, right, c, accumulate || k > 0);
+    truncate_sums(c);
+  }
 }
+
+void set_short_accumulator(bool on) { has_short_accumulator = on; }
 
 }  // namespace octile::interpreter
 #endif

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "octile/compiler/interpreter/interpreter.h"
+#include "octile/compiler/interpreter/matmul.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/runtime/device/host_memory.h"
 
@@ -150,6 +151,8 @@ class CpuDevice final : public Device {
 
 std::unique_ptr<Device> make_cpu_device(const Target& target, std::string path,
                                         autotune::Settings settings) {
+  interpreter::set_short_accumulator(
+      autotune::environment_switch("OCTILE_SHORT_ACCUMULATOR", false));
   DeviceInfo info{.name = "CPU",
                   .target = target,
                   .path = std::move(path),

@@ -94,6 +94,14 @@ class Variants(FolderTest):
         self.assertEqual(first["tokens"], 34)
         self.assertEqual(self.evaluate("text.txt", "fp32", "--max-tokens=34"), first)
 
+    def test_the_short_accumulator_moves_only_fp8(self) -> None:
+        exact = [self.evaluate(precision=p)["loss"] for p in ("bf16", "fp8")]
+        self.environment["OCTILE_SHORT_ACCUMULATOR"] = "1"
+        short = [self.evaluate(precision=p)["loss"] for p in ("bf16", "fp8")]
+        self.assertEqual(short[0], exact[0])
+        self.assertNotEqual(short[1], exact[1])
+        self.assertAlmostEqual(short[1], exact[1], delta=0.02)
+
     def test_shorter_windows(self) -> None:
         ids = self.expected["ids"]
         halves = [self.evaluate(self.write_ids(ids[at : at + 9]))["loss"] for at in (0, 8)]
