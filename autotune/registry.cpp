@@ -16,6 +16,7 @@
 #include "octile/ops/gelu.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
+#include "octile/ops/greedy.h"
 #include "octile/ops/groups.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/permutation/permutation.h"
@@ -76,7 +77,7 @@ constexpr auto kOps =
              LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
              Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
              BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
-             SwigluBackward, TokenOperand, AttentionDecode>;
+             SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice>;
 
 }  // namespace
 

@@ -80,12 +80,25 @@ void tune_decoding(Device& device, const GptConfig& config, const InferenceOptio
   warm_up(device, dry.calls());
 }
 
+// Each Linear keeps its input's size, and all the blocks together add about as much as the
+// embedding has. A deep model with larger weights is chaotic, and no two ways to round it agree.
+NormalDraws well_conditioned(const ParameterShape& parameter, int layers) {
+  const auto& [name, extents] = parameter;
+  if (extents.size() == 1) return {.mean = 1, .deviation = 0.1F};
+  if (name.starts_with("token_embedding")) return {};
+  const bool joins_residual = name.ends_with(".projection.weight") || name.ends_with(".fc2.weight");
+  return {.deviation =
+              1 / std::sqrt(static_cast<float>(extents[1] * (joins_residual ? layers : 1)))};
+}
+
 void randomize(const Context& context, InferenceGpt& model) {
   std::uint64_t seed = 0;
-  for (const auto& [name, extents] : model.parameters()) {
-    const Tensor value = context.empty(f32, extents);
-    fill_random(context, value, {extents.size() == 1 ? 1.0F : 0.0F, 0.02F, ++seed});
-    model.set(context, name, value);
+  for (const ParameterShape& parameter : model.parameters()) {
+    NormalDraws draws = well_conditioned(parameter, model.config().layers);
+    draws.seed = ++seed;
+    const Tensor value = context.empty(f32, parameter.extents);
+    fill_random(context, value, draws);
+    model.set(context, parameter.name, value);
   }
 }
 
@@ -103,18 +116,22 @@ void time_generation(const Context& context, const InferenceGpt& model,
                      std::vector<std::int32_t> sequence, Row& row) {
   using Clock = std::chrono::steady_clock;
   infer::Decoder decoder(context, model, model.config().positions);
-  infer::Sampler sampler({});
-  std::span<const float> scores = decoder.start(sequence);
-  const auto next = [&] { scores = decoder.append(sequence.emplace_back(sampler.choose(scores))); };
-  next();  // captures the graph
-  next();  // and loads it onto the device
+  sequence.push_back(infer::Sampler({}).choose(decoder.start(sequence)));
+  const auto extend = [&](std::int64_t most) {
+    std::ranges::copy(decoder.append_greedily(sequence.back(), most), std::back_inserter(sequence));
+  };
+  extend(2);  // captures the graph, and loads it onto the device
+  const std::int64_t tokens = decoder.room() - 1;
   const Clock::time_point start = Clock::now();
-  int tokens = 0;
-  for (; !decoder.is_full(); ++tokens) next();
+  while (decoder.room() > 1) extend(decoder.room() - 1);
   row.ms = std::chrono::duration<double, std::milli>(Clock::now() - start).count() / tokens;
 
-  const std::vector<float> decoded(scores.begin(), scores.end());
+  const std::span<const float> last = decoder.append(sequence.back());
+  const std::vector<float> decoded(last.begin(), last.end());
   row.error = distance(decoded, decoder.start(sequence));
+  const double bound = model.options().precision == Precision::fp8 ? 0.12 : 0.03;
+  if (std::isnan(*row.error) || *row.error > bound)
+    row.failure = fmt::format("its error is above {}", bound);
 }
 
 DecodeResult measure_form(const Context& outer, const GptConfig& config,
@@ -203,7 +220,7 @@ std::string summary_line(const DecodeResult& result) {
     line += fmt::format("; {:.2f} of BF16's speed, {:.3f} of its bytes", *result.speed_over_bf16,
                         *result.bytes_over_bf16);
   }
-  return line;
+  return row.failure.empty() ? line : fmt::format("{}; FAILED: {}", line, row.failure);
 }
 
 }  // namespace octile::bench

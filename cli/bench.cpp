@@ -60,8 +60,7 @@ class Bench final : public Command {
     request_.device = {.device = common.device, .arch = common.arch};
 
     if (of_step) return step(common);
-    if (request_.kind == "decode") return decode(common);
-    const bench::Results results = of_kernels ? kernels() : overhead();
+    const bench::Results results = measure(common);
     if (!report_.empty()) autotune::publish_file(report_, html_report(results));
     if (const std::size_t failures = count_failures(results)) {
       throw Error(fmt::format("{} of {} rows failed", failures, results.rows.size()));
@@ -69,6 +68,11 @@ class Bench final : public Command {
   }
 
  private:
+  bench::Results measure(const CommonFlags& common) {
+    if (request_.kind == "decode") return decode(common);
+    return request_.kind == "overhead" ? overhead() : kernels();
+  }
+
   void print_row(const bench::Row& row) {
     if (json_) return print_json(to_json(row));
     if (!std::exchange(has_header_, true)) print_line(bench::table_header());
@@ -135,7 +139,7 @@ class Bench final : public Command {
                 {"first_step_s", step.first_step_seconds}});
   }
 
-  void decode(const CommonFlags& common) const {
+  [[nodiscard]] bench::Results decode(const CommonFlags& common) const {
     require(request_.shapes.size() <= 1 && request_.list.empty() && !request_.candidates,
             "'bench decode' takes one --shape, and neither --shapes nor --candidates");
     const Runtime runtime(open_quietly(common));
@@ -154,7 +158,7 @@ class Bench final : public Command {
     };
     measure_decode(runtime.context(), suite, report);
     json_ ? print_json(summary_json(results)) : print_line(summary);
-    if (!report_.empty()) autotune::publish_file(report_, html_report(results));
+    return results;
   }
 
   bench::KernelRequest request_;

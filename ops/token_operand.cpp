@@ -18,7 +18,7 @@ Kernel token_operand_kernel(const TokenOperand& p, int columns) {
   const Shape tile{1, columns};
   Builder k("token_operand", {.warps = token_warps(columns)});
   const Global x = k.input("x", p.element, {1, p.width * (p.swiglu ? 2 : 1)});
-  const Global y = k.output("y", p.output, {1, p.width});
+  const TokenOutput y(k.output("y", p.output, {1, p.width}), p.own_scale);
   k.grid(ceil_div(p.width, columns));
 
   const Value column = columns == p.width ? k.constant(0) : k.program_id(0) * columns;
@@ -31,18 +31,22 @@ Kernel token_operand_kernel(const TokenOperand& p, int columns) {
     values = normalize_rows(values, k.scalar("epsilon", f32), p.rms).values * gain;
     if (!p.rms) values = values + bias;
   }
-  store_token(y, {0, column}, values, p.own_scale);
+  y.store({0, column}, values);
   return k.finish();
 }
 
 }  // namespace
 
-void store_token(const Global& y, const Index& at, Value values, bool own_scale) {
-  if (!is_fp8(y.element())) return y.store(at, cast(y.element(), values));
-  Builder& k = y.builder();
-  const Value scale = own_scale ? scale_to_fill(y.element(), max(abs(values)))
-                                : k.input("y_scale", f32, {1}).load({0});
-  y.store(at, cast(y.element(), values * scale));
+TokenOutput::TokenOutput(const Global& y, bool own_scale) : y_(y) {
+  if (is_fp8(y.element()) && !own_scale)
+    given_scale_ = y.builder().input("y_scale", f32, {1}).load({0});
+}
+
+void TokenOutput::store(const Index& at, Value values) const {
+  if (!is_fp8(y_.element())) return y_.store(at, cast(y_.element(), values));
+  Builder& k = y_.builder();
+  const Value scale = given_scale_ ? *given_scale_ : scale_to_fill(y_.element(), max(abs(values)));
+  y_.store(at, cast(y_.element(), values * scale));
   const Global inverse_scale = k.output("y_inverse_scale", f32, {1});
   k.when(k.program_id(0) == 0, [&] { inverse_scale.store({0}, 1.0F / scale); });
 }

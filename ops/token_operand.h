@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "octile/compiler/ir/builder.h"
 #include "octile/ops/plan.h"
 
@@ -15,8 +17,18 @@ struct TokenFormat {
   void fields(auto&& f) { f("output", output), f("own_scale", own_scale); }
 };
 
-// `values` is f32, and zero outside `y`.
-void store_token(const ir::Global& y, const ir::Index& at, ir::Value values, bool own_scale);
+// Make it before a kernel's other loads, so that the scale is in flight together with them.
+class TokenOutput {
+ public:
+  TokenOutput(const ir::Global& y, bool own_scale);
+
+  // `values` is f32, and zero outside `y`.
+  void store(const ir::Index& at, ir::Value values) const;
+
+ private:
+  ir::Global y_;
+  std::optional<ir::Value> given_scale_;
+};
 
 // All that lies between two Linears, in one kernel: `x` is [1, width], and so is `y`.
 struct TokenOperand : TokenFormat {

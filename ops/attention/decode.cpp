@@ -131,7 +131,7 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   const Global sums = k.input("sums", f32, {splits, p.heads, p.head_size});
   const Global statistics = k.input("statistics", f32, {splits, p.heads, 2});
   const int alignment = std::gcd(p.head_size * size_of(p.output), kDefaultAlignment);
-  const Global y = k.output("y", p.output, {p.heads, p.head_size}, alignment);
+  const TokenOutput y(k.output("y", p.output, {p.heads, p.head_size}, alignment), p.own_scale);
   k.grid(p.heads / heads_at_once);
 
   const Value head = k.program_id(0) * heads_at_once;
@@ -144,7 +144,7 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   }
   const PartialSoftmax all = std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                                              std::mem_fn(&PartialSoftmax::with));
-  store_token(y, {head, 0}, all.sums * reciprocal(all.total), p.own_scale);
+  y.store({head, 0}, all.sums * reciprocal(all.total));
   return k.finish();
 }
 

@@ -9,31 +9,43 @@
 
 namespace octile::infer {
 
-// One sequence that grows a token at a time, with its keys and values cached on the device.
-// Both functions return the scores of the next token, which last until the next call.
+// One sequence that grows a token at a time, with its keys and values cached on the device. After
+// the first, each appended token is one graph replay.
 class Decoder {
  public:
-  // The context and the model must outlive it, and the model must not change.
-  Decoder(const Context& context, const InferenceGpt& model, std::int64_t capacity);
+  // The context and the model must outlive it, and the model must not change. Only ids below
+  // `symbols` are scored, unless that is 0.
+  Decoder(const Context& context, const InferenceGpt& model, std::int64_t capacity,
+          int symbols = 0);
   ~Decoder();
 
-  // Forgets the sequence, and starts it afresh with one pass over `tokens`.
+  // These return the scores of the next token, which last until the next call. The first forgets
+  // the sequence, and starts it afresh with one pass over `tokens`.
   std::span<const float> start(std::span<const std::int32_t> tokens);
-  // After the first call, this is an upload, one graph replay and a download.
   std::span<const float> append(std::int32_t token);
 
-  [[nodiscard]] bool is_full() const { return length_ == cache_.extent(1); }
+  // Appends `token`, and returns from 1 to `most` of the likeliest tokens after it, of which it
+  // appends all but the last. The device chooses them, and so need not wait for the host between
+  // them. May throw NonFiniteScores.
+  std::vector<std::int32_t> append_greedily(std::int32_t token, std::int64_t most);
+
+  [[nodiscard]] std::int64_t room() const { return cache_.extent(1) - length_; }
+  [[nodiscard]] bool is_full() const { return room() == 0; }
 
  private:
   class Keeper;
 
+  void place(std::int32_t token);
+  // Both return the scores, and move the cursor on.
   [[nodiscard]] Tensor step(const Context& context) const;
+  Tensor step_by_graph();
+  [[nodiscard]] Tensor scored(const Tensor& logits) const;
   std::span<const float> fetch(const Tensor& logits);
 
   Context context_;
   const InferenceGpt* model_;
   Tensor cache_;
-  Tensor cursor_;  // i32 [2]: the new token and its position
+  Tensor cursor_, chosen_;  // as ops::GreedyChoice has them
   std::int32_t length_ = 0;
   std::vector<float> scores_;
   std::unique_ptr<Keeper> temporaries_;

@@ -17,20 +17,28 @@ std::vector<std::int32_t> generate(const Context& context, const InferenceGpt& m
   const std::int64_t prompt_length = std::ssize(prompt);
   const std::int64_t positions = model.config().positions;
   // The last token is never fed back.
-  Decoder decoder(context, model,
-                  std::min(prompt_length + std::min(options.tokens - 1, positions), positions));
+  const std::int64_t capacity =
+      std::min(prompt_length + std::min(options.tokens - 1, positions), positions);
+  Decoder decoder(context, model, capacity, options.symbols);
   Sampler sampler(options.sampling);
 
   std::vector<std::int32_t> sequence = std::move(prompt);
-  for (std::int64_t i = 0; i < options.tokens; ++i) {
-    const auto window = std::span(sequence).last(std::min<std::size_t>(sequence.size(), positions));
-    std::span<const float> scores =
-        i == 0 || decoder.is_full() ? decoder.start(window) : decoder.append(sequence.back());
-    if (options.symbols > 0)
-      scores = scores.first(std::min<std::size_t>(options.symbols, scores.size()));
-    sequence.push_back(sampler.choose(scores));
-    if (options.on_token) options.on_token(sequence.back());
-    if (std::ranges::count(options.end_tokens, sequence.back()) > 0) break;
+  const auto generated = [&] { return std::ssize(sequence) - prompt_length; };
+  const auto next_tokens = [&]() -> std::vector<std::int32_t> {
+    if (generated() == 0 || decoder.is_full()) {
+      return {sampler.choose(
+          decoder.start(std::span(sequence).last(std::min(std::ssize(sequence), positions))))};
+    }
+    if (options.sampling.temperature > 0) return {sampler.choose(decoder.append(sequence.back()))};
+    return decoder.append_greedily(sequence.back(), options.tokens - generated());
+  };
+  for (bool has_ended = false; !has_ended && generated() < options.tokens;) {
+    for (const std::int32_t token : next_tokens()) {
+      sequence.push_back(token);
+      if (options.on_token) options.on_token(token);
+      has_ended = std::ranges::count(options.end_tokens, token) > 0;
+      if (has_ended) break;
+    }
   }
   return {sequence.begin() + prompt_length, sequence.end()};
 }

@@ -17,7 +17,7 @@ struct Choice {
   [[nodiscard]] std::pair<float, std::int32_t> rank() const { return {-logit, id}; }
 };
 
-// The GPU waits for this, so it makes one pass whose only branch is seldom taken.
+// The device waits for this, so it makes one pass whose only branch is seldom taken.
 std::int32_t likeliest(std::span<const float> logits) {
   std::size_t best = 0;
   float highest = std::numeric_limits<float>::lowest();

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "octile/ops/attention/decode.h"
+#include "octile/ops/greedy.h"
 #include "octile/runtime/tensor/functions.h"
 #include "tests/ops/fp8_fixture.h"
 
@@ -55,6 +56,28 @@ TEST_F(DecodeOpTest, TokenOperand) {
       check({format, width, bf16, false, false, true},
             [&](int i) { return x[i] / (1 + std::exp(-x[i])) * x[width + i]; });
     }
+  }
+}
+
+TEST_F(DecodeOpTest, GreedyChoiceTakesTheFirstOfTheHighest) {
+  // Two ids get the score, and all others have less than zero.
+  for (const auto& [size, first, second, score, expected] : {std::tuple{1, 0, 0, -1.0F, 0},
+                                                             {37, 5, 36, -1.0F, 5},
+                                                             {40001, 16385, 40000, -1.0F, 16385},
+                                                             {40001, 40000, 40000, 3.0F, 40000},
+                                                             {40001, 7, 7, NAN, -1},
+                                                             {37, 36, 36, -INFINITY, -1}}) {
+    std::vector<float> logits(size, -2);
+    logits[first] = logits[second] = score;
+    for_each_plan(ops::GreedyChoice{}, [&](const Context& c, const ops::Plan& plan) {
+      const Tensor cursor = make_integers(c, {2}, {9, 1}),
+                   chosen = make_integers(c, {3}, {8, 8, 8});
+      c.run(plan, {{"logits", make_tensor(c, f32, {1, size}, logits)},
+                   {"cursor", cursor},
+                   {"chosen", chosen}});
+      EXPECT_EQ(c.read_integers(cursor), std::vector({expected, 2}));
+      EXPECT_EQ(c.read_integers(chosen), std::vector({8, expected, 8}));
+    });
   }
 }
 

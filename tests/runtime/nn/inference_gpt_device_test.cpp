@@ -214,6 +214,24 @@ TEST_F(InferenceGptTest, GenerationSlidesPastTheLastPosition) {
   }
 }
 
+TEST_F(InferenceGptTest, TheDeviceChoosesTheTokensThatTheHostWould) {
+  // Only a GPU's targets run several steps ahead of the host.
+  const Context& where = on_gpu() ? context() : checked_context(90);
+  GptConfig config = kFrozenLlama;
+  config.positions = 16;
+  const auto frozen = Original(where, config).freeze({Precision::bf16});
+  infer::GenerateOptions greedy{.tokens = 16, .symbols = 45}, drawn = greedy;
+  drawn.sampling = {.temperature = 1, .top_k = 1};
+  const std::vector<std::int32_t> tokens = infer::generate(where, *frozen, {3, 1, 4}, drawn);
+  EXPECT_EQ(infer::generate(where, *frozen, {3, 1, 4}, greedy), tokens);
+  greedy.end_tokens = {tokens[4]};
+  EXPECT_EQ(infer::generate(where, *frozen, {3, 1, 4}, greedy),
+            std::vector(tokens.begin(), std::ranges::find(tokens, tokens[4]) + 1));
+
+  where.write(state_of(*frozen).at("final_norm.weight"), std::vector<float>(config.width, NAN));
+  EXPECT_THROW(infer::Decoder(where, *frozen, 4).append_greedily(1, 4), infer::NonFiniteScores);
+}
+
 TEST_F(InferenceGptTest, NamesWhatIsWrongWithItsInput) {
   InferenceGpt frozen(context(), kFrozenLlama);
   EXPECT_REJECTS(frozen.set(context(), "head.bias", context().zeros(f32, {50})),
