@@ -28,6 +28,8 @@ include(cmake/Layers.cmake)
 
 # Everything shares this one library, and so one copy of LLVM, whose symbols stay hidden.
 add_library(octile SHARED)
+add_library(Octile::octile ALIAS octile)
+target_compile_features(octile INTERFACE cxx_std_20)
 target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--no-undefined)
 
 add_subdirectory(compiler)
@@ -37,6 +39,7 @@ add_subdirectory(runtime)
 
 add_subdirectory(bench)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(OCTILE_BUILD_TESTS)
   enable_testing()

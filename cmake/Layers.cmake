@@ -14,6 +14,6 @@ function(octile_layer name)
   target_link_libraries(octile_${name} PUBLIC ${below} fmt::fmt)
 
   target_link_libraries(octile PRIVATE octile_${name})
-  target_include_directories(octile INTERFACE ${include_root})
+  target_include_directories(octile INTERFACE $<BUILD_INTERFACE:${include_root}>)
   target_link_libraries(octile INTERFACE fmt::fmt)
 endfunction()

@@ -1,3 +1,14 @@
+# A project of its own, to copy. It builds against an installed Octile:
+#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=<where Octile is installed>
+cmake_minimum_required(VERSION 3.25)
+project(OctileExamples LANGUAGES CXX)
+
+if(NOT TARGET Octile::octile)
+  find_package(Octile 0.1 REQUIRED)
+endif()
+
 add_executable(rms_norm rms_norm.cpp)
-target_link_libraries(rms_norm PRIVATE octile)
-add_test(NAME example_rms_norm COMMAND rms_norm)
+target_link_libraries(rms_norm PRIVATE Octile::octile)
+
+add_executable(embedded_layer embedded_layer.cpp)
+target_link_libraries(embedded_layer PRIVATE Octile::octile)

@@ -1,0 +1,78 @@
+"""Installs the build, and uses it as another CMake project does."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from harness import OCTILE, TIMEOUT_SECONDS
+
+BUILD = Path(OCTILE).parent
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def configured(variable: str) -> str:
+    return str(
+        re.findall(f"^{variable}:\\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[0]
+    )
+
+
+class Installed(unittest.TestCase):
+    folder: Path
+    prefix: Path
+
+    @classmethod
+    def call(cls, *command: str | Path, **variables: str) -> str:
+        environment = {**os.environ, "OCTILE_CACHE_DIR": str(cls.folder / "cache"), **variables}
+        done = subprocess.run(
+            command,
+            cwd=cls.folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(scratch.cleanup)
+        cls.folder = Path(scratch.name)
+        cmake = configured("CMAKE_COMMAND")
+        cls.call(cmake, "--install", BUILD, "--prefix", cls.folder / "first")
+        cls.prefix = (cls.folder / "first").rename(cls.folder / "moved")
+
+        project = shutil.copytree(EXAMPLES, cls.folder / "project")
+        headers = (cls.prefix / "include").rglob("*.h")
+        (project / "headers.cpp").write_text("".join(f'#include "{h}"\n' for h in headers))
+        with (project / "CMakeLists.txt").open("a") as file:
+            file.write("add_library(headers OBJECT headers.cpp)\n")
+            file.write("target_link_libraries(headers Octile::octile)\n")
+        compiler = configured("CMAKE_CXX_COMPILER")
+        cls.call(
+            cmake, project, "-Bbuilt", "-GNinja", CMAKE_PREFIX_PATH=str(cls.prefix), CXX=compiler
+        )
+        cls.call(cmake, "--build", "built")
+
+    def test_the_command_runs(self) -> None:
+        self.assertIn(
+            '"steps":1', self.call(self.prefix / "bin/octile", "train", "--steps", "1", "--json")
+        )
+
+    def test_an_embedded_layer_learns(self) -> None:
+        first, last = re.findall(r"\d\.\d{3}", self.call("built/embedded_layer"))
+        self.assertLess(float(last), float(first) / 10)
+
+    def test_a_kernel_from_outside_is_right(self) -> None:
+        self.assertIn("worst error", self.call("built/rms_norm"))
+
+    def test_headers_that_are_not_public_are_marked_or_absent(self) -> None:
+        headers = self.prefix / "include/octile"
+        self.assertNotIn("Internal to Octile", (headers / "runtime/nn/linear.h").read_text())
+        self.assertIn("Internal to Octile", (headers / "runtime/nn/gelu_linear.h").read_text())
+        self.assertFalse((headers / "compiler/nvptx/emitter.h").exists())
