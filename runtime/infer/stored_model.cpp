@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
 #include "octile/runtime/io/json_view.h"
@@ -70,6 +74,28 @@ StoredModel open_hugging_face(const std::string& folder) {
   return model;
 }
 
+StoredModel open_any(const std::string& folder) {
+  // A run's folder may hold a config.json too, of its own or of the user's.
+  if (io::holds_checkpoint(folder)) return open_run(folder);
+  if (io::exists(io::file_in(folder, kConvertedFile))) return open_converted(folder);
+  require(io::exists(io::file_in(folder, store::kConfigFile)),
+          "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
+          "'octile train' or 'octile convert' wrote",
+          folder);
+  return open_hugging_face(folder);
+}
+
+bool holds_only_finite(const store::HostTensor& tensor) {
+  std::array<float, 4096> values{};
+  const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
+  for (std::size_t first = 0; first < size; first += values.size()) {
+    const std::span part = std::span(values).first(std::min(values.size(), size - first));
+    interpreter::decode(tensor.element, &tensor.bytes[first * width], part.data(), part.size());
+    if (std::ranges::count_if(part, [](float x) { return !std::isfinite(x); }) > 0) return false;
+  }
+  return true;
+}
+
 void require_room(Device& device, const GptConfig& config, const InferenceOptions& options) {
   DryRun dry(device);
   const InferenceGpt model(dry.context(), config, options);
@@ -125,14 +151,17 @@ Tensor staging_for(const Context& context, const store::Weight& weight) {
 }
 
 StoredModel open_model(const std::string& folder) {
-  // A run's folder may hold a config.json too, of its own or of the user's.
-  if (io::holds_checkpoint(folder)) return open_run(folder);
-  if (io::exists(io::file_in(folder, kConvertedFile))) return open_converted(folder);
-  require(io::exists(io::file_in(folder, store::kConfigFile)),
-          "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
-          "'octile train' or 'octile convert' wrote",
-          folder);
-  return open_hugging_face(folder);
+  StoredModel model = open_any(folder);
+  // The scores need not show such damage, since a cast to FP8 saturates.
+  for (auto& entry : model.weights) {
+    entry.second.read = [read = entry.second.read, name = entry.first, folder] {
+      store::HostTensor tensor = read();
+      require(holds_only_finite(tensor), "'{}' is damaged: {} holds an infinity or a NaN", folder,
+              name);
+      return tensor;
+    };
+  }
+  return model;
 }
 
 void save_model(const StoredModel& model, const std::string& folder) {

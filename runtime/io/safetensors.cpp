@@ -51,7 +51,8 @@ StoredTensor parse_entry(const std::string& name, const Json& entry,
           "'{}': tensor '{}' needs a dtype, a shape of up to {} sizes, and two data_offsets", path,
           name, kMaxAxes);
   const auto type_name = entry["dtype"].get<std::string>();
-  const auto* type = std::ranges::find(kTypeNames, type_name);
+  // Older checkpoints hold their causal masks as bytes.
+  const auto* type = std::ranges::find(kTypeNames, type_name == "U8" ? "BOOL" : type_name);
   require(type != kTypeNames.end(), "'{}': tensor '{}' has the type {}, which Octile does not read",
           path, name, type_name);
 
