@@ -87,9 +87,14 @@ Call read_call(const Json& entry) {
 }
 
 Json parse_list(const std::string& file, const std::string& text) {
-  Json list = Json::parse(text, nullptr, false);
-  require(list.is_array(), "{} does not hold a JSON list", file);
-  return list;
+  try {
+    Json list = Json::parse(text);
+    require(list.is_array(), "{} does not hold a JSON list", file);
+    return list;
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    reject("{} does not hold a JSON list: {}", file, message.substr(message.find(' ') + 1, 240));
+  }
 }
 
 // The file itself is replaced on every write, so its folder holds the lock.

@@ -66,7 +66,7 @@ class Convert final : public Command {
     flags.texts("--keep-bf16", "PATTERN", keep_bf16_, "Linears that stay in BF16, as '*.fc2'");
     flags.choice("--sparsity", {"2:4"}, sparsity_, "Keep the largest two of every four weights");
     flags.texts("--layers", "PATTERN", layers_, "Linears to prune, as '*.mlp' (all in the blocks)");
-    flags.text("--data", "FILE", data_, "Text to calibrate FP8 on, and to measure each step on");
+    flags.texts("--data", "FILE", data_, "Text to calibrate FP8 on, and to measure each step on");
     flags.toggle("--static-scales", static_scales_, "Fix the inputs' FP8 scales by it too");
     flags.integer("--max-tokens", 2, std::numeric_limits<std::int64_t>::max(), max_tokens_,
                   "Use only the first N tokens of it (8192)");
@@ -115,8 +115,8 @@ class Convert final : public Command {
     return options;
   }
 
-  std::string folder_, out_, precision_, sparsity_, data_;
-  std::vector<std::string> keep_bf16_, layers_;
+  std::string folder_, out_, precision_, sparsity_;
+  std::vector<std::string> keep_bf16_, layers_, data_;
   std::int64_t max_tokens_ = 0, length_ = 0;  // unless given
   bool static_scales_ = false;
 };

@@ -17,7 +17,7 @@ class Eval final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.text("--data", "FILE", data_, "Text, or token ids");
+    flags.texts("--data", "FILE", data_, "Text, or token ids");
     flags.integer("--max-tokens", 2, kAll, max_tokens_, "Use only the first N tokens (all)");
     flags.integer("--seq", 1, 1 << 24, length_, "Tokens in a window (the model's context)");
   }
@@ -55,7 +55,7 @@ class Eval final : public Command {
   }
 
   ModelFlags model_;
-  std::string data_;
+  std::vector<std::string> data_;
   std::int64_t max_tokens_ = kAll;
   std::int64_t length_ = 0;  // unless given
 };

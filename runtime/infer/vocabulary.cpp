@@ -39,14 +39,20 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
   return tokens;
 }
 
-std::vector<std::int32_t> Vocabulary::read(const std::string& path, std::int64_t most) const {
-  io::TokenFile file(path);
-  require(!folder_ || !io::holds_examples(file),
-          "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
-  adapt(file);
-  std::vector<std::int32_t> tokens(std::min(file.size(), most));
-  require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it", path);
-  file.read(0, tokens, size_);
+std::vector<std::int32_t> Vocabulary::read(const std::vector<std::string>& paths,
+                                           std::int64_t most) const {
+  std::vector<std::int32_t> tokens;
+  for (const std::string& path : paths) {
+    io::TokenFile file(path);
+    require(!folder_ || !io::holds_examples(file),
+            "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
+    adapt(file);
+    const std::int64_t before = std::ssize(tokens);
+    tokens.resize(std::min(before + file.size(), most));
+    file.read(0, std::span(tokens).subspan(before), size_);
+  }
+  require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it",
+          fmt::join(paths, "', '"));
   return tokens;
 }
 

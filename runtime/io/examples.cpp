@@ -18,6 +18,17 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
+std::string_view after_blanks(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
+}
+
+// As a list, or with an object's opening brace alone on its line.
+bool is_laid_out_otherwise(std::string_view text) {
+  text = after_blanks(text);
+  if (text.starts_with('[')) return true;
+  return text.starts_with('{') && after_blanks(take_line(text).substr(1)).empty();
+}
+
 const std::string& string_at(const Json& line, const char* key, const std::string& source) {
   require(line.contains(key) && line[key].is_string(),
           R"({} has no string "{}"; each line must be {{"prompt": "...", "completion": "..."}})",
@@ -30,13 +41,18 @@ const std::string& string_at(const Json& line, const char* key, const std::strin
 bool holds_examples(const TokenFile& file) {
   if (!file.is_text()) return false;
   if (file.path().ends_with(".jsonl") || file.path().ends_with(".ndjson")) return true;
-  std::string_view text = file.text();
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.starts_with('{') && take_line(text).find(R"("prompt")") != std::string_view::npos;
+  std::string_view text = after_blanks(file.text());
+  if (text.starts_with('[')) text = after_blanks(text.substr(1));
+  if (!text.starts_with('{')) return false;
+  const std::string_view first = text.substr(0, text.find('\n', text.find('}')));
+  return first.find(R"("prompt")") != std::string_view::npos;
 }
 
 std::vector<Example> read_examples(const TokenFile& file, const ExampleEncoder& encode,
                                    std::set<std::string>& unused_keys) {
+  require(!is_laid_out_otherwise(file.text()),
+          "'{}' is JSON but not JSON Lines; put each example on one line, with no list around them",
+          file.path());
   std::vector<Example> examples;
   std::string_view rest = file.text();
   for (std::int64_t number = 1; !rest.empty(); ++number) {

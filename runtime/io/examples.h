@@ -17,7 +17,7 @@ struct Example {
   std::string source;              // "line 3 of 'a.jsonl'"
 };
 
-// Whether the file is text that is named as JSON Lines, or whose first line has a prompt.
+// Whether the file is text that is named as JSON Lines, or whose first object has a prompt.
 bool holds_examples(const TokenFile& file);
 
 // Each line but the blank ones, as `encode` gives it. Adds any other keys to `unused_keys`.

@@ -70,7 +70,30 @@ void choose_tokenizer(Job& job, const std::string& folder) {
   data.is_text = true;
   data.tokenizer = given;
   data.end_tokens = store::read_end_tokens(folder);
-  if (data.end_tokens.empty() && given->end_token()) data.end_tokens = {*given->end_token()};
+}
+
+// A config.json often keeps GPT-2's end token, 50256, beside a smaller vocabulary.
+void choose_end_tokens(Job& job) {
+  if (job.resumed || !job.data.tokenizer) return;
+  std::vector<std::int32_t>& ends = job.data.end_tokens;
+  const int size = job.data.tokenizer->tokenizer().size();
+  if (std::erase_if(ends, [&](std::int32_t id) { return id >= size; }) > 0) {
+    job.notices.push_back(
+        fmt::format("an eos_token_id is not used, since the tokenizer has only {} tokens", size));
+  }
+  const std::optional<std::int32_t> own = job.data.tokenizer->end_token();
+  if (ends.empty() && own) ends = {*own};
+}
+
+void note_idle_flags(Job& job, const Assignments& flags) {
+  const auto note = [&](std::string_view key, std::string_view need) {
+    if (const Assignment* flag = find_assignment(flags, key)) {
+      job.notices.push_back(fmt::format("{} has no effect without {}", flag->label, need));
+    }
+  };
+  if (job.out.empty()) note("keep", "--out");
+  if (job.config.options.precision == Precision::fp8) return;
+  for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }
 
 WeightsFormat choose_format(Job& job) {
@@ -114,8 +137,10 @@ Job prepare(const Request& request, const DeviceInfo& device) {
           "--memory lean needs BF16, which {} lacks", device.target.name());
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
+  note_idle_flags(job, request.flags);
 
   choose_tokenizer(job, request.tokenizer);
+  choose_end_tokens(job);
   open_data(job, {.vocabulary = find_assignment(assignments, "vocabulary") == nullptr,
                   .length = job.initial && find_assignment(given, "seq") == nullptr});
   if (job.resumed) require_continuation(job);

@@ -115,6 +115,30 @@ class Input(TrainingTest):
         first_loss = self.train(*flags, "--data", plain)["first_loss"]
         self.assertEqual(json.loads(output.splitlines()[-1])["first_loss"], first_loss)
 
+    def test_other_json_is_not_taken_for_text(self) -> None:
+        rows = [{"prompt": "a", "completion": "b"}] * 99
+        spread = "\n".join(json.dumps(row, indent=2) for row in rows)
+        for text in json.dumps(rows), json.dumps(rows, indent=2), spread:
+            data = self.write("pairs.json", text.encode())
+            self.assert_rejects(
+                "is JSON but not JSON Lines", "train", "--init=model", "--data", data
+            )
+
+    def test_the_tokenizer_ends_completions_where_the_config_cannot(self) -> None:
+        data = self.write_examples()
+        flags = ["--data", data, "--val-data", data, "--precision=fp32", "--steps=1", "--batch=3"]
+        for end in 50256, None:
+            self.edit("config.json", eos_token_id=end)
+            loss = self.train("--init=model", *flags)["first_loss"]
+            self.assertAlmostEqual(loss, self.expected["completion_loss"], delta=1e-5)
+
+    def test_flags_with_no_effect_are_named(self) -> None:
+        start = ("train", "--init=model", *ON_TEXT, "--steps=1", "--recipe=block", "--keep=2")
+        errors = self.octile(*start, "--precision=bf16")[1]
+        self.assertIn("--recipe has no effect without FP8", errors)
+        self.assertIn("--keep has no effect without --out", errors)
+        self.assertNotIn("no effect", self.octile(*start, "--out=run")[1])
+
     def test_bad_examples(self) -> None:
         good = b'{"prompt": "a", "completion": "b"}\n'
         for cause, second in [

@@ -79,6 +79,20 @@ class Variants(FolderTest):
         self.edit("config.json", tie_word_embeddings=False)
         self.assert_loss_is_right()
 
+    def test_a_mask_of_bytes(self) -> None:
+        contents = safetensors({**self.weights, "h.0.attn.bias": ([1], [0.0])})
+        as_floats, as_bytes = b'"F32", "shape": [1],', b'"U8",  "shape": [4],'
+        self.assertEqual(contents.count(as_floats), 1)
+        self.write(WEIGHTS, contents.replace(as_floats, as_bytes))
+        self.assert_loss_is_right()
+
+    def test_several_files_are_joined(self) -> None:
+        ids = self.expected["ids"]
+        self.write("first.u16", (self.folder / self.write_ids(ids[:20])).read_bytes())
+        rest = ("--data", self.write_ids(ids[20:]))
+        self.assertEqual(self.evaluate("first.u16", "fp32", *rest), self.evaluate())
+        self.assertEqual(self.evaluate("first.u16", "fp32", *rest, "--max-tokens=9")["tokens"], 9)
+
     def test_logits_far_from_zero_cost_bf16_nothing(self) -> None:
         tensors = self.weights
         shape, values = tensors["transformer.wte.weight"]
@@ -176,6 +190,20 @@ class Refusals(FolderTest):
         self.assert_eval_rejects("but they differ")
         (self.folder / WEIGHTS).rename(self.folder / "model/pytorch_model.bin")
         self.assert_eval_rejects("only as a pickle")
+
+    def test_weights_that_are_not_finite(self) -> None:
+        for damage in math.inf, math.nan:
+            self.weights["transformer.h.1.mlp.c_fc.weight"][1][-1] = damage
+            self.write(WEIGHTS, safetensors(self.weights))
+            cause = "blocks.1.mlp.fc1.weight holds an infinity or a NaN"
+            fp8 = ("--data=text.txt", "--precision=fp8")
+            self.assert_rejects(cause, "eval", "--model=model", *fp8)
+            self.assert_rejects(
+                cause, "train", "--init=model", *fp8, "--val-data=text.txt", "--out=run"
+            )
+            command = ("convert", "--model=model", "--precision=fp8", "--out=out")
+            self.assertIn(cause, self.octile(*command, status=2)[1])
+            self.assertFalse((self.folder / "out").exists())
 
     def test_shards(self) -> None:
         places = self.shard()
