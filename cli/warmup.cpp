@@ -20,16 +20,18 @@ class Warmup final : public Command {
     declare_model_folder(flags, folder_);
     flags.text("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
     flags.toggle("--deterministic", deterministic_, "Compile for such a run, and tune nothing");
+    flags.toggle("--fp8-attention", fp8_attention_, "With --model, as in generate and eval");
     declare_run_flags(flags, request_);
   }
 
   void run(const CommonFlags& common) override {
     // A model that is only run takes --precision, as it does in `generate`.
-    if (is_only_run() && request_.flags.size() == 1 && request_.flags[0].key == "precision") {
+    if (!folder_.empty() && request_.flags.size() == 1 && request_.flags[0].key == "precision") {
       precision_ = train::resolve(std::exchange(request_.flags, {}), "tiny").options.precision;
     }
     require(int{request_.has_settings()} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
             "give just one of --model, --shapes and a model's settings");
+    require(!fp8_attention_ || !folder_.empty(), "--fp8-attention needs --model");
     const auto start = std::chrono::steady_clock::now();
     DeviceOptions options = quiet_options(common, deterministic_);
     options.may_compile_ahead = true;
@@ -61,15 +63,17 @@ class Warmup final : public Command {
 
  private:
   [[nodiscard]] bool is_only_run() const {
-    return !folder_.empty() && !io::holds_checkpoint(folder_);
+    return !folder_.empty() && (precision_ || fp8_attention_ || !io::holds_checkpoint(folder_));
   }
 
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return autotune::read_calls(list_);
     if (is_only_run()) {
       const infer::StoredModel stored = infer::open_model(folder_);
-      return train::model_calls(device, stored,
-                                precision_.value_or(stored.config.options.precision));
+      InferenceOptions options =
+          stored.options(precision_.value_or(stored.config.options.precision), device.target());
+      options.fp8_attention = fp8_attention_;
+      return train::model_calls(device, stored, options);
     }
     return model_calls(device, folder_.empty() ? train::prepare(request_, device.info())
                                                : saved_job(device.info()));
@@ -91,7 +95,7 @@ class Warmup final : public Command {
   train::Request request_;
   std::string folder_, list_;
   std::optional<Precision> precision_;
-  bool deterministic_ = false;
+  bool deterministic_ = false, fp8_attention_ = false;
 };
 
 }  // namespace

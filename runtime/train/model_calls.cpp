@@ -1,5 +1,8 @@
 #include "octile/runtime/train/model_calls.h"
 
+#include <utility>
+
+#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/infer/generate.h"
 #include "octile/runtime/train/learner.h"
 #include "octile/runtime/train/rehearsal.h"
@@ -7,10 +10,14 @@
 namespace octile::train {
 namespace {
 
+void rehearse_window(const Context& context, const InferenceGpt& model, int length) {
+  const Tensor tokens = context.empty(i32, {1, length});
+  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
+}
+
 void rehearse_use(const Context& context, const InferenceGpt& model) {
   infer::rehearse_generation(context, model);
-  const Tensor tokens = context.empty(i32, {1, model.config().positions});
-  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
+  rehearse_window(context, model, model.config().positions);
 }
 
 // Uses the model as it would be loaded, if it were saved now.
@@ -47,14 +54,19 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
 }
 
 std::vector<autotune::Call> model_calls(Device& device, const infer::StoredModel& stored,
-                                        Precision precision) {
+                                        const InferenceOptions& options) {
   DryRun dry(device);
   const Context& context = dry.context();
-  InferenceGpt model(context, stored.config.model, stored.options(precision, device.target()));
+  InferenceGpt model(context, stored.config.model, options);
   for (const auto& [name, weight] : stored.weights) {
     model.set(context, name, infer::staging_for(context, weight));
   }
   rehearse_use(context, model);
+  // A file's last window has any length, and so have the head's products in it.
+  for (int length = stored.config.model.positions, bucket = 0; length > 0; --length) {
+    const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
+    if (bucket != longer || length == 1) rehearse_window(context, model, length);
+  }
   return dry.calls();
 }
 

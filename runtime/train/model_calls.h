@@ -10,8 +10,8 @@ namespace octile::train {
 // Every problem that the job's model meets in training, in evaluation, and in generation from a
 // prompt of any length. Takes no device memory.
 std::vector<autotune::Call> model_calls(Device& device, const Job& job);
-// The same for a model that is only run.
+// The same for a model that is only run, with windows of any length too.
 std::vector<autotune::Call> model_calls(Device& device, const infer::StoredModel& stored,
-                                        Precision precision);
+                                        const InferenceOptions& options);
 
 }  // namespace octile::train

@@ -83,11 +83,23 @@ class CacheTest(CommandTest):
         self.assertEqual(self.lines("cache", "clear")[-1]["removed"], 3)
         self.assertEqual([path.name for path in self.cache.iterdir()], ["mine.txt"])
 
-    def test_a_models_warmup_covers_what_its_run_records(self) -> None:
-        def problems(name: str) -> set[str]:
-            listed = json.loads((self.folder / name).read_text())
-            return {json.dumps({**entry, "arguments": None}) for entry in listed}
+    def problems(self, name: str) -> set[str]:
+        listed = json.loads((self.folder / name).read_text())
+        return {json.dumps({**entry, "arguments": None}) for entry in listed}
 
+    def test_a_models_warmup_covers_any_window_of_eval(self) -> None:
+        text = self.write("a.txt", b"0123456789" * 200)
+        self.octile("train", "--steps=1", "--batch=1", "--seq=160", "--data", text, "--out=run")
+        flags = ("--model=run", "--precision=bf16", "--fp8-attention")
+        self.environment["OCTILE_RECORD"] = "met.json"
+        for tokens in 2, 10, 50, 100:
+            self.octile("eval", *flags, "--data", text, f"--max-tokens={tokens}")
+        self.environment["OCTILE_RECORD"] = "warmed.json"
+        self.octile("warmup", *flags)
+        self.assertEqual(self.problems("met.json") - self.problems("warmed.json"), set())
+        self.assert_rejects("needs --model", "warmup", "--fp8-attention")
+
+    def test_a_models_warmup_covers_what_its_run_records(self) -> None:
         # Three held-out windows, which are less than a batch.
         text = self.write("a.txt", b"0123456789" * 100)
         for model, flags in {
@@ -105,8 +117,8 @@ class CacheTest(CommandTest):
                 self.octile("warmup", "--model", model)
                 del self.environment["OCTILE_RECORD"]
 
-                self.assertGreater(len(problems(run)), 20)
-                self.assertEqual(problems(run) - problems(warmup), set())
+                self.assertGreater(len(self.problems(run)), 20)
+                self.assertEqual(self.problems(run) - self.problems(warmup), set())
                 self.assertGreater(self.lines("warmup", "--shapes", run)[-1]["problems"], 20)
 
         (self.folder / text).unlink()
