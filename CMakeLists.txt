@@ -39,6 +39,7 @@ add_subdirectory(runtime)
 
 add_subdirectory(bench)
 add_subdirectory(cli)
+add_subdirectory(python)
 include(cmake/Install.cmake)
 
 if(OCTILE_BUILD_TESTS)

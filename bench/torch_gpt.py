@@ -65,7 +65,6 @@ class Gpt(nn.Module):
 
 
 def make_step(work: Workload, compiled: bool, device: str) -> Callable[[Tensor], None]:
-    on_gpu = device == "cuda"
     with torch.device(device):
         model = Gpt(work)
     # A launch-bound model gains from being compiled whole. A large one does not, and its blocks
@@ -73,6 +72,11 @@ def make_step(work: Workload, compiled: bool, device: str) -> Callable[[Tensor],
     if compiled:
         for part in [model] if work.launch_bound else [*model.blocks, model.head]:
             part.compile()
+    return step_of(model, work, device)
+
+
+def step_of(model: Gpt, work: Workload, device: str) -> Callable[[Tensor], None]:
+    on_gpu = device == "cuda"
     parameters = list(model.parameters())
     capturable = on_gpu and work.launch_bound
     optimizer = torch.optim.AdamW(parameters, 3e-4, fused=True, capturable=capturable)

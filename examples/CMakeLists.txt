@@ -7,8 +7,10 @@ if(NOT TARGET Octile::octile)
   find_package(Octile 0.1 REQUIRED)
 endif()
 
+add_library(rms_norm_op SHARED rms_norm_op.cpp)
+target_link_libraries(rms_norm_op PUBLIC Octile::octile)
 add_executable(rms_norm rms_norm.cpp)
-target_link_libraries(rms_norm PRIVATE Octile::octile)
+target_link_libraries(rms_norm PRIVATE rms_norm_op)
 
 add_executable(embedded_layer embedded_layer.cpp)
 target_link_libraries(embedded_layer PRIVATE Octile::octile)

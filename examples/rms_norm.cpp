@@ -1,33 +1,17 @@
-// A fused kernel of one's own: RMSNorm with its result cast to FP8. It runs on the GPU if there is
-// one, and checks itself against a plain loop. docs/writing-kernels.md explains it.
+// Runs the kernel of rms_norm_op.cpp, on the GPU if there is one, and checks it against a plain
+// loop.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "octile/compiler/ir/functions.h"
 #include "octile/runtime/device/open.h"
 #include "octile/runtime/tensor/runtime.h"
+#include "rms_norm_op.h"
 
 namespace {
 
 using namespace octile;
-using namespace octile::ir;
-
-Kernel rms_norm(int width, DType output) {
-  Builder k("rms_norm");
-  const Global x = k.input("x", bf16, {dynamic, width});
-  const Global gain = k.input("gain", f32, {width});
-  const Global y = k.output("y", output, {dynamic, width});
-  const Value scale = k.scalar("scale", f32);
-  k.grid(x.extent(0));
-
-  const Value row = k.program_id(0);
-  const Value v = cast(f32, x.load({row, 0}, {1, width}));
-  const Value normed = v * rsqrt(mean(v * v) + 1e-5F) * gain.load({0}, {1, width});
-  y.store({row, 0}, cast(output, normed * scale));
-  return k.finish();
-}
 
 // Relative to each element, or to 1 for small ones.
 double worst_error(const std::vector<float>& y, const std::vector<float>& x, int width,
@@ -60,7 +44,7 @@ bool run() {
   context.write(x, values);
   context.write(gain, std::vector(kWidth, kGain));
 
-  context.run(rms_norm(kWidth, output), {{"x", x}, {"gain", gain}, {"y", y}, {"scale", kScale}});
+  rms_norm(context, {{"x", x}, {"gain", gain}, {"y", y}, {"scale", kScale}});
 
   const double error =
       worst_error(context.read_floats(y), context.read_floats(x), kWidth, kGain * kScale);

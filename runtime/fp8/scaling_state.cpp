@@ -41,6 +41,17 @@ void ScalingState::allocate(const Context& context) {
   context.write(lacks_history_, std::vector<std::int32_t>(slots_.size(), 1));
 }
 
+void ScalingState::borrow(std::vector<BorrowedSlot> slots, const Tensor& sink) {
+  require(slots.size() == slots_.size(), "{} scaling slots were lent where {} are needed",
+          slots.size(), slots_.size());
+  borrowed_ = std::move(slots);
+  for (int slot = 0; slot < size(); ++slot) slots_[slot].has_history = borrowed_[slot].has_history;
+  unread_amax_ = sink.slice(0, 0, 1);
+  ir::TensorView flag = sink.slice(0, 1, 1).view();
+  flag.element = i32;
+  non_finite_ = unread_non_finite_ = Tensor(flag, nullptr);
+}
+
 void ScalingState::update(const Context& context, const Tensor& skip) {
   if (!is_delayed()) return;
   const Tensor skips = skip ? skip : context.zeros(i32, {1});
@@ -73,6 +84,9 @@ void ScalingState::restored(const Context& context) {
 
 CastState ScalingState::cast_state(int slot, bool record) const {
   require(static_cast<bool>(non_finite_), "the scaling state is used before allocate()");
+  if (!borrowed_.empty()) {
+    return {borrowed_[slot].scale, record ? borrowed_[slot].amax : unread_amax_, non_finite_};
+  }
   return {.scale = scales_.slice(0, slot, 1),
           .amax = record && is_delayed() ? histories_[0].slice(0, slot, 1) : unread_amax_,
           .non_finite = record ? non_finite_ : unread_non_finite_};

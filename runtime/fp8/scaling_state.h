@@ -27,6 +27,14 @@ class ScalingState {
   int add_slot(std::string name, DType format);
   void allocate(const Context& context);
 
+  // In place of allocate(), for a caller that keeps the slots and updates them itself.
+  struct BorrowedSlot {
+    Tensor scale, amax;  // f32 [1]
+    bool has_history = false;
+  };
+  // `sink`, f32 [2], takes what the casts record besides.
+  void borrow(std::vector<BorrowedSlot> slots, const Tensor& sink);
+
   // Ends a step: moves its amaxes into the histories and derives the next scales. If `skip`,
   // i32 [1], is given and not zero, the amaxes are dropped instead. While a slot lacks a history,
   // this waits for the device to learn whether it has one now.
@@ -72,6 +80,7 @@ class ScalingState {
 
   Recipe recipe_;
   std::vector<Slot> slots_;
+  std::vector<BorrowedSlot> borrowed_;
   Tensor scales_, histories_, limits_;
   Tensor lacks_history_;  // i32 [slots]
   Tensor non_finite_;

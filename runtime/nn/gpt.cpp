@@ -133,7 +133,7 @@ void Gpt::evaluate(const Context& context, const Tensor& tokens, const Tensor& t
 }
 
 Tensor Gpt::next_logits(const Context& context, const Tensor& tokens) {
-  const auto [batch, length] = sequences_of(config_, tokens);
+  const auto [batch, length, sequence_first] = sequences_of(config_, tokens);
   require(batch > 0 && length > 0, "there is no token to continue from");
   const Tensor x = layers_->features(context, tokens, {batch, length});
   const std::int64_t pitch = x.stride(0);

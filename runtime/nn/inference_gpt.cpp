@@ -210,7 +210,7 @@ Tensor InferenceGpt::make_cache(const Context& context, std::int64_t capacity) c
 
 Tensor InferenceGpt::next_logits(const Context& context, const Tensor& tokens,
                                  const Tensor& cache) const {
-  const auto [batch, length] = sequences_of(config_, tokens);
+  const auto [batch, length, sequence_first] = sequences_of(config_, tokens);
   require(batch > 0 && length > 0, "there is no token to continue from");
   if (cache) {
     require(batch == 1 && length <= cache.extent(1),

@@ -113,6 +113,7 @@ void Linear::backpropagate(const Context& context, const QuantizedTensor& x,
 
 void Linear::add_weight_gradient(const Context& context, const QuantizedTensor& x,
                                  const QuantizedTensor& d_y) const {
+  if (weight_->frozen) return;
   if (weight_->gradient || d_y.rows() == 0) {
     linear_weight_gradient(context, d_y, x, into(weight_->gradient_to_add_to(context)), true,
                            group_ends_);

@@ -39,6 +39,11 @@ void WorkingCopy::allocate(const Context& context, std::int64_t rows, std::int64
   copy_ = quantizer_.allocate(context, Mode::training, rows, columns);
 }
 
+void WorkingCopy::adopt(const QuantizedTensor& copy) {
+  copy_ = copy;
+  made_for_ = Mode::training;
+}
+
 const QuantizedTensor& WorkingCopy::get(const Context& context, Mode mode, const Tensor& value) {
   if (!is_current() && made_for_ != mode) {
     quantizer_.quantize_into(context, mode, value, copy_);

@@ -20,6 +20,8 @@ class WorkingCopy {
   const QuantizedTensor& get(const Context& context, Mode mode, const Tensor& value);
   // Keeps up with `change`, a kernel that changes `value` and can write a copy as it goes.
   void follow(const Context& context, const Tensor& value, const Quantizer::Producer& change);
+  // In place of allocate(): takes a copy of the same value that get() has given before.
+  void adopt(const QuantizedTensor& copy);
   void invalidate() { made_for_.reset(); }
   [[nodiscard]] bool is_current() const { return made_for_ == Mode::training; }
 
@@ -43,6 +45,7 @@ struct Parameter {
   // Lean memory has FP8 gradients, with this; all others are f32.
   Tensor gradient_inverse_scale;
   std::optional<WorkingCopy> working_copy;
+  bool frozen = false;  // a Linear then leaves out the product for its weight's gradient
 
   [[nodiscard]] bool is_matrix() const { return extents.size() == 2; }
   [[nodiscard]] QuantizedTensor quantized_gradient() const {

@@ -31,8 +31,11 @@ class Heads {
   // `count` heads from the `first` on, as [batch, count, length, head size].
   [[nodiscard]] Tensor span(const Tensor& rows, std::int64_t first, int count) const {
     const std::int64_t pitch = rows.stride(0);
+    const std::int64_t to_next_sequence = sequences_.sequence_first ? 1 : sequences_.length;
+    const std::int64_t to_next_token = sequences_.sequence_first ? sequences_.batch : 1;
     return rows.strided({sequences_.batch, count, sequences_.length, heads_.size},
-                        {sequences_.length * pitch, heads_.size, pitch, 1}, first * heads_.size);
+                        {to_next_sequence * pitch, heads_.size, to_next_token * pitch, 1},
+                        first * heads_.size);
   }
 
   // Part 0 is the queries, 1 the keys and 2 the values.
@@ -132,6 +135,7 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
 Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
                             AttentionHeads heads) {
   const Heads view(qkv, sequences, heads);
+  require(!sequences.sequence_first, "FP8 attention needs each sequence's rows together");
   Tensor output = context.empty(qkv.element(), {qkv.extent(0), view.width()});
   // Sequences go one at a time unless each one's transposed values would start on a 16-byte
   // boundary.

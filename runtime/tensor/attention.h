@@ -8,6 +8,7 @@ namespace octile {
 // How rows of tokens form sequences.
 struct Sequences {
   std::int64_t batch = 1, length = 0;
+  bool sequence_first = false;  // rows are [length, batch], not [batch, length]
 
   [[nodiscard]] std::int64_t tokens() const { return batch * length; }
 };
@@ -35,7 +36,7 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
                                  AttentionHeads heads, const Destination& quantized = {});
 // Whether each head and each sequence of an FP8 output would start on a 16-byte boundary.
 constexpr bool attention_can_quantize(Sequences sequences, std::int64_t head_size) {
-  return sequences.length % 16 == 0 && head_size % 16 == 0;
+  return !sequences.sequence_first && sequences.length % 16 == 0 && head_size % 16 == 0;
 }
 // The output alone, from queries, keys and values that are each cast to E4M3 by their own amax.
 Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,

@@ -37,6 +37,9 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] std::size_t available_bytes() const override { return Memory(*card_).available; }
   std::unique_ptr<Stream> create_stream() override { return make_stream(card_, dependent_launch_); }
+  std::unique_ptr<Stream> borrow(ForeignStream foreign) {
+    return make_stream(card_, dependent_launch_, foreign);
+  }
 
  private:
   void* try_allocate(std::size_t bytes) override {
@@ -113,3 +116,8 @@ std::unique_ptr<Device> make_device(std::shared_ptr<const Card> card, const Targ
 }
 
 }  // namespace octile::cuda
+
+std::unique_ptr<octile::Stream> octile::borrow_stream(Device& device, ForeignStream foreign) {
+  auto* card = dynamic_cast<cuda::CudaDevice*>(&device);
+  return card != nullptr ? card->borrow(foreign) : device.create_stream();
+}

@@ -33,11 +33,17 @@ class CudaStream final : public Stream {
       : stream_(std::move(card)), dependent_launch_(dependent_launch) {
     const Driver& driver = stream_.driver();
     driver.check(driver.cuStreamCreate(stream_.out(), kStreamNonBlocking), "creating a stream");
+    handle_ = stream_.get();
   }
+  CudaStream(std::shared_ptr<const Card> card, bool dependent_launch, ForeignStream foreign)
+      : stream_(std::move(card)),
+        handle_(static_cast<StreamHandle>(foreign.handle)),
+        dependent_launch_(dependent_launch),
+        capturing_(foreign.is_capturing) {}
 
   void launch(const Module& module, const ir::Launch& launch) override {
     if (launch.is_empty()) return;
-    static_cast<const CudaModule&>(module).launch(stream_.get(), launch,
+    static_cast<const CudaModule&>(module).launch(handle_, launch,
                                                   dependent_launch_ && follows_kernel_);
     follows_kernel_ = true;
   }
@@ -70,7 +76,7 @@ class CudaStream final : public Stream {
   std::unique_ptr<Event> mark() override {
     require_not_capturing("measure time");
     follows_kernel_ = false;
-    return std::make_unique<CudaEvent>(stream_.card(), stream_.get());
+    return std::make_unique<CudaEvent>(stream_.card(), handle_);
   }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& work) override {
@@ -78,7 +84,7 @@ class CudaStream final : public Stream {
     Owned<GraphHandle, &Api::cuGraphDestroy> graph(stream_.card());
     const Driver& driver = stream_.driver();
     // Relaxed, so that the work may still load a kernel or grow a pool.
-    driver.check(driver.cuStreamBeginCapture(stream_.get(), kCaptureRelaxed), "starting a capture");
+    driver.check(driver.cuStreamBeginCapture(handle_, kCaptureRelaxed), "starting a capture");
     capturing_ = true;
     follows_kernel_ = false;
     try {
@@ -91,13 +97,13 @@ class CudaStream final : public Stream {
     return std::make_unique<CudaGraph>(*this, graph.get());
   }
   [[nodiscard]] bool is_capturing() const override { return capturing_; }
-  [[nodiscard]] void* native_handle() const override { return stream_.get(); }
+  [[nodiscard]] void* native_handle() const override { return handle_; }
 
   void wait_for(CudaStream& other) {
-    const CudaEvent done(other.stream_.card(), other.stream_.get());
+    const CudaEvent done(other.stream_.card(), other.handle_);
     follows_kernel_ = other.follows_kernel_ = false;
     const Driver& driver = stream_.driver();
-    driver.check(driver.cuStreamWaitEvent(stream_.get(), done.handle(), 0), "ordering two streams");
+    driver.check(driver.cuStreamWaitEvent(handle_, done.handle(), 0), "ordering two streams");
   }
 
  private:
@@ -123,15 +129,16 @@ class CudaStream final : public Stream {
   void enqueue(std::string_view action, auto Api::* function, auto... arguments) {
     const Driver& driver = stream_.driver();
     follows_kernel_ = false;
-    driver.check((driver.*function)(arguments..., stream_.get()), action);
+    driver.check((driver.*function)(arguments..., handle_), action);
   }
 
   Result end_capture(GraphHandle* graph) {
     capturing_ = follows_kernel_ = false;
-    return stream_.driver().cuStreamEndCapture(stream_.get(), graph);
+    return stream_.driver().cuStreamEndCapture(handle_, graph);
   }
 
-  Owned<StreamHandle, &Api::cuStreamDestroy> stream_;
+  Owned<StreamHandle, &Api::cuStreamDestroy> stream_;  // empty if it is foreign
+  StreamHandle handle_ = nullptr;
   bool dependent_launch_;
   bool follows_kernel_ = false;  // only a kernel can be overlapped
   bool capturing_ = false;
@@ -145,6 +152,11 @@ std::unique_ptr<Stream> make_stream(std::shared_ptr<const Card> card, bool depen
 
 void wait_for(Stream& stream, Stream& other) {
   dynamic_cast<CudaStream&>(stream).wait_for(dynamic_cast<CudaStream&>(other));
+}
+
+std::unique_ptr<Stream> make_stream(std::shared_ptr<const Card> card, bool dependent_launch,
+                                    ForeignStream foreign) {
+  return std::make_unique<CudaStream>(std::move(card), dependent_launch, foreign);
 }
 
 }  // namespace octile::cuda

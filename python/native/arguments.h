@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "octile/runtime/tensor/context.h"
+
+// What passes between Python and a native function. python/octile/pytorch/_native.py is the other
+// end of the encoding: each value is a Tag and then its words.
+namespace octile::python {
+
+using Words = std::span<const std::int64_t>;
+
+enum class Tag : std::uint8_t {
+  none,
+  integer,   // its value
+  real,      // the bits of a double
+  tensor,    // address, DType, rank, extents, strides
+  integers,  // a count, and their values
+  tensors,   // a count, and as many values that are tensors or none
+  object,    // its address
+};
+
+// Whatever Python holds by its address, until it releases it.
+struct Object {
+  virtual ~Object() = default;
+};
+
+// Tensors among them do not own their memory. One that is none is undefined.
+class Arguments {
+ public:
+  // `names` are separated by spaces.
+  Arguments(std::string_view names, Words words);
+
+  [[nodiscard]] const Tensor& tensor(std::string_view name) const { return get<Tensor>(name); }
+  [[nodiscard]] const std::vector<Tensor>& tensors(std::string_view name) const {
+    return get<std::vector<Tensor>>(name);
+  }
+  [[nodiscard]] std::int64_t integer(std::string_view name) const {
+    return get<std::int64_t>(name);
+  }
+  [[nodiscard]] int size(std::string_view name) const;
+  [[nodiscard]] bool flag(std::string_view name) const { return integer(name) != 0; }
+  [[nodiscard]] float real(std::string_view name) const { return get<float>(name); }
+  [[nodiscard]] Words integers(std::string_view name) const { return get<Words>(name); }
+  // Null if it is none.
+  template <class Kind>
+  [[nodiscard]] Kind* object(std::string_view name) const {
+    Object* const* found = std::get_if<Object*>(&at(name));
+    return found == nullptr ? nullptr : &dynamic_cast<Kind&>(**found);
+  }
+
+  // The tensors and numbers, as Context::run takes them.
+  [[nodiscard]] std::vector<Named> named() const;
+
+ private:
+  using Value = std::variant<Tensor, std::int64_t, float, Words, std::vector<Tensor>, Object*>;
+
+  static Value decode(Words& words);
+  [[nodiscard]] const Value& at(std::string_view name) const;
+  template <class Type>
+  [[nodiscard]] const Type& get(std::string_view name) const {
+    return std::get<Type>(at(name));
+  }
+
+  std::vector<std::pair<std::string_view, Value>> values_;
+};
+
+// A function's results, which stay alive until Python has taken them.
+class Reply final : public Object {
+ public:
+  // It must start where its block of memory does.
+  Reply& add(const Tensor& tensor);
+  // Python becomes its owner.
+  Reply& add(std::unique_ptr<Object> object);
+
+  // Their count comes first.
+  [[nodiscard]] Words words() const { return words_; }
+
+ private:
+  void begin(Tag tag);
+
+  std::vector<std::int64_t> words_ = {0};
+  std::vector<Tensor> tensors_;
+};
+
+using Function = void (*)(const Context& context, const Arguments& arguments, Reply& reply);
+using Functions = std::vector<std::pair<std::string_view, Function>>;
+
+Functions layer_functions();
+Functions op_functions();
+Functions permutation_functions();
+
+}  // namespace octile::python

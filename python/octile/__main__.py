@@ -1,0 +1,13 @@
+"""The `octile` command."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    os.execv(Path(__file__).parent / "bin" / "octile", ["octile", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

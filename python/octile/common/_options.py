@@ -1,0 +1,92 @@
+"""Transformer Engine's options that Octile does not implement. docs/pytorch.md lists them too."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+# Each with the values that ask for nothing.
+LACKING: dict[str, tuple[Any, ...]] = {
+    # Parallelism within a layer.
+    "tp_group": (None,),
+    "tp_size": (1,),
+    "parallel_mode": (None,),
+    "sequence_parallel": (False,),
+    "cp_group": (None,),
+    "cp_global_ranks": (None,),
+    "cp_stream": (None,),
+    "get_rng_state_tracker": (None,),
+    "rng_tracker_name": (None,),
+    "distribute_saved_activations": (False,),
+    "symmetric_ar_type": (None,),
+    "ub_name": (None,),
+    "ub_tp_comm_overlap": (False,),
+    "ub_overlap_ag": (False,),
+    "ub_overlap_rs": (False,),
+    "ub_overlap_rs_dgrad": (False,),
+    "ub_bulk_dgrad": (False,),
+    "ub_bulk_wgrad": (False,),
+    "return_layernorm_output_gathered": (False,),
+    # Gradients and parameters.
+    "fuse_wgrad_accumulation": (False,),
+    "delay_wgrad_compute": (False,),
+    "single_grouped_weight": (False,),
+    "checkpoint": (False,),
+    # Attention and the layers around it.
+    "window_size": (None, (-1, -1), (-1, 0)),
+    "enc_dec_window_size": (None, (-1, -1)),
+    "softmax_type": ("vanilla",),
+    "core_attention_bias_type": ("no_bias",),
+    "core_attention_bias": (None,),
+    "alibi_slopes": (None,),
+    "inference_params": (None,),
+    "qk_norm_type": (None,),
+    "cu_seqlens_q_padded": (None,),
+    "cu_seqlens_kv_padded": (None,),
+    "pad_between_seqs": (None, False),
+    "drop_path_rate": (0,),
+    "activation_params": (None,),
+    # FP8.
+    "fp8_output": (False,),
+    "fp8_grad": (False,),
+    "fp8_dpa": (False,),
+    "fp8_mha": (False,),
+    "calibrating": (False,),
+    "backward_override": (None,),
+    "scaling_factor_compute_algo": (None,),
+    "use_power_2_scales": (False,),
+}
+
+# These only tune or label Transformer Engine's own code, so any value gives the same results.
+HINTS = frozenset(
+    {
+        "checkpoint_core_attention",
+        "fast_zero_fill",
+        "layer_number",
+        "micro_batch_size",
+        "name",
+        "seq_length",
+        "set_parallel_mode",
+    }
+)
+
+
+def require_defaults(owner: str, options: Mapping[str, Any]) -> None:
+    """Raises, by name, for an option that is unknown or that asks for what Octile lacks."""
+    for name, value in options.items():
+        if name in HINTS:
+            continue
+        if name not in LACKING:
+            raise TypeError(f"{owner} got an unexpected keyword argument '{name}'")
+        is_plain = value is None or isinstance(value, int | float | str | tuple)
+        if not is_plain or value not in LACKING[name]:
+            raise NotImplementedError(
+                f"{owner}: Octile lacks the option '{name}', which must be {LACKING[name][0]!r}"
+            )
+
+
+def require_choice(
+    name: str, value: Any, choices: Collection[str], lacking: Collection[str] = ()
+) -> None:
+    if value in lacking:
+        raise NotImplementedError(f"Octile lacks {name}={value!r}")
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

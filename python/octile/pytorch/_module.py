@@ -1,0 +1,128 @@
+"""What the modules share: their parameters' first values, and their scaling state."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+
+from octile.common._options import require_choice
+from octile.pytorch._autocast import Numerics, current_fp8, is_unguided_recomputation, numerics_of
+from octile.pytorch._layer import Norm
+from octile.pytorch._scaling import Scaling
+from octile.pytorch._weight_cache import WeightCache
+
+Initializer = Callable[[torch.Tensor], Any]
+DeviceLike: TypeAlias = torch.device | str | int | None
+
+
+def _normal(weight: torch.Tensor) -> None:
+    torch.nn.init.normal_(weight, std=0.023)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether anything but its own forward() runs when `module` is called."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in vars(module)
+    )
+
+
+class Module(torch.nn.Module):
+    """A module that runs kernels itself, `products` of them matrix products with weights."""
+
+    def __init__(
+        self, products: int = 0, params_dtype: torch.dtype | None = None, device: DeviceLike = None
+    ) -> None:
+        super().__init__()
+        if device is None:
+            default = torch.get_default_device()
+            device = "cuda" if default.type == "cpu" and torch.cuda.is_available() else default
+        self._placement = {"dtype": params_dtype, "device": device}
+        self._initializers: dict[str, Initializer] = {}
+        self._scaling = Scaling(products)
+        self._weight_cache = WeightCache()
+
+    @property
+    def fp8_meta(self) -> dict[str, Any]:
+        """The last forward pass's "recipe", and live views: "scaling_fwd" and "scaling_bwd"."""
+        fp8 = self._scaling.last_fp8
+        return {"recipe": fp8.recipe if fp8 else None, **self._scaling.views()}
+
+    def reset_parameters(self) -> None:
+        for name in self._initializers:
+            self._initialize(name)
+
+    def get_extra_state(self) -> torch.Tensor:
+        state = self._scaling.state()
+        return torch.empty(0, dtype=torch.uint8, device="cpu") if state is None else state
+
+    def set_extra_state(self, state: Any) -> None:
+        if isinstance(state, torch.Tensor) and state.is_floating_point() and state.numel():
+            self._scaling.restore(state)
+        elif state is not None and (not isinstance(state, torch.Tensor) or state.numel()):
+            warnings.warn(
+                "Transformer Engine's scaling state is a pickle, which Octile does not open; "
+                "scales are found again from the next step on",
+                stacklevel=1,
+            )
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state.setdefault(prefix + "_extra_state", None)  # `state` is PyTorch's own copy
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _numerics(self, x: torch.Tensor) -> Numerics:
+        if not is_unguided_recomputation():
+            self._scaling.last_fp8 = current_fp8()
+        return numerics_of(x, self._scaling.last_fp8)
+
+    def _add_parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> None:
+        if min(shape) < 1:
+            raise ValueError(f"{type(self).__name__}'s '{name}' cannot have the shape {shape}")
+        self.register_parameter(name, torch.nn.Parameter(torch.empty(shape, **self._placement)))
+        self._initializers[name] = initializer
+        self._initialize(name)
+
+    def _add_product(
+        self,
+        weight: str,
+        bias: str,
+        shape: tuple[int, int],
+        has_bias: bool,
+        init_method: Initializer | None,
+    ) -> None:
+        self._add_parameter(weight, shape, init_method or _normal)
+        if has_bias:
+            self._add_parameter(bias, shape[:1], torch.nn.init.zeros_)
+        else:
+            self.register_parameter(bias, None)
+
+    def _add_norm(
+        self,
+        prefix: str,
+        shape: tuple[int, ...],
+        normalization: str,
+        eps: float,
+        zero_centered_gamma: bool,
+    ) -> None:
+        require_choice("normalization", normalization, ("LayerNorm", "RMSNorm"))
+        self.eps, self.zero_centered_gamma = eps, zero_centered_gamma
+        self._norm_names = prefix + "weight", prefix + "bias"
+        gain, bias = self._norm_names
+        zeros, ones = torch.nn.init.zeros_, torch.nn.init.ones_
+        self._add_parameter(gain, shape, zeros if zero_centered_gamma else ones)
+        if normalization == "LayerNorm":
+            self._add_parameter(bias, shape, zeros)
+        else:
+            self.register_parameter(bias, None)
+
+    def _norm(self) -> Norm:
+        gain, bias = (getattr(self, name) for name in self._norm_names)
+        return Norm(gain.float() + 1 if self.zero_centered_gamma else gain, bias, self.eps)
+
+    def _initialize(self, name: str) -> None:
+        with torch.no_grad():
+            self._initializers[name](getattr(self, name))

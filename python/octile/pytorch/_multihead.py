@@ -1,0 +1,175 @@
+"""Attention with its projections."""
+
+from typing import Any, TypeAlias
+
+import torch
+
+from octile.common._options import require_defaults
+from octile.pytorch._attention import DotProductAttention, Mask
+from octile.pytorch._linear import LayerNormLinear, Linear, with_extras
+from octile.pytorch._module import DeviceLike, Initializer
+from octile.pytorch._rotary import rotate
+from octile.pytorch._sequences import Packing
+
+# One table for both, or the queries' and the keys'.
+Angles: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor] | None
+
+
+class MultiheadAttention(torch.nn.Module):
+    """proj(attention(qkv(x))), and then proj's bias and the norm's output if asked."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_attention_heads: int,
+        kv_channels: int | None = None,
+        attention_dropout: float = 0.1,
+        layernorm_epsilon: float = 1e-5,
+        *,
+        num_gqa_groups: int | None = None,
+        attn_mask_type: str = "causal",
+        attention_type: str = "self",
+        qkv_format: str = "sbhd",
+        input_layernorm: bool = False,
+        normalization: str = "LayerNorm",
+        zero_centered_gamma: bool = False,
+        bias: bool = True,
+        return_bias: bool = False,
+        return_layernorm_output: bool = False,
+        fuse_qkv_params: bool = False,
+        qkv_weight_interleaved: bool = True,
+        rotary_pos_interleaved: bool = False,
+        init_method: Initializer | None = None,
+        output_layer_init_method: Initializer | None = None,
+        params_dtype: torch.dtype | None = None,
+        device: DeviceLike = None,
+        **lacking: Any,
+    ) -> None:
+        require_defaults("MultiheadAttention", lacking)
+        super().__init__()
+        if kv_channels is None:
+            if num_attention_heads < 1 or hidden_size % num_attention_heads:
+                raise ValueError(f"{num_attention_heads} heads cannot share {hidden_size} features")
+            kv_channels = hidden_size // num_attention_heads
+        core = DotProductAttention(
+            *(num_attention_heads, kv_channels, num_gqa_groups),
+            *(attention_dropout, qkv_format, attn_mask_type),
+            attention_type=attention_type,
+        )
+        self.attention_type, self.input_layernorm = attention_type, input_layernorm
+        self.return_bias = return_bias
+        self.return_layernorm_output = return_layernorm_output and input_layernorm
+        self.qkv_weight_interleaved = qkv_weight_interleaved and fuse_qkv_params
+        self.rotary_pos_interleaved = rotary_pos_interleaved
+
+        common: dict[str, Any] = {"bias": bias, "params_dtype": params_dtype, "device": device}
+
+        def projection(sizes: dict[str, int], normed: bool, split: bool = True) -> torch.nn.Module:
+            shape = hidden_size, sum(sizes.values())
+            own = {**common, "init_method": init_method}
+            own["parameters_split"] = sizes if split and not fuse_qkv_params else None
+            if not normed:
+                return Linear(*shape, **own)
+            return LayerNormLinear(
+                *shape,
+                layernorm_epsilon,
+                normalization=normalization,
+                zero_centered_gamma=zero_centered_gamma,
+                return_layernorm_output=return_layernorm_output,
+                **own,
+            )
+
+        query = {"query": num_attention_heads * kv_channels}
+        key_value = dict.fromkeys(("key", "value"), core.num_gqa_groups * kv_channels)
+        if attention_type == "self":
+            self._first = "layernorm_qkv" if input_layernorm else "qkv"
+            self.add_module(self._first, projection(query | key_value, input_layernorm))
+        else:
+            self._first = "layernorm_query" if input_layernorm else "query_layer"
+            self.add_module(self._first, projection(query, input_layernorm, split=input_layernorm))
+            self.key_value = projection(key_value, normed=False)
+        self.core_attention = core
+        self.proj = Linear(
+            query["query"],
+            hidden_size,
+            return_bias=return_bias,
+            init_method=output_layer_init_method,
+            **common,
+        )
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        hidden_states: torch.Tensor,
+        attention_mask: Mask = None,
+        encoder_output: torch.Tensor | None = None,
+        attn_mask_type: str | None = None,
+        *,
+        is_first_microbatch: bool | None = None,
+        rotary_pos_emb: Angles = None,
+        cu_seqlens_q: torch.Tensor | None = None,
+        cu_seqlens_kv: torch.Tensor | None = None,
+        max_seqlen_q: int | None = None,
+        max_seqlen_kv: int | None = None,
+        **lacking: Any,
+    ) -> Any:
+        require_defaults("MultiheadAttention", lacking)
+        if (encoder_output is None) != (self.attention_type == "self"):
+            raise ValueError("cross-attention, and only that, takes an encoder_output")
+        core = self.core_attention
+        heads, groups = core.num_attention_heads, core.num_gqa_groups
+        projected, normed = getattr(self, self._first)(hidden_states, is_first_microbatch), None
+        if self.return_layernorm_output:
+            projected, normed = projected
+        if encoder_output is None:
+            q, k, v = self._split_heads(projected, [heads, groups, groups])
+        else:
+            q = projected.unflatten(-1, (heads, -1))
+            k, v = self._split_heads(
+                self.key_value(encoder_output, is_first_microbatch), [groups] * 2
+            )
+
+        if rotary_pos_emb is not None:
+            angles = rotary_pos_emb if isinstance(rotary_pos_emb, tuple) else (rotary_pos_emb,) * 2
+            q = self._rotate(q, angles[0], cu_seqlens_q, max_seqlen_q)
+            k = self._rotate(k, angles[1], cu_seqlens_kv, max_seqlen_kv)
+        attended = core(
+            *(q, k, v, attention_mask),
+            attn_mask_type=attn_mask_type,
+            cu_seqlens_q=cu_seqlens_q,
+            cu_seqlens_kv=cu_seqlens_kv,
+            max_seqlen_q=max_seqlen_q,
+            max_seqlen_kv=max_seqlen_kv,
+        )
+        y = self.proj(attended, is_first_microbatch)
+        y, bias = y if self.return_bias else (y, None)
+        return with_extras(y, bias, normed)
+
+    def _split_heads(self, features: torch.Tensor, counts: list[int]) -> list[torch.Tensor]:
+        """The last axis of a projection as so many heads of each kind: [..., count, head size]."""
+        core = self.core_attention
+        # Interleaved, each group has its queries, its key and its value before the next group's.
+        runs = core.num_gqa_groups if self.qkv_weight_interleaved else 1
+        by_run = features.unflatten(-1, (runs, sum(counts) // runs, core.kv_channels))
+        return [part.flatten(-3, -2) for part in by_run.split([n // runs for n in counts], -2)]
+
+    def _rotate(
+        self,
+        x: torch.Tensor,
+        angles: torch.Tensor,
+        cu_seqlens: torch.Tensor | None,
+        longest: int | None,
+    ) -> torch.Tensor:
+        layout = self.core_attention.qkv_format
+        packing = Packing.of(len(x), cu_seqlens, longest) if layout == "thd" else None
+        length = packing.longest if packing else x.shape[layout.index("s")]
+        if angles.shape[1:-1] != (1, 1) or len(angles) < length or angles.shape[-1] > x.shape[-1]:
+            raise ValueError(
+                f"rotary_pos_emb must be [at least {length}, 1, 1, at most {x.shape[-1]}], "
+                f"not {list(angles.shape)}"
+            )
+        if packing:
+            angles = angles[packing.position, 0]
+        else:
+            angles = angles[:length].transpose(0, layout.index("s"))
+        return rotate(x, angles.float(), self.rotary_pos_interleaved)

@@ -1,0 +1,223 @@
+"""The modules inside the rest of PyTorch."""
+
+import copy
+import functools
+import unittest
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+
+import octile.pytorch as te
+from octile.pytorch._native import device_of
+from twins import DELAYED, DEVICE, TwinTest, error_of, gradients_of, random, randomized
+
+
+def model(dropout: float = 0) -> Any:
+    rates: dict[str, Any] = {"hidden_dropout": dropout, "attention_dropout": dropout}
+    options: dict[str, Any] = {
+        "kv_channels": 16,
+        "attn_input_format": "bshd",
+        "params_dtype": torch.bfloat16,
+    }
+    return randomized(
+        nn.Sequential(*(te.TransformerLayer(40, 52, 4, **rates, **options) for _ in range(2)))
+    )
+
+
+def batch() -> Tensor:
+    return random(3, 11, 40, dtype=torch.bfloat16).requires_grad_()
+
+
+def loss_of(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with te.autocast(recipe=DELAYED):
+        return forward(x).float().square().mean()
+
+
+def scaling_of(module: Any) -> list[Tensor]:
+    return [state for state in module.state_dict().values() if state.dtype == torch.float32]
+
+
+def native_bytes() -> int:
+    return sum(len(block) for block in device_of(random(1).device)._blocks.values())
+
+
+class Autograd(TwinTest):
+    def test_torch_autocast_on_float32_parameters(self) -> None:
+        module, x = te.Linear(37, 21), random(33, 37)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            y = module(x)
+        y.sum().backward()
+        self.assertEqual((y.dtype, module.weight.grad.dtype), (torch.bfloat16, torch.float32))
+        self.assertLess(error_of(y, x @ module.weight.T), 0.01)
+        self.assertLess(error_of(module.weight.grad, x.sum(0).expand(21, 37)), 0.01)
+
+    def test_strided_empty_and_single_inputs(self) -> None:
+        module = randomized(te.Linear(37, 21))
+        for x in (random(37, 9).T, random(9, 74)[:, ::2], random(37), random(1, 37).expand(4, 37)):
+            self.assert_close(module(x).relu_(), (x @ module.weight.T + module.bias).relu(), 1e-5)
+        loss_of(module, random(0, 37)).backward()
+        self.assertFalse(module.weight.grad.any())
+
+    def test_frozen_weights_still_pass_gradients_on(self) -> None:
+        trained, x = model(), batch()
+        frozen = copy.deepcopy(trained).requires_grad_(False)
+        for module in (trained, frozen):
+            module[0].self_attention.layernorm_qkv.key_weight.requires_grad_()
+        ours, theirs = (
+            torch.autograd.grad(loss_of(m, x), [x, m[0].self_attention.layernorm_qkv.key_weight])
+            for m in (frozen, trained)
+        )
+        self.assert_close(ours, theirs)
+
+    def test_several_forwards_and_backwards_add_up(self) -> None:
+        module, batches = model(), [batch(), batch()]
+        apart = [torch.autograd.grad(module(x).sum(), module.parameters()) for x in batches]
+        first, second = (module(x).sum() for x in batches)
+        first.backward(retain_graph=True)
+        (first + second).backward()
+        expected = [2 * a + b for a, b in zip(*apart, strict=True)]
+        self.assert_close(gradients_of(module), expected, 0.01)
+
+    def test_an_input_that_was_written_to_is_refused(self) -> None:
+        x = random(33, 40)
+        y = te.LayerNorm(40)(x)
+        x.zero_()
+        with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
+            y.sum().backward()
+
+    def test_activations_go_with_their_graph(self) -> None:
+        module, before = model(), native_bytes()
+        loss = loss_of(module, batch())
+        self.assertGreater(native_bytes(), before)
+        loss.backward()
+        self.assertEqual(native_bytes(), before)
+        loss_of(lambda x: te.checkpoint(module, x), batch())
+        self.assertEqual(native_bytes(), before)
+
+
+class Checkpointing(TwinTest):
+    def assert_changes_nothing(self, checkpoint: Callable[..., Tensor], forwards: int) -> None:
+        plain = model(dropout=0.1)
+        wrapped, results = copy.deepcopy(plain), []
+        for module in (plain, wrapped):
+
+            def forward(x: Tensor, module: Any = module) -> Tensor:
+                for layer in module:
+                    x = layer(x) if module is plain else checkpoint(layer, x)
+                return x
+
+            torch.manual_seed(1)
+            for _ in range(2):
+                for loss in [loss_of(forward, batch()) for _ in range(forwards)]:
+                    loss.backward()
+            results.append((gradients_of(module), scaling_of(module)))
+        for ours, theirs in zip(*results, strict=True):
+            self.assert_close(ours, theirs)
+
+    def test_ours_even_when_the_scales_move_in_between(self) -> None:
+        self.assert_changes_nothing(te.checkpoint, forwards=2)
+
+    def test_pytorchs_own(self) -> None:
+        for reentrant in (False, True):
+            with self.subTest(reentrant=reentrant):
+                theirs = functools.partial(
+                    torch.utils.checkpoint.checkpoint, use_reentrant=reentrant
+                )
+                self.assert_changes_nothing(theirs, forwards=1)
+
+
+class Compiling(TwinTest):
+    def test_inside_a_compiled_function(self) -> None:
+        eager, x = model(), batch()
+        other = copy.deepcopy(eager)
+        compiled = torch.compile(lambda x: loss_of(lambda x: other(x * 2), x), backend="eager")
+        for _ in range(2):
+            compiled(x).backward()
+            loss_of(lambda x: eager(x * 2), x).backward()
+        self.assert_close(gradients_of(other), gradients_of(eager))
+        self.assert_close(scaling_of(other), scaling_of(eager))
+
+
+@unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
+class Streams(TwinTest):
+    def capture(self, module: Any, x: Tensor) -> tuple[Any, Tensor]:
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                loss_of(module, x).backward()
+        module.zero_grad()
+        with torch.cuda.graph(graph, stream=stream):
+            loss = loss_of(module, x)
+            loss.backward()
+        return graph, loss
+
+    def test_a_replay_sees_new_weights_and_moves_the_scales(self) -> None:
+        module, x = model(), batch().detach()
+        graph, loss = self.capture(module, x)
+        eager = copy.deepcopy(randomized(module))
+        for _ in range(2):
+            x.copy_(batch().detach())
+            eager.zero_grad()
+            graph.replay()
+            expected = loss_of(eager, x)
+            expected.backward()
+            self.assert_close(loss, expected)
+            self.assert_close([p.grad for p in module.parameters()], gradients_of(eager), 0.1)
+        scales = (m[1].layernorm_mlp.fp8_meta["scaling_fwd"].scale for m in (module, eager))
+        self.assert_close(*scales)
+
+    def test_each_replay_drops_other_elements(self) -> None:
+        module = model(dropout=0.5)
+        graph, _ = self.capture(module, batch().detach())
+        graph.replay()
+        first = module[1].layernorm_mlp.fc2_bias.grad.clone()
+        graph.replay()
+        self.assertGreater(error_of(module[1].layernorm_mlp.fc2_bias.grad, first), 0.2)
+
+
+class Conversion(TwinTest):
+    def test_it_keeps_the_parameters_and_obeys_the_filter(self) -> None:
+        shared = nn.Linear(37, 37, bias=False)
+        net = nn.Sequential(shared, nn.Sequential(shared, nn.Linear(37, 21)), nn.Linear(21, 3))
+        x, parameters = random(33, 37), list(net.to(DEVICE).parameters())
+        expected = net(x)
+        self.assertIs(te.convert_linears(net, lambda _, layer: layer.out_features > 3), net)
+        self.assertEqual(
+            [type(m) for m in (net[0], net[1][1], net[2])], [te.Linear, te.Linear, nn.Linear]
+        )
+        self.assertIs(net[0], net[1][0])
+        self.assertEqual(list(map(id, net.parameters())), list(map(id, parameters)))
+        self.assert_close(net(x), expected, 1e-5)
+
+
+class Refusals(TwinTest):
+    def test_each_names_its_cause(self) -> None:
+        linear, x = te.Linear(8, 8), random(2, 8)
+        cases: list[tuple[type[Exception], str, Callable[[], Any]]] = [
+            (NotImplementedError, "tp_size", lambda: te.Linear(8, 8, tp_size=2)),
+            (NotImplementedError, "fp8_output", lambda: linear(x, fp8_output=True)),
+            (
+                NotImplementedError,
+                "window_size",
+                lambda: te.TransformerLayer(8, 8, 1, window_size=(4, 0)),
+            ),
+            (
+                NotImplementedError,
+                "arbitrary",
+                lambda: te.DotProductAttention(1, 8, attn_mask_type="arbitrary"),
+            ),
+            (NotImplementedError, "calibrating", lambda: te.autocast(calibrating=True)),
+            (TypeError, "bais", lambda: te.Linear(8, 8, bais=False)),
+            (TypeError, "float64", lambda: linear(x.double())),
+            (ValueError, r"\[\.\.\., 8\]", lambda: linear(random(2, 9))),
+            (ValueError, "is on meta", lambda: te.Linear(8, 8, device="meta")(x)),
+            (ValueError, "add up to 3", lambda: te.GroupedLinear(2, 8, 8)(x, [1, 2])),
+        ]
+        for kind, words, act in cases:
+            with self.subTest(words), self.assertRaisesRegex(kind, words):
+                act()
+        self.assertEqual(te.Linear(8, 8, tp_size=1, tp_group=None)(x).shape, (2, 8))
