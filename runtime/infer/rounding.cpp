@@ -1,12 +1,13 @@
 #include "octile/runtime/infer/rounding.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "octile/autotune/parallel.h"
 #include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/arithmetic.h"
+#include "octile/runtime/infer/sampler.h"
 #include "octile/runtime/tensor/matmul.h"
 
 namespace octile::infer {
@@ -14,39 +15,63 @@ namespace {
 
 // Keeps the weights from fitting the calibration text too closely.
 constexpr double kDamping = 0.01;
+// Rows are rounded this many at a time, which share each read of the feedback.
+constexpr int kRowsAtOnce = 16;
 
-// Row i has, from column i + 1 on, the share of weight i's error that each later weight takes on.
-// This is U, where the moments are U D U^T with a diagonal D and ones on U's diagonal.
-std::vector<float> feedback_of(const float* moments, int size) {
-  std::vector<double> rest(moments, moments + size * kRoundingGroup);
-  const auto at = [&](int i, int j) -> double& { return rest[i * kRoundingGroup + j]; };
-  for (int i = 0; i < size; ++i) at(i, i) *= 1 + kDamping;
+// How one group of columns is rounded.
+class Feedback {
+ public:
+  Feedback(const float* moments, int size) : size_(size), order_(size), shares_(size * size) {
+    // The largest inputs go first, while there are most weights left to make up for them.
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::sort(order_, {},
+                      [&](int i) { return std::pair(-moments[i * kRoundingGroup + i], i); });
+    std::vector<double> rest(shares_.size());
+    for (int i = 0; i < size; ++i) {
+      for (int j = 0; j <= i; ++j)
+        rest[i * size + j] = moments[order_[i] * kRoundingGroup + order_[j]];
+      rest[i * size + i] *= 1 + kDamping;
+    }
+    factor(std::move(rest));
+  }
 
-  std::vector<float> feedback(rest.size());
-  for (int j = size - 1; j >= 0; --j) {
-    if (at(j, j) <= 0) continue;  // an input that was always zero
-    for (int i = 0; i < j; ++i) {
-      const double share = at(i, j) / at(j, j);
-      feedback[i * kRoundingGroup + j] = share;
-      for (int k = 0; k < j; ++k) at(i, k) -= share * at(j, k);
+  // `codes` has the nearest on entry. A zero may be pruned, and the largest code sets the scale, so
+  // both stay.
+  void round(const float* exact, float* codes, int rows, std::int64_t pitch) const {
+    std::vector<float> owed(rows * size_);
+    for (int i = 0; i < size_; ++i) {
+      for (int row = 0; row < rows; ++row) {
+        const std::int64_t at = row * pitch + order_[i];
+        float* debts = &owed[row * size_];
+        if (codes[at] != 0 && std::abs(codes[at]) != fp8_max(e4m3)) {
+          codes[at] = interpreter::round_to(e4m3, exact[at] + debts[i]);
+        }
+        const float error = exact[at] - codes[at];
+        const float* shares = &shares_[i * size_];
+        for (int j = i + 1; j < size_; ++j) debts[j] += error * shares[j];
+      }
     }
   }
-  return feedback;
-}
 
-// `codes` has the nearest on entry. A zero may be pruned, and the largest code sets the scale, so
-// both stay.
-void round_group(const float* exact, const std::vector<float>& feedback, std::span<float> codes) {
-  const int size = std::ssize(codes);
-  std::array<float, kRoundingGroup> owed{};
-  for (int i = 0; i < size; ++i) {
-    if (codes[i] != 0 && std::abs(codes[i]) != fp8_max(e4m3)) {
-      codes[i] = interpreter::round_to(e4m3, exact[i] + owed[i]);
+ private:
+  // Finds U, where `lower` is half of U D U^T, with a diagonal D and ones on U's diagonal.
+  void factor(std::vector<double> lower) {
+    for (int j = size_ - 1; j >= 0; --j) {
+      const double* pivots = &lower[j * size_];
+      if (pivots[j] <= 0) continue;  // an input that was always zero
+      for (int i = 0; i < j; ++i) {
+        const double share = pivots[i] / pivots[j];
+        shares_[i * size_ + j] = share;
+        for (int k = 0; k <= i; ++k) lower[i * size_ + k] -= share * pivots[k];
+      }
     }
-    const float error = exact[i] - codes[i];
-    for (int j = i + 1; j < size; ++j) owed[j] += error * feedback[i * kRoundingGroup + j];
   }
-}
+
+  int size_;
+  std::vector<int> order_;
+  // Row i has, after column i, the share of the i-th weight's error that each later one takes on.
+  std::vector<float> shares_;
+};
 
 void add_moments(const Context& context, const Tensor& x, const Tensor& moments) {
   for (std::int64_t first = 0; first < x.extent(1); first += kRoundingGroup) {
@@ -73,7 +98,11 @@ std::map<std::string, InputMoments> measure_inputs(const Context& context, Infer
   });
 
   std::map<std::string, InputMoments> moments;
-  for (const auto& [linear, sum] : sums) moments[linear] = context.read_floats(sum);
+  const auto is_finite = [](float sum) { return std::isfinite(sum); };
+  for (const auto& [linear, sum] : sums) {
+    moments[linear] = context.read_floats(sum);
+    if (!std::ranges::all_of(moments[linear], is_finite)) throw NonFiniteScores();
+  }
   return moments;
 }
 
@@ -86,14 +115,15 @@ store::HostTensor round_with_feedback(const store::HostTensor& weight,
   std::vector<float> codes(exact.size());
   interpreter::decode(e4m3, result.bytes.data(), codes.data(), codes.size());
 
-  autotune::for_each_in_parallel(ceil_div(columns, kRoundingGroup), [&](std::size_t group) {
-    const std::int64_t first = group * kRoundingGroup;
-    const int size = std::min<std::int64_t>(kRoundingGroup, columns - first);
-    const std::vector<float> feedback = feedback_of(&moments[first * kRoundingGroup], size);
-    for (std::int64_t at = first; at < rows * columns; at += columns) {
-      round_group(&exact[at], feedback, std::span(codes).subspan(at, size));
-    }
-  });
+  for (std::int64_t first = 0; first < columns; first += kRoundingGroup) {
+    const Feedback feedback(&moments[first * kRoundingGroup],
+                            std::min<std::int64_t>(kRoundingGroup, columns - first));
+    autotune::for_each_in_parallel(ceil_div(rows, kRowsAtOnce), [&](std::size_t part) {
+      const std::int64_t row = part * kRowsAtOnce, at = row * columns + first;
+      feedback.round(&exact[at], &codes[at], std::min<std::int64_t>(kRowsAtOnce, rows - row),
+                     columns);
+    });
+  }
   interpreter::encode(e4m3, codes.data(), result.bytes.data(), codes.size());
   return result;
 }

@@ -14,7 +14,7 @@
 namespace octile::infer {
 
 // The weights of a row make up for each other within groups of this many.
-inline constexpr int kRoundingGroup = 128;
+inline constexpr int kRoundingGroup = 1024;
 
 // [inputs, kRoundingGroup]: the sum, over tokens, of each input times each one of its group.
 using InputMoments = std::vector<float>;

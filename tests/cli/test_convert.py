@@ -4,7 +4,7 @@ import json
 import math
 import resource
 
-from folders import WEIGHTS, FolderTest, Tensors, read_header, read_tensors, safetensors
+from folders import FIXTURES, WEIGHTS, FolderTest, Tensors, read_header, read_tensors, safetensors
 from harness import Line
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -132,6 +132,11 @@ class Convert(FolderTest):
         self.lines("generate", "--model=out", "--prompt=The", "--tokens=2")
         met = json.loads((self.folder / "met.json").read_text())
         self.assertEqual({problem["k"] for problem in met if problem.get("b_sparse")}, {40})
+
+    def test_format_version_1_still_loads(self) -> None:
+        model = f"--model={FIXTURES}/converted-1"
+        generated = self.lines("generate", model, "--prompt=012", "--tokens=7")[-1]
+        self.assertEqual((generated["text"], generated["precision"]), ("3456789", "fp8"))
 
     def test_refusals(self) -> None:
         start = ("convert", "--model=model", "--out=out")

@@ -10,7 +10,7 @@ namespace {
 using RoundingTest = DeviceTest;
 
 TEST_F(RoundingTest, FeedbackLowersTheErrorInTheOutputs) {
-  constexpr int kTokens = 400, kInputs = 150, kOutputs = 20;
+  constexpr int kTokens = 40, kInputs = kRoundingGroup + 30, kOutputs = 20;
   // Inputs that share a large part, and one that is always zero.
   std::vector<float> x = random_floats(kTokens * kInputs, 1, 0.2F);
   const std::vector<float> shared = random_floats(kInputs, 2);
@@ -43,9 +43,14 @@ TEST_F(RoundingTest, FeedbackLowersTheErrorInTheOutputs) {
 }
 
 TEST_F(RoundingTest, MomentsSumOverEveryWindow) {
-  constexpr int kWidth = 136;
-  const GptConfig config{
-      .vocabulary = 9, .positions = 4, .width = kWidth, .heads = 1, .layers = 1, .head_size = 16};
+  constexpr int kWidth = kRoundingGroup + 8;
+  const GptConfig config{.vocabulary = 9,
+                         .positions = 4,
+                         .width = kWidth,
+                         .heads = 1,
+                         .layers = 1,
+                         .hidden = 16,
+                         .head_size = 16};
   GptHarness gpt(context(), config, {Precision::fp32}, 1, 4);
   // With no gain, the norm gives its bias for every token.
   const std::vector<float> bias = random_floats(kWidth, 1);
