@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Turns UTF-8 text files into one llm.c shard of GPT-2 tokens, for `octile train --data`.
 
-Needs the `tokenizers` package, 1.0 or later, which downloads the tokenizer from Hugging Face.
+Needs the `tokenizers` package, which downloads the tokenizer from Hugging Face.
 """
 
 import argparse
@@ -22,7 +22,9 @@ def main() -> None:
     parser.add_argument("--out", required=True, type=Path, help="must not exist yet")
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_pretrained("openai-community/gpt2").compile()
+    tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
+    if hasattr(tokenizer, "compile"):  # from version 1.0 on
+        tokenizer = tokenizer.compile()
     ids = array.array("H")
     for path in arguments.texts:
         try:
