@@ -79,9 +79,9 @@ void PipelineCore::run(const Jobs& jobs,
 }
 
 void PipelineCore::produce(const Jobs& jobs) {
-  const auto fill = [&](Cadence cadence, Value step) {
+  const auto fill = [&](Cadence cadence, Value step, Value steps) {
     for (const Entry& entry : entries_) {
-      if (entry.cadence == cadence) entry.ring->fill(step);
+      if (entry.cadence == cadence) entry.ring->fill(step, steps);
     }
   };
   for (const Entry& entry : entries_) {
@@ -90,9 +90,9 @@ void PipelineCore::produce(const Jobs& jobs) {
   }
   k_.loop(0, jobs.rounds, 1, [&](Value round) {
     const Value steps = jobs.start(round);
-    fill(Cadence::once_before, k_.constant(0));
-    k_.loop(0, steps, 1, [&](Value step) { fill(Cadence::every_step, step); });
-    fill(Cadence::once_after, k_.constant(0));
+    fill(Cadence::once_before, k_.constant(0), k_.constant(1));
+    k_.loop(0, steps, 1, [&](Value step) { fill(Cadence::every_step, step, steps); });
+    fill(Cadence::once_after, k_.constant(0), k_.constant(1));
   });
 }
 

@@ -27,7 +27,7 @@ void Ring::advance(const Cursor& cursor) const {
   cursor.parity.set(cursor.parity ^ cast(i32, wraps));
 }
 
-void Ring::fill(Value step) {
+void Ring::fill(Value step, Value steps) {
   const Value stage = next_->stage.get();
   const std::vector<SharedTile> tiles = buffers_.tiles(stage);
   int bytes = 0;
@@ -39,6 +39,11 @@ void Ring::fill(Value step) {
     const Feed& feed = buffers_.feeds()[i];
     const auto [at, tile] = own_share(feed, tiles[i], step);
     k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
+  }
+  // Memory would fall idle while the head start is read from L2, so as much again follows it. A
+  // prefetch past the tensor's end is very slow.
+  if (const int ahead = head_start(); ahead > 0) {
+    k_.when(step < minimum(steps - ahead, ahead), [&] { prefetch(step + ahead); });
   }
   advance(*next_);
 }
@@ -59,14 +64,17 @@ int Ring::head_start() const {
 }
 
 void Ring::take_head_start(Value steps) const {
-  k_.loop(0, minimum(steps, head_start()), 1, [&](Value step) {
-    const std::vector<SharedTile> tiles = buffers_.tiles(0);
-    for (std::size_t i = 0; i < tiles.size(); ++i) {
-      const Feed& feed = buffers_.feeds()[i];
-      const auto [at, tile] = own_share(feed, tiles[i], step);
-      k_.when(step < feed.head_start, [&] { k_.bulk_prefetch(feed.tensor, at, tile); });
-    }
-  });
+  k_.loop(0, minimum(steps, head_start()), 1, [&](Value step) { prefetch(step); });
+}
+
+void Ring::prefetch(Value step) const {
+  const std::vector<SharedTile> tiles = buffers_.tiles(0);
+  for (std::size_t i = 0; i < tiles.size(); ++i) {
+    const Feed& feed = buffers_.feeds()[i];
+    if (feed.head_start == 0) continue;
+    const auto [at, tile] = own_share(feed, tiles[i], step);
+    k_.bulk_prefetch(feed.tensor, at, tile);
+  }
 }
 
 void Ring::skip(Value count) {

@@ -16,7 +16,7 @@ class Ring final : public Stream {
   // Each role calls this first, and keeps its own place in the ring.
   void enter();
   // For the producer: waits for an empty stage and starts its copies.
-  void fill(ir::Value step);
+  void fill(ir::Value step, ir::Value steps);
   // The longest of the feeds', and the prefetches that they stand for, in a job of `steps` steps.
   [[nodiscard]] int head_start() const;
   void take_head_start(ir::Value steps) const;
@@ -32,6 +32,7 @@ class Ring final : public Stream {
   };
 
   void advance(const Cursor& cursor) const;
+  void prefetch(ir::Value step) const;
   [[nodiscard]] std::pair<ir::Index, ir::SharedTile> own_share(const Feed& feed,
                                                                const ir::SharedTile& tile,
                                                                ir::Value step) const;

@@ -18,9 +18,9 @@ constexpr int kWideChunk = 128;
 
 std::string Config::name() const {
   constexpr std::array<std::string_view, 3> kMulticast = {"", "-multicast_a", "-multicast_b"};
-  return fmt::format("{}x{}x{}-{}{}-stages{}-staged{}{}{}{}", tile.rows, tile.columns, depth,
-                     ping_pong ? "pingpong" : "consumers", consumers, stages, staged_chunks,
-                     chunk.columns == kWideChunk ? "wide" : "",
+  return fmt::format("{}{}x{}x{}-{}{}-stages{}-staged{}{}{}{}", swap.is_needed ? "swapped-" : "",
+                     tile.rows, tile.columns, depth, ping_pong ? "pingpong" : "consumers",
+                     consumers, stages, staged_chunks, chunk.columns == kWideChunk ? "wide" : "",
                      kMulticast[static_cast<int>(multicast)],
                      splits > 1 ? fmt::format("-split{}", splits) : "");
 }
@@ -31,6 +31,7 @@ using ir::Shape;
 using schedule::kConsumerRows;
 
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
+constexpr int kFewTokens = 64;       // with which the time goes into reading `b`
 constexpr int kMostStages = 12;
 constexpr int kMostCandidates = 24;
 constexpr int kMostPerTile = 3;
@@ -40,21 +41,31 @@ struct Tiling {
   Shape tile;
   int consumers;
   bool ping_pong = false;
+  bool swapped = false;
 };
 
 // Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
 std::vector<Tiling> tilings(const GemmProblem& p, const Target& target) {
-  if (!target.is_hopper()) return {{{128, 128}, 1}, {{64, 128}, 1}, {{64, 64}, 1}};
   std::vector<Tiling> all;
   const auto add = [&](int rows, std::initializer_list<int> widths, int consumers, bool ping_pong) {
-    for (const int columns : widths) all.push_back({{rows, columns}, consumers, ping_pong});
+    for (const int columns : widths)
+      all.push_back({{rows, columns}, consumers, ping_pong, p.b_sparse});
   };
+  if (!target.is_hopper()) {
+    add(128, {128}, 1, false);
+    add(64, {128, 64}, 1, false);
+    return all;
+  }
   if (p.b_sparse) {
     add(64, {16, 32, 64}, 1, false);
     add(128, {16, 32, 64, 128, 192, 256}, 2, false);
     add(192, {128, 192}, 3, false);
     add(256, {128, 160, 176, 192}, 2, false);
     return all;
+  }
+  if (p.m <= kFewTokens && !(p.a_transposed || p.b_transposed || p.promote || p.groups > 0)) {
+    for (const int tokens : {16, 32})
+      all.push_back({.tile = {64, tokens}, .consumers = 1, .swapped = true});
   }
   add(64, {32, 64, 80, 96, 128}, 1, false);
   add(128, {48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}, 2, false);
@@ -96,10 +107,21 @@ void validate(const GemmProblem& p, const Target& target) {
           target.name(), name_of(p.b));
 }
 
-// A sparse step waits for its products, so a narrow tile takes longer steps.
-int depth_of(const GemmProblem& p, Shape tile) {
-  const int panels = p.b_sparse ? std::clamp(128 / tile.columns, 1, 4) : 1;
+// A narrow tile has little to do for each term, so it takes longer steps.
+int depth_of(const GemmProblem& p, const Tiling& tiling) {
+  const int panels =
+      tiling.swapped ? std::clamp(128 / tiling.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
   return panels * kStageRowBytes / size_of(p.a);
+}
+
+// Enough of `b` to keep memory busy through a small kernel. More would delay that kernel's loads.
+int head_start_of(const GemmProblem& p, const Config& config, std::int64_t jobs,
+                  const Target& target) {
+  constexpr int kBytes = 6 << 20;
+  if (p.m > kFewTokens || !config.swap.is_needed) return 0;
+  const int programs =
+      std::clamp<std::int64_t>(jobs, target.multiprocessors / 2, target.multiprocessors);
+  return kBytes / programs / (config.tile.rows * left_bytes(p, config.depth));
 }
 
 // A promoted product must fit in registers beside the total, and in one block of scales.
@@ -137,8 +159,8 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
   const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
   if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
   const int side = config.tile.size() * side_input_bytes(p) +
-                   (p.bias ? round_up(Swap(p)(config.tile).columns * size_of(f32), 128) : 0);
-  const int reductions = p.column_sums || p.b_sparse
+                   (p.bias ? round_up(config.swap(config.tile).columns * size_of(f32), 128) : 0);
+  const int reductions = p.column_sums || config.swap.is_needed
                              ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
                              : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
@@ -183,7 +205,7 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   const bool is_f32 = config.splits > 1 || p.output == f32;
   config.chunk = {kConsumerRows, power_of_two_factor(config.block.columns, is_f32 ? 32 : 64)};
   const bool writes_bytes = is_fp8(p.output) || is_fp8(p.activation);
-  if (writes_bytes && Swap(p)(config.chunk).columns < 32) return;
+  if (writes_bytes && config.swap(config.chunk).columns < 32) return;
   add_divisions(p, config, target, configs);
 
   config.chunk.columns = kWideChunk;
@@ -197,8 +219,9 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   const bool hopper = target.is_hopper();
   std::vector<Config> configs;
   for (const Tiling& tiling : tilings(p, target)) {
-    Config config{.tile = tiling.tile,
-                  .depth = depth_of(p, tiling.tile),
+    Config config{.swap = {tiling.swapped},
+                  .tile = tiling.tile,
+                  .depth = depth_of(p, tiling),
                   .consumers = tiling.consumers,
                   .ping_pong = tiling.ping_pong};
     config.band = std::bit_floor(2048U / config.tile.rows);
@@ -206,7 +229,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     // Three consumers overlap each other.
     config.overlapped = p.promote && hopper && config.consumers < 3;
     if (!fits_registers(p, config, target)) config.overlapped = false;
-    const Shape in_c = Swap(p)(config.tile);
+    const Shape in_c = config.swap(config.tile);
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
       const bool helps = tiles < 2 * target.multiprocessors &&
@@ -214,6 +237,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
       config.splits = splits;
       if (splits > 1 && !helps) break;
       if (!fits_registers(p, config, target)) continue;
+      config.head_start = head_start_of(p, config, tiles * splits, target);
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
         if ((hopper || multicast == Multicast::none) && suits_operands(p, config)) {
@@ -254,10 +278,11 @@ Config cpu_config(const GemmProblem& p) {
     size = std::max(size, 1);
     return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
   };
-  const Shape tile = Swap(p)(
+  const Swap swap{p.b_sparse};
+  const Shape tile = swap(
       {p.groups_rows() ? kGroupAlignment : side(p.m), p.block_scaled ? kScaleBlock : side(p.n)});
   const int depth = p.block_scaled ? kScaleBlock : (p.grouped_terms ? kGroupAlignment : side(p.k));
-  return {.tile = tile, .depth = depth, .block = tile, .chunk = tile};
+  return {.swap = swap, .tile = tile, .depth = depth, .block = tile, .chunk = tile};
 }
 
 }  // namespace

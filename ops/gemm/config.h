@@ -8,11 +8,10 @@
 // Internal: the choices that make one GEMM kernel.
 namespace octile::ops::gemm {
 
-// Only the left factor of a product can be sparse, so with a sparse `b` the kernel computes the
-// transpose of `c`, and turns it back for the epilogue. A Config describes that product.
+// Only a product's left factor can be sparse, and only its right one narrow. For sparse weights or
+// few tokens, the kernel therefore computes the transpose of `c`, and turns it back for the
+// epilogue.
 struct Swap {
-  explicit Swap(const GemmProblem& problem) : is_needed(problem.b_sparse) {}
-
   [[nodiscard]] ir::Shape operator()(ir::Shape shape) const {
     return is_needed ? shape.transposed() : shape;
   }
@@ -21,7 +20,7 @@ struct Swap {
     return is_needed ? std::pair{second, first} : std::pair{first, second};
   }
 
-  bool is_needed;
+  bool is_needed = false;
 };
 
 // What a row of the left factor takes for this many terms, with the positions of a sparse one.
@@ -36,6 +35,7 @@ enum class Multicast : std::uint8_t {
 };
 
 struct Config {
+  Swap swap;
   ir::Shape tile;  // of the product, for one job
   int depth = 0;   // terms of the sum in one stage
   int stages = 1;
@@ -47,6 +47,7 @@ struct Config {
   ir::Shape block;          // what one product covers
   bool overlapped = false;  // promotion adds one product while the next runs
   ir::Shape chunk;          // what the epilogue takes at a time
+  int head_start = 0;       // steps of `b` that are fetched while the kernel before ends
   int staged_chunks = 1;    // how many of them may be on their way out
 
   // What one consumer computes.

@@ -88,7 +88,7 @@ double epilogue_clocks(const GemmProblem& problem, const Config& config) {
 double estimate(const GemmProblem& p, const Config& config, const Target& target) {
   const ir::Shape cluster = config.cluster();
   const int layers = p.grouped_terms ? p.groups : config.splits;
-  const auto [rows, columns] = Swap(p)(p.m, p.n);
+  const auto [rows, columns] = config.swap(p.m, p.n);
   const std::int64_t jobs = std::int64_t{ceil_div(rows, config.tile.rows * cluster.rows)} *
                             ceil_div(columns, config.tile.columns * cluster.columns) * layers;
   const int resident = std::max(target.multiprocessors / cluster.size(), 1);

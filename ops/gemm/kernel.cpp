@@ -13,8 +13,9 @@ using namespace ir;
 using namespace schedule;
 
 // Side inputs arrive like operands, during a job's last steps.
-Stream* stream_side_inputs(Pipeline<Job>& pipeline, const Epilogue& epilogue, const Config& config,
-                           Swap swap) {
+Stream* stream_side_inputs(Pipeline<Job>& pipeline, const Epilogue& epilogue,
+                           const Config& config) {
+  const Swap swap = config.swap;
   std::vector<Pipeline<Job>::Source> sources;
   for (const SideInput& input : epilogue.side_inputs()) {
     sources.push_back({input.tensor, input.shape(swap(config.tile)), [=](const Job& job, Value) {
@@ -58,8 +59,8 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
   Pipeline<Job> pipeline(k, target, {config.consumers, config.ping_pong});
   Stream& factors =
       pipeline.stream("factors", Cadence::every_step, config.stages, operands.sources());
-  const Swap swap(p);
-  Stream* side = stream_side_inputs(pipeline, epilogue, config, swap);
+  const Swap swap = config.swap;
+  Stream* side = stream_side_inputs(pipeline, epilogue, config);
 
   const auto consume = [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
     const Shape share = config.share();

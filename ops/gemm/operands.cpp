@@ -30,73 +30,45 @@ Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
 }
 
 TileScheduler::Size Operands::size() const {
-  if (p_.b_sparse) return {b_.extent(0), a_.extent(0), a_.extent(1)};
   const int b_rows = static_cast<int>(p_.groups_rows()) + static_cast<int>(p_.b_transposed);
-  return {a_.extent(p_.a_transposed ? 1 : 0), b_.extent(b_rows),
-          a_.extent(p_.a_transposed ? 0 : 1)};
+  const auto [rows, columns] = config_.swap(a_.extent(p_.a_transposed ? 1 : 0), b_.extent(b_rows));
+  return {rows, columns, a_.extent(p_.a_transposed ? 0 : 1)};
 }
 
 std::vector<Source> Operands::sources() const {
-  return p_.b_sparse ? sparse_sources() : dense_sources();
-}
-
-// With few tokens the time goes into reading `b`, which can start while memory would be idle.
-int Operands::head_start(int step_bytes) const {
-  constexpr int kFewTokens = 64;
-  constexpr int kBytes = 96 << 10;
-  return p_.m <= kFewTokens && p_.groups == 0 ? kBytes / step_bytes : 0;
-}
-
-std::vector<Source> Operands::sparse_sources() const {
-  const int depth = config_.depth;
-  const auto [rows, columns] = config_.tile;
-  const auto term = [=](const Job& job, Value step) { return (job.first_step + step) * depth; };
-  const int steps_ahead = head_start(rows * left_bytes(p_, depth));
-  return {{b_,
-           {rows, depth / 2},
-           [=](const Job& job, Value step) {
-             return Index{job.row, (job.first_step + step) * (depth / 2)};
-           },
-           config_.multicast == Multicast::a,
-           steps_ahead},
-          {a_,
-           {columns, depth},
-           [=](const Job& job, Value step) { return Index{job.column, term(job, step)}; },
-           config_.multicast == Multicast::b},
-          {*positions_,
-           {depth / kTermsPerPositionWord, rows},
-           [=](const Job& job, Value step) {
-             return Index{term(job, step) / kTermsPerPositionWord, job.row};
-           },
-           false,
-           steps_ahead}};
-}
-
-std::vector<Source> Operands::dense_sources() const {
-  const int depth = config_.depth;
-  const auto factor = [=](const Global& tensor, int rows, Value Job::* row, bool transposed,
-                          bool grouped, bool multicast) {
+  // One of the product's two axes, and the factor that spans it.
+  struct Side {
+    int size;
+    Value Job::* first;
+    bool is_shared;
+  };
+  const auto [of_a, of_b] =
+      config_.swap(Side{config_.tile.rows, &Job::row, config_.multicast == Multicast::a},
+                   Side{config_.tile.columns, &Job::column, config_.multicast == Multicast::b});
+  // Of a tensor that has `depth` entries for each step.
+  const auto source = [](const Global& tensor, Side side, int depth, bool transposed,
+                         bool grouped = false) {
     const auto origin = [=](const Job& job, Value step) {
       const Value term = (job.first_step + step) * depth;
       return in_group(grouped, job.group,
-                      transposed ? Index{term, job.*row} : Index{job.*row, term});
+                      transposed ? Index{term, job.*side.first} : Index{job.*side.first, term});
     };
-    return Source{tensor, transposed ? Shape{depth, rows} : Shape{rows, depth}, origin, multicast};
-  };
-  const auto row_scales = [=](const Global& tensor, int rows, Value Job::* row) {
-    return Source{tensor, {1, rows}, [=](const Job& job, Value step) {
-                    return Index{job.first_step + step, job.*row};
-                  }};
+    return Source{tensor, transposed ? Shape{depth, side.size} : Shape{side.size, depth}, origin};
   };
 
-  const auto [rows, columns] = config_.tile;
-  std::vector<Source> sources = {
-      factor(a_, rows, &Job::row, p_.a_transposed, false, config_.multicast == Multicast::a),
-      factor(b_, columns, &Job::column, p_.b_transposed, p_.groups_rows(),
-             config_.multicast == Multicast::b)};
-  sources[1].head_start = head_start(columns * depth * size_of(p_.b));
-  if (p_.block_scaled) sources.push_back(row_scales(*a_scales_, rows, &Job::row));
-  if (p_.b_row_scales) sources.push_back(row_scales(*b_scales_, columns, &Job::column));
+  const int depth = config_.depth;
+  Source a = source(a_, of_a, depth, p_.a_transposed);
+  Source b = source(b_, of_b, p_.b_sparse ? depth / 2 : depth, p_.b_transposed, p_.groups_rows());
+  a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
+  b.head_start = config_.head_start;
+  const auto [left, right] = config_.swap(a, b);
+  std::vector<Source> sources = {left, right};
+  if (p_.b_sparse) {
+    sources.push_back(source(*positions_, of_b, depth / kTermsPerPositionWord, true));
+    sources.back().head_start = config_.head_start;
+  }
+  if (p_.block_scaled) sources.push_back(source(*a_scales_, of_a, 1, true));
+  if (p_.b_row_scales) sources.push_back(source(*b_scales_, of_b, 1, true));
   return sources;
 }
 

@@ -22,11 +22,6 @@ class Operands {
                                 ir::Value step, ir::Value top) const;
 
  private:
-  using Sources = std::vector<schedule::Pipeline<Job>::Source>;
-  [[nodiscard]] Sources dense_sources() const;
-  [[nodiscard]] Sources sparse_sources() const;
-  [[nodiscard]] int head_start(int step_bytes) const;
-
   const GemmProblem& p_;
   const Config& config_;
   ir::Global a_, b_;

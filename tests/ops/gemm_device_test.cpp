@@ -227,6 +227,12 @@ TEST_F(Gemm, GeluGradientToFp8) {
   }
 }
 
+TEST_F(Gemm, FewTokens) {
+  constexpr Size kDecoding = {16, 4096, 4096};
+  check({.bias = true, .residual = true}, {19, 200, 1500}, {kDecoding});
+  check({.a = e4m3, .b = e4m3, .output = f32}, {1, 200, 3002}, {kDecoding});
+}
+
 TEST_F(Gemm, SparseFp8) {
   check({.a = e4m3, .b = e4m3, .b_sparse = true},
         on_gpu() ? Size{1100, 2201, 901} : Size{270, 301, 901}, {kLarge});

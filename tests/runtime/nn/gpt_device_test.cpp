@@ -317,7 +317,7 @@ TEST_F(GptTest, AMixtureOfExpertsLearnsUnderReplayInEachRecipe) {
 TEST_F(GptTest, DeterministicSettingsGiveTheSameBitsOnEveryRun) {
   // Without a GPU, its kernels run on the checking interpreter.
   Runtime runtime(open_device({.device = on_gpu() ? "cuda" : "cpu",
-                               .arch = on_gpu() ? "" : "sm_90",
+                               .arch = on_gpu() ? target().name() : "sm_90",
                                .quiet = true,
                                .settings = {.deterministic = true}}));
   GptConfig config = kSmall;
