@@ -35,18 +35,25 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def octile_block(work: Workload) -> nn.Module:
+    """With the same parameters as the stock block: one matrix for queries, keys and values."""
+    return te.TransformerLayer(
+        work.width,
+        4 * work.width,
+        work.heads,
+        hidden_dropout=0,
+        attention_dropout=0,
+        attn_input_format="bshd",
+        fuse_qkv_params=True,
+        qkv_weight_interleaved=False,
+    )
+
+
 def make_step(work: Workload, side: str) -> Step:
     with torch.device("cuda"):
         model = Gpt(work)
     if side.startswith("octile"):
-        sizes = work.width, 4 * work.width, work.heads
-        model.blocks = nn.Sequential()
-        for _ in range(work.layers):
-            model.blocks.append(
-                te.TransformerLayer(
-                    *sizes, hidden_dropout=0, attention_dropout=0, attn_input_format="bshd"
-                )
-            )
+        model.blocks = nn.Sequential(*(octile_block(work) for _ in range(work.layers)))
     if side == "torchao":
         from torchao.float8 import convert_to_float8_training
 

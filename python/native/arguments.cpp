@@ -81,8 +81,9 @@ const Arguments::Value& Arguments::at(std::string_view name) const {
 Reply& Reply::add(const Tensor& tensor) {
   begin(tensor ? Tag::tensor : Tag::none);
   if (!tensor) return *this;
-  const ir::TensorView& view = tensors_.emplace_back(tensor).view();
-  words_.insert(words_.end(), {std::bit_cast<std::int64_t>(view.data),
+  const ir::TensorView& view = tensor.view();
+  const auto [bytes, offset] = allocator_->find(tensor);
+  words_.insert(words_.end(), {std::bit_cast<std::int64_t>(bytes), offset,
                                static_cast<std::int64_t>(view.element), view.rank});
   words_.insert(words_.end(), view.extents.begin(), view.extents.begin() + view.rank);
   words_.insert(words_.end(), view.strides.begin(), view.strides.begin() + view.rank);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "octile/runtime/tensor/context.h"
+#include "python/native/torch_allocator.h"
 
 // What passes between Python and a native function. python/octile/pytorch/_native.py is the other
 // end of the encoding: each value is a Tag and then its words.
@@ -19,7 +20,7 @@ enum class Tag : std::uint8_t {
   none,
   integer,   // its value
   real,      // the bits of a double
-  tensor,    // address, DType, rank, extents, strides
+  tensor,    // address, DType, rank, extents, strides; a result has its Place for an address
   integers,  // a count, and their values
   tensors,   // a count, and as many values that are tensors or none
   object,    // its address
@@ -70,12 +71,12 @@ class Arguments {
   std::vector<std::pair<std::string_view, Value>> values_;
 };
 
-// A function's results, which stay alive until Python has taken them.
-class Reply final : public Object {
+// A function's results. Python becomes their owner.
+class Reply {
  public:
-  // It must start where its block of memory does.
+  explicit Reply(const TorchAllocator& allocator) : allocator_(&allocator) {}
+
   Reply& add(const Tensor& tensor);
-  // Python becomes its owner.
   Reply& add(std::unique_ptr<Object> object);
 
   // Their count comes first.
@@ -84,8 +85,8 @@ class Reply final : public Object {
  private:
   void begin(Tag tag);
 
+  const TorchAllocator* allocator_;
   std::vector<std::int64_t> words_ = {0};
-  std::vector<Tensor> tensors_;
 };
 
 using Function = void (*)(const Context& context, const Arguments& arguments, Reply& reply);

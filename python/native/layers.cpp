@@ -44,6 +44,7 @@ class Pass final : public Object {
     for (Parameter& parameter : parameters_) {
       (parameter.is_matrix() ? matrices_ : vectors_).push_back(&parameter);
     }
+    packed_size_ = arguments.tensor("vectors").size();
     bind_vectors(arguments.tensor("vectors"), &Parameter::value);
     bind_matrices(arguments.tensors("matrices"));
     bind_slots(arguments.integers("slots"), arguments.tensor("sink"));
@@ -79,11 +80,12 @@ class Pass final : public Object {
     return copies;
   }
 
-  // Replies with the input's gradient and each matrix's, and adds to `d_vectors`.
+  // Replies with the input's gradient, the packed vectors' and each matrix's.
   void backward(const Context& context, const Arguments& arguments, Reply& reply) {
     bind_matrices(arguments.tensors("matrices"));  // a sharded weight may have moved
-    bind_vectors(arguments.tensor("d_vectors"), &Parameter::gradient);
-    reply.add(backward_(context, arguments.tensor("d_y")));
+    const Tensor d_vectors = vectors_.empty() ? Tensor() : context.zeros(f32, {packed_size_});
+    bind_vectors(d_vectors, &Parameter::gradient);
+    reply.add(backward_(context, arguments.tensor("d_y"))).add(d_vectors);
     for (Parameter* matrix : matrices_) reply.add(take(matrix->gradient));
   }
 
@@ -127,6 +129,7 @@ class Pass final : public Object {
   Parameters parameters_;
   ScalingState scaling_;
   std::vector<Parameter*> matrices_, vectors_;
+  std::int64_t packed_size_ = 0;  // of the vectors
   std::function<Tensor(const Context&, const Tensor& d_y)> backward_;
 };
 

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import octile.pytorch as te
-from octile.pytorch._native import device_of
+from octile.pytorch import _layer
 from twins import DELAYED, DEVICE, TwinTest, error_of, gradients_of, random, randomized
 
 
@@ -40,8 +41,8 @@ def scaling_of(module: Any) -> list[Tensor]:
     return [state for state in module.state_dict().values() if state.dtype == torch.float32]
 
 
-def native_bytes() -> int:
-    return sum(len(block) for block in device_of(random(1).device)._blocks.values())
+def kept_passes() -> int:
+    return len(_layer._saved_by_ticket)
 
 
 class Autograd(TwinTest):
@@ -88,14 +89,23 @@ class Autograd(TwinTest):
         with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
             y.sum().backward()
 
+    def test_results_are_freed(self) -> None:
+        module = te.Linear(37, 32)
+        y = module(random(33, 37))
+        y.sum().backward()
+        results = [StorageWeakRef(x.untyped_storage()) for x in (y, *gradients_of(module))]
+        del y
+        self.assertEqual([result.expired() for result in results], [True] * 3)
+
     def test_activations_go_with_their_graph(self) -> None:
-        module, before = model(), native_bytes()
+        module, before = model(), kept_passes()
         loss = loss_of(module, batch())
-        self.assertGreater(native_bytes(), before)
+        self.assertGreater(kept_passes(), before)
         loss.backward()
-        self.assertEqual(native_bytes(), before)
-        loss_of(lambda x: te.checkpoint(module, x), batch())
-        self.assertEqual(native_bytes(), before)
+        self.assertEqual(kept_passes(), before)
+        loss = loss_of(lambda x: te.checkpoint(module, x), batch())
+        self.assertEqual(kept_passes(), before)
+        loss.backward()
 
 
 class Checkpointing(TwinTest):
@@ -169,6 +179,13 @@ class Streams(TwinTest):
             self.assert_close([p.grad for p in module.parameters()], gradients_of(eager), 0.1)
         scales = (m[1].layernorm_mlp.fp8_meta["scaling_fwd"].scale for m in (module, eager))
         self.assert_close(*scales)
+
+    def test_steps_leave_no_memory_behind(self) -> None:
+        module, x, allocated = model(), batch(), []
+        for _ in range(4):
+            loss_of(module, x).backward()
+            allocated.append(torch.cuda.memory_allocated())
+        self.assertLessEqual(allocated[3], allocated[2])
 
     def test_each_replay_drops_other_elements(self) -> None:
         module = model(dropout=0.5)

@@ -1,6 +1,7 @@
 """Runs one of the C++ layers under autograd: one native call forward, and one backward."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.autograd.function import once_differentiable
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Format
 from octile.pytorch._autocast import Fp8, Numerics
 from octile.pytorch._checkpoint import through_checkpoints
-from octile.pytorch._native import Object, aligned, device_of, rows_of
+from octile.pytorch._native import Object, aligned, device_of, in_dtype, rows_of
 from octile.pytorch._scaling import Binding, Scaling, update_after_backward
 
 # One of a layer's matrices or vectors, as the parameters that are its consecutive rows.
@@ -42,6 +43,8 @@ class _Call:
     bindings: list[Binding]
     cache: dict[Hashable, Object] | None
     cache_key: Hashable
+    layout: "_Layout | None" = None
+    vector_dtype: torch.dtype = torch.float32
 
 
 def run_layer(
@@ -74,13 +77,13 @@ def run_layer(
             binding = part.scaling.bind(fp8, x.device, part.number)
             call.bindings.append(through_checkpoints(binding))
 
-    x = x.to(numerics.working)
+    x = in_dtype(x, numerics.working)
     parameters = [piece for pieces in call.matrices + call.vectors for piece in pieces]
     is_training = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *parameters))
     call.cache_key = function, getattr(first, "number", 0), numerics, is_training
     if is_training:
-        return _Layer.apply(call, x, *parameters).to(numerics.result)
-    return _forward(call, x, is_training=False)[0].to(numerics.result)
+        return in_dtype(_Layer.apply(call, x, *parameters), numerics.result)
+    return in_dtype(_forward(call, x, is_training=False)[0], numerics.result)
 
 
 def _recipe_options(fp8: Fp8 | None) -> dict[str, int]:
@@ -132,30 +135,56 @@ def _joined(pieces: Pieces, numerics: Numerics) -> torch.Tensor:
     return aligned(matrix.float() if numerics.working == torch.float32 else matrix)
 
 
-def _pack(vectors: list[Pieces], device: torch.device) -> torch.Tensor | None:
-    """All in one float32 tensor, each starting on a 16-byte boundary."""
-    flat: list[torch.Tensor] = []
-    for pieces in vectors:
-        flat += pieces
-        if padding := -sum(piece.shape[0] for piece in pieces) % 4:
-            flat.append(torch.zeros(padding, dtype=pieces[0].dtype, device=device))
-    return torch.cat(flat).float() if flat else None
+class _Layout(NamedTuple):
+    """Where the pieces of some vectors lie in one, each vector on a 16-byte boundary."""
+
+    sizes: list[int]  # of the pieces, and of the gaps between them
+    gaps: list[int]  # which of those are gaps
+
+
+@functools.cache
+def _layout_of(vectors: tuple[tuple[int, ...], ...]) -> _Layout:
+    layout = _Layout([], [])
+    for sizes in vectors:
+        layout.sizes.extend(sizes)
+        if padding := -sum(sizes) % 4:
+            layout.gaps.append(len(layout.sizes))
+            layout.sizes.append(padding)
+    return layout
+
+
+def _pack(vectors: list[Pieces]) -> tuple[torch.Tensor, _Layout]:
+    layout = _layout_of(tuple([tuple([piece.numel() for piece in pieces]) for pieces in vectors]))
+    flat = [piece for pieces in vectors for piece in pieces]
+    for gap in layout.gaps:
+        flat.insert(gap, flat[0].new_zeros(layout.sizes[gap]))
+    return torch.cat(flat), layout
+
+
+def _unpack(packed: torch.Tensor, layout: _Layout) -> list[torch.Tensor]:
+    pieces = list(packed.split_with_sizes(layout.sizes))
+    for gap in reversed(layout.gaps):
+        del pieces[gap]
+    return pieces
 
 
 def _forward(call: _Call, x: torch.Tensor, is_training: bool) -> tuple[torch.Tensor, _Saved]:
     device, numerics = device_of(x.device), call.numerics
     rows = rows_of(x)
     matrices = [_joined(pieces, numerics) for pieces in call.matrices]
-    vectors = _pack(call.vectors, x.device)
+    vectors = None
+    if call.vectors:
+        packed, call.layout = _pack(call.vectors)
+        vectors, call.vector_dtype = in_dtype(packed, torch.float32), packed.dtype
     copies = None if call.cache is None else call.cache.get(call.cache_key)
     y, forward, new_copies = device.call(
         call.function,
         x=rows,
         training=is_training,
         matrices=matrices,
-        frozen=tuple(not any(piece.requires_grad for piece in pieces) for pieces in call.matrices),
+        frozen=tuple([not any([piece.requires_grad for piece in m]) for m in call.matrices]),
         vectors=vectors,
-        slots=tuple(word for binding in call.bindings for word in binding.words),
+        slots=sum([binding.words for binding in call.bindings], ()),
         sink=device.sink,
         copies=copies,
         wants_copies=call.cache is not None and copies is None,
@@ -176,64 +205,38 @@ def _forward(call: _Call, x: torch.Tensor, is_training: bool) -> tuple[torch.Ten
     return y.resize_(*x.shape[:-1], y.shape[1]), saved
 
 
-class _Layout(NamedTuple):
-    """Of one matrix or vector: how its gradient is shared out."""
-
-    sizes: list[int]
-    dtype: torch.dtype
-
-
-def _layouts(wholes: list[Pieces]) -> list[_Layout]:
-    return [_Layout([piece.shape[0] for piece in pieces], pieces[0].dtype) for pieces in wholes]
-
-
-def _unpack(packed: torch.Tensor, layouts: list[_Layout]) -> list[torch.Tensor]:
-    if all(layout.dtype == layouts[0].dtype for layout in layouts):
-        packed = packed.to(layouts[0].dtype)  # in one kernel, where autograd would take many
-    sizes: list[int] = []
-    wanted: list[int] = []
-    for layout in layouts:
-        wanted += range(len(sizes), len(sizes) + len(layout.sizes))
-        sizes += layout.sizes
-        if padding := -sum(layout.sizes) % 4:
-            sizes.append(padding)
-    pieces = packed.split_with_sizes(sizes)
-    return [pieces[index] for index in wanted]
-
-
 class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, x: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
         y, saved = _forward(call, x, is_training=True)
         # Autograd refuses a backward pass if one of these has been written to.
         ctx.save_for_backward(saved.ticket(), saved.x, *saved.matrices)
-        ctx.shape = x.shape
-        ctx.matrices, ctx.vectors = _layouts(call.matrices), _layouts(call.vectors)
+        matrices = [([piece.shape[0] for piece in m], m[0].dtype) for m in call.matrices]
+        ctx.forms = x.shape, matrices, call.layout, call.vector_dtype
         return y
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         saved = _Saved.redeem(ctx.saved_tensors[0])
-        d_vectors = torch.zeros_like(saved.vectors) if ctx.vectors else None
-        d_x, *d_matrices = device_of(d_y.device).call(
+        d_x, d_vectors, *d_matrices = device_of(d_y.device).call(
             "backward",
             forward=saved.forward,
             d_y=rows_of(d_y),
             matrices=saved.matrices,
-            d_vectors=d_vectors,
         )
         if saved.bindings:
             update_after_backward(saved.bindings)
 
-        gradients = [None, d_x.view(ctx.shape)]
-        for d_matrix, (sizes, dtype) in zip(d_matrices, ctx.matrices, strict=True):
+        shape, matrices, layout, vector_dtype = ctx.forms
+        gradients = [None, d_x.view(shape)]
+        for d_matrix, (sizes, dtype) in zip(d_matrices, matrices, strict=True):
             if d_matrix is None:
                 gradients += [None] * len(sizes)
             elif len(sizes) == 1:
-                gradients.append(d_matrix.to(dtype))
+                gradients.append(in_dtype(d_matrix, dtype))
             else:
-                gradients += d_matrix.to(dtype).split_with_sizes(sizes)
+                gradients += in_dtype(d_matrix, dtype).split_with_sizes(sizes)
         if d_vectors is not None:
-            gradients += _unpack(d_vectors, ctx.vectors)
+            gradients += _unpack(in_dtype(d_vectors, vector_dtype), layout)
         return tuple(gradients)

@@ -3,11 +3,9 @@
 import ctypes
 import functools
 import struct
-import threading
-import weakref
 from array import array
 from collections.abc import Iterator
-from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int32, c_size_t, c_void_p
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,26 +13,31 @@ from typing import Any
 import torch
 
 _library = ctypes.CDLL(str(Path(__file__).parent.parent / "lib" / "liboctile_python.so"))
-_Allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t)
-_Free = ctypes.CFUNCTYPE(None, c_void_p)
-_Results = c_int64 * 128
 
 
 def _declare(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *parameters)((name, _library))
 
 
-_open = _declare("octile_open", c_void_p, c_char_p, _Allocate, _Free)
+_open = _declare("octile_open", c_void_p, c_char_p, c_void_p)
 _has_fp8 = _declare("octile_has_fp8", c_bool, c_void_p)
 _call = _declare(
     "octile_call",
-    c_void_p,
+    c_size_t,
     *(c_void_p, c_void_p, c_bool),  # where
     *(c_char_p, c_char_p, c_void_p, c_size_t),  # what, on which arguments
-    *(_Results, c_size_t),
+    *(c_void_p, c_size_t),  # room for the results
 )
 _release = _declare("octile_release", None, c_void_p)
-_failure = _declare("octile_failure", c_char_p, ctypes.POINTER(c_bool))
+_failure = _declare("octile_failure", c_char_p, ctypes.POINTER(c_int))
+_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+# Its twin for a single tensor does not free the handle.
+_adopt_tensors = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
+
+_NO_RESULTS = array("q", [0] * 128)
+_ERRORS = RuntimeError, ValueError, torch.OutOfMemoryError  # by their Cause
 
 # In the order of octile::python::Tag and of octile::DType.
 _NONE, _INTEGER, _REAL, _TENSOR, _INTEGERS, _TENSORS, _OBJECT = range(7)
@@ -45,13 +48,31 @@ _DTYPES = (
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 
+class _Torch(ctypes.Structure):
+    """octile::python::Torch."""
+
+    _fields_ = (("functions", c_void_p * 4), ("codes", c_int32 * 3))
+
+    @classmethod
+    def of(cls, device: torch.device) -> "_Torch":
+        library = ctypes.CDLL(torch._C.__file__)
+        names = "empty_strided", "get_data_ptr", "new_tensor_handle", "delete_tensor_object"
+        functions = tuple(ctypes.cast(library[f"aoti_torch_{name}"], c_void_p) for name in names)
+        kind = library[f"aoti_torch_device_type_{device.type}"]()
+        return cls(functions, (library.aoti_torch_dtype_uint8(), kind, device.index or 0))
+
+
 class Object:
     """Owns something native."""
 
+    __slots__ = ("address",)
+    _release = _release  # which must outlast the module's globals
+
     def __init__(self, address: int) -> None:
         self.address = address
-        # Releasing calls back into Python, which is too late once Python is shutting down.
-        weakref.finalize(self, _release, address).atexit = False
+
+    def __del__(self) -> None:
+        self._release(self.address)
 
 
 class Device:
@@ -61,14 +82,11 @@ class Device:
         if device.type not in ("cpu", "cuda"):
             raise ValueError(f"Octile runs on cuda and cpu tensors, not on {device}")
         self._device = device
-        self._blocks: dict[int, torch.UntypedStorage] = {}  # what native tensors lie in
-        self._allocation = threading.local()
-        self._callbacks = _Allocate(self._allocate), _Free(self._blocks.pop)
         # Native calls make their card the thread's current one, as this does and then undoes.
         with torch.cuda.device(-1 if device.index is None else device.index):
-            self._host = _open(str(device).encode(), *self._callbacks)
+            self._host = _open(str(device).encode(), ctypes.byref(_Torch.of(device)))
         if not self._host:
-            raise self._error()
+            raise _error()
         self.has_fp8: bool = _has_fp8(self._host)
         # For what kernels record and nothing reads.
         self.sink = torch.empty(2, dtype=torch.float32, device=device)
@@ -85,25 +103,19 @@ class Device:
 
         encoded: list[int] = []
         for name, value in arguments.items():
-            self._encode(name, value, encoded)
-        words, results = array("q", encoded), _Results()
-        reply = _call(
-            *(self._host, stream, is_capturing),
-            *(function.encode(), " ".join(arguments).encode(), *words.buffer_info()),
-            *(results, len(results)),
-        )
-        if not reply:
-            raise self._error()
-        try:
-            unread = iter(results)
-            return [self._decode(unread) for _ in range(next(unread))]
-        finally:
-            _release(reply)
+            if isinstance(value, int):  # most are, and a call for each would cost too much
+                encoded += _INTEGER, value
+            else:
+                self._encode(name, value, encoded)
+        words, results = array("q", encoded), _NO_RESULTS[:]
+        what = function.encode(), " ".join(arguments).encode(), *words.buffer_info()
+        if not _call(self._host, stream, is_capturing, *what, *results.buffer_info()):
+            raise _error()
+        unread = iter(results)
+        return [_decode(unread) for _ in range(next(unread))]
 
     def _encode(self, name: str, value: Any, words: list[int]) -> None:
-        if isinstance(value, int):
-            words += _INTEGER, value
-        elif value is None:
+        if value is None:
             words.append(_NONE)
         elif isinstance(value, tuple):
             words += _INTEGERS, len(value), *value
@@ -130,30 +142,24 @@ class Device:
             raise ValueError(f"'{name}' has no memory of its own, as when it is sharded")
         words += _TENSOR, address, code, len(shape), *shape, *tensor.stride()
 
-    def _decode(self, words: Iterator[int]) -> Any:
-        tag = next(words)
-        if tag != _TENSOR:
-            return Object(next(words)) if tag == _OBJECT else None
-        address, code, rank = islice(words, 3)
-        shape, strides = tuple(islice(words, rank)), tuple(islice(words, rank))
-        tensor = torch.empty(0, dtype=_DTYPES[code], device=self._device)
-        return tensor.set_(self._blocks[address], 0, shape, strides).contiguous()
 
-    def _allocate(self, size: int) -> int | None:
-        try:
-            block = torch.UntypedStorage(size, device=self._device)
-            address: int = block.data_ptr()
-            self._blocks[address] = block
-        except BaseException as error:  # ctypes would only print it
-            self._allocation.error = error
-            return None
-        return address
+def _decode(words: Iterator[int]) -> Any:
+    tag = next(words)
+    if tag != _TENSOR:
+        return Object(next(words)) if tag == _OBJECT else None
+    handle, offset, code, rank = islice(words, 4)
+    shape, strides, dtype = tuple(islice(words, rank)), tuple(islice(words, rank)), _DTYPES[code]
+    tensor = _adopt_tensors([_capsule(handle, None, None)])[0].view(dtype)
+    tensor.as_strided_(shape, strides, offset // dtype.itemsize)
+    if offset:
+        return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.contiguous()
 
-    def _error(self) -> BaseException:
-        is_bad_input = c_bool()
-        message = _failure(is_bad_input).decode()
-        cause: BaseException | None = vars(self._allocation).pop("error", None)
-        return cause or (ValueError(message) if is_bad_input else RuntimeError(message))
+
+def _error() -> Exception:
+    cause = c_int()
+    message = _failure(cause).decode()
+    return _ERRORS[cause.value](message)
 
 
 @functools.cache
@@ -182,3 +188,8 @@ def empty_aligned(like: torch.Tensor) -> torch.Tensor:
 def rows_of(tensor: torch.Tensor) -> torch.Tensor:
     """[..., width] as the matrix that kernels take."""
     return aligned(tensor.reshape(-1, tensor.shape[-1]))
+
+
+def in_dtype(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As Tensor.to, which is slow even when it has nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)

@@ -13,6 +13,7 @@ from octile.pytorch._linear import LayerNormLinear, Linear
 from octile.pytorch._mlp import FUSED_ACTIVATIONS, LayerNormMLP
 from octile.pytorch._module import DeviceLike, Initializer, has_hooks
 from octile.pytorch._multihead import Angles, MultiheadAttention
+from octile.pytorch._native import in_dtype
 from octile.pytorch._norm import LayerNorm, RMSNorm
 from octile.pytorch._weight_cache import WeightCache
 
@@ -126,7 +127,7 @@ class TransformerLayer(torch.nn.Module):
             raise ValueError(
                 "a layer of the type 'decoder', and only that, takes an encoder_output"
             )
-        x = hidden_states.to(numerics_of(hidden_states).result)
+        x = in_dtype(hidden_states, numerics_of(hidden_states).result)
         is_plain = attention_mask is None and rotary_pos_emb is None and cu_seqlens_q is None
         if is_plain and self._can_fuse(x, self_attn_mask_type):
             numerics = self._shared_numerics(x)

@@ -3,6 +3,7 @@
 
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/cuda/tensor_map.h"
+#include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
 #include "octile/runtime/tensor/runtime.h"
 #include "tests/fake_driver/fake_driver.h"
@@ -103,6 +104,21 @@ TEST_F(CudaTest, OnlyAHopperKernelThatFollowsAKernelOverlapsIt) {
     EXPECT_EQ(overlaps(), arch == "sm_90a");
     runtime.stream().capture([&] { EXPECT_FALSE(overlaps()); })->replay();
     EXPECT_FALSE(overlaps());
+  }
+}
+
+TEST_F(CudaTest, ABorrowedStreamIsItsOwnersAndNeverOverlapsTheOwnersWork) {
+  Runtime runtime(open("cuda"));
+  const Tensor x = runtime.context().zeros(f32, {8});
+  for (void* handle : {runtime.stream().native_handle(), static_cast<void*>(nullptr)}) {
+    const auto stream = borrow_stream(runtime.device(), {handle, /*is_capturing=*/true});
+    const Context context(runtime.device(), *stream, runtime.pool());
+    for (const bool follows_our_own : {false, true}) {
+      context.run(increment_kernel(), {{"x", x}, {"step", 1.0}});
+      EXPECT_EQ(driver.launches.back().config.stream, handle);
+      EXPECT_EQ(driver.launches.back().overlaps, follows_our_own);
+    }
+    EXPECT_REJECTS(stream->synchronize(), "being captured");
   }
 }
 
