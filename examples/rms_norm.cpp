@@ -1,5 +1,5 @@
 // Runs the kernel of rms_norm_op.cpp, on the GPU if there is one, and checks it against a plain
-// loop.
+// loop. `rms_norm cpu sm_90a` runs it as Hopper would, on the checking interpreter.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -29,10 +29,10 @@ double worst_error(const std::vector<float>& y, const std::vector<float>& x, int
   return worst;
 }
 
-bool run() {
+bool run(const DeviceOptions& options) {
   constexpr int kRows = 9, kWidth = 1000;
   constexpr float kGain = 0.5F, kScale = 100;
-  const Runtime runtime(open_device());
+  const Runtime runtime(open_device(options));
   const Context& context = runtime.context();
   const DType output = context.target().has_fp8() ? e4m3 : bf16;
 
@@ -49,14 +49,15 @@ bool run() {
   const double error =
       worst_error(context.read_floats(y), context.read_floats(x), kWidth, kGain * kScale);
   fmt::print("{} on {}: worst error {:.3f}\n", name_of(output), runtime.device().name(), error);
+  fmt::print("{} candidates timed\n", runtime.device().counters().timed.load());
   return error <= 1.0 / 16;  // half a step of E4M3
 }
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
   try {
-    return run() ? 0 : 1;
+    return run({.device = argc > 1 ? argv[1] : "auto", .arch = argc > 2 ? argv[2] : ""}) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

@@ -71,6 +71,11 @@ class Installed(unittest.TestCase):
     def test_a_kernel_from_outside_is_right(self) -> None:
         self.assertIn("worst error", self.call("built/rms_norm"))
 
+    def test_a_kernel_from_outside_is_tuned_once(self) -> None:
+        for timed in (3, 0):
+            output = self.call("built/rms_norm", "cpu", "sm_90a", OCTILE_AUTOTUNE="1")
+            self.assertIn(f"\n{timed} candidates timed", output)
+
     def test_headers_that_are_not_public_are_marked_or_absent(self) -> None:
         headers = self.prefix / "include/octile"
         self.assertNotIn("Internal to Octile", (headers / "runtime/nn/linear.h").read_text())
