@@ -25,7 +25,7 @@ TorchAllocator::Place TorchAllocator::find(const Tensor& tensor) const {
   });
   invariant(found != blocks_.rend(), "a result was not allocated by the call that returns it");
   Place place{nullptr, data - found->data};
-  invariant(torch_->new_tensor_handle(found->handle, &place.bytes) == 0, "PyTorch gave no handle");
+  invariant(torch_->assign_tensors_out(found->handle, &place.bytes) == 0, "PyTorch gave no handle");
   return place;
 }
 

@@ -19,7 +19,7 @@ struct Torch {
                                 const std::int64_t* strides, std::int32_t dtype,
                                 std::int32_t device_type, std::int32_t device_index, Handle* made);
   std::int32_t (*get_data_ptr)(Handle tensor, void** data);
-  std::int32_t (*new_tensor_handle)(Handle tensor, Handle* another);
+  std::int32_t (*assign_tensors_out)(Handle tensor, Handle* another);
   std::int32_t (*delete_tensor_object)(Handle tensor);
   std::int32_t uint8, device_type, device_index;
 };

@@ -95,6 +95,17 @@ class States(TwinTest):
             self.assertTrue(torch.equal(step(other, x), y))
             self.assertTrue(torch.equal(other.get_extra_state(), module.get_extra_state()))
 
+    def test_a_checkpoint_can_be_read_into_a_new_modules_own_state(self) -> None:
+        module, fresh = te.Linear(37, 21), te.Linear(37, 21)
+        for amax in (8, 1):
+            step(module, filled(amax))
+        state = fresh.state_dict()
+        for name, stored in module.state_dict().items():
+            state[name].copy_(stored)  # as torch.distributed.checkpoint does
+        fresh.load_state_dict(state)
+        step(fresh, filled(2))
+        self.assertEqual(fresh.fp8_meta["scaling_fwd"].amax_history[:, 0].tolist(), [0, 8, 1, 2])
+
     def test_a_checkpoint_without_scales_loads(self) -> None:
         module, state = te.Linear(37, 21), torch.nn.Linear(37, 21).state_dict()
         module.load_state_dict(state)

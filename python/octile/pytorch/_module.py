@@ -57,8 +57,7 @@ class Module(torch.nn.Module):
             self._initialize(name)
 
     def get_extra_state(self) -> torch.Tensor:
-        state = self._scaling.state()
-        return torch.empty(0, dtype=torch.uint8, device="cpu") if state is None else state
+        return self._scaling.stored_state()
 
     def set_extra_state(self, state: Any) -> None:
         if isinstance(state, torch.Tensor) and state.is_floating_point() and state.numel():

@@ -56,7 +56,7 @@ class _Torch(ctypes.Structure):
     @classmethod
     def of(cls, device: torch.device) -> "_Torch":
         library = ctypes.CDLL(torch._C.__file__)
-        names = "empty_strided", "get_data_ptr", "new_tensor_handle", "delete_tensor_object"
+        names = "empty_strided", "get_data_ptr", "assign_tensors_out", "delete_tensor_object"
         functions = tuple(ctypes.cast(library[f"aoti_torch_{name}"], c_void_p) for name in names)
         kind = library[f"aoti_torch_device_type_{device.type}"]()
         return cls(functions, (library.aoti_torch_dtype_uint8(), kind, device.index or 0))

@@ -18,6 +18,7 @@ from octile.pytorch._native import device_of
 # all of those, for each product the gradients of the output and of the input.
 _FORWARD_SLOTS, _BACKWARD_SLOTS = 3, 2
 _SLOTS = _FORWARD_SLOTS + _BACKWARD_SLOTS
+_STORED_ROWS = 2 + DelayedScaling.amax_history_len
 
 
 class Table:
@@ -157,6 +158,16 @@ class Scaling:
 
     def state(self) -> torch.Tensor | None:
         return self._slots.state() if self._slots else self._loaded
+
+    def stored_state(self) -> torch.Tensor:
+        """Of one shape under any recipe or none, since distributed checkpoints load in place."""
+        state, columns = self.state(), _SLOTS * self._products
+        if state is None:
+            return torch.zeros(_STORED_ROWS, columns, dtype=torch.float32, device="cpu")
+        stored = state.new_zeros(_STORED_ROWS, columns)
+        newest = state[3:][3 - _STORED_ROWS :]
+        stored[:3], stored[_STORED_ROWS - len(newest) :] = state[:3], newest
+        return stored
 
     def restore(self, state: torch.Tensor) -> None:
         columns = _SLOTS * self._products
