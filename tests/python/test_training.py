@@ -180,6 +180,23 @@ class Streams(TwinTest):
         scales = (m[1].layernorm_mlp.fp8_meta["scaling_fwd"].scale for m in (module, eager))
         self.assert_close(*scales)
 
+    def test_a_replay_follows_a_new_routing(self) -> None:
+        experts = randomized(te.GroupedLinear(3, 37, 21))
+        x, mask = random(33, 37), torch.eye(3, device=DEVICE).repeat(11, 1)
+
+        def forward() -> Tensor:
+            rows, row_id_map = te.moe_permute(x, mask, 33)
+            return te.moe_unpermute(experts(rows, mask.sum(0)), row_id_map)
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.no_grad():
+            forward()
+            with torch.cuda.graph(graph):
+                y = forward()
+            mask.zero_()[:, 1] = 1
+            graph.replay()
+            self.assert_close(y, x @ experts.weight1.T + experts.bias1)
+
     def test_steps_leave_no_memory_behind(self) -> None:
         module, x, allocated = model(), batch(), []
         for _ in range(4):
