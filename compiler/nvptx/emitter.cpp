@@ -63,6 +63,7 @@ struct Emitter::State {
 
   void declare(const EntryPoint& entry) {
     std::vector<llvm::Type*> types;
+    types.reserve(entry.parameters.size() + entry.tensor_maps);
     for (const Kind kind : entry.parameters) types.push_back(type(kind));
     types.insert(types.end(), entry.tensor_maps, code.getPtrTy());
     function = llvm::Function::Create(llvm::FunctionType::get(code.getVoidTy(), types, false),

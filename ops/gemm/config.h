@@ -16,7 +16,7 @@ struct Swap {
     return is_needed ? shape.transposed() : shape;
   }
   template <class T>
-  [[nodiscard]] std::pair<T, T> operator()(T first, T second) const {
+  [[nodiscard]] std::pair<T, T> operator()(const T& first, const T& second) const {
     return is_needed ? std::pair{second, first} : std::pair{first, second};
   }
 
