@@ -114,8 +114,24 @@ class States(TwinTest):
         with self.assertWarnsRegex(UserWarning, "pickle"):
             module.load_state_dict({**state, "_extra_state": torch.ones(9, dtype=torch.uint8)})
 
+    def test_scales_do_not_outlive_their_weights(self) -> None:
+        module, x = te.Linear(37, 21, bias=False), random(33, 37)
+        step(module, x)
+        state, weight = module.get_extra_state(), random(21, 37)
+        module.load_state_dict({}, strict=False)
+        self.assertTrue(torch.equal(module.get_extra_state(), state))
+        module.load_state_dict({"weight": weight})
+        self.assertLess(error_of(step(module, x), x @ weight.T), 0.1)
+        module.reset_parameters()
+        self.assertFalse(module.fp8_meta["scaling_fwd"].amax_history.any())
+
 
 class WeightCopies(TwinTest):
+    def test_they_go_when_the_weight_changes_its_type(self) -> None:
+        module, x = te.Linear(37, 21, params_dtype=torch.bfloat16), random(33, 37).bfloat16()
+        expected = module(x, True)
+        self.assert_close(module.float()(x, False), expected)
+
     def test_they_last_until_the_weight_changes(self) -> None:
         module, x = te.Linear(37, 21, bias=False), random(33, 37)
         optimizer = torch.optim.SGD(module.parameters(), 1, fused=True)

@@ -55,6 +55,7 @@ class Module(torch.nn.Module):
     def reset_parameters(self) -> None:
         for name in self._initializers:
             self._initialize(name)
+        self._scaling.forget()
 
     def get_extra_state(self) -> torch.Tensor:
         return self._scaling.stored_state()
@@ -62,7 +63,9 @@ class Module(torch.nn.Module):
     def set_extra_state(self, state: Any) -> None:
         if isinstance(state, torch.Tensor) and state.is_floating_point() and state.numel():
             self._scaling.restore(state)
-        elif state is not None and (not isinstance(state, torch.Tensor) or state.numel()):
+            return
+        self._scaling.forget()  # since scales that suited the old weights may saturate the new
+        if state is not None and (not isinstance(state, torch.Tensor) or state.numel()):
             warnings.warn(
                 "Transformer Engine's scaling state is a pickle, which Octile does not open; "
                 "scales are found again from the next step on",
@@ -70,7 +73,10 @@ class Module(torch.nn.Module):
             )
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        state.setdefault(prefix + "_extra_state", None)  # `state` is PyTorch's own copy
+        key = prefix + "_extra_state"
+        if key not in state:  # `state` is PyTorch's own copy
+            has_weights = any(prefix + name in state for name in self._parameters)
+            state[key] = None if has_weights else self.get_extra_state()
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _numerics(self, x: torch.Tensor) -> Numerics:

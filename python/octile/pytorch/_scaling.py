@@ -181,6 +181,11 @@ class Scaling:
         else:
             self._loaded = state
 
+    def forget(self) -> None:
+        self._loaded = None
+        if self._slots:
+            self._slots.restore(torch.zeros_like(self._slots.state()))
+
     def views(self) -> dict[str, ScalingView]:
         if self._slots is None:
             return {}

@@ -26,8 +26,8 @@ class WeightCache:
             self.clear()
             return None
         stamp = tuple(
-            (id(parameter), parameter.device, parameter.is_inference() or parameter._version)
-            for parameter in module.parameters()
+            (id(weight), weight.device, weight.dtype, weight.is_inference() or weight._version)
+            for weight in module.parameters()
         )
         if is_first_microbatch or stamp != self._stamp:
             self.clear()
