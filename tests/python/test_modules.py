@@ -186,6 +186,23 @@ class BlockOptions(TwinTest):
             module, twin, [SHAPE, (3, 7, WIDTH)], call=lambda x, y: module(x, encoder_output=y)
         )
 
+    def test_a_decoders_positions_and_lengths_reach_its_cross_attention(self) -> None:
+        padded = twins.randomized(layer(layer_type="decoder"))
+        packed = layer(layer_type="decoder", attn_input_format="thd")
+        packed.load_state_dict(padded.state_dict())
+        x, memory = twins.random(2, 5, WIDTH), twins.random(2, 5, WIDTH)
+        angles = te.RotaryPositionEmbedding(SIZE)(5)
+
+        h = x + padded.self_attention(x, rotary_pos_emb=angles)
+        h = h + padded.inter_attention(h, encoder_output=memory, rotary_pos_emb=angles)
+        expected = h + padded.layernorm_mlp(h)
+        self.assert_close(padded(x, encoder_output=memory, rotary_pos_emb=angles), expected, 1e-5)
+
+        ends = torch.tensor([0, 5, 10], device=x.device)
+        options = {"rotary_pos_emb": angles, "cu_seqlens_q": ends, "cu_seqlens_kv": ends}
+        y = packed(x.flatten(0, 1), encoder_output=memory.flatten(0, 1), **options)
+        self.assert_close(y, expected, 1e-5)
+
     def test_other_places_for_the_norms_and_residuals(self) -> None:
         def parallel(x: Tensor, w: Weights) -> Tensor:
             attended = twins.attention(x, within(w, "self_attention."), SIZE)

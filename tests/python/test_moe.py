@@ -52,6 +52,14 @@ class Moe(TwinTest):
         self.assertTrue(torch.equal(y, expected))
         restored = te.moe_unpermute(y, row_id_map, pad_offsets=offsets)
         self.assert_close(restored, x * MASK.sum(1, keepdim=True))
+        with self.assertRaisesRegex(ValueError, r"routing_map gives \[2, 2, 1\]"):
+            te.moe_permute_and_pad_with_probs(x, random(4, 3), MASK, 3 * MASK.sum(0), 4)
+
+    def test_indices_must_be_integers(self) -> None:
+        with self.assertRaisesRegex(TypeError, "index map must hold integers"):
+            te.moe_permute(random(4, 7), random(4, 2), map_type="index")
+        with self.assertRaisesRegex(TypeError, "split_sizes must hold integers"):
+            te.moe_sort_chunks_by_index(random(4, 7), torch.tensor([1.5, 2.5]), torch.arange(2))
 
     def test_chunks(self) -> None:
         x, probs = random(6, 7).requires_grad_(), random(6).requires_grad_()

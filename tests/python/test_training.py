@@ -231,6 +231,8 @@ class Conversion(TwinTest):
 class Refusals(TwinTest):
     def test_each_names_its_cause(self) -> None:
         linear, x = te.Linear(8, 8), random(2, 8)
+        recipe: Any = DELAYED
+        ends = torch.tensor([0, 0.5, 2], device=DEVICE)
         cases: list[tuple[type[Exception], str, Callable[[], Any]]] = [
             (NotImplementedError, "tp_size", lambda: te.Linear(8, 8, tp_size=2)),
             (NotImplementedError, "fp8_output", lambda: linear(x, fp8_output=True)),
@@ -250,8 +252,32 @@ class Refusals(TwinTest):
             (ValueError, r"\[\.\.\., 8\]", lambda: linear(random(2, 9))),
             (ValueError, "is on meta", lambda: te.Linear(8, 8, device="meta")(x)),
             (ValueError, "add up to 3", lambda: te.GroupedLinear(2, 8, 8)(x, [1, 2])),
+            (TypeError, "recipe by name", lambda: te.autocast(recipe)),
+            (
+                NotImplementedError,
+                "create_graph",
+                lambda: torch.autograd.grad(linear(x).sum(), linear.weight, create_graph=True),
+            ),
+            (
+                ValueError,
+                "not 7 features",
+                lambda: te.MultiheadAttention(8, 1)(x[:, None], rotary_pos_emb=random(2, 1, 1, 7)),
+            ),
+            (
+                TypeError,
+                "cu_seqlens must hold integers",
+                lambda: te.MultiheadAttention(8, 1, qkv_format="thd")(x, cu_seqlens_q=ends),
+            ),
         ]
         for kind, words, act in cases:
             with self.subTest(words), self.assertRaisesRegex(kind, words):
                 act()
         self.assertEqual(te.Linear(8, 8, tp_size=1, tp_group=None)(x).shape, (2, 8))
+
+    def test_an_argument_that_is_not_read_is_warned_of(self) -> None:
+        x, ends = random(2, 8), torch.tensor([0, 2], device=DEVICE)
+        with self.assertWarnsRegex(UserWarning, "cu_seqlens"):
+            te.TransformerLayer(8, 8, 1).eval()(x[:, None], cu_seqlens_kv=ends)
+        packed = te.MultiheadAttention(8, 1, qkv_format="thd")
+        with self.assertWarnsRegex(UserWarning, "attention_mask"):
+            packed(x, x > 0, cu_seqlens_q=ends, cu_seqlens_kv=ends)

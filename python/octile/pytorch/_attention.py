@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from octile.common._options import require_choice, require_defaults
 from octile.pytorch._autocast import numerics_of
+from octile.pytorch._derivatives import first_order_only
 from octile.pytorch._dropout import new_seed, require_rate
 from octile.pytorch._module import Module
 from octile.pytorch._native import aligned, device_of
@@ -88,6 +88,8 @@ class DotProductAttention(Module):
         q, k, v = (x.to(numerics.working) for x in (query_layer, key_layer, value_layer))
 
         if layout == "thd":
+            if attention_mask is not None:
+                warnings.warn("the format 'thd' does not read attention_mask", stacklevel=1)
             queries = keys = Packing.of(len(q), cu_seqlens_q, max_seqlen_q)
             if cu_seqlens_kv is not cu_seqlens_q or len(k) != len(q):
                 keys = Packing.of(len(k), cu_seqlens_kv, max_seqlen_kv)
@@ -98,7 +100,7 @@ class DotProductAttention(Module):
             ends = cu_seqlens_q, cu_seqlens_kv
             y = self._attend_padded(q, k, v, layout, mask_type, attention_mask, ends)
         else:
-            if attention_mask is not None or cu_seqlens_q is not None:
+            if any(x is not None for x in (attention_mask, cu_seqlens_q, cu_seqlens_kv)):
                 unread = "cu_seqlens" if attention_mask is None else "attention_mask"
                 warnings.warn(f"the mask type '{mask_type}' does not read {unread}", stacklevel=1)
             length, key_length = (x.shape[layout.index("s")] for x in (q, k))
@@ -211,7 +213,7 @@ class _Attention(torch.autograd.Function):
         return o
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, d_o: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         q, k, v, o, log_sum = ctx.saved_tensors
         if ctx.is_empty:

@@ -46,6 +46,8 @@ def autocast(
 ) -> Region:
     """Within this, the modules' matrix products take FP8 operands. The innermost one decides."""
     require_defaults("autocast", {"calibrating": calibrating})
+    if isinstance(enabled, Recipe):
+        raise TypeError("the first argument is `enabled`; pass the recipe by name")
     if not isinstance(recipe, DelayedScaling | Float8CurrentScaling | Float8BlockScaling | None):
         raise TypeError(f"expected one of the recipes in octile.common.recipe, not {recipe!r}")
     return Region(Fp8(recipe or DelayedScaling(), amax_reduction_group) if enabled else None)

@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
+from octile.pytorch._derivatives import first_order_only
 from octile.pytorch._native import device_of, empty_aligned, rows_of
 
 
@@ -49,6 +49,6 @@ class _AddDropped(torch.autograd.Function):
         return _drop(x, rate, ctx.seed, residual)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
         return d_y, _drop(d_y, ctx.rate, ctx.seed, None), None

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Format
 from octile.pytorch._autocast import Fp8, Numerics
 from octile.pytorch._checkpoint import through_checkpoints
+from octile.pytorch._derivatives import first_order_only
 from octile.pytorch._native import Object, aligned, device_of, in_dtype, rows_of
 from octile.pytorch._scaling import Binding, Scaling, update_after_backward
 
@@ -216,7 +216,7 @@ class _Layer(torch.autograd.Function):
         return y
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         saved = _Saved.redeem(ctx.saved_tensors[0])
         d_x, d_vectors, *d_matrices = device_of(d_y.device).call(

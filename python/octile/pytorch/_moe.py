@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from octile.common._options import require_choice
+from octile.pytorch._derivatives import first_order_only
 from octile.pytorch._native import aligned, device_of
+from octile.pytorch._sequences import require_integers
 
 _MAP_TYPES = ("mask", "index")
 
@@ -69,7 +70,7 @@ class _MoveRows(torch.autograd.Function):
         )
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (x, probabilities), call = ctx.saved_tensors, ctx.permutation.call
         d_x = call("move_rows", x=d_y, probabilities=probabilities, to_experts=not ctx.to_experts)
@@ -87,7 +88,7 @@ class _MoveProbabilities(torch.autograd.Function):
         return permutation.call("move_probabilities", x=by_token, to_experts=True)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor, None]:
         return ctx.permutation.call("move_probabilities", x=d_y, to_experts=False), None
 
@@ -109,6 +110,7 @@ def _by_mask(mask: torch.Tensor, size: int, alignment: int = 1) -> _Permutation:
 
 
 def _by_index(ids: torch.Tensor, size: int) -> _Permutation:
+    require_integers("an index map", ids)
     lowest, highest = torch.stack(ids.aminmax()).tolist() if ids.numel() else (0, 0)
     if lowest < -1:
         raise ValueError(f"an expert's id is at least 0, or -1 for none, and not {lowest}")
@@ -123,6 +125,8 @@ def _by_index(ids: torch.Tensor, size: int) -> _Permutation:
 
 
 def _by_chunks(x: torch.Tensor, sizes: torch.Tensor, order: torch.Tensor) -> _Permutation:
+    require_integers("split_sizes", sizes)
+    require_integers("sorted_index", order)
     sizes, order = (aligned(t.to(x.device, torch.int32)) for t in (sizes, order))
     return _Permutation.make("sort_chunks", x.device, len(x), sizes=sizes, order=order)
 
@@ -166,6 +170,9 @@ def moe_permute_and_pad_with_probs(
     """Also pads each group with zeros, and returns the padding before each and their sizes."""
     if align_size < 1:
         raise ValueError(f"align_size must be at least 1, not {align_size}")
+    given, counted = tokens_per_expert.tolist(), routing_map.bool().sum(0).tolist()
+    if given != counted:
+        raise ValueError(f"tokens_per_expert is {given}, but routing_map gives {counted}")
     padding = -tokens_per_expert % align_size
     padded = tokens_per_expert + padding
     permutation = _by_mask(routing_map, int(padded.sum()), align_size)

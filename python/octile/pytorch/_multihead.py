@@ -168,6 +168,8 @@ class MultiheadAttention(torch.nn.Module):
                 f"rotary_pos_emb must be [at least {length}, 1, 1, at most {x.shape[-1]}], "
                 f"not {list(angles.shape)}"
             )
+        if angles.shape[-1] % 2:
+            raise ValueError(f"rotary_pos_emb turns pairs, so not {angles.shape[-1]} features")
         if packing:
             angles = angles[packing.position, 0]
         else:

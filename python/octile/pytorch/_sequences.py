@@ -15,6 +15,11 @@ def check(condition: torch.Tensor, message: str) -> None:
         raise ValueError(message)
 
 
+def require_integers(name: str, tensor: torch.Tensor) -> None:
+    if tensor.is_floating_point():
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
+
+
 def lengths_of_mask(mask: torch.Tensor, batch: int, length: int) -> torch.Tensor:
     """True marks padding."""
     if mask.dtype != torch.bool or mask.shape != (batch, 1, 1, length):
@@ -28,6 +33,7 @@ def lengths_of_mask(mask: torch.Tensor, batch: int, length: int) -> torch.Tensor
 
 
 def lengths_of_ends(cu_seqlens: torch.Tensor, longest: int) -> torch.Tensor:
+    require_integers("cu_seqlens", cu_seqlens)
     lengths = cu_seqlens.diff().to(torch.int32)
     fits = ((lengths >= 0) & (lengths <= longest)).all() & (cu_seqlens[0] == 0)
     check(fits, f"cu_seqlens must start at 0, and rise by at most {longest} at a time")

@@ -128,30 +128,29 @@ class TransformerLayer(torch.nn.Module):
                 "a layer of the type 'decoder', and only that, takes an encoder_output"
             )
         x = in_dtype(hidden_states, numerics_of(hidden_states).result)
-        is_plain = attention_mask is None and rotary_pos_emb is None and cu_seqlens_q is None
+        is_plain = attention_mask is rotary_pos_emb is cu_seqlens_q is cu_seqlens_kv is None
         if is_plain and self._can_fuse(x, self_attn_mask_type):
             numerics = self._shared_numerics(x)
             if numerics.working == x.dtype:  # or else the residual stream would lose precision
                 return self._forward_fused(x, numerics, is_first_microbatch)
 
+        for_both_attentions = {
+            "is_first_microbatch": is_first_microbatch,
+            "rotary_pos_emb": rotary_pos_emb,
+            "cu_seqlens_q": cu_seqlens_q,
+            "cu_seqlens_kv": cu_seqlens_kv,
+            "max_seqlen_q": max_seqlen_q,
+            "max_seqlen_kv": max_seqlen_kv,
+        }
         attended = self.self_attention(
-            x,
-            attention_mask,
-            attn_mask_type=self_attn_mask_type,
-            is_first_microbatch=is_first_microbatch,
-            rotary_pos_emb=rotary_pos_emb,
-            cu_seqlens_q=cu_seqlens_q,
-            cu_seqlens_kv=cu_seqlens_kv,
-            max_seqlen_q=max_seqlen_q,
-            max_seqlen_kv=max_seqlen_kv,
+            x, attention_mask, attn_mask_type=self_attn_mask_type, **for_both_attentions
         )
         if self.parallel_attention_mlp:
             return self._add(x, attended + self.layernorm_mlp(x, is_first_microbatch))
         x = self._add(x, attended)
         if encoder_output is not None:
             crossed = self.inter_attention(
-                *(x, enc_dec_attn_mask, encoder_output, enc_dec_attn_mask_type),
-                is_first_microbatch=is_first_microbatch,
+                x, enc_dec_attn_mask, encoder_output, enc_dec_attn_mask_type, **for_both_attentions
             )
             x = self._add(x, crossed)
         x = self._add(x, self.layernorm_mlp(x, is_first_microbatch))
