@@ -233,6 +233,8 @@ class Refusals(TwinTest):
         linear, x = te.Linear(8, 8), random(2, 8)
         recipe: Any = DELAYED
         ends = torch.tensor([0, 0.5, 2], device=DEVICE)
+        unbiased = te.Linear(8, 8, bias=False)
+        unbiased.bias = linear.bias
         cases: list[tuple[type[Exception], str, Callable[[], Any]]] = [
             (NotImplementedError, "tp_size", lambda: te.Linear(8, 8, tp_size=2)),
             (NotImplementedError, "fp8_output", lambda: linear(x, fp8_output=True)),
@@ -252,6 +254,8 @@ class Refusals(TwinTest):
             (ValueError, r"\[\.\.\., 8\]", lambda: linear(random(2, 9))),
             (ValueError, "is on meta", lambda: te.Linear(8, 8, device="meta")(x)),
             (ValueError, "add up to 3", lambda: te.GroupedLinear(2, 8, 8)(x, [1, 2])),
+            (TypeError, "m_splits must hold int", lambda: te.GroupedLinear(2, 8, 8)(x, ends[1:])),
+            (ValueError, "made with bias=False", lambda: unbiased(x)),
             (TypeError, "recipe by name", lambda: te.autocast(recipe)),
             (
                 NotImplementedError,

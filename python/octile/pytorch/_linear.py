@@ -42,7 +42,10 @@ class _AnyLinear(Module):
             self._add_product(*names, (outputs, inputs), bias, init_method)
 
     def _biases(self) -> Pieces:
-        return [getattr(self, name) for name in self.bias_names] if self.use_bias else []
+        biases = [getattr(self, name) for name in self.bias_names]
+        if not self.use_bias and any(bias is not None for bias in biases):
+            raise ValueError("a layer that was made with bias=False cannot be given a bias")
+        return biases if self.use_bias else []
 
     def _product(self) -> Product:
         weights = [getattr(self, name) for name in self.weight_names]
@@ -187,7 +190,9 @@ class GroupedLinear(_AnyLinear):
         m_splits: Sequence[int] | torch.Tensor,
         is_first_microbatch: bool | None = None,
     ) -> Any:
-        sizes = torch.as_tensor(m_splits, dtype=torch.int32)
+        sizes = torch.as_tensor(m_splits)
+        if sizes.is_floating_point():
+            raise TypeError(f"m_splits must hold integers, not {sizes.dtype}")
         if sizes.shape != (self.num_gemms,):
             raise ValueError(f"m_splits must hold {self.num_gemms} sizes, not {list(sizes.shape)}")
         tokens = inp.shape[:-1].numel()
@@ -210,7 +215,7 @@ class GroupedLinear(_AnyLinear):
             self._weight_cache.entries(self, is_first_microbatch),
             outputs=self.out_features + padding,
             save_original_input=self.save_original_input,
-            sizes=sizes.to(inp.device, copy=True),
+            sizes=sizes.to(inp.device, torch.int32, copy=True),
         )
         if padding:
             y = y[..., :-padding].contiguous()
