@@ -12,6 +12,7 @@
 
 #include "octile/autotune/example_call.h"
 #include "octile/autotune/files.h"
+#include "octile/autotune/json_text.h"
 #include "octile/autotune/registry.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
@@ -86,7 +87,9 @@ Call read_call(const Json& entry) {
   return call;
 }
 
-Json parse_list(const std::string& file, const std::string& text) {
+Json parse_list(const std::string& file, const std::string& contents) {
+  const std::string text = utf8_from_wide_json(contents, file).value_or(contents);
+  require_json_limits(text, file);
   try {
     Json list = Json::parse(text);
     require(list.is_array(), "{} does not hold a JSON list", file);
@@ -135,6 +138,10 @@ void add_to_file(const std::string& file, const Call& call) {
 }  // namespace
 
 std::vector<Call> read_calls(const std::string& file) {
+  constexpr std::size_t kMaxListBytes = 256 << 20;
+  std::error_code has_no_size;  // as a pipe
+  const std::size_t bytes = std::filesystem::file_size(file, has_no_size);
+  if (!has_no_size) require_json_size(bytes, kMaxListBytes, file);
   const std::optional<std::string> text = read_whole_file(file);
   require(text.has_value(), "cannot read the list of shapes {}", file);
   std::vector<Call> calls;

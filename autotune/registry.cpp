@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
@@ -35,7 +36,9 @@ void parse(std::string_view name, std::string_view text, bool& value) {
 }
 
 void parse(std::string_view name, std::string_view text, int& value) {
-  value = static_cast<int>(parse_integer(name, text, 0, 1 << 30));
+  // Ops double the length of a row, or round it up to a power of two, in 32 bits.
+  const bool is_row_length = name == "width" || name == "columns";
+  value = static_cast<int>(parse_integer(name, text, 0, is_row_length ? 1 << 29 : 1 << 30));
 }
 
 [[maybe_unused]] void parse(std::string_view name, std::string_view text, float& value) {
@@ -59,6 +62,15 @@ AnyProblem make(const FieldSettings& settings) {
     }
   }
   return problem;
+}
+
+// Cost models multiply an op's sizes in 64 bits.
+void require_countable(const AnyProblem& problem) {
+  double product = 1;
+  for (const Field& field : problem.fields()) {
+    if (const int* size = std::get_if<int>(&field.value)) product *= std::max(*size, 1);
+  }
+  require(product <= 0x1p62, "the sizes of this {} multiply to more than 2^62", problem.op());
 }
 
 struct Op {
@@ -93,7 +105,9 @@ bool is_registered(std::string_view op) { return std::ranges::count(kOps, op, &O
 AnyProblem make_problem(std::string_view op, const FieldSettings& settings) {
   const auto* found = std::ranges::find(kOps, op, &Op::name);
   if (found == kOps.end()) reject_unknown("op", op, op_names());
-  return found->make(settings);
+  AnyProblem problem = found->make(settings);
+  require_countable(problem);
+  return problem;
 }
 
 }  // namespace octile::autotune

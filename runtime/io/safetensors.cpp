@@ -8,6 +8,7 @@
 #include <numeric>
 #include <optional>
 
+#include "octile/autotune/json_text.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/json.h"
@@ -24,6 +25,16 @@ constexpr std::string_view kMetadata = "__metadata__";
 constexpr std::array<std::string_view, 9> kTypeNames = {"BOOL", "I32",  "U32",     "I64",    "F32",
                                                         "F16",  "BF16", "F8_E4M3", "F8_E5M2"};
 
+// Its keys are indexed, since a file may hold very many tensors.
+using Header = nlohmann::json;
+
+Header parse_header(std::string_view text, const std::string& path) {
+  autotune::require_json_limits(text, path, {.most = autotune::KeyRules::kAny});
+  Header header = Header::parse(text, nullptr, /*allow_exceptions=*/false);
+  require(header.is_object(), "the header of '{}' is not valid JSON", path);
+  return header;
+}
+
 // Nothing if it overflows.
 std::optional<std::uint64_t> byte_count(const TensorHeader& tensor) {
   std::uint64_t bytes = size_of(tensor.element);
@@ -33,17 +44,17 @@ std::optional<std::uint64_t> byte_count(const TensorHeader& tensor) {
   return bytes;
 }
 
-bool holds_counts(const Json& entry, const char* key, std::size_t least, std::size_t most) {
+bool holds_counts(const Header& entry, const char* key, std::size_t least, std::size_t most) {
   if (!entry.contains(key)) return false;
-  const Json& list = entry[key];
-  const auto is_count = [](const Json& item) {
+  const Header& list = entry[key];
+  const auto is_count = [](const Header& item) {
     return item.is_number_unsigned() && item.get<std::int64_t>() >= 0;
   };
   return list.is_array() && least <= list.size() && list.size() <= most &&
          std::all_of(list.begin(), list.end(), is_count);
 }
 
-StoredTensor parse_entry(const std::string& name, const Json& entry,
+StoredTensor parse_entry(const std::string& name, const Header& entry,
                          std::span<const std::byte> data, const std::string& path) {
   require(entry.contains("dtype") && entry["dtype"].is_string() &&
               holds_counts(entry, "shape", 0, kMaxAxes) &&
@@ -82,7 +93,7 @@ SafetensorsFile::SafetensorsFile(std::string path) : file_(std::move(path)) {
           name, header_bytes, kMaxHeaderBytes);
   require(header_bytes <= text.size() - kPrefix, "'{}' is cut short, inside its header", name);
 
-  const Json header = parse_json(text.substr(kPrefix, header_bytes), name);
+  const Header header = parse_header(text.substr(kPrefix, header_bytes), name);
   const auto data = file_.bytes().subspan(kPrefix + header_bytes);
   for (const auto& entry : header.items()) {
     if (entry.key() == kMetadata) continue;

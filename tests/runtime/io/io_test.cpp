@@ -1,4 +1,9 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <numeric>
@@ -138,6 +143,23 @@ TEST(Corpus, JoinsFilesAndSlices) {
   EXPECT_THAT(all_of(corpus.slice(1, 5).slice(1, 3)), ElementsAre('c', 'd', 'e'));
 }
 
+TEST(Corpus, MapsAFileOfManyGigabytes) {
+  const auto peak_kilobytes = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+  };
+  constexpr std::int64_t kZeros = std::int64_t{1} << 32;
+  const ScratchFolder folder;
+  const std::string path = folder.write("données 大.u16", "");
+  std::filesystem::resize_file(path, 2 * kZeros);  // a hole, which takes no room on disk
+  OutputFile(path, OutputFile::Mode::append).write(bytes_of<std::uint16_t>({7, 9}));
+
+  const auto before = peak_kilobytes();
+  EXPECT_THAT(all_of(Corpus({path}).slice(kZeros - 1, 3)), ElementsAre(0, 7, 9));
+  EXPECT_LT(peak_kilobytes() - before, 100'000);
+}
+
 TEST(Corpus, NamesWhatIsWrongWithAFile) {
   const ScratchFolder folder;
   const auto open = [&](const std::string& name, const std::string& contents) {
@@ -236,6 +258,29 @@ TEST(RunFolder, AFailedSaveLeavesThePreviousOne) {
   EXPECT_THROW(run.publish(2, 1, fail), Error);
   EXPECT_THAT(names_in(folder.path()), ElementsAre("model.safetensors", "step-0000000001"));
   EXPECT_EQ(folder.read("model.safetensors"), "first");
+}
+
+TEST(RunFolder, AKillInsideASaveLeavesThePreviousOneAndTheNextSaveClearsUp) {
+  const ScratchFolder folder;
+  RunFolder run(folder.path(), "");
+  const std::string first = run.publish(1, 1, weights("first"));
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    run.publish(2, 1, [](const std::string& to) {
+      OutputFile(to + "/model.safetensors").write("half");
+      std::raise(SIGKILL);
+    });
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  ASSERT_EQ(WTERMSIG(status), SIGKILL);
+  EXPECT_EQ(find_checkpoint(folder.path()), first);
+  EXPECT_EQ(folder.read("model.safetensors"), "first");
+
+  run.publish(2, 1, weights("second"));
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("model.safetensors", "step-0000000002"));
+  EXPECT_EQ(folder.read("model.safetensors"), "second");
 }
 
 TEST(RunFolder, RefusesWhatItWouldReplace) {
