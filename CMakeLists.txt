@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Octile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OCTILE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(OCTILE_SANITIZE "Build with AddressSanitizer and UBSan, and build the fuzzers" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -25,12 +26,19 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Layers.cmake)
+if(OCTILE_SANITIZE)
+  include(cmake/Sanitize.cmake)
+endif()
 
 # Everything shares this one library, and so one copy of LLVM, whose symbols stay hidden.
 add_library(octile SHARED)
 add_library(Octile::octile ALIAS octile)
 target_compile_features(octile INTERFACE cxx_std_20)
-target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--no-undefined)
+target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-needed)
+# A sanitizer's runtime is left for the program to bring.
+if(NOT OCTILE_SANITIZE)
+  target_link_options(octile PRIVATE LINKER:--no-undefined)
+endif()
 
 add_subdirectory(compiler)
 add_subdirectory(ops)

@@ -38,6 +38,7 @@ octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
 add_subdirectory(cli)
+add_subdirectory(fuzz)
 add_subdirectory(python)
 
 add_library(octile_fake_driver SHARED fake_driver/fake_driver.cpp)

@@ -1,0 +1,18 @@
+# Without OCTILE_SANITIZE nothing here is built, and the target only tells clang-tidy the flags.
+file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
+if(NOT OCTILE_SANITIZE)
+  add_library(octile_fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(octile_fuzzers PRIVATE octile_test_options)
+  return()
+endif()
+
+add_library(octile_fuzz_support OBJECT ../support/scratch_folder.cpp)
+target_link_libraries(octile_fuzz_support PUBLIC octile_test_options)
+add_custom_target(octile_fuzzers)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE octile_fuzz_support)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(octile_fuzzers ${name})
+endforeach()

@@ -1,0 +1,16 @@
+#include "octile/runtime/io/safetensors.h"
+#include "tests/fuzz/fuzzer.h"
+
+using namespace octile;
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t size) {
+  fuzz_file("model.safetensors", input, size, [&](const std::string& path) {
+    const io::SafetensorsFile file(path);
+    for (const io::StoredTensor& tensor : file.tensors()) {
+      double bytes = size_of(tensor.element);
+      for (const std::int64_t extent : tensor.extents) bytes *= extent;
+      invariant(bytes == tensor.bytes.size() && bytes < size, "a tensor's bytes miss its shape");
+    }
+  });
+  return 0;
+}
