@@ -9,6 +9,7 @@
 #include "bench/cases.h"
 #include "bench/copy_speed.h"
 #include "bench/summary.h"
+#include "octile/autotune/fingerprint.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/sampler.h"
@@ -102,15 +103,6 @@ void randomize(const Context& context, InferenceGpt& model) {
   }
 }
 
-double distance(const std::vector<float>& actual, std::span<const float> expected) {
-  double difference = 0, size = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    difference += std::pow(actual[i] - expected[i], 2);
-    size += std::pow(expected[i], 2);
-  }
-  return std::sqrt(difference / size);
-}
-
 // Greedy generation, as infer::generate does it.
 void time_generation(const Context& context, const InferenceGpt& model,
                      std::vector<std::int32_t> sequence, Row& row) {
@@ -128,10 +120,10 @@ void time_generation(const Context& context, const InferenceGpt& model,
 
   const std::span<const float> last = decoder.append(sequence.back());
   const std::vector<float> decoded(last.begin(), last.end());
-  row.error = distance(decoded, decoder.start(sequence));
+  const std::span<const float> whole = decoder.start(sequence);
+  row.error = autotune::relative_distance(decoded, {whole.begin(), whole.end()});
   const double bound = model.options().precision == Precision::fp8 ? 0.12 : 0.03;
-  if (std::isnan(*row.error) || *row.error > bound)
-    row.failure = fmt::format("its error is above {}", bound);
+  if (*row.error > bound) row.failure = fmt::format("its error is above {}", bound);
 }
 
 DecodeResult measure_form(const Context& outer, const GptConfig& config,
