@@ -5,7 +5,7 @@
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
-// Moves tokens into groups of rows, one group for each expert, and back. docs/permutation.md has
+// Moves tokens into groups of rows, one group for each expert, and back. docs/experts.md has
 // examples.
 namespace octile {
 

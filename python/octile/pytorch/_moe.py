@@ -1,4 +1,4 @@
-"""Moves tokens into a group of rows for each expert, and back. See docs/permutation.md."""
+"""Moves tokens into a group of rows for each expert, and back. See docs/experts.md."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
