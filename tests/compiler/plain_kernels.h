@@ -32,7 +32,6 @@ class PlainKernels : public DeviceTest, public testing::WithParamInterface<Geome
   Builder& k_ = trial_.k;
 };
 
-inline constexpr std::array kAllTypes = {boolean, i32, u32, i64, f32, f16, bf16, e4m3, e5m2};
 // One type of each size that registers or shared memory treat differently.
 inline constexpr std::array kTypeOfEachSize = {boolean, e4m3, bf16, f32, i64};
 

@@ -236,6 +236,8 @@ void Trial::run(const Context& context) {
     compare(launch(checked_context(90)), "checker");
   } else if (context.target().has_fp8() || !uses_fp8) {
     compare(launch(context), "GPU");
+  } else {
+    GTEST_SKIP() << context.target().name() << " has no FP8";
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -11,6 +12,8 @@
 
 // Runs a small kernel and compares every element of every tensor with what it should hold.
 namespace octile {
+
+inline constexpr std::array kAllTypes = {boolean, i32, u32, i64, f32, f16, bf16, e4m3, e5m2};
 
 // Holds any element of any type exactly.
 using Number = long double;
@@ -61,8 +64,8 @@ class Trial {
   // A tensor that must end as it does on the fast interpreter.
   ir::Global output_as_interpreted(std::string label, const Array& before, Rows rows);
 
-  // Finishes the kernel, and runs it on the fast interpreter and then on that GPU, if it has the
-  // kernel's types, or else on the checking interpreter.
+  // Finishes the kernel, and runs it on the fast interpreter and then on that GPU, or without
+  // one on the checking interpreter. A GPU that lacks the kernel's types marks the test skipped.
   void run(const Context& context);
   // The kernel that `run` finished.
   [[nodiscard]] const ir::Kernel& kernel() const { return kernel_; }
