@@ -9,8 +9,8 @@ endif()
 
 add_library(rms_norm_op SHARED rms_norm_op.cpp)
 target_link_libraries(rms_norm_op PUBLIC Octile::octile)
-add_executable(rms_norm rms_norm.cpp)
-target_link_libraries(rms_norm PRIVATE rms_norm_op)
+add_executable(check_kernels check_kernels.cpp kernels.cpp)
+target_link_libraries(check_kernels PRIVATE rms_norm_op)
 
 add_executable(embedded_layer embedded_layer.cpp)
 target_link_libraries(embedded_layer PRIVATE Octile::octile)

@@ -1,12 +1,10 @@
 // A fused kernel of one's own: RMSNorm with its result cast to FP8. docs/writing-kernels.md
-// explains it. rms_norm.cpp runs it from C++, and rms_norm.py on PyTorch's tensors.
+// explains it. check_kernels.cpp runs it from C++, and rms_norm.py on PyTorch's tensors.
 #include "rms_norm_op.h"
 
 #include <fmt/core.h>
 
 #include "octile/compiler/ir/functions.h"
-
-namespace {
 
 using namespace octile;
 using namespace octile::ir;
@@ -25,6 +23,8 @@ Kernel rms_norm_kernel(int width, DType output, int warps) {
   y.store({row, 0}, cast(output, normed * scale));
   return k.finish();
 }
+
+namespace {
 
 struct RmsNorm {
   static constexpr std::string_view kName = "rms_norm";

@@ -68,12 +68,12 @@ class Installed(unittest.TestCase):
         first, last = re.findall(r"\d\.\d{3}", self.call("built/embedded_layer"))
         self.assertLess(float(last), float(first) / 10)
 
-    def test_a_kernel_from_outside_is_right(self) -> None:
-        self.assertIn("worst error", self.call("built/rms_norm"))
+    def test_kernels_from_outside_are_right(self) -> None:
+        self.assertEqual(self.call("built/check_kernels").count("worst error"), 4)
 
     def test_a_kernel_from_outside_is_tuned_once(self) -> None:
         for timed in (3, 0):
-            output = self.call("built/rms_norm", "cpu", "sm_90a", OCTILE_AUTOTUNE="1")
+            output = self.call("built/check_kernels", "cpu", "sm_90a", OCTILE_AUTOTUNE="1")
             self.assertIn(f"\n{timed} candidates timed", output)
 
     def test_headers_that_are_not_public_are_marked_or_absent(self) -> None:

@@ -1,0 +1,89 @@
+// From a vector addition to a pipelined GEMM. docs/writing-kernels.md explains them.
+#include "kernels.h"
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/pipeline.h"
+#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_writer.h"
+
+using namespace octile;
+using namespace octile::ir;
+using namespace octile::schedule;
+
+Kernel vector_add() {
+  constexpr Shape kTile = {1, 1024};
+  Builder k("vector_add");
+  const Global a = k.input("a", f32, {dynamic});
+  const Global b = k.input("b", f32, {dynamic});
+  const Global c = k.output("c", f32, {dynamic});
+  k.grid(ceil_div(c.extent(0), kTile.columns));
+
+  const Value first = k.program_id(0) * kTile.columns;
+  c.store({first}, a.load({first}, kTile) + b.load({first}, kTile));
+  return k.finish();
+}
+
+constexpr int kSide = 128;  // of a tile of the result
+constexpr int kDepth = 32;  // terms that one step adds
+
+Kernel plain_gemm() {
+  Builder k("plain_gemm");
+  const Global a = k.input("a", bf16, {dynamic, dynamic});
+  const Global b = k.input("b", bf16, {dynamic, dynamic});
+  const Global c = k.output("c", bf16, {dynamic, dynamic});
+  k.grid(ceil_div(c.extent(0), kSide), ceil_div(c.extent(1), kSide));
+
+  const Value row = k.program_id(0) * kSide, column = k.program_id(1) * kSide;
+  const Variable total = k.variable(k.full({f32, {kSide, kSide}}, 0));
+  k.loop(0, a.extent(1), kDepth, [&](Value term) {
+    const Value left = a.load({row, term}, {kSide, kDepth});
+    const Value right = b.load({column, term}, {kSide, kDepth});
+    total.set(total + dot(left, transpose(right)));
+  });
+  c.store({row, column}, cast(bf16, total));
+  return k.finish();
+}
+
+struct Job {
+  Value row, column, steps;
+};
+
+Kernel pipelined_gemm(const Target& target) {
+  Builder k("pipelined_gemm");
+  const Global a = k.input("a", bf16, {dynamic, dynamic});
+  const Global b = k.input("b", bf16, {dynamic, dynamic});
+  const Global c = k.output("c", bf16, {dynamic, dynamic});
+
+  const Value down = ceil_div(c.extent(0), kSide), across = ceil_div(c.extent(1), kSide);
+  const Deal deal(k, target, {.count = down * across});
+  const auto locate = [&](Value round) {
+    const auto [row, column] = banded(deal.job(round), down, across, /*band=*/8);
+    return Job{row * kSide, column * kSide, maximum(ceil_div(a.extent(1), kDepth), 1)};
+  };
+
+  const auto in_a = [](const Job& job, Value step) { return Index{job.row, step * kDepth}; };
+  const auto in_b = [](const Job& job, Value step) { return Index{job.column, step * kDepth}; };
+  const int stages = target.has_async_copy() ? 4 : 1;
+  Pipeline<Job> pipeline(k, target, {.consumers = 1});
+  auto& operands = pipeline.stream("operands", Cadence::every_step, stages,
+                                   {{a, {kSide, kDepth}, in_a}, {b, {kSide, kDepth}, in_b}});
+
+  pipeline.run(deal.rounds(), locate, [&](Value consumer, const auto& each_job) {
+    TileWriter writer(k, target, consumer, /*consumers=*/1, /*depth=*/1);
+    each_job([&](const Job& job) {
+      const Variable total = k.undefined_variable({f32, {kSide, kSide}});
+      k.loop(0, job.steps, 1, [&](Value step) {
+        const auto [left, right] = unpack<2>(operands.acquire());
+        k.mma(total, left, right.transposed(), /*accumulate=*/step > 0);
+        k.mma_wait(1);  // the product before this one has ended, so its stage can go
+        k.when(step > 0, [&] { operands.release(); });
+      });
+      k.mma_wait(0);
+      operands.release();
+      writer.store(c, {job.row, job.column}, cast(bf16, total));
+      writer.flush();
+    });
+    writer.drain();
+  });
+  return k.finish();
+}
