@@ -79,7 +79,6 @@ Sweep::Loop loop(Function) {
 
 template <class From>
 Sweep::Loop cast_loop(DType to) {
-  if (to == boolean) return loop([](From x) -> Truth { return x != 0; });
   if (is_narrow_float(to)) {
     return with_format(to, []<class Format>(Format) {
       return loop([](From x) { return Format::round(static_cast<float>(x)); });

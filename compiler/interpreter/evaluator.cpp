@@ -7,7 +7,6 @@
 
 #include "octile/compiler/interpreter/interpreter.h"
 #include "octile/compiler/interpreter/matmul.h"
-#include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/interpreter/reduction.h"
 
 namespace octile::interpreter {
@@ -108,12 +107,8 @@ void Evaluator::set_result(Number number) const {
 }
 
 void Evaluator::execute(const ir::Constant& constant) {
-  const DType type = result().element;
-  if (is_float(type)) {
-    set_result(round_to(type, static_cast<float>(constant.real)));
-  } else {
-    set_result(type == boolean ? constant.integer != 0 : constant.integer);
-  }
+  if (result().element == f32) return set_result(constant.real);
+  set_result(constant.integer);
 }
 
 void Evaluator::execute(const ir::Query& query) {
@@ -127,11 +122,8 @@ void Evaluator::execute(const ir::Query& query) {
 
 void Evaluator::execute(const ir::ScalarArgument& argument) {
   const ir::ArgumentValue& given = launch_.arguments[argument.parameter];
-  if (const auto* real = std::get_if<float>(&given)) {
-    execute(ir::Constant{.real = *real});
-  } else {
-    execute(ir::Constant{.integer = std::get<std::int64_t>(given)});
-  }
+  if (const auto* real = std::get_if<float>(&given)) return set_result(*real);
+  set_result(std::get<std::int64_t>(given));
 }
 
 void Evaluator::execute(const ir::Extent& extent) {

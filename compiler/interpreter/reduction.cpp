@@ -49,9 +49,7 @@ struct Reducer {
   static void reduce(const Window& input, const Window& output) {
     const auto [rows, columns] = input.shape;
     T* totals = output.at<T>(0);
-    if (output.shape == input.shape) {
-      copy(input, output);
-    } else if (output.shape.is_scalar()) {
+    if (output.shape.is_scalar()) {
       *totals = fold(input.at<T>(0), rows * columns);
     } else if (output.shape.columns == 1) {
       for (int row = 0; row < rows; ++row) totals[row] = fold(input.at<T>(row), columns);

@@ -41,7 +41,7 @@ class Facts {
 };
 
 // Integer arithmetic as a launch or the compiler does it. Empty for other functions, and for a
-// division by zero.
+// divisor that is not positive.
 std::optional<std::int64_t> fold(Function function, const std::vector<std::int64_t>& operands);
 
 }  // namespace octile::ir

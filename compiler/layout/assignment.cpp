@@ -74,10 +74,6 @@ class Graph {
     bool is_transposed = false;
   };
 
-  static LayoutPointer share(RegisterLayout layout) {
-    return std::make_shared<const RegisterLayout>(std::move(layout));
-  }
-
   int variable(VariableId id) const { return static_cast<int>(kernel_.values.size()) + id; }
   const Type& type(int node) const {
     return node < variable(0) ? kernel_.values[node] : kernel_.variables[node - variable(0)];

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "octile/compiler/ir/analysis.h"
 #include "octile/compiler/layout/register_layout.h"
 
 namespace octile::layout {
-
-using LayoutPointer = std::shared_ptr<const RegisterLayout>;
 
 // The layout of each value and variable of one logical thread's code.
 //
@@ -33,8 +30,5 @@ class Assignment {
 
 // Whether a reduction to `result` leaves the warp, and so may deliver it in any layout.
 bool crosses_warps(const RegisterLayout& input, ir::Shape result);
-
-// The most elements that one instruction moves.
-constexpr int widest_vector(DType element) { return 16 / size_of(element); }
 
 }  // namespace octile::layout

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <compare>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "octile/compiler/ir/types.h"
@@ -26,6 +28,9 @@ struct Digit {
 };
 
 inline constexpr int kLaneBits = 5;
+
+// The most elements that one instruction moves.
+constexpr int widest_vector(DType element) { return 16 / size_of(element); }
 
 // Which thread and register holds which element of a tile. An element's coordinate is the sum of
 // its register's offset and of a step for each set bit of its thread's number.
@@ -88,5 +93,11 @@ class RegisterLayout {
   std::vector<Coordinate> registers_, thread_bits_;
   std::vector<int> by_offset_;  // register numbers, sorted
 };
+
+using LayoutPointer = std::shared_ptr<const RegisterLayout>;
+
+inline LayoutPointer share(RegisterLayout layout) {
+  return std::make_shared<const RegisterLayout>(std::move(layout));
+}
 
 }  // namespace octile::layout

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/compiler/layout/assignment.h"
 #include "octile/compiler/nvptx/byte_fragments.h"
 #include "octile/compiler/nvptx/elementwise.h"
 #include "octile/compiler/nvptx/shared_memory.h"

@@ -8,6 +8,7 @@
 #include "octile/compiler/ir/verifier.h"
 #include "octile/compiler/nvptx/backend.h"
 #include "octile/compiler/nvptx/lowering.h"
+#include "octile/compiler/nvptx/target_rules.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::nvptx {
@@ -138,7 +139,8 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
 Program build(const Kernel& kernel, const Target& target, Output output) {
   verify(kernel);
   const Facts facts(kernel);
-  const Resources resources(kernel, facts, target);
+  check_target_rules(kernel, facts, target);
+  const Resources resources(kernel, target);
 
   Emitter e(describe_entry(kernel, resources));
   ProgramScope program{kernel, facts, resources, {}, {}, e.shared_memory()};

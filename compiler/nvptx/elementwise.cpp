@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <limits>
 
 #include "octile/compiler/support/error.h"

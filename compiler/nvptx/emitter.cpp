@@ -117,7 +117,8 @@ struct Emitter::State {
       input_types.push_back(input.value()->getType());
       arguments.push_back(input.value());
     }
-    has_effects ? void(constraints += "~{memory}") : constraints.pop_back();
+    if (has_effects) constraints += "~{memory},";
+    constraints.pop_back();  // the last comma
 
     llvm::Type* returned = code.getVoidTy();
     if (results.size() == 1) returned = result_types[0];

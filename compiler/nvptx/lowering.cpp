@@ -373,7 +373,7 @@ void Lowering::emit(const Mma& op) {
 }
 
 void Lowering::emit(const MmaWait& op) {
-  if (!threads_.target().is_hopper() || threads_.warps() != 4) return;
+  if (!threads_.target().is_hopper() || threads_.warps() != kWarpgroup) return;
   wait_wgmma(e_, op.pending, std::exchange(has_overlapped_work_, false));
 }
 

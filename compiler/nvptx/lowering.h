@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "octile/compiler/layout/assignment.h"
 #include "octile/compiler/nvptx/bulk_copy.h"
 #include "octile/compiler/nvptx/global_memory.h"
 #include "octile/compiler/nvptx/hazards.h"

@@ -12,7 +12,6 @@ namespace {
 
 using ir::Shape;
 
-constexpr int kDepthBytes = 32;
 constexpr int kBlock = 16;
 
 bool suits_mma_sync(const Target& target, const LeftOperand& a, const Window& b) {

@@ -4,7 +4,6 @@
 
 #include "octile/compiler/ir/verifier.h"
 #include "octile/compiler/nvptx/bulk_copy.h"
-#include "octile/compiler/nvptx/target_rules.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 
@@ -14,7 +13,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kWarpgroup = 4;
 constexpr int kMaxThreads = 1024;
 constexpr int kNamedBarriers = 16;
 constexpr int kRegisterFile = 65536;
@@ -98,8 +96,11 @@ void place_barriers(const Kernel& kernel, Resources& resources) {
 
 }  // namespace
 
-Resources::Resources(const Kernel& kernel, const Facts& facts, const Target& target) {
-  check_target_rules(kernel, facts, target);
+bool uses_tensor_map(const Operation& operation) {
+  return operation.as<BulkLoad>() || operation.as<BulkPrefetch>() || operation.as<BulkStore>();
+}
+
+Resources::Resources(const Kernel& kernel, const Target& target) {
   place_roles(kernel, target, *this);
   place_buffers(kernel, *this);
   place_barriers(kernel, *this);

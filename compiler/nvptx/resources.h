@@ -1,10 +1,11 @@
 #pragma once
 
-#include "octile/compiler/ir/analysis.h"
 #include "octile/compiler/layout/shared_layout.h"
 #include "octile/compiler/nvptx/compile.h"
 
 namespace octile::nvptx {
+
+bool uses_tensor_map(const ir::Operation& operation);
 
 // Where a kernel's warps, buffers, barriers and tensor maps go.
 struct Resources {
@@ -22,8 +23,8 @@ struct Resources {
     int first_barrier;
   };
 
-  // Throws InputError for what the target cannot run.
-  Resources(const ir::Kernel& kernel, const ir::Facts& facts, const Target& target);
+  // Throws InputError for roles that the target cannot hold.
+  Resources(const ir::Kernel& kernel, const Target& target);
 
   [[nodiscard]] int tensor_map(const ir::Access& access, const ir::SharedView& view) const;
 

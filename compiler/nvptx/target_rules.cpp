@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "octile/compiler/ir/verifier.h"
-#include "octile/compiler/layout/assignment.h"
 #include "octile/compiler/layout/shared_layout.h"
+#include "octile/compiler/nvptx/resources.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 
@@ -39,6 +39,7 @@ class Rules {
       if (uses_tensor_map(operation))
         check_bulk_copy(*access_of(operation), *views_of(operation)[0]);
       if (const auto* op = operation.as<Mma>()) check_mma(*op, warps);
+      if (const auto* op = operation.as<For>()) check_loop(*op);
       check_fp8(operation);
 
       const auto* role = operation.as<Role>();
@@ -62,6 +63,12 @@ class Rules {
     expect(tile.shape.size() <= kMostElementsPerThread * kWarpSize * warps,
            "a {}x{} tile is over {} elements for each thread of {} warps; loop over smaller tiles",
            tile.shape.rows, tile.shape.columns, kMostElementsPerThread, warps);
+  }
+
+  // The interpreter finds this as it runs, but a GPU would hang.
+  void check_loop(const For& loop) const {
+    const std::int64_t step = facts_.constant(loop.step).value_or(1);
+    expect(step > 0, "a loop's step must be positive, but is {}", step);
   }
 
   void check_fp8(const Operation& operation) const {
@@ -156,10 +163,6 @@ class Rules {
 };
 
 }  // namespace
-
-bool uses_tensor_map(const Operation& operation) {
-  return operation.as<BulkLoad>() || operation.as<BulkPrefetch>() || operation.as<BulkStore>();
-}
 
 void check_target_rules(const Kernel& kernel, const Facts& facts, const Target& target) {
   Rules(kernel, facts, target).check(kernel.body, kernel.warps);

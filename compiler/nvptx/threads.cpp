@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "octile/compiler/ir/kernel.h"
 #include "octile/compiler/support/arithmetic.h"
 
 namespace octile::nvptx {

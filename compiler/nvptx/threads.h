@@ -2,10 +2,14 @@
 
 #include <array>
 
+#include "octile/compiler/ir/kernel.h"
 #include "octile/compiler/ir/target.h"
 #include "octile/compiler/nvptx/tile.h"
 
 namespace octile::nvptx {
+
+// The warps that Hopper gives a product, or a share of the registers, together.
+inline constexpr int kWarpgroup = 4;
 
 // A coordinate that is known at run time.
 struct Position {
@@ -33,7 +37,7 @@ class Threads {
   [[nodiscard]] int warps() const { return place_.warps; }
   [[nodiscard]] Reg warp() const { return place_.warp; }
   [[nodiscard]] Reg lane() const { return place_.lane; }
-  [[nodiscard]] Reg index() const { return place_.warp * 32 + place_.lane; }
+  [[nodiscard]] Reg index() const { return place_.warp * ir::kWarpSize + place_.lane; }
 
   // The sum of `steps` over the set bits of this thread's index.
   [[nodiscard]] Position position(const std::vector<Coordinate>& steps) const;

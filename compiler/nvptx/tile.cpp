@@ -52,10 +52,6 @@ Kind kind_of(DType type) {
   }
 }
 
-LayoutPointer share(RegisterLayout layout) {
-  return std::make_shared<const RegisterLayout>(std::move(layout));
-}
-
 Tile make_tile(DType type, LayoutPointer layout, const Regs& registers) {
   Tile tile{type, std::move(layout)};
   for (const Reg& reg : registers) tile.elements.push_back({reg});

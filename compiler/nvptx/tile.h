@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "octile/compiler/layout/assignment.h"
+#include "octile/compiler/layout/register_layout.h"
 #include "octile/compiler/nvptx/emitter.h"
 
 // A tile as one thread holds it.
@@ -31,7 +31,6 @@ struct Tile {
 };
 
 Kind kind_of(DType type);
-LayoutPointer share(RegisterLayout layout);
 Tile make_tile(DType type, LayoutPointer layout, const Regs& registers);
 Regs registers_of(const Tile& tile);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/compiler/ir/analysis.h"
 #include "octile/compiler/nvptx/threads.h"
 
 namespace octile::nvptx {

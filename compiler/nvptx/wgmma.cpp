@@ -8,9 +8,7 @@ namespace octile::nvptx {
 namespace {
 
 constexpr int kRows = 64;
-constexpr int kWarps = 4;
 constexpr int kWidest = 256;
-constexpr int kDepthBytes = 32;
 
 // For a window seen as [M or N, K]. Only 16-bit operands may have K down their stored rows.
 bool is_readable(const Window& window) {
@@ -66,7 +64,7 @@ std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed) {
 
 bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result) {
   const auto* window = std::get_if<Window>(&a);
-  return threads.target().is_hopper() && threads.warps() == kWarps && b.type() != f32 &&
+  return threads.target().is_hopper() && threads.warps() == kWarpgroup && b.type() != f32 &&
          result.rows % kRows == 0 && result.columns <= kWidest &&
          b.shape.rows * size_of(b.type()) % kDepthBytes == 0 && is_readable(b.transposed()) &&
          (window == nullptr || is_readable(*window));

@@ -36,6 +36,11 @@ TEST(TargetRules, LimitSizes) {
           });
 }
 
+TEST(TargetRules, RefuseALoopThatCannotEnd) {
+  expect_refused(80, {{"a loop's step must be positive, but is 0",
+                       [](Draft& d) { d.k.loop(0, 4, 0, [](Value) {}); }}});
+}
+
 TEST(TargetRules, ConstrainViewsAndCopies) {
   const auto store = [](Draft& d, const SharedTile& view, int column) {
     d.k.bulk_store(view, d.y, {0, column});
