@@ -11,6 +11,7 @@
 #include "octile/ops/attention/decode.h"
 #include "octile/ops/block_cast.h"
 #include "octile/ops/cast.h"
+#include "octile/ops/column_sums.h"
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/embedding.h"

@@ -27,11 +27,4 @@ Value sigmoid(Value x) { return reciprocal(exp(-x) + 1.0F); }
 
 Value swiglu(Value gate, Value up) { return gate * sigmoid(gate) * up; }
 
-Normalized normalize_rows(Value x, Value epsilon, bool rms) {
-  const Value average = rms ? Value() : mean(x, 1);
-  const Value centred = rms ? x : x - average;
-  const Value inverse_deviation = rsqrt(mean(centred * centred, 1) + epsilon);
-  return {centred * inverse_deviation, average, inverse_deviation};
-}
-
 }  // namespace octile::ops

@@ -5,6 +5,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/ir/random.h"
 #include "octile/ops/matrix_output.h"
+#include "octile/ops/scramble.h"
 #include "octile/ops/stochastic_rounding.h"
 
 namespace octile::ops {
@@ -85,7 +86,7 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
     if (p.lean) {
       const Value index =
           (row + k.row_indices(tile.rows)) * p.columns + (column + k.column_indices(tile.columns));
-      after = narrow(after, types, rounding_noise(key, bitcast(u32, index)));
+      after = narrow(after, types, scramble(bitcast(u32, index) + key));
     }
     k.when(applies, [&] {
       weights.store(at, after.weight);
@@ -120,7 +121,7 @@ AdamWTypes lean_adamw_types(const Target& target) {
 
 std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target) {
   require_float_matrix(AdamWUpdate::kName, problem.columns, problem.copy);
-  require_float_matrix(AdamWUpdate::kName, problem.columns, problem.gradient);
+  require_floats(AdamWUpdate::kName, problem.gradient);
   const AdamWTypes types = problem.lean ? lean_adamw_types(target) : AdamWTypes{};
   return tiled_candidates(tilings(problem, target), [problem, types](const Tiling& tiling) {
     return plan_of(adamw_kernel(problem, types, tiling));

@@ -3,6 +3,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
+#include "octile/ops/scaling_slot.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
@@ -12,12 +13,12 @@ using namespace ir;
 
 constexpr Shape kTile{kScaleBlock, kScaleBlock};
 
-Value scale_for(const BlockCast& p, Value amax) {
+Value block_scale(const BlockCast& p, Value amax) {
   constexpr float kLargest = 0x1p126F;  // whose inverse is still a normal number
   constexpr std::uint32_t kExponent = 0x7F800000;
   Value scale = minimum(fp8_max(p.output) / amax, kLargest);
   if (p.power_of_two) scale = bitcast(f32, bitcast(u32, scale) & kExponent);
-  return select(is_finite(amax) & (amax > 0.0F), scale, 1.0F);
+  return select(gives_a_scale(amax), scale, 1.0F);
 }
 
 Kernel block_cast_kernel(const BlockCast& p, const Tiling& tiling) {
@@ -41,7 +42,7 @@ Kernel block_cast_kernel(const BlockCast& p, const Tiling& tiling) {
     const Value outer = flips ? across : down;
     const Value inner = flips ? down : across;
     const Value amax = max(abs(values), p.square ? kBothAxes : axis);
-    const Value scale = scale_for(p, amax);
+    const Value scale = block_scale(p, amax);
     const Value quantized = cast(p.output, values * scale);
     k.output(name, p.output, {dynamic, flips ? p.columns : dynamic, flips ? dynamic : p.columns})
         .store({matrix, outer * kScaleBlock, inner * kScaleBlock},
@@ -71,11 +72,9 @@ std::vector<Candidate> candidates(const BlockCast& problem, const Target& target
   require_float_matrix(BlockCast::kName, problem.columns, problem.input);
   require(is_fp8(problem.output), "block_cast makes e4m3 or e5m2, not {}", name_of(problem.output));
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
-  std::vector<Tiling> tilings = {{kTile, 8, 1, 2}};
-  if (!target.is_cpu()) tilings.push_back({kTile, 16, 1, 1});
-  return tiled_candidates(tilings, [problem](const Tiling& tiling) {
-    return plan_of(block_cast_kernel(problem, tiling));
-  });
+  std::vector<Tiling> tilings = {{.tile = kTile, .warps = 8, .occupancy = 2}};
+  if (!target.is_cpu()) tilings.push_back({.tile = kTile, .warps = 16, .occupancy = 1});
+  return kernel_candidates(block_cast_kernel, problem, tilings);
 }
 
 }  // namespace octile::ops

@@ -159,7 +159,7 @@ Kernel total_kernel() {
 Tiling chunked(int classes, int warps, int per_thread, int occupancy) {
   const int threads = warps * kWarpSize;
   const int columns = ceil_div(classes, ceil_div(classes, threads * per_thread));
-  return {{1, round_up(columns, threads * 8)}, warps, 1, occupancy};
+  return {.tile = {1, round_up(columns, threads * 8)}, .warps = warps, .occupancy = occupancy};
 }
 
 constexpr int kShortRow = 1024;  // a warp's worth
@@ -200,8 +200,7 @@ std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& tar
       Plan plan{{row_kernel(problem, tiling, staged), total_kernel()}, {{"losses", f32, extents}}};
       if (problem.masked) {
         plan.kernels.insert(plan.kernels.begin(), count_kernel());
-        plan.workspaces.push_back(
-            {"count", f32, [](auto) { return std::vector<std::int64_t>{1}; }});
+        plan.workspaces.push_back(fixed_workspace("count", f32, {1}));
       }
       return plan;
     };

@@ -72,9 +72,7 @@ std::vector<Candidate> candidates(const Dropout& problem, const Target& target) 
   require_float_matrix(Dropout::kName, columns, problem.element);
   const Tiling tiling = target.is_cpu() ? interpreter_tiling(std::min(columns, 1024))
                                         : block_tiling(target, columns, {4, 1024}, 4);
-  return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
-    return plan_of(dropout_kernel(problem, chosen));
-  });
+  return kernel_candidates(dropout_kernel, problem, {tiling});
 }
 
 }  // namespace octile::ops

@@ -101,9 +101,7 @@ Tiling choose_tiling(const EmbeddingShape& p, const Target& target, int rows) {
 }  // namespace
 
 std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target& target) {
-  return tiled_candidates({choose_tiling(problem, target, 8)}, [problem](const Tiling& tiling) {
-    return plan_of(forward_kernel(problem, tiling));
-  });
+  return kernel_candidates(forward_kernel, problem, {choose_tiling(problem, target, 8)});
 }
 
 std::vector<Candidate> candidates(const EmbeddingBackward& problem, const Target& target) {

@@ -45,9 +45,7 @@ std::vector<Candidate> candidates(const GeluBackward& problem, const Target& tar
   const auto tilings = target.is_cpu() ? std::vector{interpreter_tiling(std::min(columns, 1024))}
                                        : std::vector{block_tiling(target, columns, {16, 256}, 4),
                                                      block_tiling(target, columns, {16, 256}, 8)};
-  return tiled_candidates(tilings, [problem](const Tiling& tiling) {
-    return plan_of(backward_kernel(problem, tiling));
-  });
+  return kernel_candidates(backward_kernel, problem, tilings);
 }
 
 }  // namespace octile::ops

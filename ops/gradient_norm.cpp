@@ -62,13 +62,11 @@ std::vector<Candidate> candidates(const SumOfSquares& problem, const Target& tar
   require(problem.matrices >= 1 && problem.matrices <= SumOfSquares::kInputs.size(),
           "sum_of_squares takes 1 to {} matrices, not {}", SumOfSquares::kInputs.size(),
           problem.matrices);
-  require(is_float(problem.element), "sum_of_squares works on floats, not on {}",
-          name_of(problem.element));
+  require_floats(SumOfSquares::kName, problem.element);
   const Shape tile = is_fp8(problem.element) ? Shape{32, 512} : Shape{16, 256};
-  const Tiling tiling = target.is_cpu() ? interpreter_tiling(128) : Tiling{tile, 8, 1, 4};
-  return tiled_candidates({tiling}, [problem](const Tiling& tiling) {
-    return plan_of(sum_of_squares_kernel(problem, tiling));
-  });
+  const Tiling tiling =
+      target.is_cpu() ? interpreter_tiling(128) : Tiling{.tile = tile, .warps = 8, .occupancy = 4};
+  return kernel_candidates(sum_of_squares_kernel, problem, {tiling});
 }
 
 std::vector<Candidate> candidates(const GradientClip& /*problem*/, const Target& /*target*/) {

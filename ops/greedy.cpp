@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "octile/compiler/ir/functions.h"
-#include "octile/ops/tiling.h"
+#include "octile/ops/planning.h"
 
 namespace octile::ops {
 namespace {

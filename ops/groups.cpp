@@ -44,9 +44,7 @@ std::vector<Candidate> candidates(const GroupSums& problem, const Target& target
   require_float_matrix(GroupSums::kName, problem.columns, problem.element);
   // Narrow strips, since they are all that one large group is divided into.
   const Tiling tiling{{kGroupAlignment, target.is_cpu() ? 64 : 32}};
-  return tiled_candidates({tiling}, [problem](const Tiling& tiling) {
-    return plan_of(group_sums_kernel(problem, tiling));
-  });
+  return kernel_candidates(group_sums_kernel, problem, {tiling});
 }
 
 }  // namespace octile::ops

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
-#include "octile/ops/activation.h"
 #include "octile/ops/matrix_output.h"
+#include "octile/ops/normalize.h"
 
 namespace octile::ops {
 namespace {
@@ -154,7 +154,7 @@ Tiling resident(const Target& target, Tiling tiling, bool prefetch) {
 
 std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target) {
   require_float_matrix(LayerNormForward::kName, problem.width, problem.element);
-  require_float_matrix(LayerNormForward::kName, problem.width, problem.output);
+  require_floats(LayerNormForward::kName, problem.output);
   const auto rows = [&](int per_thread, int warps) {
     return row_tiling(target, problem.width, per_thread, warps);
   };
@@ -162,9 +162,7 @@ std::vector<Candidate> candidates(const LayerNormForward& problem, const Target&
                            ? std::vector{interpreter_tiling(problem.width)}
                            : std::vector{rows(32, is_fp8(problem.output) ? 4 : 8), rows(32, 4),
                                          rows(32, 8), rows(64, 4), rows(16, 4)};
-  return tiled_candidates(tilings, [problem](const Tiling& tiling) {
-    return plan_of(forward_kernel(problem, tiling));
-  });
+  return kernel_candidates(forward_kernel, problem, tilings);
 }
 
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target) {

@@ -2,7 +2,6 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/ir/random.h"
-#include "octile/compiler/support/error.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
@@ -31,12 +30,10 @@ Kernel random_fill_kernel(const RandomFill& p, const Tiling& tiling) {
 }  // namespace
 
 std::vector<Candidate> candidates(const RandomFill& problem, const Target& target) {
-  require(is_float(problem.element), "random_fill makes floats, not {}", name_of(problem.element));
+  require_floats(RandomFill::kName, problem.element);
   const Tiling tiling = target.is_cpu() ? Tiling{{16, 64}, 4, interpreter_tiling(1).programs}
                                         : block_tiling(target, 128, {4, 128}, 4);
-  return tiled_candidates({tiling}, [problem](const Tiling& tiling) {
-    return plan_of(random_fill_kernel(problem, tiling));
-  });
+  return kernel_candidates(random_fill_kernel, problem, {tiling});
 }
 
 }  // namespace octile::ops

@@ -4,7 +4,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/tiling.h"
+#include "octile/ops/planning.h"
 
 namespace octile::ops {
 namespace {

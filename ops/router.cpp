@@ -127,9 +127,7 @@ std::vector<Candidate> candidates(const RouterForward& problem, const Target& /*
 
 std::vector<Candidate> candidates(const RouterBackward& problem, const Target& /*target*/) {
   require_float_matrix(RouterBackward::kName, problem.experts, problem.element);
-  return tiled_candidates({choose_tiling(problem)}, [problem](const Tiling& tiling) {
-    return plan_of(backward_kernel(problem, tiling));
-  });
+  return kernel_candidates(backward_kernel, problem, {choose_tiling(problem)});
 }
 
 }  // namespace octile::ops

@@ -103,22 +103,17 @@ Tiling reading_tiling(const Target& target) {
 std::vector<Candidate> candidates(const RangeCensus& problem, const Target& target) {
   require(is_fp8(problem.format), "range_census counts e4m3 or e5m2, not {}",
           name_of(problem.format));
-  return tiled_candidates({reading_tiling(target)}, [problem](const Tiling& tiling) {
-    return plan_of(census_kernel(problem, tiling));
-  });
+  return kernel_candidates(census_kernel, problem, {reading_tiling(target)});
 }
 
 std::vector<Candidate> candidates(const Amax& problem, const Target& target) {
-  require(is_float(problem.element), "amax works on floats, not on {}", name_of(problem.element));
+  require_floats(Amax::kName, problem.element);
   require(is_fp8(problem.format), "amax finds a scale for e4m3 or e5m2, not for {}",
           name_of(problem.format));
   return tiled_candidates({reading_tiling(target)}, [problem](const Tiling& tiling) {
-    const auto extents = [count = tiling.programs](std::span<const Argument>) {
-      return std::vector<std::int64_t>{count};
-    };
     return Plan{
         {partial_amax_kernel(problem, tiling), scale_from_amax_kernel(problem, tiling.programs)},
-        {{"partials", f32, extents}}};
+        {fixed_workspace("partials", f32, {tiling.programs})}};
   });
 }
 

@@ -1,6 +1,8 @@
 #include "octile/ops/sketch.h"
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/planning.h"
+#include "octile/ops/scramble.h"
 
 namespace octile::ops {
 
@@ -10,15 +12,11 @@ namespace {
 
 constexpr Shape kTile = {16, kSketchWidth};
 
-// Bits for each element of the tile that starts at `row`. MurmurHash3's finaliser is random
-// enough here, at a tenth of the cost of Philox.
+// Bits for each element of the tile that starts at `row`.
 Value scrambled_positions(Builder& k, Value row, const Operand& salt) {
   const Value position =
       (row + k.row_indices(kTile.rows)) * kSketchWidth + k.column_indices(kSketchWidth);
-  Value bits = bitcast(u32, position + salt);
-  bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
-  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
-  return bits ^ (bits >> 16);
+  return scramble(bitcast(u32, position + salt));
 }
 
 Kernel fill_noise(const FillNoise& p) {
@@ -55,11 +53,11 @@ Kernel sketch_sums(const SketchSums& p) {
 }  // namespace
 
 std::vector<Candidate> candidates(const FillNoise& problem, const Target&) {
-  return {{"plain", [problem] { return Plan{{fill_noise(problem)}}; }}};
+  return {{"plain", [problem] { return plan_of(fill_noise(problem)); }}};
 }
 
 std::vector<Candidate> candidates(const SketchSums& problem, const Target&) {
-  return {{"plain", [problem] { return Plan{{sketch_sums(problem)}}; }}};
+  return {{"plain", [problem] { return plan_of(sketch_sums(problem)); }}};
 }
 
 }  // namespace octile::ops

@@ -54,11 +54,9 @@ std::int64_t position_words(std::int64_t columns) {
 }
 
 std::vector<Candidate> candidates(const CompressSparse& problem, const Target& target) {
-  require_float_matrix(CompressSparse::kName, 1, problem.element);
+  require_floats(CompressSparse::kName, problem.element);
   const Tiling tiling{{target.is_cpu() ? 512 : 64, kTermsPerPositionWord / 4}};
-  return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
-    return plan_of(compress_kernel(problem, chosen));
-  });
+  return kernel_candidates(compress_kernel, problem, {tiling});
 }
 
 }  // namespace octile::ops

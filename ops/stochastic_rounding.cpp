@@ -19,14 +19,6 @@ int fraction_bits(DType format) {
 
 }  // namespace
 
-// MurmurHash3's finaliser.
-Value rounding_noise(Value key, Value index) {
-  Value bits = index + key;
-  bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
-  bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
-  return bits ^ (bits >> 16);
-}
-
 Value round_stochastically(DType format, Value x, Value noise) {
   const int dropped = fraction_bits(f32) - fraction_bits(format);
   if (dropped == 0) return x;

@@ -37,9 +37,7 @@ std::vector<Candidate> candidates(const SwigluBackward& problem, const Target& t
   require_float_matrix(SwigluBackward::kName, problem.columns, problem.element);
   const Tiling tiling = target.is_cpu() ? interpreter_tiling(std::min(problem.columns, 1024))
                                         : block_tiling(target, problem.columns, {16, 256}, 8);
-  return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
-    return plan_of(swiglu_backward_kernel(problem, chosen));
-  });
+  return kernel_candidates(swiglu_backward_kernel, problem, {tiling});
 }
 
 }  // namespace octile::ops

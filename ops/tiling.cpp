@@ -6,7 +6,6 @@
 #include <bit>
 
 #include "octile/compiler/ir/functions.h"
-#include "octile/compiler/support/error.h"
 
 namespace octile::ops {
 namespace {
@@ -35,17 +34,18 @@ Tiling block_tiling(const Target& target, int columns, Shape tile, int warps) {
   return {tile, warps, target.multiprocessors * kProgramsPerMultiprocessor};
 }
 
+std::vector<Tiling> wide_tilings(const Target& target, int columns) {
+  if (target.is_cpu()) return {interpreter_tiling(std::min(columns, 1024))};
+  return {block_tiling(target, columns, {32, 256}, 8), block_tiling(target, columns, {16, 256}, 4),
+          block_tiling(target, columns, {32, 256}, 4)};
+}
+
 Tiling row_tiling(const Target& target, int columns, int per_thread, int warps) {
   const int warps_per_row =
       std::min(next_power_of_two(ceil_div(columns, kWarpSize * per_thread)), kMaxWarps);
   warps = std::max(warps, warps_per_row);
   return {
       {warps / warps_per_row, columns}, warps, target.multiprocessors * kProgramsPerMultiprocessor};
-}
-
-void require_float_matrix(std::string_view op, int columns, DType element) {
-  require(columns > 0, "{} needs at least one column, not {}", op, columns);
-  require(is_float(element), "{} works on floats, not on {}", op, name_of(element));
 }
 
 std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
@@ -59,17 +59,6 @@ std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
     result.push_back({std::move(name), [=] { return build(tiling); }});
   }
   return result;
-}
-
-std::vector<Candidate> join(std::vector<Candidate> first, const std::vector<Candidate>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Plan plan_of(Kernel kernel) {
-  Plan plan;
-  plan.kernels.push_back(std::move(kernel));
-  return plan;
 }
 
 Value assign_strips(Builder& k, const Tiling& tiling, Value rows, int columns) {

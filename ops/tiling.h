@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "octile/compiler/ir/builder.h"
-#include "octile/ops/plan.h"
+#include "octile/ops/planning.h"
 
 // How the plain ops, whose speed is that of memory, spread a matrix over programs.
 namespace octile::ops {
@@ -25,18 +25,21 @@ struct Tiling {
 Tiling interpreter_tiling(int columns);
 // A tile no wider than `columns` needs, for a GPU.
 Tiling block_tiling(const Target& target, int columns, ir::Shape tile, int warps);
+// The tilings to try, on any target, for a kernel that streams along rows.
+std::vector<Tiling> wide_tilings(const Target& target, int columns);
 // Whole rows, for a GPU: about `per_thread` elements a thread, on at least `warps` warps.
 Tiling row_tiling(const Target& target, int columns, int per_thread, int warps);
-
-// Rejects a matrix that has no columns or does not hold floats.
-void require_float_matrix(std::string_view op, int columns, DType element);
 
 // One candidate for each distinct tiling.
 std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
                                         const std::function<Plan(const Tiling&)>& build,
                                         std::string_view suffix = "");
-std::vector<Candidate> join(std::vector<Candidate> first, const std::vector<Candidate>& second);
-Plan plan_of(ir::Kernel kernel);
+// The same, for a plan that is the one kernel `build(problem, tiling)`.
+std::vector<Candidate> kernel_candidates(auto build, const Problem auto& problem,
+                                         const std::vector<Tiling>& tilings) {
+  return tiled_candidates(tilings,
+                          [=](const Tiling& tiling) { return plan_of(build(problem, tiling)); });
+}
 
 using TileBody = std::function<void(ir::Value row, ir::Value column)>;
 

@@ -6,8 +6,9 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/activation.h"
+#include "octile/ops/normalize.h"
+#include "octile/ops/planning.h"
 #include "octile/ops/scaling_slot.h"
-#include "octile/ops/tiling.h"
 
 namespace octile::ops {
 namespace {
@@ -59,7 +60,7 @@ int token_warps(int elements) {
 
 std::vector<Candidate> candidates(const TokenOperand& problem, const Target& target) {
   require_float_matrix(TokenOperand::kName, problem.width, problem.element);
-  require_float_matrix(TokenOperand::kName, problem.width, problem.output);
+  require_floats(TokenOperand::kName, problem.output);
   const bool is_whole = problem.norm || problem.own_scale || target.is_cpu();
   const int columns = is_whole ? problem.width : std::min(problem.width, 1024);
   return {{"default", [=] { return plan_of(token_operand_kernel(problem, columns)); }}};

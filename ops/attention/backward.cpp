@@ -40,9 +40,9 @@ struct Rows {
 
 // Dropout's scale is taken out of the inner loop: `delta` is divided by it, and every gradient is
 // multiplied by it in the end.
-class Boost {
+class DropoutScale {
  public:
-  Boost(Builder& k, const AttentionShape& p) : k_(k) {
+  DropoutScale(Builder& k, const AttentionShape& p) : k_(k) {
     if (p.dropout) mask.emplace(k);
   }
   [[nodiscard]] Value value() const { return mask ? mask->scale() : k_.constant(1.0F); }
@@ -63,7 +63,7 @@ Kernel prepare(const AttentionShape& p) {
 
   const Rows rows(k, p, o);
   delta.store({rows.batch, rows.head, rows.first},
-              transpose(sum(rows.load(o) * rows.load(d_o), 1) * Boost(k, p).inverse()));
+              transpose(sum(rows.load(o) * rows.load(d_o), 1) * DropoutScale(k, p).inverse()));
   d_q_sum.store(rows.origin(), k.full({f32, rows.shape}, 0));
   return k.finish();
 }
@@ -75,7 +75,7 @@ Kernel finish_queries(const AttentionShape& p) {
 
   const Rows rows(k, p, d_q);
   d_q.store(rows.origin(),
-            cast(p.element, rows.load(d_q_sum) * (Boost(k, p).value() * softmax_scale(p))));
+            cast(p.element, rows.load(d_q_sum) * (DropoutScale(k, p).value() * softmax_scale(p))));
   return k.finish();
 }
 
@@ -98,7 +98,7 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const Global d_k = k.output("d_k", p.element, head_extents(p));
   const Global d_v = k.output("d_v", p.element, head_extents(p));
   const Mask mask(k, p, key);
-  const Boost boost(k, p);
+  const DropoutScale dropout(k, p);
   const int width = tile_width(p);
 
   const Value key_blocks = ceil_div(key.extent(2), config.keys);
@@ -214,11 +214,9 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
       };
       k.loop(0, p.group, 1, [&](Value member) {
         const Value head = job.key_head * p.group + member;
-        const Sheet sheet =
-            boost.mask
-                ? Sheet(
-                      boost.mask->sheet(job.batch * q.extent(1) + head).from(job.first_query, top))
-                : Sheet();
+        const Sheet sheet = dropout.mask ? Sheet(dropout.mask->sheet(job.batch * q.extent(1) + head)
+                                                     .from(job.first_query, top))
+                                         : Sheet();
         k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, sheet, block, true); });
         k.loop(job.masked_blocks, job.blocks, 1,
                [&](Value block) { step(head, sheet, block, false); });
@@ -226,7 +224,7 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
       keys.release();
 
       const Shape panel = result_panel(p, rows, target);
-      const Value value_scale = boost.value(), key_scale = value_scale * softmax_scale(p);
+      const Value value_scale = dropout.value(), key_scale = value_scale * softmax_scale(p);
       for (int column = 0; column < width; column += panel.columns) {
         const Index at = {job.batch, job.key_head, top, column};
         writer.store(d_k, at, cast(p.element, slice(key_gradient, 0, column, panel) * key_scale));

@@ -12,10 +12,7 @@ namespace {
 using attention::Config;
 
 void validate(const AttentionShape& p) {
-  require(p.head_size >= 8 && p.head_size <= 128 && p.head_size % 8 == 0,
-          "attention: the head size must be a multiple of 8 up to 128, not {}", p.head_size);
-  require(p.group >= 1 && p.heads % p.group == 0, "attention: {} heads make no whole groups of {}",
-          p.heads, p.group);
+  attention::validate_heads(p.heads, p.group, p.head_size);
   require(p.scale >= 0 && std::isfinite(p.scale), "attention: the scale must be positive, not {}",
           p.scale);
   require(is_float(p.element) && !is_fp8(p.element), "attention takes bf16, f16 or f32, not {}",
@@ -27,26 +24,34 @@ bool is_roomy(const AttentionShape& p, const Target& target) {
   return size_of(p.element) == 2 && target.has_async_copy();
 }
 
+// Each consumer takes one tensor-core tile of queries.
+Config hopper_forward(int consumers, int stages, bool take_turns) {
+  return {.queries = consumers * schedule::kConsumerRows,
+          .keys = 128,
+          .consumers = consumers,
+          .stages = stages,
+          .job_stages = 2,
+          .take_turns = take_turns};
+}
+
 std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
   // How FP8 weights round depends on the blocks of keys, so every target has the same.
   if (p.fp8_operands) {
     if (!target.is_hopper())
       return {{.queries = 64, .keys = 128, .stages = target.is_cpu() ? 1 : 2}};
-    return {{128, 128, 2, 4, 2, true}, {128, 128, 2, 4, 2, false}};
+    return {hopper_forward(2, 4, true), hopper_forward(2, 4, false)};
   }
   if (!target.is_hopper()) {
     if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
   }
   if (attention::tile_width(p) == 128) {
-    return {{128, 128, 2, 2, 2, false}, {128, 128, 2, 2, 2, true}};
+    return {hopper_forward(2, 2, false), hopper_forward(2, 2, true)};
   }
   // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
   // blocks waste more of the diagonal.
-  std::vector<Config> configs = {{128, 128, 2, 3, 2, false},
-                                 {128, 128, 2, 3, 2, true},
-                                 {192, 128, 3, 3, 2, true},
-                                 {192, 128, 3, 3, 2, false}};
+  std::vector<Config> configs = {hopper_forward(2, 3, false), hopper_forward(2, 3, true),
+                                 hopper_forward(3, 3, true), hopper_forward(3, 3, false)};
   if (p.length > 2048) std::rotate(configs.begin(), configs.begin() + 2, configs.end());
   return configs;
 }
@@ -59,8 +64,7 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
     return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
   }
   // Dropout keeps a second set of weights, for which the larger block has no registers.
-  if (is_wide || p.dropout) return {{64, 128, 2, 2, 1}};
-  return {{128, 128, 2, 2, 1}};
+  return {{.queries = is_wide || p.dropout ? 64 : 128, .keys = 128, .consumers = 2, .stages = 2}};
 }
 
 std::vector<Candidate> offer(const auto& p, const Target& target,

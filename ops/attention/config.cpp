@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
 
 namespace octile::ops::attention {
 
@@ -17,6 +18,13 @@ using namespace ir;
 std::string Config::name() const {
   return fmt::format("{}x{}-stages{}-{}{}{}", queries, keys, stages, job_stages,
                      take_turns ? "-turns" : "", paired ? "-paired" : "");
+}
+
+void validate_heads(int heads, int group, int head_size) {
+  require(head_size >= 8 && head_size <= 128 && head_size % 8 == 0,
+          "attention: the head size must be a multiple of 8 up to 128, not {}", head_size);
+  require(group >= 1 && heads % group == 0, "attention: {} heads make no whole groups of {}", heads,
+          group);
 }
 
 int tile_width(const AttentionShape& shape) {

@@ -5,7 +5,7 @@
 #include "octile/compiler/ir/builder.h"
 #include "octile/ops/attention/attention.h"
 
-// Internal: what attention's forward and backward kernels share.
+// Internal: what attention's kernels share.
 namespace octile::ops::attention {
 
 struct Config {
@@ -19,6 +19,8 @@ struct Config {
 
   [[nodiscard]] std::string name() const;
 };
+
+void validate_heads(int heads, int group, int head_size);
 
 // The head size as tiles have it. The columns beyond the true one read as zero.
 int tile_width(const AttentionShape& shape);

@@ -11,8 +11,9 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/attention/config.h"
+#include "octile/ops/planning.h"
 #include "octile/ops/rotary.h"
-#include "octile/ops/tiling.h"
 
 namespace octile::ops {
 namespace {
@@ -155,10 +156,7 @@ Plan decode_plan(const AttentionDecode& p, const Target& target) {
       target.is_cpu() ? 1 : std::clamp(target.multiprocessors / p.heads, 1, kMostSplits),
       std::min(kBlockElements / padded_size, kMostKeys)};
   const auto workspace = [&](const char* name, int columns) {
-    const auto extents = [=](auto) {
-      return std::vector<std::int64_t>{config.splits, p.heads, columns};
-    };
-    return Workspace{name, f32, extents};
+    return fixed_workspace(name, f32, {config.splits, p.heads, columns});
   };
   return {{split_kernel(p, config),
            join_kernel(p, config.splits, p.own_scale || target.is_cpu() ? p.heads : 1)},
@@ -168,12 +166,10 @@ Plan decode_plan(const AttentionDecode& p, const Target& target) {
 }  // namespace
 
 std::vector<Candidate> candidates(const AttentionDecode& problem, const Target& target) {
-  require_float_matrix(AttentionDecode::kName, problem.head_size, problem.element);
-  require_float_matrix(AttentionDecode::kName, problem.head_size, problem.output);
-  require(problem.head_size % 8 == 0 && problem.head_size <= 128,
-          "attention: the head size must be a multiple of 8 up to 128, not {}", problem.head_size);
-  require(problem.heads >= 1 && problem.group >= 1 && problem.heads % problem.group == 0,
-          "attention: {} heads make no whole groups of {}", problem.heads, problem.group);
+  require_floats(AttentionDecode::kName, problem.element);
+  require_floats(AttentionDecode::kName, problem.output);
+  attention::validate_heads(problem.heads, problem.group, problem.head_size);
+  require(problem.heads >= 1, "attention: decoding needs a head or more, not {}", problem.heads);
   return {{"default", [=] { return decode_plan(problem, target); }}};
 }
 

@@ -254,7 +254,7 @@ Tiling token_tiling(const Target& target, int width, int choices, DType element)
 
 std::vector<Candidate> candidates(const Permute& problem, const Target& target) {
   const Tiling tiling = token_tiling(target, problem.width, problem.choices, problem.input);
-  require_float_matrix(Permute::kName, problem.width, problem.output);
+  require_floats(Permute::kName, problem.output);
   require(!is_fp8(problem.input) || (problem.output == problem.input && !problem.weighted),
           "permute moves FP8 as it is; dequantise it to weigh or convert it");
   return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
@@ -267,17 +267,13 @@ std::vector<Candidate> candidates(const Unpermute& problem, const Target& target
   require(is_float(problem.output) && !is_fp8(problem.output),
           "unpermute's sums need a float type wider than FP8, not {}", name_of(problem.output));
   require(!problem.block_scaled || is_fp8(problem.input), "only FP8 has block scales");
-  return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
-    return plan_of(unpermute_kernel(problem, chosen));
-  });
+  return kernel_candidates(unpermute_kernel, problem, {tiling});
 }
 
 std::vector<Candidate> candidates(const ProbabilityGradient& problem, const Target& target) {
   const Tiling tiling = token_tiling(target, problem.width, problem.choices, problem.element);
   require(!is_fp8(problem.element), "the probabilities' gradient needs a type wider than FP8");
-  return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
-    return plan_of(probability_gradient_kernel(problem, chosen));
-  });
+  return kernel_candidates(probability_gradient_kernel, problem, {tiling});
 }
 
 std::vector<Candidate> candidates(const PermuteProbabilities& problem, const Target& /*target*/) {

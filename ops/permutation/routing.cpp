@@ -5,7 +5,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/permutation/permutation.h"
-#include "octile/ops/tiling.h"
+#include "octile/ops/planning.h"
 
 namespace octile::ops {
 namespace {
@@ -207,10 +207,6 @@ Kernel chunk_map_kernel(const SortChunks& p) {
   return k.finish();
 }
 
-Workspace fixed_workspace(std::string name, const std::vector<std::int64_t>& extents) {
-  return {std::move(name), i32, [=](std::span<const Argument>) { return extents; }};
-}
-
 Plan route_plan(const Route& p) {
   const auto block_extents = [=](std::span<const Argument> arguments) {
     const std::int64_t tokens = tensor_argument(arguments, "routing").extents[0];
@@ -218,7 +214,7 @@ Plan route_plan(const Route& p) {
     return std::vector<std::int64_t>{std::max<std::int64_t>(blocks, 1), p.experts};
   };
   return {{count_kernel(p), scan_kernel(p), assign_kernel(p)},
-          {{"blocks", i32, block_extents}, fixed_workspace("starts", {p.experts})}};
+          {{"blocks", i32, block_extents}, fixed_workspace("starts", i32, {p.experts})}};
 }
 
 }  // namespace
@@ -238,7 +234,7 @@ std::vector<Candidate> candidates(const SortChunks& problem, const Target& /*tar
   validate_groups("chunks", problem.chunks, problem.alignment);
   return {{"layout_map", [problem] {
              return Plan{{chunk_layout_kernel(problem), chunk_map_kernel(problem)},
-                         {fixed_workspace("chunks", {kChunkRows, problem.chunks})}};
+                         {fixed_workspace("chunks", i32, {kChunkRows, problem.chunks})}};
            }}};
 }
 

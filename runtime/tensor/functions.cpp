@@ -5,6 +5,7 @@
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/cast.h"
+#include "octile/ops/column_sums.h"
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/embedding.h"
 #include "octile/ops/gelu.h"

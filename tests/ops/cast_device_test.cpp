@@ -1,4 +1,5 @@
 #include "octile/ops/cast.h"
+#include "octile/ops/column_sums.h"
 
 #include <gmock/gmock.h>
 

@@ -88,6 +88,20 @@ TEST_F(LlamaOpTest, SwigluOfAnyWidth) {
   }
 }
 
+TEST_F(LlamaOpTest, SwigluDequantisesBothHalves) {
+  const ops::Cast problem{
+      .columns = 1, .input = f16, .output = f32, .dequantize = true, .swiglu = true};
+  // The gate is 2, and what it lets through is 3.
+  expect_results(problem, {{"y", {2 / (1 + std::exp(-2.0)) * 3}, rounding_error(f32)}},
+                 [](const Context& c, const ops::Plan& plan) -> Results {
+                   const Tensor y = c.empty(f32, {1, 1});
+                   c.run(plan, {{"x", make_tensor(c, f16, {1, 2}, {8, 12})},
+                                {"x_inverse_scale", make_tensor(c, f32, {1}, {0.25})},
+                                {"y", y}});
+                   return {c.read_floats(y)};
+                 });
+}
+
 TEST_F(LlamaOpTest, RotaryPositionsTurnEachHalfWithTheOther) {
   for (const auto& [element, heads, length, size] :
        {std::tuple{bf16, 9, 35, 128}, {bf16, 2, 5, 24}, {f32, 1, 3000, 8}}) {
