@@ -9,6 +9,8 @@ from typing import Any
 
 Row = dict[str, Any]
 
+BUILD = Path(__file__).resolve().parents[1] / "build"
+
 # Flags of `octile train`, by a short name.
 MODES = {
     "fp32": ["--precision=fp32"],
@@ -26,7 +28,7 @@ MODES = {
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
-    built = Path(__file__).resolve().parents[1] / "build" / "octile"
+    built = BUILD / "octile"
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("--octile", default=str(built), help="the executable (build/octile)")
     parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")

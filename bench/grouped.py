@@ -2,14 +2,22 @@
 """Times the grouped FP8 GEMM, on even and skewed groups: Octile's beside PyTorch's."""
 
 import itertools
+from collections.abc import Callable
 
 import torch
 
-from attention import milliseconds
-from command import Table, make_parser, run_octile
+from command import Row, Table
+from race import checked_error, load_ops, make_parser, race
 
 SHAPES = ["16x32768x4096x2048", "64x65536x1024x4096", "8x16384x3072x768"]
-COLUMNS = {"shape": "", "groups": "", "tflops": ".0f", "torch_tflops": ".0f", "ratio": ".3f"}
+COLUMNS = {
+    "shape": "",
+    "groups": "",
+    "tflops": ".0f",
+    "torch_tflops": ".0f",
+    "ratio": ".3f",
+    "error": ".1e",
+}
 ALIGNMENT = 128
 
 
@@ -19,34 +27,44 @@ def group_ends(groups: int, rows: int, skewed: bool) -> list[int]:
     return [int(rows // ALIGNMENT * (part / sums[-1]) + 0.5) * ALIGNMENT for part in sums]
 
 
-def time_torch(groups: int, m: int, n: int, k: int, skewed: bool) -> float:
-    a = torch.randn(m, k, device="cuda").to(torch.float8_e4m3fn)
-    b = torch.randn(groups, n, k, device="cuda").to(torch.float8_e4m3fn).transpose(1, 2)
-    a_scale, b_scale = torch.ones(m, device="cuda"), torch.ones(groups, n, device="cuda")
-    ends = torch.tensor(group_ends(groups, m, skewed), device="cuda", dtype=torch.int32)
-    return milliseconds(
-        lambda: torch._scaled_grouped_mm(
-            a, b, a_scale, b_scale, offs=ends, out_dtype=torch.bfloat16, use_fast_accum=True
+def compare(grouped_gemm: Callable[..., None], shape: str, skewed: bool) -> Row:
+    groups, m, n, k = map(int, shape.split("x"))
+    with torch.device("cuda"):
+        a = torch.randn(m, k).to(torch.float8_e4m3fn)
+        b = torch.randn(groups, n, k).to(torch.float8_e4m3fn)
+        c = torch.empty(m, n, dtype=torch.bfloat16)
+        ends = torch.tensor(group_ends(groups, m, skewed), dtype=torch.int32)
+        a_scale, b_scales = torch.rand(1) + 0.5, torch.rand(groups) + 0.5
+    # PyTorch takes only a scale for each row.
+    row_scales = a_scale.repeat(m), b_scales[:, None].repeat(1, n)
+
+    def ours() -> None:
+        scales = {"a_inverse_scale": a_scale, "b_inverse_scale": b_scales}
+        grouped_gemm(a=a, b=b, c=c, group_ends=ends, **scales)
+
+    def theirs() -> torch.Tensor:
+        return torch._scaled_grouped_mm(
+            a, b.mT, *row_scales, offs=ends, out_dtype=torch.bfloat16, use_fast_accum=True
         )
-    )
+
+    ms, peer_ms = race(ours, theirs)
+    gigaflops = 2 * m * n * k / 1e9
+    return {
+        "shape": shape,
+        "groups": "skewed" if skewed else "even",
+        "tflops": gigaflops / ms,
+        "torch_tflops": gigaflops / peer_ms,
+        "ratio": peer_ms / ms,
+        "error": checked_error(c, theirs(), allowed=0.01),
+    }
 
 
 def main() -> None:
-    parser = make_parser(__doc__)
-    parser.add_argument("--shapes", nargs="+", default=SHAPES, metavar="GROUPSxMxNxK")
-    arguments = parser.parse_args()
-
+    arguments = make_parser(__doc__, SHAPES, "GROUPSxMxNxK").parse_args()
+    (grouped_gemm,) = load_ops(arguments.ops, "grouped_gemm")
     table = Table(COLUMNS, arguments.json)
-    for shape in arguments.shapes:
-        command = ("bench", "moe", "--device=cuda", f"--shape={shape}", "--only=fp8 fprop")
-        *rows, _ = run_octile(arguments.octile, *command)
-        groups, m, n, k = map(int, shape.split("x"))
-        for row in rows:
-            spread = row["variant"].split()[-1]
-            peer_ms = time_torch(groups, m, n, k, skewed=spread == "skewed")
-            gigaflops = row["flops"] / 1e9
-            rates = {"tflops": gigaflops / row["ms"], "torch_tflops": gigaflops / peer_ms}
-            table.add({"shape": shape, "groups": spread, **rates, "ratio": peer_ms / row["ms"]})
+    for shape, skewed in itertools.product(arguments.shapes, (False, True)):
+        table.add(compare(grouped_gemm, shape, skewed))
 
 
 if __name__ == "__main__":
