@@ -50,10 +50,12 @@ class Table:
 
     def __init__(self, formats: dict[str, str], as_json: bool) -> None:
         self.formats, self.as_json = formats, as_json
+        self.rows: list[Row] = []
         if not as_json:
             self.print_cells(list(formats))
 
     def add(self, row: Row) -> None:
+        self.rows.append(row)
         if self.as_json:
             print(json.dumps(row), flush=True)
         else:

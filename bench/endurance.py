@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Watches host and device memory through a long run that also evaluates and saves.
 
-Other flags go to `octile train`, which needs --data. Device memory is all that the first GPU holds, so leave it free.
+Other flags go to `octile train`, which needs --data. Device memory is all that the first GPU
+holds, so nothing else should use it.
 """
 
 import json

@@ -10,8 +10,8 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from charts import Curve, draw_curves
 from command import MODES, Row, Table, make_parser, run_octile
-from curves import Curve, draw
 
 COLUMNS = {"mode": "", "mean": ".4f", "difference": "+.4f", "skipped_steps": "", "losses": ""}
 
@@ -64,7 +64,7 @@ def main() -> None:
             }
             for title, key in (("Training loss", "loss"), ("Held-out loss", "validation_loss"))
         }
-        arguments.curves.write_text(draw(panels))
+        arguments.curves.write_text(draw_curves(panels))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,11 @@ import multiprocessing
 import random
 import statistics
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from charts import draw_bars
 from command import MODES, Row, Table, make_parser, run_octile
 from workloads import WARM_UP_STEPS, WORKLOADS, Measurement, Workload
 
@@ -26,6 +28,12 @@ COLUMNS = {
     "peak_gib": ".2f",
     "speed": ".3f",
     "memory": ".3f",
+}
+CHART_LABELS = {
+    "torch eager": "PyTorch eager in BF16",
+    "torch compiled": "torch.compile in BF16",
+    "octile bf16": "Octile in BF16",
+    "octile fp8": "Octile in FP8",
 }
 
 
@@ -40,7 +48,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="how many to time")
     parser.add_argument("--rounds", type=int, default=1, help="alternate the sides this often")
     parser.add_argument("--tune", action="store_true", help="run `octile warmup` first")
-    return parser.parse_args()
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the speeds")
+    arguments = parser.parse_args()
+    if arguments.chart and not arguments.peers:
+        parser.error("--chart needs a peer, to which the speeds are relative")
+    return arguments
 
 
 def write_inputs(folder: Path, preset: str, work: Workload) -> Path:
@@ -89,8 +101,7 @@ def compare(
     preset: str,
     work: Workload,
     peers: dict[str, ProcessPoolExecutor],
-    table: Table,
-) -> None:
+) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         config = write_inputs(Path(folder), preset, work)
         flags = [f"--config={config}", f"--device={arguments.device}"]
@@ -102,10 +113,19 @@ def compare(
             baseline = results[arguments.peers[-1]] if peers else None
             for peer, measured in results.items():
                 assert measured is not None
-                table.add({"preset": preset, **to_row(f"torch {peer}", measured, baseline)})
+                yield {"preset": preset, **to_row(f"torch {peer}", measured, baseline)}
             for mode in arguments.modes:
                 measured = measure_octile(arguments, flags + MODES[mode], work)
-                table.add({"preset": preset, **to_row(f"octile {mode}", measured, baseline)})
+                yield {"preset": preset, **to_row(f"octile {mode}", measured, baseline)}
+
+
+def chart(rows: list[Row], baseline: str) -> str:
+    """Of the peers, and of those modes that keep their type of weights and head."""
+    speeds: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if label := CHART_LABELS.get(row["side"]):
+            speeds.setdefault(row["preset"], {})[label] = row["speed"]
+    return draw_bars(f"Speed of a training step, over {CHART_LABELS[f'torch {baseline}']}", speeds)
 
 
 def main() -> None:
@@ -130,7 +150,10 @@ def main() -> None:
             future.result()
         table = Table(COLUMNS, arguments.json)
         for name, work in works.items():
-            compare(arguments, name, work, processes[name], table)
+            for row in compare(arguments, name, work, processes[name]):
+                table.add(row)
+    if arguments.chart:
+        arguments.chart.write_text(chart(table.rows, arguments.peers[-1]))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""Draws curves against the step as an SVG file, in panels side by side."""
+"""Draws the SVG files of the docs: panels of curves, side by side, or groups of bars."""
 
+import itertools
 import math
 import statistics
 
 Curve = list[tuple[float, float]]
 
 COLOURS = ["#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+BAR_COLOURS = ["#cccccc", "#888888", "#56b4e9", "#0072b2", "#009e73", "#e69f00"]
 WIDTH, HEIGHT = 460, 320
 LEFT, RIGHT, TOP, BOTTOM = 45, 440, 35, 275
 MOST_POINTS = 100
@@ -57,12 +59,44 @@ def panel(title: str, curves: dict[str, Curve]) -> list[str]:
     return parts
 
 
-def draw(panels: dict[str, dict[str, Curve]]) -> str:
-    size = f'width="{WIDTH * len(panels)}" height="{HEIGHT}"'
-    parts = [
+def document(width: int, height: int, parts: list[str]) -> str:
+    size = f'width="{width}" height="{height}"'
+    opening = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">',
         f'<rect {size} fill="white"/>',
     ]
+    return "\n".join([*opening, *parts, "</svg>\n"])
+
+
+def draw_curves(panels: dict[str, dict[str, Curve]]) -> str:
+    parts = []
     for index, (title, curves) in enumerate(panels.items()):
         parts += [f'<g transform="translate({WIDTH * index} 0)">', *panel(title, curves), "</g>"]
-    return "\n".join([*parts, "</svg>\n"])
+    return document(WIDTH * len(panels), HEIGHT, parts)
+
+
+def draw_bars(title: str, groups: dict[str, dict[str, float]]) -> str:
+    """Every group has the same bars, which a key on the right names."""
+    names = list(next(iter(groups.values())))
+    pitch, floor, tallest, key_width = 44, 165, 115, 185
+    group_width = pitch * (len(names) + 1)
+    unit = tallest / max(value for bars in groups.values() for value in bars.values())
+    colours = dict(zip(names, itertools.cycle(BAR_COLOURS), strict=False))
+
+    def box(x: float, y: float, width: float, height: float, name: str) -> str:
+        place = f'x="{x:.0f}" y="{y:.1f}" width="{width:.0f}" height="{height:.1f}"'
+        return f'<rect {place} fill="{colours[name]}"/>'
+
+    parts = [text(pitch / 2, 20, title, "start")]
+    for index, (group, bars) in enumerate(groups.items()):
+        left = pitch / 2 + group_width * index
+        parts.append(text(left + pitch * len(names) / 2, floor + 18, group))
+        for position, (name, value) in enumerate(bars.items()):
+            x, top = left + pitch * position, floor - unit * value
+            parts.append(box(x + 2, top, pitch - 4, floor - top, name))
+            parts.append(text(x + pitch / 2, top - 5, f"{value:.2f}"))
+    key = group_width * len(groups)
+    for position, name in enumerate(names):
+        y = floor - tallest + 22 * position
+        parts += [box(key, y, 12, 12, name), text(key + 18, y + 11, name, "start")]
+    return document(key + key_width, floor + 30, parts)
