@@ -93,7 +93,11 @@ std::vector<SharedTile> Ring::acquire() {
 
 void Ring::release() {
   const BarrierSlot barrier = empty_[oldest_->stage];
-  sharers_ > 1 ? k_.arrive_in_cluster(barrier) : k_.arrive(barrier);
+  if (sharers_ > 1) {
+    k_.arrive_in_cluster(barrier);
+  } else {
+    k_.arrive(barrier);
+  }
   advance(*oldest_);
 }
 

@@ -16,6 +16,7 @@ struct Feed {
   std::function<ir::Index(ir::Value step)> origin;
   bool multicast = false;  // every program of the cluster wants the same tile
   // Steps of the first job that Hopper brings into L2 while the kernel before is still running.
+  // The feeds of one stream that take any all take the longest.
   int head_start = 0;
 };
 

@@ -17,11 +17,13 @@ TileWriter::TileWriter(Builder& k, const Target& target, Value consumer, int con
       slot_(k.variable(0)) {}
 
 void TileWriter::store(const Global& tensor, const Index& at, Value tile) {
-  staged_ ? entries_.push_back({tensor, at, tile, false}) : tensor.store(at, tile);
+  if (!staged_) return tensor.store(at, tile);
+  entries_.push_back({tensor, at, tile, false});
 }
 
 void TileWriter::add(const Global& tensor, const Index& at, Value tile) {
-  staged_ ? entries_.push_back({tensor, at, tile, true}) : tensor.atomic(Combiner::add, at, tile);
+  if (!staged_) return tensor.atomic(Combiner::add, at, tile);
+  entries_.push_back({tensor, at, tile, true});
 }
 
 SharedTile TileWriter::staging(const Entry& entry) {

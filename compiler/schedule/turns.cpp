@@ -35,7 +35,11 @@ void Exchange::publish() const {
 }
 
 void Exchange::collect() const {
-  barrier_ ? k_.wait((*barrier_)[0], parity_) : k_.sync();
+  if (!barrier_) {
+    k_.sync();
+  } else {
+    k_.wait((*barrier_)[0], parity_);
+  }
   parity_.set(parity_ ^ 1);
 }
 

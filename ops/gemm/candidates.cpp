@@ -1,6 +1,5 @@
-// Which configurations a target can run, and which of them are worth timing.
+// Which configurations suit a problem, and which of them are worth timing.
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <optional>
 
@@ -9,21 +8,11 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/config.h"
 #include "octile/ops/gemm/cost_model.h"
-#include "octile/ops/gemm/epilogue.h"
+#include "octile/ops/gemm/resources.h"
+#include "octile/ops/gemm/rules.h"
 
 namespace octile::ops {
 namespace gemm {
-
-constexpr int kWideChunk = 128;
-
-std::string Config::name() const {
-  constexpr std::array<std::string_view, 3> kMulticast = {"", "-multicast_a", "-multicast_b"};
-  return fmt::format("{}{}x{}x{}-{}{}-stages{}-staged{}{}{}{}", swap.is_needed ? "swapped-" : "",
-                     tile.rows, tile.columns, depth, ping_pong ? "pingpong" : "consumers",
-                     consumers, stages, staged_chunks, chunk.columns == kWideChunk ? "wide" : "",
-                     kMulticast[static_cast<int>(multicast)],
-                     splits > 1 ? fmt::format("-split{}", splits) : "");
-}
 
 namespace {
 
@@ -32,12 +21,11 @@ using schedule::kConsumerRows;
 
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
 constexpr int kFewTokens = 64;       // with which the time goes into reading `b`
-constexpr int kMostStages = 12;
 constexpr int kMostCandidates = 24;
 constexpr int kMostPerTile = 3;
 constexpr double kWorthTiming = 1.4;  // times the best estimate
 
-struct Tiling {
+struct Arrangement {
   Shape tile;
   int consumers;
   bool ping_pong = false;
@@ -45,8 +33,8 @@ struct Tiling {
 };
 
 // Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
-std::vector<Tiling> tilings(const GemmProblem& p, const Target& target) {
-  std::vector<Tiling> all;
+std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target) {
+  std::vector<Arrangement> all;
   const auto add = [&](int rows, std::initializer_list<int> widths, int consumers, bool ping_pong) {
     for (const int columns : widths)
       all.push_back({{rows, columns}, consumers, ping_pong, p.b_sparse});
@@ -76,41 +64,10 @@ std::vector<Tiling> tilings(const GemmProblem& p, const Target& target) {
   return all;
 }
 
-void validate(const GemmProblem& p, const Target& target) {
-  require(p.m >= 0 && p.n >= 0 && p.k >= 0, "gemm: {}x{}x{} is no shape", p.m, p.n, p.k);
-  require(is_float(p.a) && (p.a == p.b || (is_fp8(p.a) && is_fp8(p.b))),
-          "gemm: the operands must both be FP8 or of one float type, not {} and {}", name_of(p.a),
-          name_of(p.b));
-  require(is_float(p.output) && is_float(p.activation),
-          "gemm: the output and the activations must be of float types");
-  require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output) || is_fp8(p.activation)),
-          "gemm: {} has no FP8; it needs sm_89 or later", target.name());
-  require(!is_fp8(p.a) || !(p.a_transposed || p.b_transposed),
-          "gemm: tensor cores cannot transpose FP8; pass a transposed copy");
-  require(!p.accumulate || (p.output == f32 && !p.transposed_copy),
-          "gemm: only an f32 output with no transposed copy can be accumulated into");
-  require(!p.keep_preactivation || !p.gelu_gradient,
-          "gemm: `preactivation` cannot be both written and read");
-  require(p.groups >= 0 && (p.groups > 0 || !p.grouped_terms),
-          "gemm: grouped terms need a positive number of groups, not {}", p.groups);
-  require(!p.grouped_terms || !(p.bias || p.keep_preactivation || p.gelu_gradient || p.residual ||
-                                p.column_sums || p.transposed_copy || is_fp8(p.output)),
-          "gemm: a product with grouped terms can only be stored or accumulated");
-  require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
-  require(!p.b_row_scales || (p.block_scaled && !p.groups_rows()),
-          "gemm: b_row_scales needs block_scaled, and no groups of rows");
-  require(!p.b_sparse ||
-              !(p.a_transposed || p.b_transposed || p.promote || p.block_scaled || p.groups > 0),
-          "gemm: a sparse `b` goes with no transposed operand, promotion, block scales or groups");
-  require(!p.b_sparse || target.is_cpu() || (target.has_bf16_mma() && p.b != f32),
-          "gemm: a sparse `b` needs sm_80 or later and 16-bit or FP8 operands, not {} and {}",
-          target.name(), name_of(p.b));
-}
-
 // A narrow tile has little to do for each term, so it takes longer steps.
-int depth_of(const GemmProblem& p, const Tiling& tiling) {
+int depth_of(const GemmProblem& p, const Arrangement& arrangement) {
   const int panels =
-      tiling.swapped ? std::clamp(128 / tiling.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
+      arrangement.swapped ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
   return panels * kStageRowBytes / size_of(p.a);
 }
 
@@ -131,19 +88,6 @@ Shape block_of(const GemmProblem& p, Shape share) {
   return {kConsumerRows, share.columns > widest ? share.columns / 2 : share.columns};
 }
 
-bool fits_registers(const GemmProblem& p, const Config& config, const Target& target) {
-  constexpr int kThreads = schedule::kConsumerWarps * ir::kWarpSize;
-  const int sums = config.share().size() / kThreads;
-  const int product =
-      p.promote ? config.block.size() / kThreads + (p.b_row_scales ? config.block.columns / 4 : 0)
-                : 0;
-  const int products = product * (config.overlapped ? 2 : 1);
-  const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
-  if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
-  const int room = config.consumers == 3 ? 128 : 192;
-  return sums + products <= room && sums + (is_heavy ? 64 : 0) <= room;
-}
-
 bool suits_operands(const GemmProblem& p, const Config& config) {
   // The narrowest panels make the tensor cores wait for shared memory.
   if (p.b_transposed && config.tile.columns % 32 != 0) return false;
@@ -151,35 +95,6 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   if (p.groups > 0 && config.splits > 1) return false;
   // The rows that share a tile of `b` must be of one group.
   return !p.groups_rows() || kGroupAlignment % (config.tile.rows * config.cluster().rows) == 0;
-}
-
-// Shared memory but for the operands' stages.
-int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Target& target) {
-  constexpr int kBarrierBytes = 512;
-  const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
-  if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
-  const int side = config.tile.size() * side_input_bytes(p) +
-                   (p.bias ? round_up(config.swap(config.tile).columns * size_of(f32), 128) : 0);
-  const int reductions = p.column_sums || config.swap.is_needed
-                             ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
-                             : 128;
-  // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
-  const int outgoing = chunks * (target.is_hopper() ? output_bytes(p) : size_of(f32));
-  return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
-         reductions * config.consumers + outgoing;
-}
-
-std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
-  const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
-  const int stage = config.tile.rows * left_bytes(p, config.depth) +
-                    config.tile.columns * config.depth * size_of(p.a) +
-                    (p.block_scaled ? scales(config.tile.rows) : 0) +
-                    (p.b_row_scales ? scales(config.tile.columns) : 0);
-  const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
-  const int most = target.is_hopper() ? kMostStages : (target.has_async_copy() ? 3 : 1);
-  config.stages = std::min(room, most);
-  if (config.stages < (target.is_hopper() ? 3 : 1)) return {};
-  return config;
 }
 
 // Each way to divide shared memory between operands and results that no other way beats on both.
@@ -218,12 +133,12 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   constexpr int kFewestSteps = 4;  // for a split
   const bool hopper = target.is_hopper();
   std::vector<Config> configs;
-  for (const Tiling& tiling : tilings(p, target)) {
-    Config config{.swap = {tiling.swapped},
-                  .tile = tiling.tile,
-                  .depth = depth_of(p, tiling),
-                  .consumers = tiling.consumers,
-                  .ping_pong = tiling.ping_pong};
+  for (const Arrangement& arrangement : arrangements(p, target)) {
+    Config config{.swap = {arrangement.swapped},
+                  .tile = arrangement.tile,
+                  .depth = depth_of(p, arrangement),
+                  .consumers = arrangement.consumers,
+                  .ping_pong = arrangement.ping_pong};
     config.band = std::bit_floor(2048U / config.tile.rows);
     config.block = block_of(p, config.share());
     // Three consumers overlap each other.
@@ -233,7 +148,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
       const bool helps = tiles < 2 * target.multiprocessors &&
-                         p.k >= splits * kFewestSteps * config.depth && !tiling.ping_pong;
+                         p.k >= splits * kFewestSteps * config.depth && !arrangement.ping_pong;
       config.splits = splits;
       if (splits > 1 && !helps) break;
       if (!fits_registers(p, config, target)) continue;

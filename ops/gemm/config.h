@@ -34,6 +34,9 @@ enum class Multicast : std::uint8_t {
   b,  // the other way round
 };
 
+// The columns of a chunk of FP8 results that fills a swizzled panel.
+inline constexpr int kWideChunk = 128;
+
 struct Config {
   Swap swap;
   ir::Shape tile;  // of the product, for one job
@@ -47,8 +50,8 @@ struct Config {
   ir::Shape block;          // what one product covers
   bool overlapped = false;  // promotion adds one product while the next runs
   ir::Shape chunk;          // what the epilogue takes at a time
-  int head_start = 0;       // steps of `b` that are fetched while the kernel before ends
   int staged_chunks = 1;    // how many of them may be on their way out
+  int head_start = 0;       // steps of `b` that are fetched while the kernel before ends
 
   // What one consumer computes.
   [[nodiscard]] ir::Shape share() const {

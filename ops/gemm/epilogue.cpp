@@ -2,7 +2,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/activation.h"
-#include "octile/ops/gemm/operands.h"
+#include "octile/ops/gemm/group_axis.h"
 #include "octile/ops/scaling_slot.h"
 
 namespace octile::ops::gemm {
@@ -52,8 +52,11 @@ Step times_gelu_derivative(int input, bool as_derivative) {
 Step store(const Global& tensor, bool per_group, bool adds) {
   return [=](Value tile, const Site& site) {
     const Index at = in_group(per_group, site.group, {site.row, site.column});
-    adds ? site.writer.add(tensor, at, tile)
-         : site.writer.store(tensor, at, cast(tensor.element(), tile));
+    if (adds) {
+      site.writer.add(tensor, at, tile);
+    } else {
+      site.writer.store(tensor, at, cast(tensor.element(), tile));
+    }
     return tile;
   };
 }
@@ -130,8 +133,9 @@ Epilogue make_epilogue(Builder& k, const GemmProblem& p) {
     return e.add_side_input({k.input(name, p.activation, matrix), false});
   };
 
-  if (is_fp8(p.a) && !p.block_scaled)
-    p.groups > 0 ? e.then(dequantize_groups(k)) : e.then(dequantize(k));
+  const bool has_tensor_scales = is_fp8(p.a) && !p.block_scaled;
+  if (has_tensor_scales && p.groups == 0) e.then(dequantize(k));
+  if (has_tensor_scales && p.groups > 0) e.then(dequantize_groups(k));
   if (p.bias)
     e.then(add(e.add_side_input({k.input("bias", f32, per_column), true, p.groups_rows()})));
   if (p.keep_preactivation)

@@ -1,21 +1,12 @@
 #include "octile/ops/gemm/operands.h"
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/gemm/group_axis.h"
 
 namespace octile::ops::gemm {
 
 using namespace ir;
 using Source = schedule::Pipeline<Job>::Source;
-
-Index in_group(bool has_axis, Value group, Index at) {
-  if (has_axis) at.insert(at.begin(), group);
-  return at;
-}
-
-Builder::Extents with_groups(bool has_axis, int rank) {
-  Builder::Extents extents(rank + static_cast<int>(has_axis), dynamic);
-  return extents;
-}
 
 Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
     : p_(problem),

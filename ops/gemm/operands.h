@@ -28,9 +28,4 @@ class Operands {
   std::optional<ir::Global> a_scales_, b_scales_, positions_;
 };
 
-// `at`, behind a group's index if the tensor has that axis.
-ir::Index in_group(bool has_axis, ir::Value group, ir::Index at);
-// `rank` dynamic extents, behind the groups' if `has_axis`.
-ir::Builder::Extents with_groups(bool has_axis, int rank);
-
 }  // namespace octile::ops::gemm

@@ -1,0 +1,18 @@
+#include "octile/ops/gemm/config.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace octile::ops::gemm {
+
+std::string Config::name() const {
+  constexpr std::array<std::string_view, 3> kMulticast = {"", "-multicast_a", "-multicast_b"};
+  return fmt::format("{}{}x{}x{}-{}{}-stages{}-staged{}{}{}{}", swap.is_needed ? "swapped-" : "",
+                     tile.rows, tile.columns, depth, ping_pong ? "pingpong" : "consumers",
+                     consumers, stages, staged_chunks, chunk.columns == kWideChunk ? "wide" : "",
+                     kMulticast[static_cast<int>(multicast)],
+                     splits > 1 ? fmt::format("-split{}", splits) : "");
+}
+
+}  // namespace octile::ops::gemm

@@ -1,0 +1,58 @@
+#include "octile/ops/gemm/resources.h"
+
+#include <algorithm>
+
+#include "octile/compiler/schedule/pipeline.h"
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/ops/gemm/epilogue.h"
+
+namespace octile::ops::gemm {
+namespace {
+
+constexpr int kMostStages = 12;
+
+// Shared memory but for the operands' stages.
+int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Target& target) {
+  constexpr int kBarrierBytes = 512;
+  const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
+  if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
+  const int side = config.tile.size() * side_input_bytes(p) +
+                   (p.bias ? round_up(config.swap(config.tile).columns * size_of(f32), 128) : 0);
+  const int reductions = p.column_sums || config.swap.is_needed
+                             ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
+                             : 128;
+  // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
+  const int outgoing = chunks * (target.is_hopper() ? output_bytes(p) : size_of(f32));
+  return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
+         reductions * config.consumers + outgoing;
+}
+
+}  // namespace
+
+bool fits_registers(const GemmProblem& p, const Config& config, const Target& target) {
+  constexpr int kThreads = schedule::kConsumerWarps * ir::kWarpSize;
+  const int sums = config.share().size() / kThreads;
+  const int product =
+      p.promote ? config.block.size() / kThreads + (p.b_row_scales ? config.block.columns / 4 : 0)
+                : 0;
+  const int products = product * (config.overlapped ? 2 : 1);
+  const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
+  if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
+  const int room = config.consumers == 3 ? 128 : 192;
+  return sums + products <= room && sums + (is_heavy ? 64 : 0) <= room;
+}
+
+std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
+  const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
+  const int stage = config.tile.rows * left_bytes(p, config.depth) +
+                    config.tile.columns * config.depth * size_of(p.a) +
+                    (p.block_scaled ? scales(config.tile.rows) : 0) +
+                    (p.b_row_scales ? scales(config.tile.columns) : 0);
+  const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
+  const int most = target.is_hopper() ? kMostStages : (target.has_async_copy() ? 3 : 1);
+  config.stages = std::min(room, most);
+  if (config.stages < (target.is_hopper() ? 3 : 1)) return {};
+  return config;
+}
+
+}  // namespace octile::ops::gemm
