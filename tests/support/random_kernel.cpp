@@ -278,7 +278,7 @@ class Generator {
   // A variable that a loop or a branch updates with the values of a nested region.
   Value carried(Shape shape) {
     const DType type = any_type();
-    const Variable variable = k_.variable(operand(type, shape));
+    const Variable variable = k_.variable(hashed(operand(i32, shape), type));
     const auto update = [&](Value offset) {
       const std::size_t outer = pool_.size();
       pool_.insert(pool_.end(), {variable.get(), hashed(offset, i32)});
