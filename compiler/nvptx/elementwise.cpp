@@ -149,10 +149,12 @@ Reg widen(DType type, const Element& element) {
   if (type == bf16) {
     return e.bitcast(element.lane == 0 ? element.reg << 16 : element.reg & 0xffff0000, Kind::real);
   }
+  // A shift, and not the word's upper half: where ptxas 13.0 finds late that the word is constant,
+  // it converts a stray number in place of that half.
   const Reg pair = e.compute(
-      fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h{}; }}",
-                  name_of(type), element.lane / 2),
-      Kind::word, {element.reg});
+      fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h0; }}",
+                  name_of(type)),
+      Kind::word, {element.reg >> element.lane / 2 * 16});
   return half(pair, element.lane % 2);
 }
 

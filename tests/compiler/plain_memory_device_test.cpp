@@ -296,6 +296,19 @@ TEST_P(PlainKernels, LoopsBranchesAndVariables) {
   trial_.run(context());
 }
 
+using PlainLoads = DeviceTest;
+
+// Only the assembler can tell that these loads never happen, and it then folded them wrongly.
+TEST_F(PlainLoads, OfFp8BeyondTheTensorWidenToZeros) {
+  for (const DType type : {e4m3, e5m2}) {
+    Trial trial(1);
+    const Global narrow = trial.input(exact_values(type, {24, 5}, 1));
+    trial.expect(labelled("a load", type), cast(f32, narrow.load({0, 16}, {24, 8})),
+                 [](int, int) { return 0; });
+    trial.run(context());
+  }
+}
+
 using PlainGrid = DeviceTest;
 
 TEST_F(PlainGrid, KnowsItsPlaceAndArguments) {
