@@ -199,10 +199,17 @@ TEST_P(PlainKernels, LogicAndBitcasts) {
   trial_.run(context());
 }
 
+// One FP8 tile would keep a whole kernel off a GPU that has no FP8.
+std::vector<DType> those_of(const Target& target, std::span<const DType> types) {
+  std::vector<DType> kept(types.begin(), types.end());
+  if (!target.has_fp8()) std::erase_if(kept, is_fp8);
+  return kept;
+}
+
 TEST_P(PlainKernels, SelectAndBroadcast) {
   const Array keep = exact_values(boolean, shape_, 10);
   const Value condition = trial_.tile(keep);
-  for (const DType type : kAllTypes) {
+  for (const DType type : those_of(target(), kAllTypes)) {
     const Array column = exact_values(type, {rows_, 1}, 11);
     const Array row = exact_values(type, {1, columns_}, 12);
     const Value down = trial_.tile(column);
@@ -221,7 +228,7 @@ TEST_P(PlainKernels, Casts) {
                                        5e9, 0x1p70, -kInf,   kInf, kNan};
   // The other shapes keep to the casts that pack pairs of elements.
   const bool every_pair = rows_ == 3 || rows_ == 16;
-  for (const DType from : kAllTypes) {
+  for (const DType from : those_of(target(), kAllTypes)) {
     if (!every_pair && from != f32 && from != e4m3 && from != bf16) continue;
     Trial trial(warps_);
     Array x = is_integer(from) ? wild_integers(from, shape_, 13) : exact_values(from, shape_, 13);
@@ -230,7 +237,7 @@ TEST_P(PlainKernels, Casts) {
       for (Number& value : x.values) value = nearest_float(from, value);
     }
     const Value tile = trial.tile(x);
-    for (const DType to : kAllTypes) {
+    for (const DType to : those_of(target(), kAllTypes)) {
       trial.expect(fmt::format("cast of {} to {}", name_of(from), name_of(to)), cast(to, tile),
                    [&](int r, int c) { return converted(from, to, x(r, c)); });
     }
@@ -369,7 +376,7 @@ TEST_F(EveryCode, OfBf16CastsExactly) {
   trial.k.grid(64);
   const Value row = trial.k.program_id(0) * 4;
   const Value tile = trial.input(x).load({row, 0}, {4, 256});
-  for (const DType to : {e4m3, e5m2, f16, f32}) {
+  for (const DType to : those_of(target(), std::array{e4m3, e5m2, f16, f32})) {
     const Array expected(to, x.shape(), [&](int r, int c) { return nearest_float(to, x(r, c)); });
     trial.output(labelled("result", to), expected).store({row, 0}, cast(to, tile));
   }
