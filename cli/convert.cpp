@@ -1,4 +1,4 @@
-#include "octile/runtime/infer/convert.h"
+#include "octile/runtime/convert/convert.h"
 
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -14,11 +14,11 @@
 namespace octile::cli {
 namespace {
 
-using infer::ConvertStep;
+using convert::ConvertStep;
 
-class StepTable final : public infer::ConvertObserver {
+class StepTable final : public convert::ConvertObserver {
  public:
-  StepTable(const Device& device, const infer::StoredModel& model, std::int64_t tokens, bool json)
+  StepTable(const Device& device, const train::StoredModel& model, std::int64_t tokens, bool json)
       : device_(device), model_(model), tokens_(tokens), json_(json) {}
 
   void on_start() override {
@@ -49,7 +49,7 @@ class StepTable final : public infer::ConvertObserver {
 
  private:
   const Device& device_;
-  const infer::StoredModel& model_;
+  const train::StoredModel& model_;
   std::int64_t tokens_;
   bool json_;
   std::optional<ProgressBar> bar_;
@@ -74,12 +74,12 @@ class Convert final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    const infer::StoredModel model = open_model_folder(folder_);
-    const infer::ConvertOptions options = options_for(model);
+    const train::StoredModel model = open_model_folder(folder_);
+    const convert::ConvertOptions options = options_for(model);
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
     const std::vector<ConvertStep> steps =
-        infer::convert(runtime.context(), model, options, out_, table);
+        convert::shrink(runtime.context(), model, options, out_, table);
     if (!common.json) return print_line(fmt::format("saved to '{}'", out_));
 
     const ConvertStep &first = steps.front(), &last = steps.back();
@@ -97,7 +97,7 @@ class Convert final : public Command {
   }
 
  private:
-  [[nodiscard]] infer::ConvertOptions options_for(const infer::StoredModel& model) const {
+  [[nodiscard]] convert::ConvertOptions options_for(const train::StoredModel& model) const {
     constexpr std::int64_t kUsualTokens = 8192;
     require(!out_.empty(), "--out is missing; give a new folder for the converted model");
     require(layers_.empty() || !sparsity_.empty(), "--layers needs --sparsity 2:4");
@@ -105,7 +105,7 @@ class Convert final : public Command {
     require((max_tokens_ == 0 && length_ == 0) || !data_.empty(),
             "--max-tokens and --seq need --data");
 
-    infer::ConvertOptions options{
+    convert::ConvertOptions options{
         .sparse = layers_, .keep_bf16 = keep_bf16_, .static_scales = static_scales_};
     if (!sparsity_.empty() && layers_.empty()) options.sparse = {"blocks"};
     if (!precision_.empty()) options.precision = parse_precision(precision_);

@@ -23,7 +23,7 @@ class Eval final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    const infer::StoredModel stored = model_.open();
+    const train::StoredModel stored = model_.open();
     require(!data_.empty(), "--data is missing; give a file of text or of token ids");
     const int length = infer::window_length(stored.config.model, length_);
     const std::vector<std::int32_t> tokens = stored.vocabulary().read(data_, max_tokens_);

@@ -29,7 +29,7 @@ class Generate final : public Command {
 
   void run(const CommonFlags& common) override {
     require(top_p_ != 0, "--top-p must be above 0");
-    const infer::StoredModel stored = model_.open();
+    const train::StoredModel stored = model_.open();
     require(!prompt_.empty(), "--prompt is missing or empty");
     const infer::Vocabulary vocabulary = stored.vocabulary();
     const std::vector<std::int32_t> prompt = vocabulary.encode(prompt_);

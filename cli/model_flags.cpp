@@ -13,10 +13,10 @@ void ModelFlags::declare(Flags& flags) {
   flags.toggle("--fp8-attention", fp8_attention_, "Attend over whole sequences in E4M3");
 }
 
-infer::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
+train::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
 
 std::unique_ptr<InferenceGpt> ModelFlags::load(const Context& context,
-                                               const infer::StoredModel& stored) const {
+                                               const train::StoredModel& stored) const {
   const Precision precision =
       precision_.empty() ? stored.config.options.precision : parse_precision(precision_);
   InferenceOptions options = stored.options(precision, context.target());
@@ -31,11 +31,11 @@ void declare_model_folder(Flags& flags, std::string& folder) {
   flags.text("--model", "DIR", folder, "A Hugging Face folder, a run or a converted model");
 }
 
-infer::StoredModel open_model_folder(const std::string& folder) {
+train::StoredModel open_model_folder(const std::string& folder) {
   require(!folder.empty(),
           "--model is missing; give a Hugging Face folder, or one that 'octile train' or 'octile "
           "convert' wrote");
-  return infer::open_model(folder);
+  return train::open_model(folder);
 }
 
 }  // namespace octile::cli

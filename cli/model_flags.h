@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/command.h"
-#include "octile/runtime/infer/stored_model.h"
+#include "octile/runtime/train/stored_model.h"
 
 namespace octile::cli {
 
@@ -13,10 +13,10 @@ class ModelFlags {
  public:
   void declare(Flags& flags);
 
-  [[nodiscard]] infer::StoredModel open() const;
+  [[nodiscard]] train::StoredModel open() const;
   // Then gives the notices about the device and the model, so check all other input first.
   [[nodiscard]] std::unique_ptr<InferenceGpt> load(const Context& context,
-                                                   const infer::StoredModel& stored) const;
+                                                   const train::StoredModel& stored) const;
 
  private:
   std::string folder_, precision_;
@@ -25,6 +25,6 @@ class ModelFlags {
 
 // Just --model.
 void declare_model_folder(Flags& flags, std::string& folder);
-infer::StoredModel open_model_folder(const std::string& folder);
+train::StoredModel open_model_folder(const std::string& folder);
 
 }  // namespace octile::cli

@@ -69,7 +69,7 @@ class Warmup final : public Command {
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return autotune::read_calls(list_);
     if (is_only_run()) {
-      const infer::StoredModel stored = infer::open_model(folder_);
+      const train::StoredModel stored = train::open_model(folder_);
       InferenceOptions options =
           stored.options(precision_.value_or(stored.config.options.precision), device.target());
       options.fp8_attention = fp8_attention_;

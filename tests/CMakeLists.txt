@@ -37,6 +37,10 @@ target_link_libraries(octile_tests PRIVATE TBB::tbb ${HIGHWAY_LIBRARY})
 octile_tests(octile_gpu_tests cuda ${gpu_sources})
 set_tests_properties(octile_gpu_tests PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME runtime_layering COMMAND Python3::Interpreter -B -m unittest test_layering
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/runtime)
+
 add_subdirectory(cli)
 add_subdirectory(fuzz)
 add_subdirectory(python)

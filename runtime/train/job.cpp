@@ -112,7 +112,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
           "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
   if (!request.init.empty()) {
-    job.initial = infer::open_model(request.init);
+    job.initial = open_model(request.init);
     job.notices = job.initial->notices;
     if (job.initial->has_dropout)
       job.notices.emplace_back("Octile trains without the dropout that config.json asks for");

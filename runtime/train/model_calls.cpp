@@ -23,7 +23,7 @@ void rehearse_use(const Context& context, const InferenceGpt& model) {
 // Uses the model as it would be loaded, if it were saved now.
 void rehearse_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
   InferenceOptions options =
-      infer::StoredModel{.config = config}.options(config.options.precision, context.target());
+      StoredModel{.config = config}.options(config.options.precision, context.target());
   options.calibrated = trained.has_delayed_scales();
   InferenceGpt model(context, config.model, options);
   for (const Parameter& parameter : trained.parameters())
@@ -53,13 +53,13 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   return dry.calls();
 }
 
-std::vector<autotune::Call> model_calls(Device& device, const infer::StoredModel& stored,
+std::vector<autotune::Call> model_calls(Device& device, const StoredModel& stored,
                                         const InferenceOptions& options) {
   DryRun dry(device);
   const Context& context = dry.context();
   InferenceGpt model(context, stored.config.model, options);
   for (const auto& [name, weight] : stored.weights) {
-    model.set(context, name, infer::staging_for(context, weight));
+    model.set(context, name, staging_for(context, weight));
   }
   rehearse_use(context, model);
   // A file's last window has any length, and so have the head's products in it.

@@ -1,4 +1,4 @@
-#include "octile/runtime/infer/rounding.h"
+#include "octile/runtime/convert/rounding.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@
 #include "octile/runtime/infer/sampler.h"
 #include "octile/runtime/tensor/matmul.h"
 
-namespace octile::infer {
+namespace octile::convert {
 namespace {
 
 // Keeps the weights from fitting the calibration text too closely.
@@ -86,22 +86,22 @@ void add_moments(const Context& context, const Tensor& x, const Tensor& moments)
 
 std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceGpt& model,
                                                    std::span<const std::int32_t> tokens, int length,
-                                                   const TokenProgress& progress) {
+                                                   const infer::TokenProgress& progress) {
   std::map<std::string, Tensor> sums;
   const auto observe = [&](const std::string& linear, const Tensor& x) {
     Tensor& moments = sums[linear];
     if (!moments) moments = context.zeros(f32, {x.extent(1), kRoundingGroup});
     add_moments(context, x, moments);
   };
-  for_each_window(context, tokens, length, progress, [&](const Tensor& inputs, const Tensor&) {
-    model.observe_inputs(context, inputs, observe);
-  });
+  infer::for_each_window(
+      context, tokens, length, progress,
+      [&](const Tensor& inputs, const Tensor&) { model.observe_inputs(context, inputs, observe); });
 
   std::map<std::string, InputMoments> moments;
   const auto is_finite = [](float sum) { return std::isfinite(sum); };
   for (const auto& [linear, sum] : sums) {
     moments[linear] = context.read_floats(sum);
-    if (!std::ranges::all_of(moments[linear], is_finite)) throw NonFiniteScores();
+    if (!std::ranges::all_of(moments[linear], is_finite)) throw infer::NonFiniteScores();
   }
   return moments;
 }
@@ -128,4 +128,4 @@ store::HostTensor round_with_feedback(const store::HostTensor& weight,
   return result;
 }
 
-}  // namespace octile::infer
+}  // namespace octile::convert

@@ -1,18 +1,19 @@
-#include "octile/runtime/infer/convert.h"
+#include "octile/runtime/convert/convert.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/infer/rounding.h"
+#include "octile/runtime/convert/rounding.h"
 #include "octile/runtime/io/new_folder.h"
 #include "octile/runtime/store/sparsity.h"
 
-namespace octile::infer {
+namespace octile::convert {
 namespace {
 
 using store::HostTensor;
 using store::Weight;
+using train::StoredModel;
 
 std::int64_t stored_bytes(const StoredModel& model) {
   const auto bytes_of = [](const Weight& weight) {
@@ -79,7 +80,7 @@ class Conversion {
     ConvertStep& step = steps_.emplace_back(ConvertStep{name, stored_bytes(model)});
     if (!tokens_.empty()) {
       step.perplexity =
-          std::exp(mean_loss(context_, *load(model), tokens_, length_, progress(name)));
+          std::exp(infer::mean_loss(context_, *load(model), tokens_, length_, progress(name)));
     }
     observer_.on_step(step);
   }
@@ -98,7 +99,7 @@ class Conversion {
 
   void fix_input_scales(StoredModel& model) const {
     const std::unique_ptr<InferenceGpt> loaded = load(model);
-    for_each_window(
+    infer::for_each_window(
         context_, tokens_, length_, progress("finding scales"),
         [&](const Tensor& inputs, const Tensor&) { loaded->calibrate(context_, inputs); });
     for (const auto& [name, tensor] : loaded->state()) {
@@ -113,7 +114,7 @@ class Conversion {
   [[nodiscard]] std::unique_ptr<InferenceGpt> load(const StoredModel& model) const {
     return model.load(context_, model.options(model.config.options.precision, context_.target()));
   }
-  [[nodiscard]] TokenProgress progress(const std::string& pass) const {
+  [[nodiscard]] infer::TokenProgress progress(const std::string& pass) const {
     return [this, pass](std::int64_t done) { observer_.on_progress(pass, done); };
   }
 
@@ -126,9 +127,9 @@ class Conversion {
 
 }  // namespace
 
-std::vector<ConvertStep> convert(const Context& context, StoredModel model,
-                                 const ConvertOptions& options, const std::string& out,
-                                 ConvertObserver& observer) {
+std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
+                                const ConvertOptions& options, const std::string& out,
+                                ConvertObserver& observer) {
   const bool to_fp8 = options.precision == Precision::fp8;
   const bool calibrates = to_fp8 && !options.tokens.empty();
   require(to_fp8 || options.keep_bf16.empty(), "--keep-bf16 needs --precision fp8");
@@ -138,7 +139,7 @@ std::vector<ConvertStep> convert(const Context& context, StoredModel model,
           context.target().name());
   for (const std::string& pattern : options.keep_bf16) model.config.model.require_match(pattern);
   store::sparse_linears(model.config.model, options.sparse);
-  const int length = window_length(model.config.model, options.length);
+  const int length = infer::window_length(model.config.model, options.length);
   const io::NewFolder folder(out);
   observer.on_start();
 
@@ -169,8 +170,8 @@ std::vector<ConvertStep> convert(const Context& context, StoredModel model,
     conversion.fix_input_scales(model);
     conversion.measure("static", model);
   }
-  folder.publish([&](const std::string& aside) { save_model(model, aside); });
+  folder.publish([&](const std::string& aside) { train::save_model(model, aside); });
   return conversion.steps();
 }
 
-}  // namespace octile::infer
+}  // namespace octile::convert

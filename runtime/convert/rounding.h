@@ -11,7 +11,7 @@
 
 // Calibrated rounding, as in GPTQ. A Linear's inputs move together, so the error that rounding one
 // weight leaves in an output can be made up for by the weights that are rounded after it.
-namespace octile::infer {
+namespace octile::convert {
 
 // The weights of a row make up for each other within groups of this many.
 inline constexpr int kRoundingGroup = 1024;
@@ -22,9 +22,9 @@ using InputMoments = std::vector<float>;
 // For each Linear in the blocks of a model that is not in FP8.
 std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceGpt& model,
                                                    std::span<const std::int32_t> tokens, int length,
-                                                   const TokenProgress& progress);
+                                                   const infer::TokenProgress& progress);
 
 // In E4M3, with the scale and the zeros that rounding to nearest gives.
 store::HostTensor round_with_feedback(const store::HostTensor& weight, const InputMoments& moments);
 
-}  // namespace octile::infer
+}  // namespace octile::convert

@@ -8,21 +8,21 @@
 #include "octile/runtime/nn/inference_gpt.h"
 #include "octile/runtime/train/checkpoint.h"
 
-namespace octile::infer {
+namespace octile::train {
 
 // A model on disk. Its weights are read only as they are needed.
 struct StoredModel {
   std::string folder;
   // Its shape, its precision, and the defaults for fine-tuning it.
-  train::RunConfig config;
-  train::DataSummary data;
+  RunConfig config;
+  DataSummary data;
   store::Weights weights;
   store::InputScales input_scales;  // none unless they are fixed
   // Of a Hugging Face folder:
   bool is_imported = false, has_dropout = false;
   std::vector<std::string> notices;
 
-  [[nodiscard]] Vocabulary vocabulary() const {
+  [[nodiscard]] infer::Vocabulary vocabulary() const {
     return {config.model.vocabulary, data.is_text, data.tokenizer};
   }
   // As it was stored, but in `precision`, or the nearest that the target has.
@@ -41,4 +41,4 @@ StoredModel open_model(const std::string& folder);
 // As a converted model, into a folder that exists.
 void save_model(const StoredModel& model, const std::string& folder);
 
-}  // namespace octile::infer
+}  // namespace octile::train

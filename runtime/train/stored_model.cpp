@@ -1,4 +1,4 @@
-#include "octile/runtime/infer/stored_model.h"
+#include "octile/runtime/train/stored_model.h"
 
 #include <fmt/format.h>
 
@@ -19,14 +19,14 @@
 #include "octile/runtime/train/job.h"
 #include "octile/runtime/train/presets.h"
 
-namespace octile::infer {
+namespace octile::train {
 namespace {
 
 constexpr std::string_view kConvertedFile = "converted.json";
 constexpr int kConvertedVersion = 1;
 
 StoredModel open_run(const std::string& folder) {
-  const train::Checkpoint checkpoint(folder);
+  const Checkpoint checkpoint(folder);
   auto [weights, input_scales] = checkpoint.weights();
   return {checkpoint.folder(), checkpoint.config(), checkpoint.data(), std::move(weights),
           std::move(input_scales)};
@@ -35,12 +35,11 @@ StoredModel open_run(const std::string& folder) {
 StoredModel open_converted(const std::string& folder) {
   const io::JsonView record(io::file_in(folder, kConvertedFile));
   record["format_version"].require_one_of({std::to_string(kConvertedVersion)});
-  const train::Assignments settings =
-      train::parse_assignments(io::read_json(record.path())["config"], record.path());
-  require(train::find_assignment(settings, "preset") != nullptr, "'{}' names no preset",
-          record.path());
+  const Assignments settings =
+      parse_assignments(io::read_json(record.path())["config"], record.path());
+  require(find_assignment(settings, "preset") != nullptr, "'{}' names no preset", record.path());
 
-  train::DataSummary data{.is_text = record["data_is_text"].boolean(false)};
+  DataSummary data{.is_text = record["data_is_text"].boolean(false)};
   if (record["has_tokenizer"].boolean(false)) {
     data.tokenizer = std::make_shared<store::TokenizerFolder>(folder);
   }
@@ -48,14 +47,14 @@ StoredModel open_converted(const std::string& folder) {
     data.end_tokens.push_back(id.integer(0, 1 << 24));
   }
   auto [weights, input_scales] = store::read_octile_weights(io::file_in(folder, io::kWeightsFile));
-  return {folder, train::resolve(settings, {}), data, std::move(weights), std::move(input_scales)};
+  return {folder, resolve(settings, {}), data, std::move(weights), std::move(input_scales)};
 }
 
 StoredModel open_hugging_face(const std::string& folder) {
   const io::JsonView file(io::file_in(folder, store::kConfigFile));
   const auto [shape, has_dropout, unknown_keys] = store::read_transformers_config(file);
   StoredModel model{.folder = folder,
-                    .config = train::fine_tuning_preset(shape),
+                    .config = fine_tuning_preset(shape),
                     .data = {.end_tokens = store::read_end_tokens(folder)},
                     .weights = store::read_transformers_weights(folder, shape),
                     .is_imported = true,
@@ -117,7 +116,7 @@ void set_input_scales(const Context& context, const StoredModel& stored, Inferen
 }  // namespace
 
 InferenceOptions StoredModel::options(Precision precision, const Target& target) const {
-  InferenceOptions options{.precision = train::supported_precision(precision, target),
+  InferenceOptions options{.precision = supported_precision(precision, target),
                            .keep_bf16 = config.options.keep_bf16,
                            .fp8_head = config.options.fp8_head};
   options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
@@ -165,7 +164,7 @@ StoredModel open_model(const std::string& folder) {
 }
 
 void save_model(const StoredModel& model, const std::string& folder) {
-  const train::RunConfig& config = model.config;
+  const RunConfig& config = model.config;
   store::write_octile_weights(io::file_in(folder, io::kWeightsFile),
                               {model.weights, model.input_scales},
                               store::sparse_linears(config.model, config.sparse));
@@ -179,4 +178,4 @@ void save_model(const StoredModel& model, const std::string& folder) {
   io::replace_file(io::file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
 }
 
-}  // namespace octile::infer
+}  // namespace octile::train

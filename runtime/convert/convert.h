@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/infer/stored_model.h"
+#include "octile/runtime/train/stored_model.h"
 
 // Shrinks a stored model: by 2:4 pruning, and then by narrower weights, which data can calibrate.
-namespace octile::infer {
+namespace octile::convert {
 
 struct ConvertOptions {
   std::vector<std::string> sparse;     // patterns of the Linears to prune
@@ -39,8 +39,8 @@ class ConvertObserver {
 };
 
 // `out` must be new or empty, and is left so by a failure. Returns the steps.
-std::vector<ConvertStep> convert(const Context& context, StoredModel model,
-                                 const ConvertOptions& options, const std::string& out,
-                                 ConvertObserver& observer);
+std::vector<ConvertStep> shrink(const Context& context, train::StoredModel model,
+                                const ConvertOptions& options, const std::string& out,
+                                ConvertObserver& observer);
 
-}  // namespace octile::infer
+}  // namespace octile::convert

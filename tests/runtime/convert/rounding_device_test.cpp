@@ -1,10 +1,10 @@
-#include "octile/runtime/infer/rounding.h"
+#include "octile/runtime/convert/rounding.h"
 
 #include <cmath>
 
 #include "tests/support/gpt_fixture.h"
 
-namespace octile::infer {
+namespace octile::convert {
 namespace {
 
 using RoundingTest = DeviceTest;
@@ -73,4 +73,4 @@ TEST_F(RoundingTest, MomentsSumOverEveryWindow) {
 }
 
 }  // namespace
-}  // namespace octile::infer
+}  // namespace octile::convert
