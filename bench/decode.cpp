@@ -14,8 +14,8 @@
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/sampler.h"
 #include "octile/runtime/tensor/dry_run.h"
-#include "octile/runtime/tensor/functions.h"
 #include "octile/runtime/tensor/pool.h"
+#include "octile/runtime/tensor/random.h"
 #include "octile/runtime/tuning/tuner.h"
 
 namespace octile::bench {

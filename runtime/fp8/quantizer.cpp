@@ -1,7 +1,8 @@
 #include "octile/runtime/fp8/quantizer.h"
 
 #include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 

@@ -27,8 +27,8 @@ int window_length(const GptConfig& config, int wanted) {
   return wanted > 0 ? wanted : config.positions;
 }
 
-double mean_loss(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
-                 int length, const TokenProgress& progress) {
+double mean_loss(const Context& context, const InferenceGpt& model,
+                 std::span<const std::int32_t> tokens, int length, const TokenProgress& progress) {
   double sum = 0;
   for_each_window(context, tokens, length, progress,
                   [&](const Tensor& inputs, const Tensor& targets) {

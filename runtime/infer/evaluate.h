@@ -21,7 +21,7 @@ void for_each_window(const Context& context, std::span<const std::int32_t> token
                      const std::function<void(const Tensor&, const Tensor&)>& visit);
 
 // The mean cross-entropy of those targets, in nats. May throw NonFiniteScores.
-double mean_loss(const Context& context, InferenceGpt& model, std::span<const std::int32_t> tokens,
-                 int length, const TokenProgress& progress);
+double mean_loss(const Context& context, const InferenceGpt& model,
+                 std::span<const std::int32_t> tokens, int length, const TokenProgress& progress);
 
 }  // namespace octile::infer

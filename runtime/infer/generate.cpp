@@ -43,7 +43,7 @@ std::vector<std::int32_t> generate(const Context& context, const InferenceGpt& m
   return {sequence.begin() + prompt_length, sequence.end()};
 }
 
-std::vector<std::int32_t> generate(const Context& context, Gpt& model,
+std::vector<std::int32_t> generate(const Context& context, const Gpt& model,
                                    std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options) {
   return generate(context, InferenceGpt(context, model), std::move(prompt), options);

@@ -23,7 +23,7 @@ std::vector<std::int32_t> generate(const Context& context, const InferenceGpt& m
                                    std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options);
 // The same, on an inference-only copy of the model.
-std::vector<std::int32_t> generate(const Context& context, Gpt& model,
+std::vector<std::int32_t> generate(const Context& context, const Gpt& model,
                                    std::vector<std::int32_t> prompt,
                                    const GenerateOptions& options);
 

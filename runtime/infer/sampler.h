@@ -12,8 +12,7 @@ struct SamplingOptions {
   double temperature = 0;  // 0 takes the likeliest token
   std::int64_t top_k = 0;  // draws among this many of the likeliest; 0 for all
   std::int64_t seed = 0;
-  double top_p =
-      1;  // then among the fewest of the likeliest that have this share of the probability
+  double top_p = 1;  // then among the fewest that have this share of the probability
 };
 
 class NonFiniteScores : public Error {

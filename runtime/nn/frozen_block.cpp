@@ -4,7 +4,7 @@
 
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
 #include "octile/runtime/tensor/permutation.h"
 #include "octile/runtime/tensor/routing.h"
 

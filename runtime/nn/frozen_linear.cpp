@@ -2,7 +2,9 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/norm.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 

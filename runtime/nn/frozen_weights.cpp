@@ -7,15 +7,13 @@
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/nn/layer_name.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 namespace {
-
-Tensor as_matrix(const Tensor& x) {
-  constexpr int kAlignedPitch = 16;
-  return x.rank() == 2 ? x : x.strided({1, x.size()}, {round_up(x.size(), kAlignedPitch), 1});
-}
 
 void convert(const Context& context, const Tensor& from, const QuantizedTensor& to) {
   if (from.element() == to.element() && from.stride(0) == to.data.stride(0)) {
@@ -57,7 +55,7 @@ std::vector<NamedTensor> FrozenWeight::state() const {
 
 FrozenScope FrozenScope::operator/(std::string_view name) const {
   FrozenScope part = *this;
-  part.name_ = qualified(name);
+  part.name_ = qualified(name_, name);
   return part;
 }
 
@@ -74,7 +72,7 @@ FrozenScope FrozenScope::plain() const {
 }
 
 Tensor FrozenScope::vector(std::string_view name, int size) const {
-  return add(name, {qualified(name), {size}}, f32).dense.data;
+  return add(name, {qualified(name_, name), {size}}, f32).dense.data;
 }
 
 Prelude FrozenScope::norm(int width) const {
@@ -83,12 +81,12 @@ Prelude FrozenScope::norm(int width) const {
 }
 
 const FrozenWeight& FrozenScope::table(int rows, int columns) const {
-  return add("weight", {qualified("weight"), {rows, columns}}, activation());
+  return add("weight", {qualified(name_, "weight"), {rows, columns}}, activation());
 }
 
 const FrozenInput& FrozenScope::linear(int rows, int columns) const {
   return add_linear(
-      add("weight", {qualified("weight"), {rows, columns}}, linear_format(), is_sparse()));
+      add("weight", {qualified(name_, "weight"), {rows, columns}}, linear_format(), is_sparse()));
 }
 
 const FrozenInput& FrozenScope::linear(const FrozenWeight& table) const {
@@ -96,29 +94,21 @@ const FrozenInput& FrozenScope::linear(const FrozenWeight& table) const {
   return add_linear(add("weight", table.source, linear_format(), is_sparse()));
 }
 
-std::string FrozenScope::qualified(std::string_view name) const {
-  return (name_.empty() ? "" : name_ + ".").append(name);
-}
-
-bool FrozenScope::is_covered(const std::vector<std::string>& patterns) const {
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return pattern_covers(pattern, name_); });
-}
-
 DType FrozenScope::linear_format() const {
   const InferenceOptions& options = owner_->options;
-  return allows_fp8_ && options.precision == Precision::fp8 && !is_covered(options.keep_bf16)
+  return allows_fp8_ && options.precision == Precision::fp8 &&
+                 !any_pattern_covers(options.keep_bf16, name_)
              ? e4m3
              : activation();
 }
 
 bool FrozenScope::is_sparse() const {
-  return allows_sparsity_ && is_covered(owner_->options.sparse);
+  return allows_sparsity_ && any_pattern_covers(owner_->options.sparse, name_);
 }
 
 const FrozenWeight& FrozenScope::add(std::string_view name, ParameterShape source, DType element,
                                      bool sparse) const {
-  FrozenWeight weight{qualified(name), std::move(source), element};
+  FrozenWeight weight{qualified(name_, name), std::move(source), element};
   const std::vector<std::int64_t>& extents = weight.source.extents;
   const Tensor inverse_scale = is_fp8(element) ? context_->empty(f32, {1}) : Tensor();
   if (sparse) {

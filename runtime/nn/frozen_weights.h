@@ -77,8 +77,6 @@ class FrozenScope {
   [[nodiscard]] const Style& style() const { return style_; }
 
  private:
-  [[nodiscard]] std::string qualified(std::string_view name) const;
-  [[nodiscard]] bool is_covered(const std::vector<std::string>& patterns) const;
   [[nodiscard]] DType activation() const { return activation_type(owner_->options.precision); }
   [[nodiscard]] DType linear_format() const;
   [[nodiscard]] bool is_sparse() const;

@@ -6,6 +6,7 @@
 #include "octile/runtime/device/trace.h"
 #include "octile/runtime/nn/language_head.h"
 #include "octile/runtime/nn/transformer_layer.h"
+#include "octile/runtime/tensor/embedding.h"
 
 namespace octile {
 namespace {
@@ -13,8 +14,7 @@ namespace {
 std::vector<TransformerLayer> make_blocks(const Context& context, const Scope& scope,
                                           const GptConfig& config) {
   const AttentionHeads heads = config.attention_heads();
-  const Tensor frequencies =
-      config.is_llama() ? config.rotary.frequencies(context, heads.size) : Tensor();
+  const Tensor frequencies = config.frequencies(context);
   std::vector<TransformerLayer> blocks;
   blocks.reserve(config.layers);
   for (int i = 0; i < config.layers; ++i) {
@@ -133,12 +133,10 @@ void Gpt::evaluate(const Context& context, const Tensor& tokens, const Tensor& t
 }
 
 Tensor Gpt::next_logits(const Context& context, const Tensor& tokens) {
-  const auto [batch, length, sequence_first] = sequences_of(config_, tokens);
-  require(batch > 0 && length > 0, "there is no token to continue from");
-  const Tensor x = layers_->features(context, tokens, {batch, length});
-  const std::int64_t pitch = x.stride(0);
-  return layers_->head.logits(
-      context, x.strided({batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch));
+  const Sequences sequences = sequences_of(config_, tokens);
+  require(sequences.tokens() > 0, "there is no token to continue from");
+  const Tensor x = layers_->features(context, tokens, sequences);
+  return layers_->head.logits(context, last_rows(x, sequences));
 }
 
 bool Gpt::has_delayed_scales() const { return !scaling_.state().empty() && scaling_.is_steady(); }

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
 #include "octile/ops/router.h"
+#include "octile/runtime/nn/layer_name.h"
 #include "octile/runtime/nn/self_attention.h"
+#include "octile/runtime/tensor/embedding.h"
 
 namespace octile {
 namespace {
@@ -62,16 +65,18 @@ void GptConfig::validate() const {
   require(is_llama() || rotary == Rotary(), "only the llama family has rotary positions");
   require(!is_llama() || experts == 0, "only the gpt2 family can have experts");
   if (experts != 0) ops::validate({experts, top_k});
+  const int expert_rows = std::max(hidden_size(), width);
+  require(std::in_range<int>(std::int64_t{experts} * expert_rows),
+          "{} experts of {} rows each are too many for one matrix", experts, expert_rows);
   require(count_parameters<double>(*this) < 0x1p56,
           "a model of width {} with {} layers is too large for any memory", width, layers);
 }
 
 void GptConfig::require_match(const std::string& pattern) const {
-  if (pattern_covers(pattern, "head")) return;
-  for (int layer = 0; layer < layers; ++layer) {
-    for (const char* linear : {"attention.qkv", "attention.projection", "mlp.fc1", "mlp.fc2"}) {
-      if (pattern_covers(pattern, fmt::format("blocks.{}.{}", layer, linear))) return;
-    }
+  const auto is_covered = [&](const std::string& name) { return pattern_covers(pattern, name); };
+  if (is_covered("head")) return;
+  for (int block = 0; block < layers; ++block) {
+    if (std::ranges::any_of(linears_of_block(block), is_covered)) return;
   }
   reject(
       "the pattern '{}' matches no layer; the names are blocks.N.attention.qkv, "
@@ -86,6 +91,10 @@ AttentionHeads GptConfig::attention_heads() const {
 }
 
 std::int64_t GptConfig::parameter_count() const { return count_parameters<std::int64_t>(*this); }
+
+Tensor GptConfig::frequencies(const Context& context) const {
+  return is_llama() ? rotary.frequencies(context, attention_heads().size) : Tensor();
+}
 
 Sequences sequences_of(const GptConfig& config, const Tensor& tokens, const Tensor& targets) {
   require(tokens.rank() == 2 && tokens.element() == i32, "tokens must be i32 [batch, length]");

@@ -45,6 +45,8 @@ struct GptConfig {
   [[nodiscard]] AttentionHeads attention_heads() const;
   [[nodiscard]] Style style() const { return {is_llama(), norm_epsilon, !is_llama()}; }
   [[nodiscard]] std::int64_t parameter_count() const;
+  // Undefined unless positions are rotary.
+  [[nodiscard]] Tensor frequencies(const Context& context) const;
   bool operator==(const GptConfig&) const = default;
 };
 

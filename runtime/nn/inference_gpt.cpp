@@ -6,7 +6,10 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/nn/frozen_block.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/nn/layer_name.h"
+#include "octile/runtime/tensor/embedding.h"
+#include "octile/runtime/tensor/loss.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 namespace {
@@ -36,9 +39,7 @@ InferenceOptions inference_options(const Gpt& trained) {
 
 std::vector<FrozenBlock> make_frozen_blocks(const Context& context, const FrozenScope& scope,
                                             const GptConfig& config) {
-  const Tensor frequencies = config.is_llama()
-                                 ? config.rotary.frequencies(context, config.attention_heads().size)
-                                 : Tensor();
+  const Tensor frequencies = config.frequencies(context);
   std::vector<FrozenBlock> blocks;
   blocks.reserve(config.layers);
   for (int i = 0; i < config.layers; ++i)
@@ -210,17 +211,15 @@ Tensor InferenceGpt::make_cache(const Context& context, std::int64_t capacity) c
 
 Tensor InferenceGpt::next_logits(const Context& context, const Tensor& tokens,
                                  const Tensor& cache) const {
-  const auto [batch, length, sequence_first] = sequences_of(config_, tokens);
-  require(batch > 0 && length > 0, "there is no token to continue from");
+  const Sequences sequences = sequences_of(config_, tokens);
+  require(sequences.tokens() > 0, "there is no token to continue from");
   if (cache) {
-    require(batch == 1 && length <= cache.extent(1),
-            "the cache holds one sequence of {} tokens, not {} of {}", cache.extent(1), batch,
-            length);
+    require(sequences.batch == 1 && sequences.length <= cache.extent(1),
+            "the cache holds one sequence of {} tokens, not {} of {}", cache.extent(1),
+            sequences.batch, sequences.length);
   }
-  const Tensor x = layers_->features(context, tokens, {{batch, length}, cache});
-  const std::int64_t pitch = x.stride(0);
-  return layers_->logits(
-      context, x.strided({batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch));
+  const Tensor x = layers_->features(context, tokens, {sequences, cache});
+  return layers_->logits(context, last_rows(x, sequences));
 }
 
 Tensor InferenceGpt::decode(const Context& context, const Tensor& token, const Tensor& position,

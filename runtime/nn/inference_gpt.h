@@ -11,7 +11,7 @@
 namespace octile {
 
 // A Gpt for inference alone. It holds each weight once, in the form that its product reads.
-// Tokens and targets are as Gpt takes them.
+// Tokens and targets are as Gpt takes them. Threads may call its const members at once.
 class InferenceGpt {
  public:
   // The weights' values are left to set(), or to writes into state().

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "octile/runtime/device/trace.h"
+#include "octile/runtime/tensor/loss.h"
 
 namespace octile {
 

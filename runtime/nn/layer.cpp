@@ -1,10 +1,7 @@
 #include "octile/runtime/nn/layer.h"
 
-#include <fnmatch.h>
-
-#include <algorithm>
-
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/nn/layer_name.h"
 
 namespace octile {
 
@@ -21,7 +18,7 @@ Scope::Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
 
 Scope Scope::operator/(std::string_view name) const {
   Scope part = *this;
-  part.name_ = qualified(name);
+  part.name_ = qualified(name_, name);
   return part;
 }
 
@@ -39,11 +36,12 @@ Scope Scope::with_style(const Style& style) const {
 
 Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
   constexpr float kDeviation = 0.02F;
-  return parameters_->add({qualified(name), {rows, columns}, 0, kDeviation, is_lean() ? f16 : f32});
+  return parameters_->add(
+      {qualified(name_, name), {rows, columns}, 0, kDeviation, is_lean() ? f16 : f32});
 }
 
 Parameter& Scope::vector(std::string_view name, int size, float initial) const {
-  return parameters_->add({qualified(name), {size}, initial});
+  return parameters_->add({qualified(name_, name), {size}, initial});
 }
 
 Quantizer Scope::input_quantizer() const { return quantizer("input", e4m3, Granularity::strips); }
@@ -58,30 +56,23 @@ Quantizer Scope::gradient_quantizer() const {
 
 Quantizer Scope::weight_gradient_quantizer() const {
   if (!is_lean() || !uses_fp8()) return Quantizer(f32);
-  return {f32, e4m3, *scaling_, qualified("weight_gradient")};
-}
-
-std::string Scope::qualified(std::string_view name) const {
-  return (name_.empty() ? "" : name_ + ".").append(name);
+  return {f32, e4m3, *scaling_, qualified(name_, "weight_gradient")};
 }
 
 bool Scope::uses_fp8() const {
-  const auto covers = [&](const std::string& pattern) { return pattern_covers(pattern, name_); };
-  return precision_ == Precision::fp8 && std::ranges::none_of(keep_bf16_, covers);
+  return precision_ == Precision::fp8 && !any_pattern_covers(keep_bf16_, name_);
 }
 
 Quantizer Scope::quantizer(std::string_view name, DType format, Granularity block,
                            int groups) const {
   if (!uses_fp8()) return Quantizer(activation());
   const bool has_blocks = scaling_->recipe().scaling == Recipe::Scaling::block;
-  return {
-      activation(), format, *scaling_, qualified(name), has_blocks ? block : Granularity::tensor,
-      groups};
-}
-
-bool pattern_covers(const std::string& pattern, const std::string& layer) {
-  return fnmatch(pattern.c_str(), layer.c_str(), 0) == 0 ||
-         fnmatch((pattern + ".*").c_str(), layer.c_str(), 0) == 0;
+  return {activation(),
+          format,
+          *scaling_,
+          qualified(name_, name),
+          has_blocks ? block : Granularity::tensor,
+          groups};
 }
 
 }  // namespace octile

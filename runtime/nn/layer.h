@@ -57,7 +57,6 @@ class Scope {
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
-  [[nodiscard]] std::string qualified(std::string_view name) const;
   [[nodiscard]] Quantizer quantizer(std::string_view name, DType format, Granularity block,
                                     int groups = 1) const;
 
@@ -69,8 +68,5 @@ class Scope {
   std::span<const std::string> keep_bf16_;
   std::string name_;
 };
-
-// Whether the shell pattern matches the layer's name, or that of a layer around it.
-bool pattern_covers(const std::string& pattern, const std::string& layer);
 
 }  // namespace octile

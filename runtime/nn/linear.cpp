@@ -4,10 +4,9 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/operands.h"
 
 namespace octile {
-
 namespace {
 
 Parameter& stacked_weight(const Scope& scope, int groups, int inputs, int outputs) {

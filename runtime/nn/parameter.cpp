@@ -4,7 +4,8 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/random.h"
 
 namespace octile {
 namespace {

@@ -1,4 +1,5 @@
 #include "octile/runtime/nn/swiglu_mlp.h"
+#include "octile/runtime/tensor/elementwise.h"
 
 namespace octile {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/nn/layer.h"
+#include "octile/runtime/nn/layer_name.h"
 
 namespace octile::store {
 
@@ -46,11 +46,9 @@ void require_fit(const Weights& weights, const std::map<std::string, Extents>& m
 std::vector<std::string> linears_covered(const GptConfig& config,
                                          const std::vector<std::string>& patterns) {
   std::vector<std::string> names;
-  for (int layer = 0; layer < config.layers; ++layer) {
-    for (const char* linear : {"attention.qkv", "attention.projection", "mlp.fc1", "mlp.fc2"}) {
-      const std::string name = fmt::format("blocks.{}.{}", layer, linear);
-      const auto covers = [&](const std::string& pattern) { return pattern_covers(pattern, name); };
-      if (std::ranges::any_of(patterns, covers)) names.push_back(name);
+  for (int block = 0; block < config.layers; ++block) {
+    for (const std::string& name : linears_of_block(block)) {
+      if (any_pattern_covers(patterns, name)) names.push_back(name);
     }
   }
   return names;

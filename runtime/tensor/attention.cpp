@@ -6,7 +6,9 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/rotary.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 namespace {
@@ -107,6 +109,11 @@ void attend_in_fp8(const Context& context, const Tensor& qkv, Sequences sequence
 }
 
 }  // namespace
+
+Tensor last_rows(const Tensor& x, Sequences sequences) {
+  const std::int64_t length = sequences.length, pitch = x.stride(0);
+  return x.strided({sequences.batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch);
+}
 
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
                                  AttentionHeads heads, const Destination& quantized) {

@@ -13,6 +13,9 @@ struct Sequences {
   [[nodiscard]] std::int64_t tokens() const { return batch * length; }
 };
 
+// A view of each sequence's last row, where there is one and the batch comes first.
+Tensor last_rows(const Tensor& x, Sequences sequences);
+
 // Each of the `keys` heads of keys and values serves an equal share of the heads of queries.
 struct AttentionHeads {
   // A size of 0 is left to the matrix that the heads divide.

@@ -4,7 +4,8 @@
 #include "octile/ops/block_cast.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/groups.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 

@@ -23,7 +23,7 @@ bool is_dense(const Tensor& tensor) {
 }
 
 // Whether a transfer for each index of axis 0, at microseconds each, beats one of the whole span.
-bool is_sparse(const Tensor& tensor) {
+bool has_wide_gaps(const Tensor& tensor) {
   constexpr std::size_t kBytesPerTransfer = 32 << 10;
   return tensor.span_bytes() > dense_bytes(tensor.view()) + tensor.extent(0) * kBytesPerTransfer;
 }
@@ -47,7 +47,7 @@ void Context::upload(const Tensor& to, std::span<const std::byte> from) const {
   require_host_size(to, from.size());
   if (from.empty()) return;
   if (is_dense(to)) return stream_->upload(to.data(), from.data(), from.size());
-  if (is_sparse(to)) {
+  if (has_wide_gaps(to)) {
     const std::size_t part = from.size() / to.extent(0);
     for (std::int64_t i = 0; i < to.extent(0); ++i) upload(to[i], from.subspan(i * part, part));
     return;
@@ -65,7 +65,7 @@ void Context::download(std::span<std::byte> to, const Tensor& from) const {
   require_host_size(from, to.size());
   if (to.empty()) return;
   if (is_dense(from)) return stream_->download(to.data(), from.data(), to.size());
-  if (is_sparse(from)) {
+  if (has_wide_gaps(from)) {
     const std::size_t part = to.size() / from.extent(0);
     for (std::int64_t i = 0; i < from.extent(0); ++i) download(to.subspan(i * part, part), from[i]);
     return;

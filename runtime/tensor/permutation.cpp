@@ -9,7 +9,8 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/permutation/permutation.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/tensor/operands.h"
 
 namespace octile {
 namespace {
@@ -22,13 +23,8 @@ void require_extents(std::string_view name, const Tensor& tensor, const Extents&
           fmt::join(tensor.extents(), ", "), fmt::join(extents, ", "));
 }
 
-int columns_of(std::string_view name, const Tensor& matrix) {
-  require(matrix.rank() == 2, "{} must be a matrix, but has {} axes", name, matrix.rank());
-  return static_cast<int>(matrix.extent(1));
-}
-
 int width_of(std::string_view name, const Tensor& matrix, std::int64_t rows) {
-  const int width = columns_of(name, matrix);
+  const int width = columns_of(matrix, name);
   require_extents(name, matrix, {rows, width});
   return width;
 }
@@ -136,13 +132,13 @@ Tensor sum_rows(const Context& context, const Permutation& permutation, const Qu
 Permutation route_by_index(const Context& context, const Tensor& ids, int experts,
                            const PermutationOptions& options) {
   require(experts >= 1, "tokens cannot be routed to {} experts", experts);
-  return route(context, {experts, columns_of("ids", ids), options.alignment, false, ids.element()},
+  return route(context, {experts, columns_of(ids, "ids"), options.alignment, false, ids.element()},
                ids, options);
 }
 
 Permutation route_by_mask(const Context& context, const Tensor& mask,
                           const PermutationOptions& options) {
-  const int experts = columns_of("mask", mask);
+  const int experts = columns_of(mask, "mask");
   return route(context, {experts, experts, options.alignment, true, mask.element()}, mask, options);
 }
 
@@ -178,7 +174,7 @@ void permute(const Context& context, const Permutation& permutation, const Tenso
 
 Tensor permute(const Context& context, const Permutation& permutation, const Tensor& x,
                const Tensor& probabilities) {
-  Tensor y = context.empty(x.element(), {permutation.size(), columns_of("x", x)});
+  Tensor y = context.empty(x.element(), {permutation.size(), columns_of(x, "x")});
   permute(context, permutation, x, into(y), probabilities);
   return y;
 }

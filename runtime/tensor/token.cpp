@@ -1,7 +1,7 @@
 #include "octile/runtime/tensor/token.h"
 
 #include "octile/ops/attention/decode.h"
-#include "octile/runtime/tensor/functions.h"
+#include "octile/runtime/tensor/operands.h"
 
 namespace octile {
 namespace {

@@ -370,6 +370,7 @@ TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
   expect_rejected({50, 8, 64, 2, 1, false, 4, 5}, "all 4 of the experts, not 5");
   expect_rejected({50, 8, 64, 4, 1, false, 0, 2, Family::llama, 0, 3}, "cannot share 3 heads");
   expect_rejected({50, 8, 64, 4, 1, false, 2, 2, Family::llama}, "can have experts");
+  expect_rejected({50, 8, 64, 2, 1, false, 256, 2, Family::gpt2, 1 << 24}, "for one matrix");
   expect_rejected({0, 8, 64, 2, 1}, "vocabulary");
   EXPECT_REJECTS(make({}, 1, 41).forward_backward(), "longer than the model's 40 positions");
 }

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "octile/runtime/tensor/context.h"
+#include "octile/runtime/tensor/quantized.h"
+
+// What the functions on tensors share, as they describe a problem and name its arguments.
+namespace octile {
+
+// Whether sums must come out the same on every run. The interpreter's always do.
+bool needs_fixed_order(const Context& context);
+
+// Adds the arguments that name `y` as an ops::MatrixOutput.
+std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y);
+
+// Throws InputError if the tensor is no matrix.
+int columns_of(const Tensor& matrix, std::string_view name = "an operand");
+int row_bucket(const Tensor& matrix);
+// Kernels mask what lies outside each tensor, so a mismatch would pass silently.
+void require_rows(std::string_view name, const Tensor& tensor, std::int64_t rows);
+
+Tensor empty_like(const Context& context, const Tensor& matrix);
+// A matrix as it is, and a vector as one row.
+Tensor as_matrix(const Tensor& x);
+
+}  // namespace octile
