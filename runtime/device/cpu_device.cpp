@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -128,6 +129,7 @@ class CpuDevice final : public Device {
  private:
   void* try_allocate(std::size_t bytes) override {
     constexpr std::size_t kAlignment = 256;
+    const std::scoped_lock lock(allocating_);
     if (bytes > available_bytes()) return nullptr;
     void* memory = std::aligned_alloc(kAlignment, round_up(bytes, kAlignment));
     allocated_ += malloc_usable_size(memory);
@@ -145,6 +147,7 @@ class CpuDevice final : public Device {
   // Linux grants more than it has and kills the process that touches it, so we keep count.
   std::size_t budget_ = host_memory().available;
   std::atomic<std::size_t> allocated_ = 0;
+  std::mutex allocating_;  // or two threads could both be granted the last of the budget
 };
 
 }  // namespace

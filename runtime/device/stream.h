@@ -39,7 +39,7 @@ class Event {
   [[nodiscard]] virtual double milliseconds_since(const Event& earlier) const = 0;
 };
 
-// A queue of work, run in order.
+// A queue of work, run in order. It serves one thread at a time, as do its graphs.
 class Stream {
  public:
   virtual ~Stream() = default;

@@ -24,7 +24,7 @@ struct Named {
   ir::Argument argument;
 };
 
-// Where work runs: what every function on tensors takes first. The caller owns the parts.
+// Where one thread's work runs, which functions on tensors take first. The caller owns the parts.
 class Context {
  public:
   Context(Device& device, Stream& stream, Allocator& allocator);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <mutex>
 #include <set>
 
 #include "octile/compiler/support/notice.h"
@@ -43,6 +44,10 @@ bool can_tune(const Device& device) {
 }
 
 void tune(Device& device, std::span<const autotune::Call> calls, const TuningProgress& progress) {
+  // Side by side, two would spoil each other's timings, and might time the same problem.
+  // A Scratch comes back here, as it meets the ops that fill it.
+  static std::recursive_mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   std::vector<Contest> contests =
       prepare_contests(device, worth_tuning(calls, device.target()), {}, progress.compiling);
   std::erase_if(contests, [](const Contest& contest) { return contest.is_settled(); });

@@ -16,7 +16,8 @@ struct TuningProgress {
 bool can_tune(const Device& device);
 
 // Finds the winner of each call that has arguments and more than one candidate. It works on a
-// stream and buffers of its own, and times only what the cache has no timing for.
+// stream and buffers of its own, and times only what the cache has no timing for. Threads take
+// turns.
 void tune(Device& device, std::span<const autotune::Call> calls,
           const TuningProgress& progress = {});
 

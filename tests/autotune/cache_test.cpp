@@ -8,6 +8,7 @@
 #include "octile/compiler/support/error.h"
 #include "tests/support/rejects.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/threads.h"
 
 namespace octile::autotune {
 namespace {
@@ -31,6 +32,17 @@ TEST_F(CacheTest, FindsAnyBytesUnderTheirKeyAlone) {
   EXPECT_EQ(cache.find(key("gemm")), bytes);
   EXPECT_EQ(cache.find(key("gemm", "sm_80")), std::nullopt);
   EXPECT_EQ(cache.entries().at(0).key, key("gemm"));
+}
+
+TEST_F(CacheTest, ThreadsFindWholeEntriesWhileOthersReplaceThem) {
+  const std::string even(5000, 'e'), odd(3000, 'o');
+  on_threads(4, [&](int thread) {
+    for (int round = 0; round < 50; ++round) {
+      cache.store(key("gemm"), thread % 2 == 0 ? even : odd);
+      EXPECT_THAT(cache.find(key("gemm")), ::testing::AnyOf(even, odd));
+    }
+  });
+  EXPECT_EQ(cache.usage().files, 1);
 }
 
 TEST_F(CacheTest, EveryTruncationAndEveryFlippedBitIsAMiss) {

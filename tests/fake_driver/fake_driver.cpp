@@ -1,5 +1,6 @@
 #include "tests/fake_driver/fake_driver.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -24,7 +25,8 @@ constexpr std::size_t kMemoryBytes = std::size_t{8} << 30;
 constexpr int kTensorMapBytes = 128;
 
 thread_local bool has_context = false;
-Result sticky_error = kSuccess;
+std::atomic<Result> sticky_error = kSuccess;
+std::mutex records_mutex;  // guards what fake_driver() has counted and noted
 
 // Stands for every kind of object. Only a module has contents.
 struct Object {
@@ -33,8 +35,7 @@ struct Object {
 };
 
 Result count(int change) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(records_mutex);
   fake_driver().live_objects += change;
   return kSuccess;
 }
@@ -111,6 +112,7 @@ Result cuDevicePrimaryCtxRelease_v2(DeviceId) { return count(-1); }
 Result cuCtxSetCurrent(ContextHandle) { return give(&has_context, true); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
+  if (!has_context) return kInvalidContext;
   if (bytes > kMemoryBytes) return kOutOfMemory;
   *address = reinterpret_cast<Address>(std::calloc(bytes, 1));
   return count(1);
@@ -172,6 +174,7 @@ Result cuFuncSetAttribute(FunctionHandle function, int which, int value) {
 
 Result cuLaunchKernelEx(const LaunchConfig* config, FunctionHandle function, void** parameters,
                         void**) {
+  if (!has_context) return kInvalidContext;
   const auto& kernel = *reinterpret_cast<const Object*>(function);
   if (config->shared_bytes > kernel.shared_limit) return kInvalidValue;
   const char* fault = std::getenv("FAKE_DRIVER_FAULT");
@@ -188,6 +191,7 @@ Result cuLaunchKernelEx(const LaunchConfig* config, FunctionHandle function, voi
       std::memcpy(&launch.words.emplace_back(), parameter, bytes);
     }
   }
+  const std::scoped_lock lock(records_mutex);
   fake_driver().launches.push_back(std::move(launch));
   return kSuccess;
 }

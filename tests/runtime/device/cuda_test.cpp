@@ -1,7 +1,10 @@
 // The CUDA device, against a fake driver.
 #include <bit>
+#include <deque>
+#include <map>
 
 #include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/device/cuda/driver.h"
 #include "octile/runtime/device/cuda/tensor_map.h"
 #include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
@@ -9,6 +12,7 @@
 #include "tests/fake_driver/fake_driver.h"
 #include "tests/support/increment_kernel.h"
 #include "tests/support/rejects.h"
+#include "tests/support/threads.h"
 
 namespace octile {
 namespace {
@@ -131,6 +135,31 @@ TEST_F(CudaTest, AGemmGetsValidTensorMapsEvenOfEmptyTensors) {
                  {"b", context.empty(bf16, {300, k})},
                  {"c", context.empty(bf16, {1, 300})}});
     EXPECT_GE(driver.launches.back().tensor_maps, 2);
+  }
+}
+
+TEST_F(CudaTest, ThreadsCompileEachKernelOnceAndLaunchWithTheirOwnArguments) {
+  constexpr int kThreads = 4, kLaunches = 50;
+  const auto device = open("cuda");
+  std::map<void*, std::uint64_t> x_of_stream;
+  std::deque<Runtime> runtimes;
+  std::vector<Tensor> xs;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    const Context& context = runtimes.emplace_back(*device).context();
+    xs.push_back(context.empty(f32, {8}));
+    x_of_stream[context.stream().native_handle()] = cuda::address_of(xs.back().data());
+  }
+  // None of these threads has made the card's context current yet.
+  on_threads(kThreads, [&](int thread) {
+    for (int launch = 0; launch < kLaunches; ++launch) {
+      const int tile = launch % 2 == 0 ? 128 : 256 << thread;
+      runtimes[thread].context().run(increment_kernel(tile), {{"x", xs[thread]}, {"step", 1.0}});
+    }
+  });
+  EXPECT_EQ(device->counters().compiled, 1 + kThreads);
+  EXPECT_EQ(driver.launches.size(), kThreads * kLaunches);
+  for (const FakeLaunch& launch : driver.launches) {
+    EXPECT_EQ(launch.words.at(0), x_of_stream.at(launch.config.stream));
   }
 }
 

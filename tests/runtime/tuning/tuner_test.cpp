@@ -9,6 +9,7 @@
 #include "octile/runtime/tensor/dry_run.h"
 #include "octile/runtime/tensor/runtime.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/threads.h"
 
 namespace octile {
 namespace {
@@ -74,6 +75,12 @@ TEST_F(TunerTest, TuningOnFirstUseSparesTheUsersDataAndServesTheNextProcess) {
 
   EXPECT_EQ(doubled(Runtime(open()).context(), {.variant = 1}), 1);
   EXPECT_EQ(doubled(Runtime(open({.winners = autotune::Winners::none})).context()), 1);
+}
+
+TEST_F(TunerTest, ThreadsThatMeetOneProblemTuneItOnce) {
+  const auto device = open({.tune_on_first_use = true});
+  on_threads(4, [&](int) { EXPECT_EQ(doubled(Runtime(*device).context()), 2); });
+  EXPECT_EQ(device->counters().timed, 2);
 }
 
 TEST_F(TunerTest, NothingIsTimedDuringCapture) {
