@@ -1,8 +1,8 @@
 """Calls into python/native, on PyTorch's current stream and with its allocator."""
 
 import ctypes
-import functools
 import struct
+import threading
 from array import array
 from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_int, c_int32, c_size_t, c_void_p
@@ -162,9 +162,17 @@ def _error() -> Exception:
     return _ERRORS[cause.value](message)
 
 
-@functools.cache
+_devices: dict[torch.device, Device] = {}
+_opening = threading.Lock()  # a second Device would be dropped while kernels still use its sink
+
+
 def device_of(device: torch.device) -> Device:
-    return Device(device)
+    if (known := _devices.get(device)) is not None:
+        return known
+    with _opening:
+        if device not in _devices:
+            _devices[device] = Device(device)
+        return _devices[device]
 
 
 def aligned(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,10 +1,13 @@
 """The state of delayed scaling.
 
 Many modules' slots are columns of one table, so that one all-reduce and one kernel update them all.
-That happens when a backward pass ends, and leaves alone the slots that saw no tensor.
+That happens when a backward pass ends, and leaves alone the slots that saw no tensor. Each thread
+opens its own tables, so that it never moves a scale that another's kernel is reading.
 """
 
+import functools
 import itertools
+import threading
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +24,16 @@ _SLOTS = _FORWARD_SLOTS + _BACKWARD_SLOTS
 _STORED_ROWS = 2 + DelayedScaling.amax_history_len
 
 
+class _State(threading.local):
+    def __init__(self) -> None:
+        # Ranks agree on the columns as long as their modules first run in the same order.
+        self.open_tables: dict[tuple[Fp8, torch.device], Table] = {}
+        self.due: set[Slots] = set()  # for an update, when the backward pass ends
+
+
+_state = _State()
+
+
 class Table:
     COLUMNS = 512
     _numbers = itertools.count()
@@ -30,6 +43,7 @@ class Table:
         self.recipe, self.group, self.device = fp8.recipe, fp8.group, device
         self.key = fp8, device
         self.number = next(self._numbers)
+        self.due = _state.due  # since autograd has threads of its own
         self.used = 0
         self.scales = torch.ones(self.COLUMNS, dtype=torch.float32, device=device)
         self.limits = torch.ones_like(self.scales)
@@ -136,10 +150,6 @@ class ScalingView(NamedTuple):
     amax_history: torch.Tensor  # [length, slots]
 
 
-# Ranks agree on the columns as long as their modules first run in the same order.
-_open_tables: dict[tuple[Fp8, torch.device], Table] = {}
-
-
 class Scaling:
     """A module's state, which follows it to another recipe or device, and into a copy."""
 
@@ -200,28 +210,26 @@ class Scaling:
         return {**vars(self), "_slots": None, "_loaded": self.state(), "last_fp8": None}
 
     def _new_slots(self, fp8: Fp8, device: torch.device) -> Slots:
-        table = _open_tables.get((fp8, device))
+        table = _state.open_tables.get((fp8, device))
         if table is None or table.used + _SLOTS * self._products > Table.COLUMNS:
-            table = _open_tables[fp8, device] = Table(fp8, device)
+            table = _state.open_tables[fp8, device] = Table(fp8, device)
         slots = Slots(table, self._products)
         if (state := self.state()) is not None:
             slots.restore(state)
         return slots
 
 
-_due: set[Slots] = set()
-
-
 def update_after_backward(bindings: list[Binding]) -> None:
-    _due.update(binding.slots for binding in bindings)
-    torch.autograd.Variable._execution_engine.queue_callback(_update_tables)
+    due = bindings[0].slots.table.due
+    due.update(binding.slots for binding in bindings)
+    torch.autograd.Variable._execution_engine.queue_callback(functools.partial(_update_tables, due))
 
 
 @torch.compiler.disable
-def _update_tables() -> None:
+def _update_tables(due: set[Slots]) -> None:
     users: dict[Table, set[Slots]] = {}
-    while _due:
-        slots = _due.pop()
+    while due:
+        slots = due.pop()
         users.setdefault(slots.table, set()).add(slots)
     for table in sorted(users, key=lambda table: table.number):
         table.update(users[table])

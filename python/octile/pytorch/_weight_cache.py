@@ -1,6 +1,7 @@
 """The FP8 or BF16 copies of weights, kept from one micro-batch to the next."""
 
 import functools
+import threading
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from octile.pytorch._native import Object
+
+_lock = threading.Lock()  # guards the set of caches in use
 
 
 class WeightCache:
@@ -32,7 +35,8 @@ class WeightCache:
         if is_first_microbatch or stamp != self._stamp:
             self.clear()
         self._stamp = stamp
-        _caches_in_use().add(self)
+        with _lock:
+            _caches_in_use().add(self)
         return self._copies
 
     def clear(self) -> None:
@@ -49,8 +53,9 @@ def _caches_in_use() -> weakref.WeakSet[WeightCache]:
     # Fused optimizers write to parameters without counting a new version.
     @torch.compiler.disable
     def clear_all(*step: object) -> None:
-        for cache in caches:
-            cache.clear()
+        with _lock:
+            for cache in caches:
+                cache.clear()
 
     register_optimizer_step_post_hook(clear_all)
     return caches
