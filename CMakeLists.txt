@@ -3,6 +3,7 @@ project(Octile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OCTILE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OCTILE_SANITIZE "Build with AddressSanitizer and UBSan, and build the fuzzers" OFF)
+option(OCTILE_SANITIZE_THREADS "Build with ThreadSanitizer, and only the threaded parts' tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -26,7 +27,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/Layers.cmake)
-if(OCTILE_SANITIZE)
+if(OCTILE_SANITIZE OR OCTILE_SANITIZE_THREADS)
   include(cmake/Sanitize.cmake)
 endif()
 
@@ -36,7 +37,7 @@ add_library(Octile::octile ALIAS octile)
 target_compile_features(octile INTERFACE cxx_std_20)
 target_link_options(octile PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--as-needed)
 # A sanitizer's runtime is left for the program to bring.
-if(NOT OCTILE_SANITIZE)
+if(NOT OCTILE_SANITIZE AND NOT OCTILE_SANITIZE_THREADS)
   target_link_options(octile PRIVATE LINKER:--no-undefined)
 endif()
 

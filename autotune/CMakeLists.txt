@@ -1,9 +1,8 @@
-find_package(TBB REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 octile_layer(autotune ops)
-target_link_libraries(octile_autotune PRIVATE nlohmann_json::nlohmann_json TBB::tbb)
-target_link_libraries(octile PRIVATE TBB::tbb ${XXHASH_LIBRARY})
+target_link_libraries(octile_autotune PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(octile PRIVATE ${XXHASH_LIBRARY})
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/*.h
      ${PROJECT_SOURCE_DIR}/compiler/*.cpp)

@@ -1,8 +1,8 @@
 #include "octile/autotune/parallel.h"
 
-#include <tbb/parallel_for.h>
-
 #include <mutex>
+
+#include "octile/compiler/support/parallel.h"
 
 namespace octile::autotune {
 
@@ -10,13 +10,11 @@ void for_each_in_parallel(std::size_t count, const std::function<void(std::size_
                           const Progress& progress) {
   std::mutex mutex;
   std::size_t done = 0;
-  const auto task = [&](std::size_t index) {
+  parallel::for_each(count, [&](std::size_t index) {
     work(index);
     const std::scoped_lock lock(mutex);
     if (progress) progress(++done, count);
-  };
-  // Each item is a compilation, long enough to be a task of its own.
-  tbb::parallel_for(std::size_t{0}, count, task, tbb::simple_partitioner());
+  });
 }
 
 }  // namespace octile::autotune

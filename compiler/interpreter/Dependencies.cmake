@@ -1,4 +1,4 @@
-# oneTBB spreads programs over the cores; Highway picks the vector instructions at run time.
+# oneTBB spreads work over the cores; Highway picks the vector instructions at run time.
 find_package(TBB REQUIRED)
 find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED)
 find_library(HIGHWAY_LIBRARY hwy REQUIRED)

@@ -1,12 +1,10 @@
-#include <tbb/parallel_for.h>
-#include <tbb/parallel_pipeline.h>
-#include <tbb/task_arena.h>
-
 #include <algorithm>
 #include <set>
 
 #include "octile/compiler/interpreter/evaluator.h"
 #include "octile/compiler/interpreter/interpreter.h"
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/parallel.h"
 
 namespace octile::interpreter {
 namespace {
@@ -41,15 +39,13 @@ Order order_for(const ir::Kernel& kernel) {
   return order;
 }
 
-using Programs = tbb::blocked_range<std::int64_t>;
-
-void run_programs(const Script& script, const ir::Launch& launch, const Programs& programs,
-                  AdditionLog* log = nullptr) {
+void run_programs(const Script& script, const ir::Launch& launch, std::int64_t first,
+                  std::int64_t end, AdditionLog* log = nullptr) {
   thread_local Workspace workspace;
   thread_local TileMemory shared_memory;
   std::byte* const shared = shared_memory.reserve(script.shared_bytes);
   Evaluator evaluator(script, launch, workspace, log);
-  for (std::int64_t number = programs.begin(); number < programs.end(); ++number) {
+  for (std::int64_t number = first; number < end; ++number) {
     evaluator.start({.program = program_at(launch, number), .shared = {&shared, 1}});
     evaluator.finish();
   }
@@ -60,25 +56,15 @@ void run_logged(const Script& script, const ir::Launch& launch) {
   constexpr int kBatchesPerThread = 3;
   constexpr int kLargestBatch = 16;
   const std::int64_t count = count_programs(launch);
-  std::vector<AdditionLog> logs(kBatchesPerThread * tbb::this_task_arena::max_concurrency());
+  std::vector<AdditionLog> logs(kBatchesPerThread * parallel::thread_count());
   const auto size = std::clamp<std::int64_t>(count / (8 * logs.size()), 1, kLargestBatch);
 
-  std::int64_t next = 0;
-  const auto take = [&](tbb::flow_control& flow) {
-    if (next * size >= count) flow.stop();
-    return next++;
-  };
   const auto run = [&](std::int64_t batch) {
-    AdditionLog* log = &logs[batch % logs.size()];
-    run_programs(script, launch, {batch * size, std::min((batch + 1) * size, count)}, log);
-    return log;
+    run_programs(script, launch, batch * size, std::min((batch + 1) * size, count),
+                 &logs[batch % logs.size()]);
   };
-  const auto commit = [](AdditionLog* log) { log->apply(); };
-  using enum tbb::filter_mode;
-  tbb::parallel_pipeline(logs.size(),
-                         tbb::make_filter<void, std::int64_t>(serial_in_order, take) &
-                             tbb::make_filter<std::int64_t, AdditionLog*>(parallel, run) &
-                             tbb::make_filter<AdditionLog*, void>(serial_in_order, commit));
+  const auto commit = [&](std::int64_t batch) { logs[batch % logs.size()].apply(); };
+  parallel::for_each_then_in_order(ceil_div(count, size), logs.size(), run, commit);
 }
 
 }  // namespace
@@ -99,13 +85,14 @@ FastKernel::~FastKernel() = default;
 
 void FastKernel::run(const ir::Launch& launch) const {
   const Script& script = prepared_->script;
-  const Programs all(0, count_programs(launch));
+  const std::int64_t count = count_programs(launch);
+  const auto run_range = [&](std::int64_t first, std::int64_t end) {
+    run_programs(script, launch, first, end);
+  };
   switch (prepared_->order) {
-    case Order::any:
-      return tbb::parallel_for(all,
-                               [&](const Programs& some) { run_programs(script, launch, some); });
+    case Order::any: return parallel::for_ranges(count, run_range);
     case Order::logged: return run_logged(script, launch);
-    case Order::serial: return run_programs(script, launch, all);
+    case Order::serial: return run_range(0, count);
     case Order::interleaved: return run_checked(prepared_->kernel, launch);
   }
 }
