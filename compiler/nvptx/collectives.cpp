@@ -134,9 +134,13 @@ class Reduction {
     return chains[0];
   }
 
+  // Both lanes must end with the same bits, so neither may fuse the sum with its own product.
   void butterfly(int bit) {
+    const bool may_fuse = combiner_ == Combiner::add && type_ == f32;
     for (Reg& partial : partials_) {
-      partial = combine(combiner_, type_, partial, threads_.exchange(type_, partial, 1 << bit));
+      const Reg other = threads_.exchange(type_, partial, 1 << bit);
+      partial = may_fuse ? e_.compute("add.rn.f32 $0, $1, $2;", Kind::real, {partial, other})
+                         : combine(combiner_, type_, partial, other);
     }
   }
 

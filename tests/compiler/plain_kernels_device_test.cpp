@@ -367,6 +367,19 @@ TEST_P(PlainKernels, RandomNumbers) {
   trial_.run(context());
 }
 
+using SumOfProducts = DeviceTest;
+
+// At this size a thread has one product in each column, which could fuse with its neighbour's sum.
+TEST_F(SumOfProducts, IsTheSameInEveryThread) {
+  Trial trial(1);
+  const Value a = trial.tile(reals({8, 16}, 1, 2, {}, 22));
+  const Value b = trial.tile(reals({8, 16}, 1, 2, {}, 23));
+  // Each element is the copy in the thread that holds that element of `a`.
+  const Value copies = select(a > 0, sum(a * b, 0), a);
+  trial.expect("the spread", max(copies, 0) - min(copies, 0), [](int, int) { return 0; });
+  trial.run(context());
+}
+
 using EveryCode = DeviceTest;
 
 TEST_F(EveryCode, OfBf16CastsExactly) {
