@@ -36,7 +36,7 @@ std::string file_name_of(const CacheKey& key) {
 
 // What follows the checksum, if that holds.
 std::optional<std::string> read_checked(const std::string& path) {
-  std::optional<std::string> text = read_whole_file(path);
+  std::optional<std::string> text = read_file(path);
   if (!text || text->size() <= kDigestLength) return std::nullopt;
   const std::string checksum = text->substr(0, kDigestLength + 1);
   text->erase(0, checksum.size());

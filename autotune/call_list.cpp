@@ -87,17 +87,10 @@ Call read_call(const Json& entry) {
   return call;
 }
 
-Json parse_list(const std::string& file, const std::string& contents) {
-  const std::string text = utf8_from_wide_json(contents, file).value_or(contents);
-  require_json_limits(text, file);
-  try {
-    Json list = Json::parse(text);
-    require(list.is_array(), "{} does not hold a JSON list", file);
-    return list;
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    reject("{} does not hold a JSON list: {}", file, message.substr(message.find(' ') + 1, 240));
-  }
+Json read_list(const std::string& file) {
+  Json list = parse_json<Json>(read_json_text(file, kLargeJsonBytes), file);
+  require(list.is_array(), "'{}' does not hold a JSON list", file);
+  return list;
 }
 
 // The file itself is replaced on every write, so its folder holds the lock.
@@ -120,12 +113,11 @@ void add_to_file(const std::string& file, const Call& call) {
   const FolderLock lock(file);
   const bool exists = std::filesystem::exists(file);
   require(!exists || std::filesystem::is_regular_file(file), "it is not a regular file");
-  const std::optional<std::string> old = exists ? read_whole_file(file) : "";
-  require(old.has_value(), "it cannot be read");
+  const bool is_new = !exists || std::filesystem::is_empty(file);
 
   Json entry = describe(call.problem);
   std::string text = "[\n";
-  for (Json listed : old->empty() ? Json::array() : parse_list(file, *old)) {
+  for (Json listed : is_new ? Json::array() : read_list(file)) {
     require(listed.contains("op"), "it lists something other than problems");
     text += listed.dump() + ",\n";
     listed.erase("arguments");
@@ -138,14 +130,8 @@ void add_to_file(const std::string& file, const Call& call) {
 }  // namespace
 
 std::vector<Call> read_calls(const std::string& file) {
-  constexpr std::size_t kMaxListBytes = 256 << 20;
-  std::error_code has_no_size;  // as a pipe
-  const std::size_t bytes = std::filesystem::file_size(file, has_no_size);
-  if (!has_no_size) require_json_size(bytes, kMaxListBytes, file);
-  const std::optional<std::string> text = read_whole_file(file);
-  require(text.has_value(), "cannot read the list of shapes {}", file);
   std::vector<Call> calls;
-  for (const Json& entry : parse_list(file, *text)) {
+  for (const Json& entry : read_list(file)) {
     try {
       calls.push_back(read_call(entry));
     } catch (const InputError& error) {

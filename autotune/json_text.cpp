@@ -2,10 +2,14 @@
 
 #include <iconv.h>
 
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <vector>
 
+#include "octile/autotune/files.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
 
@@ -17,6 +21,24 @@ const char* wide_encoding(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "UTF-16";
   if (text.size() < 2 || (text[0] == 0) == (text[1] == 0)) return nullptr;
   return text[0] == 0 ? "UTF-16BE" : "UTF-16LE";
+}
+
+std::string as_utf8(std::string text, const std::string& source) {
+  const char* encoding = wide_encoding(text);
+  if (encoding == nullptr) return text;
+  std::string converted(2 * text.size(), '\0');
+  char* from = text.data();
+  char* to = converted.data();
+  std::size_t unread = text.size();
+  std::size_t room = converted.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (converter != reinterpret_cast<iconv_t>(-1)) {
+    iconv(converter, &from, &unread, &to, &room);
+    iconv_close(converter);
+  }
+  require(unread == 0, "'{}' starts as {} but is not; save it as UTF-8", source, encoding);
+  converted.resize(converted.size() - room);
+  return converted;
 }
 
 // Hears the parser's events, and builds nothing.
@@ -67,26 +89,19 @@ class LimitChecker final : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
-std::optional<std::string> utf8_from_wide_json(std::string_view text, const std::string& source) {
-  const char* encoding = wide_encoding(text);
-  if (encoding == nullptr) return std::nullopt;
-  std::string converted(2 * text.size(), '\0');
-  char* from = const_cast<char*>(text.data());
-  char* to = converted.data();
-  std::size_t unread = text.size();
-  std::size_t room = converted.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (converter != reinterpret_cast<iconv_t>(-1)) {
-    iconv(converter, &from, &unread, &to, &room);
-    iconv_close(converter);
-  }
-  require(unread == 0, "'{}' starts as {} but is not; save it as UTF-8", source, encoding);
-  converted.resize(converted.size() - room);
-  return converted;
+std::string read_json_text(const std::string& path, std::size_t most_bytes) {
+  std::error_code has_no_size;  // as a pipe
+  const std::size_t bytes = std::filesystem::file_size(path, has_no_size);
+  if (!has_no_size) require_json_size(bytes, most_bytes, path);
+  std::optional<std::string> text = read_file(path, most_bytes + 1);
+  if (!text) reject("cannot read '{}': {}", path, std::strerror(errno));
+  require_json_size(text->size(), most_bytes, path);
+  require(!text->empty(), "'{}' is empty", path);
+  return as_utf8(*std::move(text), path);
 }
 
 void require_json_size(std::size_t bytes, std::size_t most, const std::string& source) {
-  require(bytes <= most, "'{}' holds {}, and a JSON file may hold {}", source, format_bytes(bytes),
+  require(bytes <= most, "'{}' is larger than the limit of {} for such JSON", source,
           format_bytes(most));
 }
 
@@ -98,5 +113,20 @@ void require_json_limits(std::string_view text, const std::string& source, KeyRu
   nlohmann::json::sax_parse(text, &checker, nlohmann::json::input_format_t::json, /*strict=*/true,
                             /*ignore_comments=*/true);
 }
+
+template <class Json>
+Json parse_json(std::string_view text, const std::string& source, KeyRules rules) {
+  require_json_limits(text, source, rules);
+  try {
+    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const typename Json::exception& error) {
+    constexpr std::size_t kMaxQuoted = 240;
+    const std::string_view message = error.what();  // after "[json.exception.parse_error.101] "
+    reject("'{}' is not valid JSON: {}", source, message.substr(message.find(' ') + 1, kMaxQuoted));
+  }
+}
+
+template nlohmann::json parse_json(std::string_view, const std::string&, KeyRules);
+template nlohmann::ordered_json parse_json(std::string_view, const std::string&, KeyRules);
 
 }  // namespace octile::autotune

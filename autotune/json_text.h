@@ -2,15 +2,18 @@
 
 #include <cstddef>
 #include <limits>
-#include <optional>
 #include <string>
 #include <string_view>
 
-// What every reader of JSON does to a text before it parses it. Failures are InputErrors.
+// How every JSON file is read, and its limits. This is the lowest layer that reads one. Failures
+// are InputErrors that name the file.
 namespace octile::autotune {
 
-// Nothing unless the text is UTF-16, with a byte-order mark or without.
-std::optional<std::string> utf8_from_wide_json(std::string_view text, const std::string& source);
+// What people write by hand, and what programs write, such as a vocabulary.
+inline constexpr std::size_t kSmallJsonBytes = 16 << 20, kLargeJsonBytes = 256 << 20;
+
+// The text of a file or a pipe, in UTF-8. It may be UTF-16, with a byte-order mark or without.
+std::string read_json_text(const std::string& path, std::size_t most_bytes);
 
 void require_json_size(std::size_t bytes, std::size_t most, const std::string& source);
 
@@ -24,5 +27,9 @@ struct KeyRules {
 
 // Rejects nesting more than 32 deep, and keys that break the rules. Syntax is left to the parser.
 void require_json_limits(std::string_view text, const std::string& source, KeyRules rules = {});
+
+// Within those limits, as nlohmann::json or nlohmann::ordered_json. Comments are allowed.
+template <class Json>
+Json parse_json(std::string_view text, const std::string& source, KeyRules rules = {});
 
 }  // namespace octile::autotune

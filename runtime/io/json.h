@@ -8,10 +8,10 @@ namespace octile::io {
 
 using Json = nlohmann::ordered_json;
 
-// Rejects, naming `source`, bad syntax, a repeated key, and nesting more than 32 deep.
+// Rejects, naming `source`, bad syntax, a repeated key, over 16 MiB, and nesting over 32 deep.
 Json parse_json(std::string_view text, const std::string& source);
 
-// A file of up to 16 MiB, as editors save it: UTF-8 or UTF-16, with a byte-order mark or without,
+// Such a file, as editors save it: UTF-8 or UTF-16, with a byte-order mark or without,
 // and with comments if you like.
 Json read_json(const std::string& path);
 

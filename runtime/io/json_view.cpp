@@ -7,29 +7,18 @@
 
 #include "octile/autotune/json_text.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/io/file.h"
 
 namespace octile::io {
 namespace {
 
 using nlohmann::json;
 
-constexpr std::size_t kMaxViewedBytes = 256 << 20;
 constexpr std::size_t kMaxQuoted = 120;
 
+// As in Python, the last of a repeated key counts.
 json parse_file(const std::string& path) {
-  const MappedFile file(path);
-  autotune::require_json_size(file.text().size(), kMaxViewedBytes, path);
-  const auto converted = autotune::utf8_from_wide_json(file.text(), path);
-  const std::string_view text = converted ? *converted : file.text();
-  // As in Python, the last of a repeated key counts.
-  autotune::require_json_limits(text, path, {.most = autotune::KeyRules::kAny, .may_repeat = true});
-  try {
-    return json::parse(text);
-  } catch (const json::exception& error) {
-    const std::string_view message = error.what();
-    reject("'{}' is not valid JSON: {}", path, message.substr(message.find(' ') + 1, kMaxQuoted));
-  }
+  return autotune::parse_json<json>(autotune::read_json_text(path, autotune::kLargeJsonBytes), path,
+                                    {.most = autotune::KeyRules::kAny, .may_repeat = true});
 }
 
 }  // namespace

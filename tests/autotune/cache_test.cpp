@@ -141,7 +141,7 @@ TEST(CallList, RecordingLeavesAnotherFileAsItIs) {
 TEST(CallList, NamesWhatIsWrongWithAnEntry) {
   const ScratchFolder folder;
   const auto read = [&](const std::string& text) { read_calls(folder.write("list.json", text)); };
-  EXPECT_REJECTS(read("[{"), "does not hold a JSON list: parse error at line 1, column 3");
+  EXPECT_REJECTS(read("[{"), "is not valid JSON: parse error at line 1, column 3");
   EXPECT_REJECTS(read("[3]"), "entry 1: it must be an object");
   EXPECT_REJECTS(read(R"([{"op": "adamw"}, {"op": "gem"}])"), "entry 2: unknown op 'gem'");
   EXPECT_REJECTS(read(R"([{"op": "gemm", "biass": true}])"), "biass");

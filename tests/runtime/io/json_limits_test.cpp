@@ -1,6 +1,8 @@
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "octile/autotune/call_list.h"
+#include "octile/runtime/io/json.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/safetensors.h"
 #include "tests/support/rejects.h"
@@ -57,8 +59,15 @@ TEST(JsonFiles, AreRefusedBeyondTheirLimits) {
 
   const std::string huge = folder.write("huge", "");
   std::filesystem::resize_file(huge, 300 << 20);
-  EXPECT_REJECTS(autotune::read_calls(huge), "a JSON file may hold 256");
-  EXPECT_REJECTS(JsonView{huge}, "a JSON file may hold 256");
+  EXPECT_REJECTS(autotune::read_calls(huge), "larger than the limit of 256.0 MiB");
+  EXPECT_REJECTS(JsonView{huge}, "larger than the limit of 256.0 MiB");
+  EXPECT_REJECTS(read_json(huge), "larger than the limit of 16.0 MiB");
+  EXPECT_REJECTS(parse_json(std::string(17 << 20, ' '), "a line"), "the limit of 16.0 MiB");
+}
+
+TEST(JsonFiles, AnEndlessStreamIsRefusedAtTheLimit) {
+  EXPECT_REJECTS(read_json("/dev/zero"), "larger than the limit of 16.0 MiB");
+  EXPECT_REJECTS(autotune::read_calls("/dev/zero"), "larger than the limit of 256.0 MiB");
 }
 
 TEST(JsonFiles, ShapesWhoseArithmeticWouldOverflowAreRefused) {
