@@ -7,7 +7,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <utility>
 
@@ -99,17 +98,10 @@ std::string file_in(std::string_view folder, std::string_view name) {
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-void replace_file(const std::string& path, std::string_view contents) {
-  const std::string aside = fmt::format("{}.{}.partial", path, getpid());
-  try {
-    OutputFile file(aside);
-    file.write(contents);
-    file.sync();
-    if (std::rename(aside.c_str(), path.c_str()) != 0) cannot_write(path);
-  } catch (const Error&) {
-    std::remove(aside.c_str());
-    throw;
-  }
+void write_file(const std::string& path, std::string_view contents) {
+  OutputFile file(path);
+  file.write(contents);
+  file.sync();
 }
 
 void sync_folder(const std::string& path) {

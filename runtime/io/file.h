@@ -61,8 +61,8 @@ class OutputFile {
 std::string file_in(std::string_view folder, std::string_view name);
 bool exists(const std::string& path);
 
-// A reader sees the old contents or the new, never a part.
-void replace_file(const std::string& path, std::string_view contents);
+// Returns once the contents would survive a power cut.
+void write_file(const std::string& path, std::string_view contents);
 
 // Makes the creations and renames in a folder survive a power cut.
 void sync_folder(const std::string& path);

@@ -1,5 +1,6 @@
 #include "octile/runtime/io/new_folder.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -8,8 +9,31 @@
 #include "octile/runtime/io/file.h"
 
 namespace octile::io {
+namespace {
 
 namespace fs = std::filesystem;
+
+bool is_mount_point(const fs::path& folder) {
+  struct stat own{}, above{};
+  return stat(folder.c_str(), &own) == 0 && stat(folder.parent_path().c_str(), &above) == 0 &&
+         own.st_dev != above.st_dev;
+}
+
+}  // namespace
+
+void publish_folder(const std::string& aside, const std::string& path, const FillFolder& fill) {
+  try {
+    fs::remove_all(aside);
+    fs::create_directories(aside);
+    fill(aside);
+    sync_folder(aside);
+    fs::rename(aside, path);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(aside, ignored);
+    throw;
+  }
+}
 
 NewFolder::NewFolder(const std::string& path) {
   std::error_code error;
@@ -18,6 +42,7 @@ NewFolder::NewFolder(const std::string& path) {
   if (!whole.has_filename()) whole = whole.parent_path();
   require(!exists(whole.string()) || (fs::is_directory(whole) && fs::is_empty(whole, error)),
           "'{}' already exists; move it, or choose another --out", path);
+  require(!is_mount_point(whole), "'{}' is a mount point; choose a folder inside it", path);
 
   fs::path above = whole.parent_path();
   while (!exists(above.string())) above = above.parent_path();
@@ -27,18 +52,8 @@ NewFolder::NewFolder(const std::string& path) {
   path_ = whole;
 }
 
-void NewFolder::publish(const std::function<void(const std::string&)>& write) const {
-  const std::string aside = fmt::format("{}.{}.partial", path_, getpid());
-  try {
-    fs::create_directories(aside);
-    write(aside);
-    sync_folder(aside);
-    fs::rename(aside, path_);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(aside, ignored);
-    throw;
-  }
+void NewFolder::publish(const FillFolder& fill) const {
+  publish_folder(fmt::format("{}.{}.partial", path_, getpid()), path_, fill);
   sync_folder(fs::path(path_).parent_path());
 }
 

@@ -5,14 +5,19 @@
 
 namespace octile::io {
 
-// A folder that is filled aside, and appears by one rename or not at all.
+using FillFolder = std::function<void(const std::string& folder)>;
+
+// Fills the folder `aside`, in place of any that a crash left, and renames it to `path`. A failure
+// leaves neither.
+void publish_folder(const std::string& aside, const std::string& path, const FillFolder& fill);
+
+// A folder that appears whole or not at all, and replaces nothing.
 class NewFolder {
  public:
   // Rejects at once a path that holds anything, or that cannot be written to.
   explicit NewFolder(const std::string& path);
 
-  // Has `write` fill the folder that it is given.
-  void publish(const std::function<void(const std::string&)>& write) const;
+  void publish(const FillFolder& fill) const;
 
  private:
   std::string path_;

@@ -86,21 +86,14 @@ RunFolder::~RunFolder() {
   if (created_) rmdir(path_.c_str());
 }
 
-std::string RunFolder::file(std::string_view name) const { return fs::path(path_) / name; }
+std::string RunFolder::file(std::string_view name) const { return file_in(path_, name); }
 
-std::string RunFolder::publish(std::int64_t step, int keep,
-                               const std::function<void(const std::string&)>& write) {
+std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fill) {
   const std::string aside = file(kAside);
   const std::string name = fmt::format("{}{:0{}}", kStepPrefix, step, kStepDigits);
   try {
-    fs::remove_all(aside);
-    fs::create_directory(aside);
-    write(aside);
-    sync_folder(aside);
-    fs::rename(aside, file(name));
+    publish_folder(aside, file(name), fill);
   } catch (const std::exception& error) {
-    std::error_code ignored;
-    fs::remove_all(aside, ignored);
     throw Error(fmt::format("step {} was not saved, and earlier checkpoints are intact: {}", step,
                             error.what()));
   }

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "octile/runtime/io/file.h"
+#include "octile/runtime/io/new_folder.h"
 
 // A run's folder holds a subfolder for each checkpoint, named after its step. A checkpoint is built
 // aside and published by one rename, so every such subfolder is complete.
@@ -36,10 +36,9 @@ class RunFolder {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string file(std::string_view name) const;
 
-  // Has `write` fill a new folder, publishes that, and then removes all but the newest `keep`
+  // Publishes a new folder, and then removes all but the newest `keep`
   // checkpoints. Returns its path.
-  std::string publish(std::int64_t step, int keep,
-                      const std::function<void(const std::string&)>& write);
+  std::string publish(std::int64_t step, int keep, const FillFolder& fill);
 
  private:
   void require_unused() const;

@@ -65,7 +65,7 @@ std::vector<std::string> TokenizerFolder::file_names() const {
 }
 
 void TokenizerFolder::save(const std::string& folder) const {
-  for (const auto& [name, contents] : files_) io::replace_file(io::file_in(folder, name), contents);
+  for (const auto& [name, contents] : files_) io::write_file(io::file_in(folder, name), contents);
 }
 
 }  // namespace octile::store

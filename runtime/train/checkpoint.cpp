@@ -77,8 +77,8 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
   if (format == WeightsFormat::transformers) {
     store::write_transformers_weights(weights, config.model,
                                       store::weights_of(context, model.parameters()));
-    io::replace_file(file_in(folder, store::kConfigFile),
-                     store::transformers_config_text(config.model, data.end_tokens));
+    io::write_file(file_in(folder, store::kConfigFile),
+                   store::transformers_config_text(config.model, data.end_tokens));
   } else {
     io::save_tensors(context, weights, model.parameters().state());
   }
@@ -102,7 +102,7 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                        {"last_loss", progress.last_loss},
                        {"config", to_json(config)},
                        {"scaling_slots", slots}};
-  io::replace_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
+  io::write_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
 }
 
 std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format) {

@@ -1,20 +1,33 @@
 #include "octile/runtime/train/metrics.h"
 
-#include <fstream>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+
+#include "octile/compiler/support/error.h"
 
 namespace octile::train {
 namespace {
 
 using io::Json;
 
-io::OutputFile open_at(const std::string& path, std::int64_t step) {
-  std::string kept;
-  for (const Json& line : read_metrics(path)) {
-    if (line["step"] <= step) kept += io::to_text(line) + "\n";
+Json parse_or_null(std::string_view text) {
+  try {
+    return io::parse_json(text, "a line of metrics");
+  } catch (const InputError&) {
+    return {};
   }
-  io::replace_file(path, kept);
-  return io::OutputFile(path, io::OutputFile::Mode::append);
+}
+
+// Calls visit(line, where it ends). One line at a time is in memory, however long the run was.
+void scan(const std::string& path, const auto& visit) {
+  if (!io::exists(path)) return;
+  const io::MappedFile file(path);
+  const std::string_view text = file.text();
+  for (std::size_t first = 0, end = 0; (end = text.find('\n', first)) != std::string_view::npos;
+       first = end + 1) {
+    const Json line = parse_or_null(text.substr(first, end - first));
+    if (line.contains("step") && line["step"].is_number_unsigned()) visit(line, end + 1);
+  }
 }
 
 }  // namespace
@@ -45,18 +58,22 @@ Json scaling_to_json(const Context& context, std::int64_t step, const ScalingSta
   return {{"step", step}, {"tensors", tensors}};
 }
 
-std::vector<Json> read_metrics(const std::string& path) {
-  std::vector<Json> lines;
-  std::ifstream file(path);
-  for (std::string text; std::getline(file, text);) {
-    Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (line.contains("step") && line["step"].is_number_integer()) lines.push_back(std::move(line));
-  }
-  return lines;
+void for_each_metric(const std::string& path, const std::function<void(const Json&)>& visit) {
+  scan(path, [&](const Json& line, std::size_t /*end*/) { visit(line); });
 }
 
-MetricsFile::MetricsFile(const std::string& path, std::int64_t step) : file_(open_at(path, step)) {}
+MetricsFile::MetricsFile(std::string path, std::int64_t step) : path_(std::move(path)) {
+  std::size_t kept = 0;
+  scan(path_, [&](const Json& line, std::size_t end) {
+    if (line["step"] <= step) kept = end;
+  });
+  // In place, which takes no room on a disk that is nearly full.
+  if (io::exists(path_)) std::filesystem::resize_file(path_, kept);
+}
 
-void MetricsFile::add(const Json& line) { file_.write(io::to_text(line) + "\n"); }
+void MetricsFile::add(const Json& line) {
+  if (!file_) file_.emplace(path_, io::OutputFile::Mode::append);
+  file_->write(io::to_text(line) + "\n");
+}
 
 }  // namespace octile::train

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,18 +17,21 @@ io::Json evaluation_to_json(std::int64_t step, double loss);
 io::Json scaling_to_json(const Context& context, std::int64_t step, const ScalingState& scaling,
                          const std::vector<RangeUse>& ranges);
 
-// Leaves out what is not such a line, as one that a crash has torn. Empty if there is no file.
-std::vector<io::Json> read_metrics(const std::string& path);
+// Visits each line in turn, and leaves out what is not such a line, as one that a crash has torn.
+// There are none if there is no file.
+void for_each_metric(const std::string& path, const std::function<void(const io::Json&)>& visit);
 
 class MetricsFile {
  public:
   // Drops the lines after `step`, which a resumed run is about to write again.
-  MetricsFile(const std::string& path, std::int64_t step);
+  MetricsFile(std::string path, std::int64_t step);
 
+  // The first line creates the file, so a run that takes no step leaves none.
   void add(const io::Json& line);
 
  private:
-  io::OutputFile file_;
+  std::string path_;
+  std::optional<io::OutputFile> file_;
 };
 
 }  // namespace octile::train

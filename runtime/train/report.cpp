@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
-#include "octile/compiler/support/arithmetic.h"
 #include "octile/runtime/report/html.h"
 #include "octile/runtime/train/metrics.h"
 
@@ -15,7 +15,6 @@ namespace {
 
 using io::Json;
 using report::LineChart;
-using Lines = std::vector<Json>;
 using Table = std::vector<std::vector<std::string>>;
 
 // NaN unless the object has a number there.
@@ -23,49 +22,81 @@ double number_at(const Json& object, const char* key) {
   return object.contains(key) && object[key].is_number() ? object[key].get<double>() : NAN;
 }
 
-// A long run's points are averaged in groups, to keep the page small.
-LineChart::Series series_of(const Lines& lines, const char* key, std::string name) {
-  constexpr std::size_t kMaxPoints = 1000;
-  std::vector<const Json*> found;
-  for (const Json& line : lines) {
-    if (std::isfinite(number_at(line, key))) found.push_back(&line);
+// A value over the steps. A long run's are averaged in groups, to keep the page small.
+class Curve {
+ public:
+  explicit Curve(std::int64_t steps) : group_(steps / kMaxPoints + 1) {}
+
+  void add(std::int64_t step, double value) {
+    if (!std::isfinite(value)) return;
+    Point& point = points_[step / group_];
+    point = {step, point.sum + value, point.count + 1};
   }
-  LineChart::Series series{std::move(name)};
-  const std::size_t group = ceil_div(found.size(), kMaxPoints);
-  for (std::size_t first = 0; first < found.size(); first += group) {
-    const std::size_t end = std::min(first + group, found.size());
-    double sum = 0;
-    for (std::size_t i = first; i < end; ++i) sum += number_at(*found[i], key);
-    series.x.push_back(number_at(*found[end - 1], "step"));
-    series.y.push_back(sum / (end - first));
+
+  [[nodiscard]] LineChart::Series series(std::string name) const {
+    LineChart::Series series{std::move(name)};
+    for (const auto& [group, point] : points_) {
+      series.x.push_back(point.last_step);
+      series.y.push_back(point.sum / point.count);
+    }
+    return series;
   }
-  return series;
-}
 
-void add_curves(report::Page& page, const Lines& lines, const RunConfig& config, int ranks) {
-  LineChart loss{"Loss", "step", {series_of(lines, "loss", "training")}, /*logarithmic=*/true};
-  if (!config.data.empty()) loss.series.push_back(series_of(lines, "validation_loss", "held out"));
-  page.chart(loss);
+ private:
+  static constexpr std::int64_t kMaxPoints = 1000;
+  struct Point {
+    std::int64_t last_step = 0;
+    double sum = 0, count = 0;
+  };
 
-  LineChart::Series speed = series_of(lines, "ms", "tokens a second");
-  for (double& y : speed.y) y = 1000 * config.tokens_per_step() * ranks / y;
-  page.chart(LineChart{"Throughput", "step", {speed}});
-  page.chart(LineChart{"Learning rate", "step", {series_of(lines, "lr", "rate")}});
-}
+  std::int64_t group_;
+  std::map<std::int64_t, Point> points_;
+};
 
-// Each FP8 tensor's samples, as lines of their own.
-std::vector<std::pair<std::string, Lines>> samples_by_tensor(const Lines& lines) {
-  std::vector<std::pair<std::string, Lines>> tensors;
-  for (const Json& line : lines) {
-    if (!line.contains("tensors")) continue;
+struct TensorHistory {
+  std::string name;
+  Curve amax;
+  double last_amax = NAN, last_scale = NAN, most_saturated = 0, most_underflowed = 0;
+
+  void add(std::int64_t step, const Json& sample) {
+    last_amax = number_at(sample, "amax");
+    last_scale = number_at(sample, "scale");
+    most_saturated = std::fmax(most_saturated, number_at(sample, "saturated"));
+    most_underflowed = std::fmax(most_underflowed, number_at(sample, "underflowed"));
+    amax.add(step, last_amax);
+  }
+};
+
+// What the page shows of the metrics. It takes no more memory for a longer run.
+struct History {
+  std::int64_t steps;
+  Curve loss{steps}, held_out_loss{steps}, milliseconds{steps}, rate{steps};
+  std::vector<TensorHistory> tensors;
+
+  void add(const Json& line) {
+    const std::int64_t step = line["step"];
+    loss.add(step, number_at(line, "loss"));
+    held_out_loss.add(step, number_at(line, "validation_loss"));
+    milliseconds.add(step, number_at(line, "ms"));
+    rate.add(step, number_at(line, "lr"));
+    if (!line.contains("tensors")) return;
     for (const auto& item : line["tensors"].items()) {
-      if (!item.value().is_object()) continue;
-      auto tensor = std::ranges::find(tensors, item.key(), &std::pair<std::string, Lines>::first);
-      if (tensor == tensors.end()) tensor = tensors.insert(tensor, {item.key(), {}});
-      tensor->second.emplace_back(item.value())["step"] = line["step"];
+      auto tensor = std::ranges::find(tensors, item.key(), &TensorHistory::name);
+      if (tensor == tensors.end()) tensor = tensors.insert(tensor, {item.key(), Curve(steps)});
+      tensor->add(step, item.value());
     }
   }
-  return tensors;
+};
+
+void add_curves(report::Page& page, const History& history, const RunConfig& config, int ranks) {
+  LineChart loss{"Loss", "step", {history.loss.series("training")}, /*logarithmic=*/true};
+  if (!config.data.empty()) loss.series.push_back(history.held_out_loss.series("held out"));
+  page.chart(loss);
+
+  LineChart::Series speed = history.milliseconds.series("tokens a second");
+  for (double& y : speed.y) y = 1000 * config.tokens_per_step() * ranks / y;
+  page.chart(LineChart{"Throughput", "step", {speed}});
+  page.chart(LineChart{"Learning rate", "step", {history.rate.series("rate")}});
 }
 
 // "blocks.3.mlp.fc1.input" gives "blocks.3", and "head.input" gives "head".
@@ -74,28 +105,23 @@ std::string block_of(const std::string& tensor) {
   return tensor.substr(0, tensor.starts_with("blocks.") ? tensor.find('.', dot + 1) : dot);
 }
 
-std::string largest_share(const Lines& samples, const char* key) {
-  double largest = 0;
-  for (const Json& sample : samples) largest = std::fmax(largest, number_at(sample, key));
-  return fmt::format("{:.3f}%", 100 * largest);
-}
-
-void add_tensors(report::Page& page, const Lines& lines) {
-  const auto tensors = samples_by_tensor(lines);
+void add_tensors(report::Page& page, const std::vector<TensorHistory>& tensors) {
   if (tensors.empty()) return;
   Table table = {{"tensor", "last amax", "last scale", "most saturated", "most underflowed"}};
   std::vector<LineChart> charts;
-  for (const auto& [name, samples] : tensors) {
-    table.push_back({name, fmt::format("{:.3g}", number_at(samples.back(), "amax")),
-                     fmt::format("{:.3g}", number_at(samples.back(), "scale")),
-                     largest_share(samples, "saturated"), largest_share(samples, "underflowed")});
+  for (const TensorHistory& tensor : tensors) {
+    const std::string& name = tensor.name;
+    table.push_back({name, fmt::format("{:.3g}", tensor.last_amax),
+                     fmt::format("{:.3g}", tensor.last_scale),
+                     fmt::format("{:.3f}%", 100 * tensor.most_saturated),
+                     fmt::format("{:.3f}%", 100 * tensor.most_underflowed)});
     const std::string block = block_of(name);
     const std::string title = "Amax in " + block;
     if (charts.empty() || charts.back().title != title) {
       charts.push_back({title, "step", {}, /*logarithmic=*/true});
     }
     charts.back().series.push_back(
-        series_of(samples, "amax", name.substr(std::min(name.size(), block.size() + 1))));
+        tensor.amax.series(name.substr(std::min(name.size(), block.size() + 1))));
   }
   page.heading("FP8 tensors");
   page.paragraph(
@@ -121,13 +147,14 @@ Table table_of(const Json& object, const std::string& kind) {
 
 std::string render_report(const RunConfig& config, const Summary& summary,
                           const std::string& metrics_path) {
-  const Lines lines = read_metrics(metrics_path);
+  History history{summary.progress.step};
+  for_each_metric(metrics_path, [&](const Json& line) { history.add(line); });
   report::Page page(fmt::format("Training {} in {} on {}", summary.preset,
                                 name_of(summary.precision), summary.device));
-  add_curves(page, lines, config, summary.progress.ranks);
+  add_curves(page, history, config, summary.progress.ranks);
   page.heading("Results");
   page.table(table_of(to_json(summary), "result"));
-  add_tensors(page, lines);
+  add_tensors(page, history.tensors);
   page.heading("Settings");
   page.table(table_of(to_json(config), "setting"));
   return page.html();

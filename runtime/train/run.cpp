@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "octile/autotune/files.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/agreement.h"
@@ -122,9 +123,8 @@ class Run {
     if (is_due(step(), monitoring_period())) {
       const auto [record, ranges] = trainer_.take_monitored_step();
       log(record);
-      if (!metrics_) return;
-      metrics_->add(scaling_to_json(trainer_.context(), step(),
-                                    trainer_.learner().model().scaling(), ranges));
+      add_metric(scaling_to_json(trainer_.context(), step(), trainer_.learner().model().scaling(),
+                                 ranges));
       return;
     }
     const bool warm = trainer_.is_warm();
@@ -137,8 +137,18 @@ class Run {
 
   void log(const StepRecord& record) {
     latest_ms_ = record.milliseconds;
-    if (metrics_) metrics_->add(to_json(record));
+    add_metric(to_json(record));
     observer_.on_step(record);
+  }
+
+  // A full disk may have room again by the next save, so it does not end the run here.
+  void add_metric(const io::Json& line) {
+    try {
+      if (metrics_) metrics_->add(line);
+    } catch (const Error& error) {
+      metrics_.reset();
+      observer_.on_notice(fmt::format("{}; the run goes on without metrics", error.what()));
+    }
   }
 
   void notice_skipped_steps() {
@@ -152,7 +162,7 @@ class Run {
   std::optional<double> evaluate() {
     const std::optional<double> loss = trainer_.evaluate([&] { return observer_.wants_stop(); });
     if (!loss) return loss;
-    if (metrics_) metrics_->add(evaluation_to_json(step(), *loss));
+    add_metric(evaluation_to_json(step(), *loss));
     observer_.on_evaluation(step(), *loss);
     return loss;
   }
@@ -175,8 +185,12 @@ class Run {
 
   void write_report() {
     if (!folder_ || step() == first_step_) return;
-    io::replace_file(folder_->file(io::kReportFile),
-                     render_report(config_, summary_, folder_->file(io::kMetricsFile)));
+    try {
+      autotune::publish_file(folder_->file(io::kReportFile),
+                             render_report(config_, summary_, folder_->file(io::kMetricsFile)));
+    } catch (const std::system_error& error) {
+      observer_.on_notice(fmt::format("{}; the checkpoint is saved all the same", error.what()));
+    }
   }
 
   void summarize() {

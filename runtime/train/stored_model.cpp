@@ -175,7 +175,7 @@ void save_model(const StoredModel& model, const std::string& folder) {
                            {"end_tokens", model.data.end_tokens},
                            {"config", model_to_json(config, {"seq", "batch", "lr", "precision",
                                                              "keep_bf16", "fp8_head"})}};
-  io::replace_file(io::file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
+  io::write_file(io::file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
 }
 
 }  // namespace octile::train

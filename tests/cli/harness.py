@@ -2,9 +2,11 @@
 
 import json
 import os
+import resource
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,11 @@ OCTILE = os.environ.get("OCTILE", str(Path(__file__).resolve().parents[2] / "bui
 TIMEOUT_SECONDS = 600
 
 Line = dict[str, Any]
+
+
+def files_up_to(size: int) -> Callable[[], None]:
+    """A preexec_fn that stands in for a full disk."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 class CommandTest(unittest.TestCase):

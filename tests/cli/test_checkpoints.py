@@ -1,13 +1,13 @@
 """Saving and resuming, through crashes, signals and full disks."""
 
 import json
-import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
-from harness import TIMEOUT_SECONDS, CommandTest
+from harness import TIMEOUT_SECONDS, CommandTest, files_up_to
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 TEXT = " ".join(str(n * n) for n in range(1000)).encode()
@@ -75,6 +75,15 @@ class Checkpoints(CommandTest):
                 self.assertIn(f"step {step} of 1000000; continue with --resume run", errors)
                 shutil.rmtree(self.folder / "run")
 
+    def test_more_signals_cut_no_save_short(self) -> None:
+        process = self.start(*ENDLESS, "--save-every=1", "--keep=1")
+        self.wait_for_step(process, 2)
+        while process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.001)
+        self.assertEqual(process.returncode, 1)
+        self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
+
     def test_a_closed_output_saves_and_stops(self) -> None:
         process = self.start(*ENDLESS)
         self.wait_for_step(process, 2)
@@ -105,15 +114,48 @@ class Checkpoints(CommandTest):
         self.octile("train", "--steps", "2", "--keep", "1", "--out", "run")
         limit = (self.newest("run") / "model.safetensors").stat().st_size + 1
         resume = ("train", "--resume", "run", "--steps", "4")
-        _, errors = self.octile(
-            *resume,
-            status=1,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-        )
+        _, errors = self.octile(*resume, status=1, preexec_fn=files_up_to(limit))
         self.assertIn("step 4 was not saved", errors)
         self.assertEqual(self.saved_step("run"), 2)
         self.octile(*resume)
         self.assertEqual(self.logged_steps("run"), [1, 2, 3, 4])
+
+    def test_metrics_and_a_report_that_do_not_fit_cost_no_step(self) -> None:
+        # This model's checkpoint has smaller files than its metrics and its report.
+        shape = self.write("c.json", b'{"width": 8, "heads": 1, "layers": 1, "seq": 4}')
+        train = ("train", "--config", shape, "--batch=1", "--out=run")
+        _, errors = self.octile(*train, "--steps=400", preexec_fn=files_up_to(24000))
+        self.assertEqual(errors.count("cannot write 'run/metrics.jsonl'"), 1, errors)
+        self.assertEqual(self.saved_step("run"), 400)
+
+        self.octile("train", "--resume=run", "--steps=800")
+        self.assertEqual(self.logged_steps("run")[-400:], list(range(401, 801)))
+        report = (self.folder / "run/report.html").read_bytes()
+        _, errors = self.octile(
+            "train", "--resume=run", "--steps=801", preexec_fn=files_up_to(24000)
+        )
+        self.assertIn("cannot write 'run/report.html'", errors)
+        self.assertEqual((self.folder / "run/report.html").read_bytes(), report)
+        self.assertEqual(self.saved_step("run"), 801)
+        self.assertEqual(list((self.folder / "run").glob("*partial")), [])
+
+    def test_out_spares_what_is_there(self) -> None:
+        (self.folder / "mine").mkdir()
+        notes = self.write("mine/notes.txt", b"kept")
+        (self.folder / "link").symlink_to("mine")
+        for name in "model.safetensors", "metrics.jsonl", "report.html":
+            for target in "notes.txt", "absent":
+                (self.folder / "mine" / name).symlink_to(target)
+                self.assert_rejects(f"{name}' already exists", "train", "--out=link")
+                (self.folder / "mine" / name).unlink()
+        self.assert_rejects("--out is empty", "train", "--out", "")
+        self.octile("train", "--steps=1", "--out=link")
+        self.assertEqual((self.saved_step("mine"), (self.folder / notes).read_text()), (1, "kept"))
+
+    def test_a_second_process_cannot_write_to_a_run(self) -> None:
+        self.wait_for_step(self.start(*ENDLESS, "--save-every=1", "--keep=99999"), 2)
+        for second in "--out=run", "--resume=run":
+            self.assertIn("another process is writing", self.octile("train", second, status=2)[1])
 
     def test_a_run_is_neither_replaced_nor_changed_by_mistake(self) -> None:
         self.octile("train", "--steps", "2", "--out", "run")

@@ -2,10 +2,9 @@
 
 import json
 import math
-import resource
 
 from folders import FIXTURES, WEIGHTS, FolderTest, Tensors, read_header, read_tensors, safetensors
-from harness import Line
+from harness import Line, files_up_to
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
 FC2 = "blocks.1.mlp.fc2.weight"
@@ -152,11 +151,9 @@ class Convert(FolderTest):
 
     def test_a_failed_write_leaves_nothing(self) -> None:
         before = self.snapshot()
-        self.octile(
-            *("convert", "--model=model", "--out=out", "--precision=fp8"),
-            status=1,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
-        )
+        convert = ("convert", "--model=model", "--out=out", "--precision=fp8")
+        _, errors = self.octile(*convert, status=1, preexec_fn=files_up_to(9000))
+        self.assertRegex(errors, "cannot write '.*model.safetensors': File too large")
         self.assertEqual(self.snapshot(), before)
 
     def test_damage_is_named(self) -> None:

@@ -1,11 +1,9 @@
 """The cache, and the commands warmup, cache, info and bench."""
 
 import json
-import resource
-import signal
 from pathlib import Path
 
-from harness import OCTILE, CommandTest, Line
+from harness import OCTILE, CommandTest, Line, files_up_to
 
 SHAPES = [
     {"op": "gemm", "m": 4096, "n": 4096, "k": 4096, "a": "e4m3", "b": "e4m3"},
@@ -57,11 +55,7 @@ class CacheTest(CommandTest):
         self.octile("cache", "verify")
 
     def test_a_full_disk_costs_one_warning(self) -> None:
-        def fill_disk() -> None:
-            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-        _, errors = self.octile(*self.warmup, "--arch", "sm_90a", preexec_fn=fill_disk)
+        _, errors = self.octile(*self.warmup, "--arch", "sm_90a", preexec_fn=files_up_to(100))
         self.assertEqual(errors.count("cannot write to the cache"), 1, errors)
         self.assertEqual(list(self.cache.iterdir()), [])
 
@@ -176,6 +170,12 @@ class BenchTest(CommandTest):
         page = (self.folder / "report.html").read_text()
         self.assertEqual(page.count("<rect"), 8)
         self.assertNotIn("http", page)
+
+    def test_a_report_that_cannot_be_written_leaves_the_old_one(self) -> None:
+        bench = ("bench", "cast", "--shape=8x8", "--report", self.write("old.html", b"old"))
+        _, errors = self.octile(*bench, status=1, preexec_fn=files_up_to(100))
+        self.assertIn("cannot write 'old.html': File too large", errors)
+        self.assertEqual(self.snapshot(), {self.folder / "old.html": b"old"})
 
     def test_gpu_schedules_are_checked_against_the_interpreter(self) -> None:
         listed = [
