@@ -9,6 +9,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/device/out_of_memory.h"
 
 namespace octile::cli {
 namespace {
@@ -118,7 +119,7 @@ void dispatch(const std::vector<CommandEntry>& commands, int argc, char** argv) 
     const CLI::App& chosen = *app.get_subcommand(commands[i].name);
     if (!chosen.parsed()) continue;
     if (chosen.remaining_size() != 0) reject_extra(chosen, chosen.remaining().front());
-    instances[i]->run(common);
+    with_memory_remedy(commands[i].memory_remedy, [&] { instances[i]->run(common); });
     return;
   }
   reject("no command was given; 'octile --help' lists them");

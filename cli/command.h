@@ -58,6 +58,7 @@ class Command {
 struct CommandEntry {
   std::string name, summary;
   std::unique_ptr<Command> (*create)();
+  std::string memory_remedy = "give --device cpu";  // for when the device runs out
 };
 
 // Runs the command that the arguments choose, or prints the help that they ask for.

@@ -14,14 +14,18 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2 };
 std::vector<CommandEntry> commands() {
   return {
       {"train", "Train or fine-tune a GPT-2 or Llama model", make_train},
-      {"generate", "Continue a prompt with a trained model", make_generate},
-      {"eval", "Measure a model's perplexity on a file", make_eval},
-      {"convert", "Store a model in FP8, or prune it 2:4", make_convert},
+      {"generate", "Continue a prompt with a trained model", make_generate,
+       "lower --tokens, shorten --prompt, or give --precision fp8"},
+      {"eval", "Measure a model's perplexity on a file", make_eval,
+       "lower --seq, or give --precision fp8"},
+      {"convert", "Store a model in FP8, or prune it 2:4", make_convert,
+       "lower --seq, or leave out --data"},
       {"compile", "Show an op as tile IR, LLVM IR or PTX", make_compile},
       {"warmup", "Compile and tune a model's kernels, or a list of shapes, ahead of a job",
-       make_warmup},
+       make_warmup, "lower --batch or the sizes in --shapes"},
       {"cache", "List, verify or clear the cache of kernels and timings", make_cache},
-      {"bench", "Time kernels beside cuBLASLt, or profile a training step", make_bench},
+      {"bench", "Time kernels beside cuBLASLt, or profile a training step", make_bench,
+       "lower --shape or --batch"},
       {"info", "Show the GPU, the driver, the path chosen and the cache", make_info},
   };
 }

@@ -9,6 +9,7 @@
 #include "octile/compiler/ir/printer.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/device/out_of_memory.h"
 
 namespace octile {
 
@@ -42,9 +43,10 @@ void* Device::allocate(std::size_t bytes) {
   void* memory = try_allocate(std::max<std::size_t>(bytes, 1));
   const std::scoped_lock lock(state_->mutex);
   if (memory == nullptr) {
-    reject("out of memory on the {}: {} more is needed, with {} in use and {} free", info_.name,
-           format_bytes(bytes), format_bytes(state_->allocated_bytes),
-           format_bytes(available_bytes()));
+    throw OutOfMemory(
+        fmt::format("out of memory on the {}: {} more is needed, with {} in use and {} free",
+                    info_.name, format_bytes(bytes), format_bytes(state_->allocated_bytes),
+                    format_bytes(available_bytes())));
   }
   state_->allocations[memory] = bytes;
   state_->allocated_bytes += bytes;

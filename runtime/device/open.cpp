@@ -9,6 +9,7 @@
 #include "octile/runtime/device/ahead_device.h"
 #include "octile/runtime/device/cpu_device.h"
 #include "octile/runtime/device/cuda/cuda_device.h"
+#include "octile/runtime/device/out_of_memory.h"
 
 namespace octile {
 namespace {
@@ -84,6 +85,8 @@ std::unique_ptr<Device> choose_device(const DeviceOptions& options) {
   const int index = card_index(options.device);
   try {
     return open_card(index, forced, options);
+  } catch (const OutOfMemory&) {
+    throw;  // a card that is busy is no reason to take days on the CPU
   } catch (const InputError& error) {
     if (options.device != "auto" || (forced && !options.may_compile_ahead)) throw;
     return open_without_card(error.what(), forced, options);

@@ -5,6 +5,7 @@
 
 #include "octile/autotune/files.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/agreement.h"
 #include "octile/runtime/train/metrics.h"
@@ -232,8 +233,9 @@ Summary run(const Context& context, const Job& job, Observer& observer) {
   const std::unique_ptr<ranks::Collective> collective =
       ranks::open_collective(job.world, context.device());
   std::optional<Run> started;
-  job.world.together([&] { started.emplace(context, job, collective.get(), observer); });
-  return started->finish();
+  const auto start = [&] { started.emplace(context, job, collective.get(), observer); };
+  job.world.together([&] { with_memory_remedy(kTrainingMemoryRemedy, start); });
+  return with_memory_remedy(kTrainingMemoryRemedy, [&] { return started->finish(); });
 }
 
 io::Json to_json(const Summary& summary) {

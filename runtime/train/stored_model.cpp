@@ -10,6 +10,7 @@
 #include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/store/sparsity.h"
@@ -98,10 +99,11 @@ bool holds_only_finite(const store::HostTensor& tensor) {
 void require_room(Device& device, const GptConfig& config, const InferenceOptions& options) {
   DryRun dry(device);
   const InferenceGpt model(dry.context(), config, options);
-  require(dry.live_bytes() <= device.available_bytes(),
-          "not enough memory: the model takes {} in {}, and the {} has {} free",
-          format_bytes(dry.live_bytes()), name_of(options.precision), device.name(),
-          format_bytes(device.available_bytes()));
+  if (dry.live_bytes() <= device.available_bytes()) return;
+  throw OutOfMemory(
+      fmt::format("not enough memory: the model takes {} in {}, and the {} has {} free",
+                  format_bytes(dry.live_bytes()), name_of(options.precision), device.name(),
+                  format_bytes(device.available_bytes())));
 }
 
 void set_input_scales(const Context& context, const StoredModel& stored, InferenceGpt& model) {

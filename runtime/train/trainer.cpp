@@ -27,7 +27,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
   require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
                "choose a smaller one");
   require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
-               "lower --batch and raise --accumulate, or try --recompute or --memory lean");
+               kTrainingMemoryRemedy);
   return plans;
 }
 

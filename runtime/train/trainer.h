@@ -19,6 +19,9 @@ struct StepRecord {
   double milliseconds = 0;  // the mean of the steps that were queued together
 };
 
+inline constexpr std::string_view kTrainingMemoryRemedy =
+    "lower --batch and raise --accumulate, or try --recompute or --memory lean";
+
 // Takes a job's steps, on memory that is all allocated before the first.
 class Trainer {
  public:

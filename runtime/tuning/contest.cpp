@@ -6,6 +6,7 @@
 #include "octile/autotune/digest.h"
 #include "octile/compiler/ir/printer.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/tuning/race.h"
 
 namespace octile {
@@ -36,10 +37,13 @@ std::string digest_of(const ops::Plan& plan) {
   return autotune::digest(text);
 }
 
-// A candidate that cannot be built or compiled loses, and the others go on.
+// A candidate that cannot be built or compiled loses, and the others go on. A lack of memory is not
+// held against it, since the cache would remember that.
 void or_disqualify(autotune::Entrant& entrant, const std::function<void()>& work) {
   try {
     work();
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     entrant.timing.failure = error.what();
     entrant.settled = true;
@@ -113,6 +117,8 @@ void Contest::settle(const Context& context, const Scratch& scratch, const Guard
     try {
       if (guard) guard(entrants[i].timing.candidate);
       return scratch.result(routines[i]->plan(), [&] { runner(i)(0); });
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       failure = error.what();
     }

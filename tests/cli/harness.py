@@ -35,6 +35,12 @@ class CommandTest(unittest.TestCase):
             "OCTILE_CACHE_DIR": str(Path(scratch.name, "cache")),
         }
 
+    def use_fake_gpu(self, **environment: str) -> None:
+        """See tests/fake_driver for the variables."""
+        fake = Path(OCTILE).parent / "tests" / "liboctile_fake_driver.so"
+        (self.folder / "libcuda.so.1").symlink_to(fake)
+        self.environment |= {"LD_LIBRARY_PATH": str(self.folder), **environment}
+
     def command(self, arguments: tuple[str, ...]) -> list[str]:
         return [OCTILE, *arguments]
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from harness import OCTILE, CommandTest, Line, files_up_to
+from harness import CommandTest, Line, files_up_to
 
 SHAPES = [
     {"op": "gemm", "m": 4096, "n": 4096, "k": 4096, "a": "e4m3", "b": "e4m3"},
@@ -131,9 +131,7 @@ class FaultTest(CommandTest):
 
     def setUp(self) -> None:
         super().setUp()
-        fake = Path(OCTILE).parent / "tests" / "liboctile_fake_driver.so"
-        (self.folder / "libcuda.so.1").symlink_to(fake)
-        self.environment |= {"LD_LIBRARY_PATH": str(self.folder), "FAKE_DRIVER_FAULT": "256"}
+        self.use_fake_gpu(FAKE_DRIVER_FAULT="256")
         cast = {"op": "cast", "rows": 4096, "columns": 768, "output": "bf16"}
         self.shapes = ("--shapes", self.write("shapes.json", json.dumps([cast]).encode()))
 

@@ -63,6 +63,12 @@ Result copy(void* to, const void* from, std::size_t bytes) {
   return kSuccess;
 }
 
+// FAKE_DRIVER_FULL names what finds the memory taken: "context", "memory" or "modules".
+bool is_full_for(std::string_view what) {
+  const char* full = std::getenv("FAKE_DRIVER_FULL");
+  return full != nullptr && full == what;
+}
+
 void* host(Address address) { return reinterpret_cast<void*>(address); }
 
 std::vector<int> parameter_bytes(std::string_view ptx) {
@@ -107,13 +113,15 @@ Result cuDeviceGetAttribute(int* value, int which, DeviceId) {
     default: return kInvalidValue;
   }
 }
-Result cuDevicePrimaryCtxRetain(ContextHandle*, DeviceId) { return count(1); }
+Result cuDevicePrimaryCtxRetain(ContextHandle*, DeviceId) {
+  return is_full_for("context") ? kOutOfMemory : count(1);
+}
 Result cuDevicePrimaryCtxRelease_v2(DeviceId) { return count(-1); }
 Result cuCtxSetCurrent(ContextHandle) { return give(&has_context, true); }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
   if (!has_context) return kInvalidContext;
-  if (bytes > kMemoryBytes) return kOutOfMemory;
+  if (bytes > (is_full_for("memory") ? 1024 : kMemoryBytes)) return kOutOfMemory;
   *address = reinterpret_cast<Address>(std::calloc(bytes, 1));
   return count(1);
 }
@@ -161,6 +169,7 @@ Result cuEventElapsedTime(float* milliseconds, EventHandle, EventHandle) {
 Result cuEventDestroy_v2(EventHandle event) { return destroy(event); }
 
 Result cuModuleLoadDataEx(ModuleHandle* module, const void* image, unsigned, int*, void**) {
+  if (is_full_for("modules")) return kOutOfMemory;
   return create(module, {parameter_bytes(static_cast<const char*>(image))});
 }
 Result cuModuleUnload(ModuleHandle module) { return destroy(module); }

@@ -1,6 +1,8 @@
 #include "octile/runtime/device/cuda/driver.h"
 
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
+#include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/device/shared_library.h"
 
 namespace octile::cuda {
@@ -53,7 +55,14 @@ std::string Driver::explain(Result result) const {
 }
 
 void Driver::check(Result result, std::string_view action) const {
-  if (result != kSuccess) throw Error(fmt::format("{} failed: {}", action, explain(result)));
+  if (result == kSuccess) return;
+  const std::string message = fmt::format("{} failed: {}", action, explain(result));
+  if (result != kOutOfMemory) throw Error(message);
+  // The driver does not say how much it wanted for itself, and with no context not what is free.
+  std::size_t available = 0, total = 0;
+  if (cuMemGetInfo(&available, &total) != kSuccess) throw OutOfMemory(message);
+  throw OutOfMemory(fmt::format("{}; the driver needs more than the {} that is free", message,
+                                format_bytes(available)));
 }
 
 Card::Card(const std::string& library, int index) : driver_(library) {

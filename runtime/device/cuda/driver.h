@@ -14,7 +14,7 @@ struct Driver : Api {
   explicit Driver(const std::string& library);
 
   [[nodiscard]] std::string explain(Result result) const;
-  // Throws Error: "<action> failed: <the driver's words>".
+  // Throws Error or OutOfMemory: "<action> failed: <the driver's words>".
   void check(Result result, std::string_view action) const;
 
   std::string path;
