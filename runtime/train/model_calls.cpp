@@ -41,15 +41,26 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
 
   // A model that has no FP8 scales yet runs other kernels than one that has.
   Learner learner(context, config);
-  const std::vector<std::int32_t> windows(config.batch * (config.length + 1));
+  const int last_batch =
+      job.held_out ? (job.held_out->size() - 1) % config.batch + 1 : config.batch;
   for (const bool trained : {false, true}) {
     if (trained) learner.step(context);
-    std::ignore = learner.evaluate(context, windows);
+    for (const std::int64_t batch : {config.batch, last_batch}) {
+      std::ignore =
+          learner.evaluate(context, std::vector<std::int32_t>(batch * (config.length + 1)));
+    }
     rehearse_saved(context, config, learner.model());
   }
   // A run that is saved also samples each tensor's use of its range.
   learner.model().scaling().set_monitoring(true);
   learner.step(context);
+
+  // A first step that is skipped leaves no scales, so its optimizer works as in current scaling.
+  if (learner.model().has_delayed_scales()) {
+    RunConfig unscaled = config;
+    unscaled.options.recipe.scaling = Recipe::Scaling::current;
+    Learner(context, unscaled).step(context);
+  }
   return dry.calls();
 }
 

@@ -111,7 +111,9 @@ std::vector<std::int32_t> Trainer::read_next_windows() const {
 
 void Trainer::launch_step(bool may_replay) {
   if (graph_ == nullptr || !may_replay) {
-    const Gpt& model = learner_.model();
+    Gpt& model = learner_.model();
+    // After a first step that was skipped, the next must cast the weights too, as its plan expects.
+    if (!model.scaling().is_steady()) model.parameters().changed();
     const bool steady = model.is_steady();
     arena_.follow(steady                        ? plans_.steady_step
                   : model.scaling().is_steady() ? plans_.recasting_step

@@ -72,6 +72,11 @@ class CommandTest(unittest.TestCase):
         (self.folder / name).write_bytes(contents)
         return name
 
+    def problems(self, name: str) -> set[str]:
+        """Those that OCTILE_RECORD has listed in the file."""
+        listed = json.loads((self.folder / name).read_text())
+        return {json.dumps({**entry, "arguments": None}) for entry in listed}
+
     def snapshot(self) -> dict[Path, bytes | None]:
         return {p: p.read_bytes() if p.is_file() else None for p in self.folder.rglob("*")}
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from folders import FIXTURES, WEIGHTS, FolderTest, read_tensors
+from folders import FIXTURES, WEIGHTS, FolderTest, read_tensors, safetensors
 from harness import Line
 
 ON_TEXT = ("--data=text.txt", "--val-data=text.txt")
@@ -94,6 +94,26 @@ class LlamaFineTuning(FineTuning):
         self.assertAlmostEqual(
             self.loss_of(self.export("run"), "--precision=fp32"), self.expected["loss"], delta=1e-5
         )
+
+
+class SkippedFirstSteps(TrainingTest):
+    """A gain near the largest float makes every step overflow."""
+
+    def test_warmup_and_the_memory_plan_foresee_them(self) -> None:
+        data = ("--data=text.txt", "--val-data", self.write_ids([1] * 17))
+        flags = ("--init=model", *data, "--seq=16", "--batch=64", "--steps=3")
+        sound = self.train(*flags)
+        shape, gains = self.weights["transformer.ln_f.weight"]
+        huge = {"transformer.ln_f.weight": (shape, [3e38] * len(gains))}
+        self.write(WEIGHTS, safetensors(self.weights | huge))
+
+        self.environment["OCTILE_RECORD"] = "met.json"
+        skipping = self.train(*flags, "--out=run")
+        self.environment["OCTILE_RECORD"] = "warmed.json"
+        self.octile("warmup", *flags)
+        self.assertEqual(skipping["skipped_steps"], 3)
+        self.assertEqual(self.problems("met.json") - self.problems("warmed.json"), set())
+        self.assertLess(skipping["peak_bytes"], 1.05 * sound["peak_bytes"])
 
 
 class Input(TrainingTest):

@@ -77,10 +77,6 @@ class CacheTest(CommandTest):
         self.assertEqual(self.lines("cache", "clear")[-1]["removed"], 3)
         self.assertEqual([path.name for path in self.cache.iterdir()], ["mine.txt"])
 
-    def problems(self, name: str) -> set[str]:
-        listed = json.loads((self.folder / name).read_text())
-        return {json.dumps({**entry, "arguments": None}) for entry in listed}
-
     def test_a_models_warmup_covers_any_window_of_eval(self) -> None:
         text = self.write("a.txt", b"0123456789" * 200)
         self.octile("train", "--steps=1", "--batch=1", "--seq=160", "--data", text, "--out=run")
