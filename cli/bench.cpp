@@ -8,6 +8,7 @@
 #include "bench/summary.h"
 #include "cli/commands.h"
 #include "cli/counted_progress.h"
+#include "cli/device_flags.h"
 #include "cli/run_flags.h"
 #include "octile/autotune/files.h"
 #include "octile/compiler/support/error.h"

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/output.h"
-#include "cli/run_flags.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/evaluate.h"
 #include "octile/runtime/tensor/runtime.h"

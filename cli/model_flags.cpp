@@ -1,7 +1,7 @@
 #include "cli/model_flags.h"
 
+#include "cli/device_flags.h"
 #include "cli/output.h"
-#include "cli/run_flags.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::cli {

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <memory>
-
 #include "cli/command.h"
-#include "octile/runtime/device/open.h"
 #include "octile/runtime/train/job.h"
 
 namespace octile::cli {
@@ -11,11 +8,5 @@ namespace octile::cli {
 // Declares --config, --init, --tokenizer and a flag for each of a run's settings, which fill in
 // `request`.
 void declare_run_flags(Flags& flags, train::Request& request);
-
-// Opens the device without its notice, so that bad input still gets just one line.
-std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool deterministic = false);
-DeviceOptions quiet_options(const CommonFlags& common, bool deterministic);
-// That notice: why the work is on the CPU, or why FP8 is off.
-void announce(const Device& device);
 
 }  // namespace octile::cli

@@ -1,17 +1,13 @@
-#include <fmt/format.h>
-
-#include <atomic>
-#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "cli/counted_progress.h"
+#include "cli/device_flags.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
+#include "cli/train_observer.h"
+#include "cli/train_summary.h"
 #include "octile/compiler/support/error.h"
-#include "octile/compiler/support/text.h"
 #include "octile/runtime/tensor/runtime.h"
-#include "octile/runtime/train/metrics.h"
 #include "octile/runtime/train/run.h"
 
 namespace octile::cli {
@@ -19,141 +15,6 @@ namespace {
 
 using train::Job;
 using train::Summary;
-
-std::atomic<bool> stop_requested = false;
-
-// Repeats are ignored, since `timeout` and job schedulers send one signal by two routes.
-void stop_on_signals() {
-  const auto stop = [](int) { stop_requested = true; };
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, stop);
-  // Under `nohup` the run goes on.
-  if (std::signal(SIGHUP, stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
-}
-
-// Losing standard output, as when a terminal closes, must not lose the run: it stops, and is saved.
-void print_or_stop(const std::string& line) {
-  try {
-    print_line(line);
-  } catch (const Error&) {
-    stop_requested = true;
-  }
-}
-
-std::string describe(const Job& job, const Device& device) {
-  const train::RunConfig& config = job.config;
-  const int ranks = job.world.size();
-  return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
-                     job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
-                                 : "training " + config.preset,
-                     config.model.parameter_count() / 1e6, name_of(config.options.precision),
-                     ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
-                     job.data_description, config.tokens_per_step() * ranks);
-}
-
-// All that a rank other than the leader needs.
-class Stoppable : public train::Observer {
- public:
-  void on_start(const Job& /*job*/) override { stop_on_signals(); }
-  [[nodiscard]] bool wants_stop() const override { return stop_requested; }
-};
-
-class Display final : public Stoppable {
- public:
-  Display(const Device& device, bool json) : device_(device), json_(json) {}
-
-  void on_start(const Job& job) override {
-    if (!std::exchange(announced_, true)) announce(device_);
-    notice(describe(job, device_));
-    if (job.resumed) notice(fmt::format("resuming from '{}'", job.resumed->folder()));
-    steps_ = job.config.steps;
-    stepping_.reset();
-    Stoppable::on_start(job);
-  }
-
-  void on_compile(std::size_t done, std::size_t total) override {
-    if (device_.info().is_gpu()) compiling_(done, total);
-  }
-
-  void on_step(const train::StepRecord& record) override {
-    if (json_) print_or_stop(io::to_text(to_json(record)));
-    if (!stepping_) stepping_.emplace("step", steps_, record.step - 1);
-    stepping_->update(record.step,
-                      fmt::format("loss {:.4f}  {:.1f} ms", record.loss, record.milliseconds));
-    if (record.step == steps_) stepping_.reset();
-  }
-
-  void on_evaluation(std::int64_t step, double loss) override {
-    if (json_) {
-      print_or_stop(io::to_text(train::evaluation_to_json(step, loss)));
-    } else if (step != steps_) {
-      print_or_stop(fmt::format("step {}: held-out loss {:.4f}", step, loss));
-    }
-  }
-
-  void on_notice(const std::string& line) override { notice(line); }
-
- private:
-  const Device& device_;
-  bool json_, announced_ = false;
-  std::int64_t steps_ = 0;
-  autotune::Progress compiling_ = counted_progress("compiling");
-  std::optional<ProgressBar> stepping_;
-};
-
-std::unique_ptr<train::Observer> observer_for(const Job& job, const Device& device, bool json) {
-  if (job.world.is_leader()) return std::make_unique<Display>(device, json);
-  return std::make_unique<Stoppable>();
-}
-
-std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary) {
-  std::vector<std::pair<std::string, std::string>> rows = {
-      {"precision", std::string(name_of(summary.precision))},
-      {"first loss", fmt::format("{:.4f}", summary.progress.first_loss)},
-      {"final loss", fmt::format("{:.4f}", summary.progress.last_loss)}};
-  if (summary.validation_loss) {
-    rows.emplace_back("held-out loss", fmt::format("{:.4f}", *summary.validation_loss));
-  }
-  if (summary.stride) {
-    rows.emplace_back("stride", summary.stride->passed ? "reproduced" : "not learnt");
-  }
-  rows.emplace_back("skipped steps", std::to_string(summary.skipped_steps));
-  if (summary.ms_per_step) {
-    rows.emplace_back("ms a step", fmt::format("{:.2f}", *summary.ms_per_step));
-    rows.emplace_back("tokens a second", fmt::format("{:.0f}", *summary.tokens_per_s));
-  }
-  rows.emplace_back("peak memory", format_bytes(summary.peak_bytes));
-  return rows;
-}
-
-void print_summary(const Summary& summary, bool json) {
-  if (json) return print_json(to_json(summary));
-  const auto print_row = [](std::string_view name, std::string_view value) {
-    print_line(fmt::format("{:<17}{}", name, value));
-  };
-  if (summary.stride) {
-    print_row("prompt", fmt::format("{}", fmt::join(summary.stride->prompt, " ")));
-    print_row("generated", fmt::format("{}", fmt::join(summary.stride->generated, " ")));
-  }
-  for (const auto& [name, value] : rows_of(summary)) print_row(name, value);
-  if (!summary.checkpoint.empty()) print_row("saved", summary.checkpoint);
-}
-
-void print_comparison(const Summary& baseline, const Summary& ours, bool json) {
-  const double speedup = *baseline.ms_per_step / *ours.ms_per_step;
-  if (json) {
-    Json line = to_json(ours);
-    line.update({{"speedup", speedup}, {"bf16", to_json(baseline)}});
-    print_json(line);
-    return;
-  }
-  const auto left = rows_of(baseline);
-  const auto right = rows_of(ours);
-  for (std::size_t i = 0; i < left.size(); ++i) {
-    print_line(fmt::format("{:<17}{:>12}{:>14}", left[i].first, left[i].second, right[i].second));
-  }
-  print_line(fmt::format("FP8 runs at {:.2f} times the speed of BF16, in {:.2f} times the memory",
-                         speedup, 1.0 * ours.peak_bytes / baseline.peak_bytes));
-}
 
 class Train final : public Command {
  public:

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/counted_progress.h"
+#include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/run_flags.h"
 #include "octile/autotune/call_list.h"
@@ -75,21 +76,10 @@ class Warmup final : public Command {
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }
-    return model_calls(device, folder_.empty() ? train::prepare(request_, device.info())
-                                               : saved_job(device.info()));
-  }
-
-  // The data decides the size of an evaluation's last batch, but need not be here.
-  [[nodiscard]] train::Job saved_job(const DeviceInfo& device) const {
-    train::Job job{.config = train::Checkpoint(folder_).config()};
-    try {
-      return train::prepare({.resume = folder_}, device);
-    } catch (const InputError& error) {
-      notice(fmt::format("leaving out an evaluation's last, partial batch: {}", error.what()));
-    }
-    Precision& precision = job.config.options.precision;
-    precision = train::supported_precision(precision, device.target);
-    return job;
+    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.info()));
+    const train::Job job = train::prepare_to_rehearse(folder_, device.info());
+    for (const std::string& line : job.notices) notice(line);
+    return model_calls(device, job);
   }
 
   train::Request request_;

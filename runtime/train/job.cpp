@@ -148,9 +148,16 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   return job;
 }
 
-Precision supported_precision(Precision wanted, const Target& target) {
-  if (target.has_fp8()) return wanted;
-  return wanted != Precision::fp32 && target.has_bf16_mma() ? Precision::bf16 : Precision::fp32;
+Job prepare_to_rehearse(const std::string& folder, const DeviceInfo& device) {
+  Job job{.config = Checkpoint(folder).config()};
+  try {
+    return prepare({.resume = folder}, device);
+  } catch (const InputError& error) {
+    job.notices = {
+        fmt::format("leaving out an evaluation's last, partial batch: {}", error.what())};
+  }
+  job.config.options.precision = supported_precision(job.config.options.precision, device.target);
+  return job;
 }
 
 }  // namespace octile::train

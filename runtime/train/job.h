@@ -43,7 +43,7 @@ struct Job {
 // The device chooses the default preset, and lowers a precision that it lacks.
 Job prepare(const Request& request, const DeviceInfo& device);
 
-// `wanted`, or the nearest that the target's tensor cores have.
-Precision supported_precision(Precision wanted, const Target& target);
+// The job that would resume a saved run. If its data is gone, the job has none, and a notice.
+Job prepare_to_rehearse(const std::string& folder, const DeviceInfo& device);
 
 }  // namespace octile::train

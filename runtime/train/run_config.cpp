@@ -170,6 +170,13 @@ std::vector<Binding> bind(RunConfig& config) {
   return all;
 }
 
+std::vector<std::string> model_keys() {
+  RunConfig unused;
+  std::vector<std::string> keys;
+  for (const Binding& binding : bind_model(unused)) keys.push_back(binding.key);
+  return keys;
+}
+
 std::string with_separator(std::string name, char separator) {
   std::ranges::replace_if(name, [](char c) { return c == '-' || c == '_'; }, separator);
   return name;
@@ -212,6 +219,11 @@ float Schedule::rate_at(std::int64_t step, std::int64_t steps) const {
   return static_cast<float>(last + (rate - last) * (1 + std::cos(angle)) / 2);
 }
 
+Precision supported_precision(Precision wanted, const Target& target) {
+  if (target.has_fp8()) return wanted;
+  return wanted != Precision::fp32 && target.has_bf16_mma() ? Precision::bf16 : Precision::fp32;
+}
+
 std::vector<Setting> settings() {
   RunConfig unused;
   std::vector<Setting> all;
@@ -220,13 +232,6 @@ std::vector<Setting> settings() {
     all.push_back({key, flag, codec.value, help, codec.several});
   }
   return all;
-}
-
-std::vector<std::string> model_keys() {
-  RunConfig unused;
-  std::vector<std::string> keys;
-  for (const Binding& binding : bind_model(unused)) keys.push_back(binding.key);
-  return keys;
 }
 
 Assignments parse_assignments(const Json& object, const std::string& path) {

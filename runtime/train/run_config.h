@@ -41,6 +41,9 @@ struct RunConfig {
   }
 };
 
+// `wanted`, or the nearest that the target's tensor cores have.
+Precision supported_precision(Precision wanted, const Target& target);
+
 // A part of RunConfig that a user can set: a key of config files and checkpoints, and often a flag.
 struct Setting {
   std::string key;
@@ -50,9 +53,6 @@ struct Setting {
 };
 
 std::vector<Setting> settings();
-
-// The keys that say what a model is, which neither resuming nor fine-tuning can change.
-std::vector<std::string> model_keys();
 
 // A setting's value as someone wrote it. `label` says where, for messages.
 struct Assignment {
@@ -71,7 +71,8 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
 
 // Every setting, so that resolving the result gives the same config from any folder.
 io::Json to_json(RunConfig config);
-// Only the model's keys, and those that are `also` named.
+// Only the keys that say what a model is, which neither resuming nor fine-tuning can change, and
+// those that are `also` named.
 io::Json model_to_json(const RunConfig& config, const std::vector<std::string>& also);
 
 }  // namespace octile::train

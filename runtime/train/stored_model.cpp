@@ -17,7 +17,6 @@
 #include "octile/runtime/store/transformers_config.h"
 #include "octile/runtime/store/transformers_weights.h"
 #include "octile/runtime/tensor/dry_run.h"
-#include "octile/runtime/train/job.h"
 #include "octile/runtime/train/presets.h"
 
 namespace octile::train {
