@@ -140,6 +140,7 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   for (const std::string& pattern : options.keep_bf16) model.config.model.require_match(pattern);
   store::sparse_linears(model.config.model, options.sparse);
   const int length = infer::window_length(model.config.model, options.length);
+  model.require_weights_fit(context.device());
   const io::NewFolder folder(out);
   observer.on_start();
 

@@ -128,14 +128,19 @@ InferenceOptions StoredModel::options(Precision precision, const Target& target)
   return options;
 }
 
+void StoredModel::require_weights_fit(Device& device) const {
+  DryRun dry(device);
+  const InferenceGpt model(dry.context(), config.model, {.precision = Precision::fp32});
+  std::map<std::string, store::Extents> shapes;
+  for (const auto& [name, extents] : model.parameters()) shapes[name] = extents;
+  store::require_fit(weights, shapes, folder);
+}
+
 std::unique_ptr<InferenceGpt> StoredModel::load(const Context& context,
                                                 const InferenceOptions& options) const {
+  require_weights_fit(context.device());
   require_room(context.device(), config.model, options);
   auto model = std::make_unique<InferenceGpt>(context, config.model, options);
-  std::map<std::string, store::Extents> shapes;
-  for (const auto& [name, extents] : model->parameters()) shapes[name] = extents;
-  store::require_fit(weights, shapes, folder);
-
   for (const auto& [name, weight] : weights) {
     const Tensor value = staging_for(context, weight);
     weight.read().upload(context, value);

@@ -27,7 +27,9 @@ struct StoredModel {
   }
   // As it was stored, but in `precision`, or the nearest that the target has.
   [[nodiscard]] InferenceOptions options(Precision precision, const Target& target) const;
-  // Rejects a model that the device cannot hold.
+  // Rejects weights whose names and shapes are not those of the config. Takes no memory.
+  void require_weights_fit(Device& device) const;
+  // Rejects those too, and a model that the device cannot hold.
   [[nodiscard]] std::unique_ptr<InferenceGpt> load(const Context& context,
                                                    const InferenceOptions& options) const;
 };
