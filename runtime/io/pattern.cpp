@@ -85,25 +85,18 @@ struct Pattern::Compiled {
 Pattern::Pattern(std::string_view expression)
     : compiled_(std::make_shared<Compiled>(Compiled{compile(translate(expression))})) {}
 
-std::vector<std::string_view> Pattern::split(const std::vector<std::string_view>& texts) const {
+void Pattern::split(std::string_view text, const Visit& visit) const {
   const Match match = make_match();
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-  std::vector<std::string_view> pieces;
-  for (const std::string_view text : texts) {
-    for (std::size_t done = 0; done < text.size(); done = bounds[1]) {
-      const int status = pcre2_match(compiled_->code.get(), units(text), text.size(), done,
-                                     PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
-      if (status == PCRE2_ERROR_NOMATCH) {
-        pieces.push_back(text.substr(done));
-        break;
-      }
-      // Zero says only that groups went unrecorded.
-      if (status < 0) reject("the tokenizer's pattern fails on this text: {}", message_of(status));
-      if (bounds[0] > done) pieces.push_back(text.substr(done, bounds[0] - done));
-      pieces.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));
-    }
+  for (std::size_t done = 0; done < text.size(); done = bounds[1]) {
+    const int status = pcre2_match(compiled_->code.get(), units(text), text.size(), done,
+                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done));
+    // Zero says only that groups went unrecorded.
+    if (status < 0) reject("the tokenizer's pattern fails on this text: {}", message_of(status));
+    if (bounds[0] > done) visit(text.substr(done, bounds[0] - done));
+    visit(text.substr(bounds[0], bounds[1] - bounds[0]));
   }
-  return pieces;
 }
 
 }  // namespace octile::io

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
-#include <vector>
 
 namespace octile::io {
 
@@ -15,9 +15,9 @@ class Pattern {
   // Rejects one that is broken, or that PCRE2 would read otherwise than `tokenizers` does.
   explicit Pattern(std::string_view expression);
 
-  // Each match and each stretch between matches, in order. The texts must be valid UTF-8.
-  [[nodiscard]] std::vector<std::string_view> split(
-      const std::vector<std::string_view>& texts) const;
+  // Visits each match and each stretch between matches, in order. The text must be valid UTF-8.
+  using Visit = std::function<void(std::string_view)>;
+  void split(std::string_view text, const Visit& visit) const;
 
  private:
   struct Compiled;

@@ -15,6 +15,8 @@ namespace {
 constexpr std::string_view kWords =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+constexpr std::size_t kMaxStages = 32;
+
 std::uint64_t pair_key(std::uint32_t left, std::uint32_t right) {
   return std::uint64_t{left} << 32 | right;
 }
@@ -82,6 +84,7 @@ std::vector<Pattern> read_pre_tokenizer(const JsonView& whole) {
   whole["type"].require_one_of({R"("ByteLevel")", R"("Sequence")"});
   const std::vector<JsonView> stages = stages_of(whole, "pretokenizers");
   if (stages.empty()) whole.reject("has no ByteLevel stage");
+  if (stages.size() > kMaxStages) whole.reject(fmt::format("has more than {} stages", kMaxStages));
   std::vector<Pattern> patterns;
   patterns.reserve(stages.size());
   for (const JsonView& stage : std::span(stages).first(stages.size() - 1)) {
@@ -114,6 +117,15 @@ std::vector<std::int32_t> read_post_processor(const JsonView& whole, int size) {
     }
   }
   return opening;
+}
+
+// Each pattern splits the pieces of the one before. A list of a large text's words would take
+// several times the memory of its tokens.
+void for_each_word(std::span<const Pattern> patterns, std::string_view text,
+                   const Pattern::Visit& visit) {
+  if (patterns.empty()) return visit(text);
+  patterns.front().split(
+      text, [&](std::string_view piece) { for_each_word(patterns.subspan(1), piece, visit); });
 }
 
 }  // namespace
@@ -207,20 +219,19 @@ void Tokenizer::append(std::string_view text, std::string_view source,
   require_utf8(text, source);
   // Most words come again, and are copied from where their tokens first went.
   std::unordered_map<std::string_view, std::pair<std::size_t, std::size_t>> met;
+  const Pattern::Visit add_word = [&](std::string_view word) {
+    const auto [entry, is_new] = met.try_emplace(word, tokens.size(), tokens.size());
+    auto& [first, end] = entry->second;
+    for (std::size_t at = first; at < end; ++at) tokens.push_back(tokens[at]);
+    if (!is_new) return;
+    encode_word(word, source, tokens);
+    end = tokens.size();
+  };
   for (const Piece& piece : isolate(added_[1], isolate(added_[0], {{text}}))) {
     if (piece.id >= 0) {
       tokens.push_back(piece.id);
-      continue;
-    }
-    std::vector<std::string_view> words = {piece.text};
-    for (const Pattern& pattern : word_patterns_) words = pattern.split(words);
-    for (const std::string_view word : words) {
-      const auto [entry, is_new] = met.try_emplace(word, tokens.size(), tokens.size());
-      auto& [first, end] = entry->second;
-      for (std::size_t at = first; at < end; ++at) tokens.push_back(tokens[at]);
-      if (!is_new) continue;
-      encode_word(word, source, tokens);
-      end = tokens.size();
+    } else if (!piece.text.empty()) {
+      for_each_word(word_patterns_, piece.text, add_word);
     }
   }
 }
