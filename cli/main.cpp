@@ -30,8 +30,11 @@ std::vector<CommandEntry> commands() {
   };
 }
 
-// A message may quote a file's name or contents, and must stay one line all the same.
+// A message may quote a file's name or contents, and must stay one short line all the same.
 int fail(ExitStatus status, std::string message) {
+  constexpr std::size_t kEachEnd = 1000;
+  if (message.size() > 3 * kEachEnd)
+    message.replace(kEachEnd, message.size() - 2 * kEachEnd, "...");
   std::ranges::replace_if(message, [](unsigned char letter) { return letter < ' '; }, ' ');
   notice("error: " + message);
   return status;

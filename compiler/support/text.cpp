@@ -34,6 +34,7 @@ std::optional<Number> to_number(std::string_view text) {
 
 // Levenshtein's, ignoring case.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
+  if (a.size() > 2 * b.size() + 8) return a.size();  // far from it, and `a` may be megabytes
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

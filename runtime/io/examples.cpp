@@ -1,5 +1,7 @@
 #include "octile/runtime/io/examples.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -29,11 +31,21 @@ bool is_laid_out_otherwise(std::string_view text) {
   return text.starts_with('{') && after_blanks(take_line(text).substr(1)).empty();
 }
 
+std::vector<std::string> other_keys(const Json& line) {
+  std::vector<std::string> keys;
+  if (!line.is_object()) return keys;
+  for (const auto& item : line.items()) {
+    if (item.key() != "prompt" && item.key() != "completion") keys.push_back(item.key());
+  }
+  return keys;
+}
+
 const std::string& string_at(const Json& line, const char* key, const std::string& source) {
-  require(line.contains(key) && line[key].is_string(),
-          R"({} has no string "{}"; each line must be {{"prompt": "...", "completion": "..."}})",
-          source, key);
-  return line[key].get_ref<const std::string&>();
+  if (line.contains(key) && line[key].is_string()) return line[key].get_ref<const std::string&>();
+  const std::vector<std::string> others = other_keys(line);
+  reject(R"({} has no string "{}"{}; each line must be {{"prompt": "...", "completion": "..."}})",
+         source, key,
+         others.empty() ? "" : fmt::format(R"(, but has "{}")", fmt::join(others, R"(", ")")));
 }
 
 }  // namespace
@@ -65,9 +77,7 @@ std::vector<Example> read_examples(const TokenFile& file, const ExampleEncoder& 
         examples.emplace_back(encode(prompt, string_at(line, "completion", source), source));
     require(std::ssize(example.tokens) > std::max<std::int64_t>(example.prompt_length, 1),
             "{} leaves no token to predict", source);
-    for (const auto& item : line.items()) {
-      if (item.key() != "prompt" && item.key() != "completion") unused_keys.insert(item.key());
-    }
+    for (const std::string& key : other_keys(line)) unused_keys.insert(key);
   }
   require(!examples.empty(), "'{}' has only blank lines", file.path());
   return examples;

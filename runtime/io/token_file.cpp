@@ -87,8 +87,8 @@ TokenFile::TokenFile(std::string path) : file_(std::move(path)), tokens_(file_.t
     require(!sample.starts_with("\xFF\xFE") && !sample.starts_with("\xFE\xFF"),
             "'{}' is UTF-16 text; save it as UTF-8", name);
     require(sample.find('\0') == std::string_view::npos,
-            "'{}' has zero bytes, so it is not UTF-8 text; if it holds token ids, end its name "
-            "with .u16 or .u32",
+            "'{}' has zero bytes; if it is UTF-16 text, save it as UTF-8, and if it holds token "
+            "ids, end its name with .u16 or .u32",
             name);
     if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
   }

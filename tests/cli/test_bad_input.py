@@ -48,6 +48,22 @@ class BadInput(CommandTest):
         self.assert_train_rejects("--top-k needs --experts", "--top-k", "1")
         self.assert_train_rejects("experts", "--experts", "2", "--top-k", "3")
 
+    def test_flags_beyond_their_limits(self) -> None:
+        for flag, most in {
+            "steps": 2**31 - 1,
+            "batch": 65535,
+            "seq": 2**24,
+            "accumulate": 1024,
+        }.items():
+            self.assert_train_rejects(f"from 1 to {most}, not", f"--{flag}={most + 1}")
+        self.assert_train_rejects("1024", "--experts=1025")
+        self.assert_rejects("from 1 to 16777216", "generate", "--tokens=1e30")
+
+    def test_a_huge_key_gets_a_short_line(self) -> None:
+        _, errors = self.octile("train", self.config(**{"w" * 10**7: 1}), status=2)
+        self.assertRegex(errors, r"^octile: error: unknown key .*w\.\.\.w+'; choose from preset")
+        self.assertLess(len(errors), 3000)
+
     def test_too_large_for_memory(self) -> None:
         huge = self.config(width=65536, heads=512, layers=1000)
         self.assert_train_rejects("not enough memory: the model is too large", huge)

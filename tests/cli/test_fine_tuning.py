@@ -165,6 +165,7 @@ class Input(TrainingTest):
             ("'a.jsonl:2' is not valid JSON", b'{"prompt": '),
             ("line 2 of 'a.jsonl' has no string \"completion\"", b'{"prompt": "a"}'),
             ("line 2 of 'a.jsonl' has no string \"prompt\"", b"[1]"),
+            ('no string "prompt", but has "promt"', good.replace(b"prompt", b"promt")),
             ("line 2 of 'a.jsonl' leaves no token", b'{"prompt": "", "completion": ""}'),
             (
                 "has 42 tokens, and the model's context holds 32",

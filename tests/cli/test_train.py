@@ -84,6 +84,20 @@ class Train(CommandTest):
             self.assertIn(part, report)
         self.assertNotRegex(report, "<script|src=|href=")
 
+    def test_any_path_works_and_stays_text_in_the_report(self) -> None:
+        data = self.write("<img src=a> & données 大.txt", TEXT)
+        config = self.write(
+            "réglages.json", json.dumps({"data": data}, ensure_ascii=False).encode()
+        )
+        self.environment |= {"LC_ALL": "C", "OCTILE_CACHE_DIR": str(self.folder / "缓存")}
+        self.octile("train", "--config", config, "--steps=1", "--out=résultat 大")
+        resumed = self.lines("train", "--resume=résultat 大", "--steps=2")[-1]
+        plain = self.lines("train", "--data", self.write("a.txt", TEXT), "--steps=2")[-1]
+        self.assertEqual(resumed["validation_loss"], plain["validation_loss"])
+        report = (self.folder / "résultat 大" / "report.html").read_text(encoding="utf-8")
+        self.assertIn("&lt;img src=a&gt; &amp; données 大.txt", report)
+        self.assertNotIn("<img", report)
+
     def test_a_run_that_overflows_counts_its_skipped_steps(self) -> None:
         blow_up = ("--lr=10", "--weight-decay=10", "--steps=30", "--batch=1")
         output, errors = self.octile("train", "--json", *blow_up)

@@ -169,6 +169,7 @@ TEST(Corpus, NamesWhatIsWrongWithAFile) {
   EXPECT_REJECTS(Corpus({folder.path()}), "is a folder");
   EXPECT_REJECTS(open("a", ""), "is empty");
   EXPECT_REJECTS(open("a", "\xFF\xFEh"), "UTF-16");
+  EXPECT_REJECTS(open("a", {'h', 0, 'i', 0}), "UTF-16");
   EXPECT_REJECTS(open("a", "\x93NUMPY"), "NumPy");
   EXPECT_REJECTS(open("a", counting<std::uint16_t>(9)), "end its name with .u16 or .u32");
   EXPECT_REJECTS(open("a.u32", "12345"), "in the middle of a uint32 token");
