@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 
 #include "octile/compiler/support/error.h"
@@ -19,6 +20,14 @@ void fuzz_file(const char* name, const std::uint8_t* input, std::size_t size, co
   } catch (const InputError&) {
     return;
   }
+}
+
+// The same for a reader of a folder, in which that file is the only one at first.
+template <class Reader>
+void fuzz_folder(const char* name, const std::uint8_t* input, std::size_t size,
+                 const Reader& read) {
+  fuzz_file(name, input, size,
+            [&](const std::filesystem::path& path) { read(path.parent_path().string()); });
 }
 
 }  // namespace octile

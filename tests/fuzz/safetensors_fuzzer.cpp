@@ -1,4 +1,5 @@
 #include "octile/runtime/io/safetensors.h"
+#include "octile/runtime/store/octile_weights.h"
 #include "tests/fuzz/fuzzer.h"
 
 using namespace octile;
@@ -10,6 +11,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
       double bytes = size_of(tensor.element);
       for (const std::int64_t extent : tensor.extents) bytes *= extent;
       invariant(bytes == tensor.bytes.size() && bytes < size, "a tensor's bytes miss its shape");
+    }
+    for (const auto& [name, weight] : store::read_octile_weights(path).weights) {
+      invariant(weight.read().extents == weight.extents,
+                "a weight changes its shape when it is read");
     }
   });
   return 0;

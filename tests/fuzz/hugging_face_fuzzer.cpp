@@ -1,0 +1,25 @@
+#include "octile/runtime/io/weight_files.h"
+#include "octile/runtime/store/tokenizer_folder.h"
+#include "octile/runtime/store/transformers_config.h"
+#include "tests/fuzz/fuzzer.h"
+
+using namespace octile;
+
+// The small files of a Hugging Face folder. Its config and its tokenizer have fuzzers of their own.
+
+constexpr std::string_view kTokenizer = R"({
+  "model": {"vocab": {"a": 0}}, "decoder": {"type": "ByteLevel"},
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}})";
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t size) {
+  fuzz_folder("model.safetensors.index.json", input, size, [](const std::string& folder) {
+    io::write_safetensors(folder + "/shard", {{"a", f32, {1}}}, [](std::size_t, auto) {});
+    const io::WeightFiles files(folder);
+  });
+  fuzz_folder("generation_config.json", input, size, store::read_end_tokens);
+  fuzz_folder("tokenizer_config.json", input, size, [](const std::string& folder) {
+    io::write_file(folder + "/tokenizer.json", kTokenizer);
+    invariant(store::TokenizerFolder(folder).end_token().value_or(0) == 0, "a bad end token");
+  });
+  return 0;
+}
