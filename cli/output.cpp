@@ -74,14 +74,18 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::update(std::int64_t done, std::string_view detail) {
   const int width = terminal_width();
-  const bool due = width == 0
-                       ? done * 10 / total_ > shown_ * 10 / total_
-                       : done == total_ || Clock::now() - drawn_ > std::chrono::milliseconds(100);
+  const auto has_waited = [&](int milliseconds) {
+    return done == total_ || Clock::now() - drawn_ > std::chrono::milliseconds(milliseconds);
+  };
+  const bool is_new_tenth = done * 10 / total_ > shown_ * 10 / total_;
+  const bool due =
+      width != 0 ? has_waited(100) : is_new_tenth && (!detail.empty() || has_waited(2000));
   if (!due) return;
   shown_ = done;
   drawn_ = Clock::now();
 
-  const std::string status = fmt::format("{}/{}  {}  {}", done, total_, timing(done), detail);
+  std::string status = fmt::format("{}/{}  {}", done, total_, timing(done));
+  if (!detail.empty()) status += fmt::format("  {}", detail);
   if (width == 0) {
     put(stderr, fmt::format("{} {}\n", label_, status));
     return;
