@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
 
 namespace octile {
 namespace {
@@ -19,9 +19,7 @@ std::string_view name_of(DType type) { return kNames.at(static_cast<std::size_t>
 
 DType parse_dtype(std::string_view name) {
   const auto* found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) {
-    reject("unknown type '{}'; the types are {}", name, fmt::join(kNames, ", "));
-  }
+  if (found == kNames.end()) reject_unknown("type", name, {kNames.begin(), kNames.end()});
   return static_cast<DType>(found - kNames.begin());
 }
 

@@ -22,6 +22,7 @@ class BadInput(CommandTest):
         self.assert_train_rejects("--batch must be a whole number from 1", "--batch", "0")
         self.assert_train_rejects("--lr must be a number from 0", "--lr", "-1")
         self.assert_train_rejects("did you mean 'fp8'?", "--precision", "pf8")
+        self.assert_rejects("did you mean 'bf16'?", "compile", "gemm", "--dtype", "bf61")
         self.assert_train_rejects("neither --out nor --resume", "--compare")
         self.assert_rejects("--save-every needs --out", "train", "--save-every", "5")
         self.assert_rejects("--model is missing", "generate", "--prompt", "a")
