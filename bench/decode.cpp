@@ -8,7 +8,7 @@
 
 #include "bench/cases.h"
 #include "bench/copy_speed.h"
-#include "bench/summary.h"
+#include "bench/step_report.h"
 #include "octile/autotune/fingerprint.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/decoder.h"

@@ -7,8 +7,6 @@
 namespace octile::bench {
 namespace {
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
 std::optional<double> number(const Json& value) {
   return value.is_number() ? std::optional(value.get<double>()) : std::nullopt;
 }
@@ -24,6 +22,8 @@ std::string Row::rate(std::optional<double> milliseconds) const {
   return flops > 0 ? fmt::format("{:.4g} TFLOP/s", flops / *milliseconds * 1e-9)
                    : fmt::format("{:.4g} GB/s", bytes / *milliseconds * 1e-6);
 }
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
 Json to_json(const Row& row) {
   Json object = {{"op", row.op},

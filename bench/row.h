@@ -26,6 +26,7 @@ struct Row {
   [[nodiscard]] std::string rate(std::optional<double> milliseconds) const;
 };
 
+Json or_null(std::optional<double> value);
 Json to_json(const Row& row);
 Row row_from_json(const Json& object);
 

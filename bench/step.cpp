@@ -25,7 +25,6 @@ class Floors {
     const double moving = row.bytes / bytes_per_ms_;
     if (row.flops == 0) return moving;
     const auto gemm = call->problem.as<ops::GemmProblem>();
-
     const DType element = gemm ? gemm->b : tensor_of(*call, "q").element;
     return std::max(moving, row.flops / flops_per_ms(is_fp8(element) ? e4m3 : element));
   }
@@ -50,7 +49,6 @@ class Floors {
   }
 
   Context context_;
-
   double bytes_per_ms_;
   std::map<DType, double> flops_per_ms_;
 };

@@ -2,13 +2,11 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "bench/kernels.h"
-#include "bench/step.h"
 
-// Results as text, JSON and HTML.
+// Kernels' results as text, JSON and HTML.
 namespace octile::bench {
 
 // Over the rows of a group that have not failed. Means are geometric.
@@ -27,10 +25,5 @@ std::string table_line(const Row& row);
 std::string summary_line(const GroupSummary& summary);
 Json summary_json(const Results& results);
 std::string html_report(const Results& results);
-
-// The table of a profile: its rows, then each op's total.
-std::vector<std::string> profile_lines(const StepResults& step);
-Json profile_json(const StepResults& step);  // an array of its rows, each with its `uses`
-std::string html_report(const StepResults& step, std::string_view headline);
 
 }  // namespace octile::bench

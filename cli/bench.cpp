@@ -5,6 +5,7 @@
 
 #include "bench/decode.h"
 #include "bench/overhead.h"
+#include "bench/step_report.h"
 #include "bench/summary.h"
 #include "cli/commands.h"
 #include "cli/counted_progress.h"

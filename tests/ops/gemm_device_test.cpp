@@ -255,7 +255,7 @@ TEST_F(Gemm, ColumnSumsIgnoreTheBiasOfRowsPastTheEnd) {
 
 TEST_F(Gemm, OneElement) { check({.a = e4m3, .b = e4m3, .output = f32}, {1, 1, 1}, {{1, 1, 1}}); }
 
-TEST(GemmSchedule, OlderTargetsPassTheChecker) {
+TEST_F(Gemm, OlderTargetsPassTheChecker) {
   for (const auto& [capability, sparse] :
        {std::pair{75, false}, {80, false}, {80, true}, {89, false}, {89, true}}) {
     const DType type = capability == 89 ? e4m3 : bf16;
@@ -279,7 +279,7 @@ TEST(GemmSchedule, OlderTargetsPassTheChecker) {
   }
 }
 
-TEST(GemmSchedule, RejectsWhatMakesNoSense) {
+TEST_F(Gemm, RejectsWhatMakesNoSense) {
   const Target hopper = Target::gpu(90);
   EXPECT_REJECTS(candidates(GemmProblem{.a = e4m3}, hopper), "both be FP8 or of one float type");
   EXPECT_REJECTS(candidates(GemmProblem{.a = e4m3, .b = e4m3, .b_transposed = true}, hopper),
