@@ -81,6 +81,15 @@ int head_start_of(const GemmProblem& p, const Config& config, std::int64_t jobs,
   return kBytes / programs / (config.tile.rows * left_bytes(p, config.depth));
 }
 
+// The tiles in flight should cover a square. If they span a narrow `c` anyway, a tall band only
+// leaves the last of its columns to the next wave, which reads the band's rows again.
+int band_of(const GemmProblem& p, const Config& config) {
+  constexpr unsigned kSide = 2048;
+  constexpr int kTallestCluster = 2;
+  const bool is_narrow = !config.swap.is_needed && p.n <= kSide;
+  return is_narrow ? kTallestCluster : std::bit_floor(kSide / config.tile.rows);
+}
+
 // A promoted product must fit in registers beside the total, and in one block of scales.
 Shape block_of(const GemmProblem& p, Shape share) {
   if (!p.promote) return share;
@@ -139,7 +148,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
                   .depth = depth_of(p, arrangement),
                   .consumers = arrangement.consumers,
                   .ping_pong = arrangement.ping_pong};
-    config.band = std::bit_floor(2048U / config.tile.rows);
+    config.band = band_of(p, config);
     config.block = block_of(p, config.share());
     // Three consumers overlap each other.
     config.overlapped = p.promote && hopper && config.consumers < 3;
