@@ -70,9 +70,13 @@ class Reduction {
     std::vector<int> offsets;
     for (const Coordinate offset : kept_->registers()) offsets.push_back(offset[axis]);
     Reg position = threads_.position(*kept_)[axis];
+    int copy_bits = 0;
     for (const int bit : reduced_bits(0, kLaneBits)) {
-      if (!halve(bit, offsets, position)) butterfly(bit);
+      if (halve(bit, offsets, position)) continue;
+      butterfly(bit);
+      copy_bits |= 1 << bit;
     }
+    const Reg writes = threads_.owns(source_) & equal(threads_.lane() & copy_bits, 0);
 
     Reg group = e_.word(0);
     int groups = 1;
@@ -86,7 +90,7 @@ class Reduction {
     for (std::size_t i = 0; i < partials_.size(); ++i) {
       store_element(type_,
                     {scratch + (position * groups + group) * size, offsets[i] * groups * size},
-                    partials_[i], below(position + offsets[i], count));
+                    partials_[i], writes & below(position + offsets[i], count));
     }
     threads_.sync();
 
