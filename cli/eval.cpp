@@ -26,7 +26,7 @@ class Eval final : public Command {
     const train::StoredModel stored = model_.open();
     require(!data_.empty(), "--data is missing; give a file of text or of token ids");
     const int length = infer::window_length(stored.config.model, length_);
-    const std::vector<std::int32_t> tokens = stored.vocabulary().read(data_, max_tokens_);
+    const io::Corpus tokens = stored.vocabulary().open(data_, max_tokens_);
 
     const Runtime runtime(open_quietly(common));
     const std::unique_ptr<InferenceGpt> model = model_.load(runtime.context(), stored);
@@ -47,9 +47,9 @@ class Eval final : public Command {
  private:
   static constexpr std::int64_t kAll = std::numeric_limits<std::int64_t>::max();
 
-  static double measure(const Context& context, InferenceGpt& model,
-                        std::span<const std::int32_t> tokens, int length) {
-    ProgressBar bar("evaluating", std::ssize(tokens));
+  static double measure(const Context& context, InferenceGpt& model, const io::Corpus& tokens,
+                        int length) {
+    ProgressBar bar("evaluating", tokens.size());
     return infer::mean_loss(context, model, tokens, length,
                             [&](std::int64_t done) { bar.update(done); });
   }

@@ -40,4 +40,18 @@ double mean_loss(const Context& context, const InferenceGpt& model,
   return sum / (tokens.size() - 1);
 }
 
+double mean_loss(const Context& context, const InferenceGpt& model, const io::Corpus& tokens,
+                 int length, const TokenProgress& progress) {
+  const std::int64_t predicted = tokens.size() - 1;
+  double sum = 0;
+  for (std::int64_t first = 0; first < predicted; first += length) {
+    const std::int64_t count = std::min<std::int64_t>(length, predicted - first);
+    std::vector<std::int32_t> window(count + 1);
+    tokens.read(first, window, model.config().vocabulary);
+    sum += mean_loss(context, model, window, length, {}) * count;
+    if (progress) progress(first + count + 1);
+  }
+  return sum / predicted;
+}
+
 }  // namespace octile::infer

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "octile/runtime/io/corpus.h"
 #include "octile/runtime/nn/inference_gpt.h"
 
 namespace octile::infer {
@@ -23,5 +24,8 @@ void for_each_window(const Context& context, std::span<const std::int32_t> token
 // The mean cross-entropy of those targets, in nats. May throw NonFiniteScores.
 double mean_loss(const Context& context, const InferenceGpt& model,
                  std::span<const std::int32_t> tokens, int length, const TokenProgress& progress);
+// The same, with only a window of the tokens in memory at a time.
+double mean_loss(const Context& context, const InferenceGpt& model, const io::Corpus& tokens,
+                 int length, const TokenProgress& progress);
 
 }  // namespace octile::infer

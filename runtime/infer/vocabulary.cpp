@@ -39,20 +39,28 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
   return tokens;
 }
 
+io::Corpus Vocabulary::open(const std::vector<std::string>& paths, std::int64_t most) const {
+  std::vector<std::shared_ptr<const io::TokenFile>> files;
+  for (const std::string& path : paths) {
+    const auto file = std::make_shared<io::TokenFile>(path);
+    require(!folder_ || !io::holds_examples(*file),
+            "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
+    adapt(*file);
+    files.push_back(file);
+  }
+  const io::Corpus whole(std::move(files));
+  io::Corpus used = whole.slice(0, std::min(whole.size(), most));
+  require(used.size() > 1, "{} is too short: predicting a token takes another before it",
+          used.name());
+  used.check(size_);
+  return used;
+}
+
 std::vector<std::int32_t> Vocabulary::read(const std::vector<std::string>& paths,
                                            std::int64_t most) const {
-  std::vector<std::int32_t> tokens;
-  for (const std::string& path : paths) {
-    io::TokenFile file(path);
-    require(!folder_ || !io::holds_examples(file),
-            "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
-    adapt(file);
-    const std::int64_t before = std::ssize(tokens);
-    tokens.resize(std::min(before + file.size(), most));
-    file.read(0, std::span(tokens).subspan(before), size_);
-  }
-  require(tokens.size() > 1, "'{}' is too short: predicting a token takes another before it",
-          fmt::join(paths, "', '"));
+  const io::Corpus corpus = open(paths, most);
+  std::vector<std::int32_t> tokens(corpus.size());
+  corpus.read(0, tokens, size_);
   return tokens;
 }
 

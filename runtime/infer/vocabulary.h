@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/io/token_file.h"
+#include "octile/runtime/io/corpus.h"
 #include "octile/runtime/store/tokenizer_folder.h"
 
 namespace octile::infer {
@@ -22,6 +22,8 @@ class Vocabulary {
   // Ids may have spaces or commas between them, and brackets around them.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
   // At most the first `most` tokens of data files joined end to end, and at least two.
+  [[nodiscard]] io::Corpus open(const std::vector<std::string>& paths, std::int64_t most) const;
+  // A copy of those.
   [[nodiscard]] std::vector<std::int32_t> read(const std::vector<std::string>& paths,
                                                std::int64_t most) const;
   // Has any tokenizer turn text into ids. Rejects data of a kind that the model does not read.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from typing import Any
 
 from folders import INDEX, WEIGHTS, FolderTest, safetensors
@@ -108,6 +109,12 @@ class Variants(FolderTest):
         self.assertEqual(first["tokens"], 34)
         self.assertEqual(self.evaluate("text.txt", "fp32", "--max-tokens=34"), first)
 
+    def test_a_file_larger_than_memory_is_not_copied(self) -> None:
+        ids = self.write_ids([1, 2, 65535])
+        os.truncate(self.folder / ids, 1 << 38)  # a hole, which takes no room on disk
+        _, errors = self.octile("eval", "--model=model", "--data", ids, status=2)
+        self.assertIn("token id 65535 at position 2", errors)
+
     def test_the_short_accumulator_moves_only_fp8(self) -> None:
         exact = [self.evaluate(precision=p)["loss"] for p in ("bf16", "fp8")]
         self.environment["OCTILE_SHORT_ACCUMULATOR"] = "1"
@@ -167,6 +174,11 @@ class Refusals(FolderTest):
         cases: list[tuple[str, list[str | int], dict[str, Any]]] = [
             ('normalizer is {"type":"NFC"}', [], {"normalizer": {"type": "NFC"}}),
             ('pre_tokenizer.type is "Metaspace"', ["pre_tokenizer"], {"type": "Metaspace"}),
+            (
+                "more than 32 stages",
+                ["pre_tokenizer"],
+                {"type": "Sequence", "pretokenizers": [{}] * 33},
+            ),
             ("add_prefix_space is true", ["pre_tokenizer"], {"add_prefix_space": True}),
             ("post_processor.type", [], {"post_processor": {"type": "BertProcessing"}}),
             ('model.type is "Unigram"', ["model"], {"type": "Unigram"}),
