@@ -60,7 +60,9 @@ def check(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     )
     yield {"check": "fp32 greedy", "ok": ours["token_ids"] == output[0, prompt.shape[1] :].tolist()}
 
-    data = tokenizer.encode(arguments.data.read_bytes().decode("utf-8-sig")).ids
+    data = tokenizer.encode(
+        arguments.data.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+    ).ids
     length = min(arguments.seq, model.config.max_position_embeddings)
     expected = reference_perplexity(model, data[: arguments.max_tokens], length)
     flags = [f"--data={arguments.data}", f"--max-tokens={arguments.max_tokens}", f"--seq={length}"]

@@ -84,15 +84,20 @@ TokenFile::TokenFile(std::string path) : file_(std::move(path)), tokens_(file_.t
   } else if (name.ends_with(".bin")) {
     open_raw(guess_token_bytes(sample));
   } else {
-    require(!sample.starts_with("\xFF\xFE") && !sample.starts_with("\xFE\xFF"),
-            "'{}' is UTF-16 text; save it as UTF-8", name);
-    require(sample.find('\0') == std::string_view::npos,
-            "'{}' has zero bytes; if it is UTF-16 text, save it as UTF-8, and if it holds token "
-            "ids, end its name with .u16 or .u32",
-            name);
-    if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
+    open_text(sample);
   }
   require(size() > 0, "'{}' is empty", name);
+}
+
+void TokenFile::open_text(std::string_view sample) {
+  require(!sample.starts_with("\xFF\xFE") && !sample.starts_with("\xFE\xFF"),
+          "'{}' is UTF-16 text; save it as UTF-8", path());
+  require(sample.find('\0') == std::string_view::npos,
+          "'{}' has zero bytes; if it is UTF-16 text, save it as UTF-8, and if it holds token "
+          "ids, end its name with .u16 or .u32",
+          path());
+  if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
+  if (sample.find("\r\n") != std::string_view::npos) crlf_.emplace(tokens_);
 }
 
 void TokenFile::open_shard(int token_bytes) {
@@ -115,7 +120,10 @@ void TokenFile::open_raw(int token_bytes) {
 
 void TokenFile::tokenize(const Tokenizer& tokenizer) {
   invariant(is_text(), "token ids are given to a tokenizer");
-  tokenized_ = tokenizer.encode(tokens_, fmt::format("'{}'", path()));
+  const std::string source = fmt::format("'{}'", path());
+  tokenized_ = crlf_ ? tokenizer.encode(crlf_->read(0, crlf_->size()), source)
+                     : tokenizer.encode(tokens_, source);
+  crlf_.reset();
   token_bytes_ = sizeof(std::int32_t);
   tokens_ = {reinterpret_cast<const char*>(tokenized_.data()), tokenized_.size() * token_bytes_};
 }
@@ -126,9 +134,13 @@ std::string_view TokenFile::encoding() const {
 
 void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const {
   invariant(first >= 0 && first + std::ssize(to) <= size(), "a read passes the file's end");
-  const std::uint32_t largest = is_text()           ? widen<std::uint8_t>(tokens_, first, to)
-                                : token_bytes_ == 2 ? widen<std::uint16_t>(tokens_, first, to)
-                                                    : widen<std::uint32_t>(tokens_, first, to);
+  const auto widen_all = [&] {
+    if (crlf_) return widen<std::uint8_t>(crlf_->read(first, to.size()), 0, to);
+    if (is_text()) return widen<std::uint8_t>(tokens_, first, to);
+    return token_bytes_ == 2 ? widen<std::uint16_t>(tokens_, first, to)
+                             : widen<std::uint32_t>(tokens_, first, to);
+  };
+  const std::uint32_t largest = widen_all();
   if (largest < static_cast<std::uint32_t>(vocabulary)) return;
   const auto position = std::ranges::find(to, static_cast<std::int32_t>(largest)) - to.begin();
   reject(

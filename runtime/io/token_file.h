@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "octile/runtime/io/crlf_text.h"
 #include "octile/runtime/io/file.h"
 
 namespace octile::io {
@@ -20,24 +22,28 @@ class TokenFile {
 
   [[nodiscard]] const std::string& path() const { return file_.path(); }
   [[nodiscard]] bool is_text() const { return token_bytes_ == 1; }
-  // Of a file of text: all of it, without a byte-order mark.
+  // Of a file of text: all of it as it is stored, but without a byte-order mark.
   [[nodiscard]] std::string_view text() const { return tokens_; }
   // Has the tokenizer turn a file of text into uint32 ids, in memory.
   void tokenize(const Tokenizer& tokenizer);
   // "text", "uint16" or "uint32".
   [[nodiscard]] std::string_view encoding() const;
-  [[nodiscard]] std::int64_t size() const { return tokens_.size() / token_bytes_; }
+  [[nodiscard]] std::int64_t size() const {
+    return crlf_ ? crlf_->size() : std::ssize(tokens_) / token_bytes_;
+  }
 
   // Rejects an id that is not below `vocabulary`.
   void read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const;
 
  private:
+  void open_text(std::string_view sample);
   void open_shard(int token_bytes);
   void open_raw(int token_bytes);
 
   MappedFile file_;
   std::vector<std::int32_t> tokenized_;
   std::string_view tokens_;
+  std::optional<CrlfText> crlf_;  // stands in for `tokens_`, if they are text saved on Windows
   int token_bytes_ = 1;
 };
 

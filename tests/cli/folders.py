@@ -58,7 +58,7 @@ def safetensors(tensors: Tensors, dtype: str = "F32") -> bytes:
 
 
 class FolderTest(CommandTest):
-    """Has a copy of the family's folder as model/, and its text as text.txt."""
+    """Has a copy of the family's folder as model/, and its text, with CRLF, as text.txt."""
 
     family = "gpt2"
 
@@ -67,7 +67,7 @@ class FolderTest(CommandTest):
         self.expected = json.loads((FIXTURES / f"{self.family}.json").read_text())
         self.weights = read_tensors(FIXTURES / self.family / "model.safetensors")
         shutil.copytree(FIXTURES / self.family, self.folder / "model")
-        self.write("text.txt", self.expected["text"].encode())
+        self.write("text.txt", self.expected["text"].replace("\n", "\r\n").encode())
 
     def edit(self, name: str, *way: str | int, **changes: Any) -> None:
         """Writes the fixture's JSON file, with changes to the object at the end of `way`."""

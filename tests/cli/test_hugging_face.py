@@ -142,7 +142,7 @@ class Variants(FolderTest):
         self.assertIn("runs without them: novelty", self.octile(*command)[1])
 
     def test_a_run_gets_the_loss_that_training_reported(self) -> None:
-        data = self.write("held.txt", self.expected["text"].encode()[:97])
+        data = self.write("held.txt", self.expected["text"].encode().replace(b"\r", b" ")[:97])
         flags = ["--data=text.txt", "--val-data", data, "--steps=2", "--precision=fp32"]
         trained = self.lines("train", *flags, "--out=run")[-1]
         self.write("run/config.json", b"{}")

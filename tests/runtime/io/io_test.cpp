@@ -120,7 +120,25 @@ TEST(Corpus, ReadsEveryEncoding) {
     EXPECT_THAT(all_of(Corpus({path})), ElementsAre(7, 50256, 300, 9)) << path;
   }
   EXPECT_THAT(all_of(Corpus({folder.write("g.txt", "\xEF\xBB\xBFh\xC3\xA9\r\n")})),
-              ElementsAre('h', 0xC3, 0xA9, '\r', '\n'));
+              ElementsAre('h', 0xC3, 0xA9, '\n'));
+}
+
+TEST(Corpus, ReadsCrlfAsLfFromAnyPosition) {
+  // Lines of every length, so that some ending falls on any boundary. A lone CR is no ending.
+  std::string clean, windows;
+  for (int line = 0; line < 9000; ++line) {
+    const std::string words = std::string("a\rbcdefg").substr(0, line % 3 == 0 ? 0 : 3 + line % 5);
+    clean += words + "\n";
+    windows += words + "\r\n";
+  }
+  clean += '\r', windows += '\r';
+  const ScratchFolder folder;
+  const Corpus corpus({folder.write("windows.txt", windows)});
+  ASSERT_EQ(all_of(corpus), Ids(clean.begin(), clean.end()));
+  for (std::int64_t first = 0; first + 3 <= corpus.size(); ++first) {
+    const auto from = clean.begin() + first;
+    ASSERT_EQ(all_of(corpus.slice(first, 3)), Ids(from, from + 3)) << first;
+  }
 }
 
 TEST(Corpus, TellsRawWidthsApartForSmallAndLargeVocabularies) {
