@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times causal attention: Octile's, in BF16 and FP8, beside cuDNN's in BF16, through PyTorch."""
 
+import argparse
 from collections.abc import Callable, Iterator
 
 import torch
@@ -32,7 +33,10 @@ def in_fp8(**operands: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 def compare(
-    forward: Callable[..., None], backward: Callable[..., None], shape: str
+    method: argparse.Namespace,
+    forward: Callable[..., None],
+    backward: Callable[..., None],
+    shape: str,
 ) -> Iterator[Row]:
     batch, heads, length, size = map(int, shape.split("x"))
     # Heads lie side by side in memory, as they come out of a projection.
@@ -54,7 +58,7 @@ def compare(
         return tuple(torch.autograd.grad(cudnn_o, leaves, d_o, retain_graph=True))
 
     def timed(name: str, products: int, ours: Work, theirs: Work) -> Row:
-        ms, peer_ms = race(ours, theirs)
+        ms, peer_ms = race(method, ours, theirs)
         gigaflops = products * batch * heads * length**2 * size / 1e9
         rates = {"tflops": gigaflops / ms, "cudnn_tflops": gigaflops / peer_ms}
         return {"shape": shape, "pass": name, **rates, "ratio": peer_ms / ms}
@@ -78,7 +82,7 @@ def main() -> None:
     forward, backward = load_ops(arguments.ops, "attention_forward", "attention_backward")
     table = Table(COLUMNS, arguments.json)
     for shape in arguments.shapes:
-        for row in compare(forward, backward, shape):
+        for row in compare(arguments, forward, backward, shape):
             table.add(row)
 
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times the grouped FP8 GEMM, on even and skewed groups: Octile's beside PyTorch's."""
 
+import argparse
 import itertools
 from collections.abc import Callable
 
@@ -27,7 +28,9 @@ def group_ends(groups: int, rows: int, skewed: bool) -> list[int]:
     return [int(rows // ALIGNMENT * (part / sums[-1]) + 0.5) * ALIGNMENT for part in sums]
 
 
-def compare(grouped_gemm: Callable[..., None], shape: str, skewed: bool) -> Row:
+def compare(
+    method: argparse.Namespace, grouped_gemm: Callable[..., None], shape: str, skewed: bool
+) -> Row:
     groups, m, n, k = map(int, shape.split("x"))
     with torch.device("cuda"):
         a = torch.randn(m, k).to(torch.float8_e4m3fn)
@@ -47,7 +50,7 @@ def compare(grouped_gemm: Callable[..., None], shape: str, skewed: bool) -> Row:
             a, b.mT, *row_scales, offs=ends, out_dtype=torch.bfloat16, use_fast_accum=True
         )
 
-    ms, peer_ms = race(ours, theirs)
+    ms, peer_ms = race(method, ours, theirs)
     gigaflops = 2 * m * n * k / 1e9
     return {
         "shape": shape,
@@ -64,7 +67,7 @@ def main() -> None:
     (grouped_gemm,) = load_ops(arguments.ops, "grouped_gemm")
     table = Table(COLUMNS, arguments.json)
     for shape, skewed in itertools.product(arguments.shapes, (False, True)):
-        table.add(compare(grouped_gemm, shape, skewed))
+        table.add(compare(arguments, grouped_gemm, shape, skewed))
 
 
 if __name__ == "__main__":

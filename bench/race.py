@@ -15,13 +15,12 @@ from command import BUILD
 
 Work = Callable[[], object]
 
-BURST_MILLISECONDS = 1.5
-ROUNDS = 21
-
 
 def make_parser(description: str | None, shapes: list[str], form: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("--shapes", nargs="+", default=shapes, metavar=form)
+    parser.add_argument("--burst", type=float, default=1.5, metavar="MS", help="of a turn (1.5)")
+    parser.add_argument("--rounds", type=int, default=101, help="turns of each side (101)")
     library = BUILD / "liboctile_torch_ops.so"
     parser.add_argument("--ops", type=Path, default=library, help="bench/torch_ops.cpp, built")
     parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")
@@ -54,13 +53,13 @@ def mark() -> torch.cuda.Event:
 
 
 class Burst:
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, milliseconds: float) -> None:
         work()
         start = mark()
         work()
         stop = mark()
         stop.synchronize()
-        self.runs = max(math.ceil(BURST_MILLISECONDS / start.elapsed_time(stop)), 4)
+        self.runs = max(math.ceil(milliseconds / start.elapsed_time(stop)), 4)
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph, stream=torch.cuda.current_stream()):
             for _ in range(self.runs):
@@ -78,10 +77,10 @@ class Burst:
         return statistics.median(times) / self.runs
 
 
-def race(*sides: Work) -> list[float]:
+def race(method: argparse.Namespace, *sides: Work) -> list[float]:
     """The milliseconds that each takes. They take turns, and the card never rests."""
-    bursts = [Burst(work) for work in sides]
-    for turn in range(1 + ROUNDS):
+    bursts = [Burst(work, method.burst) for work in sides]
+    for turn in range(1 + max(method.rounds, 1)):
         for burst in bursts[:: -1 if turn % 2 else 1]:
             burst.replay()
     torch.cuda.synchronize()
