@@ -41,11 +41,11 @@ class Bench final : public Command {
         "--shape", "MxNxK", request_.shapes,
         "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe, "
         "WIDTHxHIDDENxLAYERS for decode");
-    flags.text("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
+    flags.path("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");
     flags.toggle("--candidates", request_.candidates, "Time every candidate afresh, and show each");
-    flags.text("--report", "FILE.html", report_, "Also write a page with charts");
+    flags.path("--report", "FILE.html", report_, "Also write a page with charts");
     declare_run_flags(flags, run_);
   }
 

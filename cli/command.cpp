@@ -44,6 +44,15 @@ void Flags::text(const std::string& name, const std::string& value, std::string&
   custom(name, value, false, [&to](const std::string& given) { to = given; }, help);
 }
 
+void Flags::path(const std::string& name, const std::string& value, std::string& to,
+                 const std::string& help) {
+  const auto take = [name, &to](const std::string& given) {
+    require(!given.empty(), "{} is empty; give a path, or leave the flag out", name);
+    to = given;
+  };
+  custom(name, value, false, take, help);
+}
+
 void Flags::texts(const std::string& name, const std::string& value, std::vector<std::string>& to,
                   const std::string& help) {
   custom(name, value, true, [&to](const std::string& given) { to.push_back(given); }, help);

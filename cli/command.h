@@ -21,6 +21,9 @@ class Flags {
   void toggle(const std::string& name, bool& to, const std::string& help);
   void text(const std::string& name, const std::string& value, std::string& to,
             const std::string& help);
+  // Rejects an empty one, which an unset shell variable gives, and which would read as no flag.
+  void path(const std::string& name, const std::string& value, std::string& to,
+            const std::string& help);
   // Takes several values, and may be repeated.
   void texts(const std::string& name, const std::string& value, std::vector<std::string>& to,
              const std::string& help);

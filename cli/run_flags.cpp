@@ -3,10 +3,10 @@
 namespace octile::cli {
 
 void declare_run_flags(Flags& flags, train::Request& request) {
-  flags.text("--config", "FILE", request.config_file, "Settings as JSON; flags override them");
-  flags.text("--init", "DIR", request.init,
+  flags.path("--config", "FILE", request.config_file, "Settings as JSON; flags override them");
+  flags.path("--init", "DIR", request.init,
              "Fine-tune a Hugging Face model, a run or a converted model");
-  flags.text("--tokenizer", "DIR", request.tokenizer,
+  flags.path("--tokenizer", "DIR", request.tokenizer,
              "A folder with a tokenizer.json (text is bytes)");
   for (const train::Setting& setting : train::settings()) {
     if (setting.flag.empty()) continue;

@@ -20,14 +20,8 @@ class Train final : public Command {
  public:
   void declare(Flags& flags) override {
     declare_run_flags(flags, request_);
-    // An unset shell variable must not mean a run that saves nothing.
-    const auto take_out = [&](const std::string& folder) {
-      require(!folder.empty(), "--out is empty; name a folder, or leave the flag out");
-      request_.out = folder;
-    };
-    flags.custom("--out", "DIR", false, take_out,
-                 "Where to save checkpoints, metrics and a report");
-    flags.text("--resume", "DIR", request_.resume, "Continue a run, and save to its folder");
+    flags.path("--out", "DIR", request_.out, "Where to save checkpoints, metrics and a report");
+    flags.path("--resume", "DIR", request_.resume, "Continue a run, and save to its folder");
     flags.toggle("--deterministic", deterministic_, "Give the same bits on every run, more slowly");
     flags.toggle("--compare", compare_, "Train in BF16, then in FP8, and show both");
   }

@@ -19,7 +19,7 @@ class Warmup final : public Command {
  public:
   void declare(Flags& flags) override {
     declare_model_folder(flags, folder_);
-    flags.text("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
+    flags.path("--shapes", "FILE", list_, "A JSON list of problems, such as OCTILE_RECORD writes");
     flags.toggle("--deterministic", deterministic_, "Compile for such a run, and tune nothing");
     flags.toggle("--fp8-attention", fp8_attention_, "With --model, as in generate and eval");
     declare_run_flags(flags, request_);

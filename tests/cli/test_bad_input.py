@@ -49,6 +49,15 @@ class BadInput(CommandTest):
         self.assert_train_rejects("--top-k needs --experts", "--top-k", "1")
         self.assert_train_rejects("experts", "--experts", "2", "--top-k", "3")
 
+    def test_an_empty_path_is_not_taken_for_an_absent_flag(self) -> None:
+        for command, flags in {
+            "train": ("--resume", "--init", "--config", "--tokenizer", "--out"),
+            "warmup": ("--shapes",),
+            "bench": ("--shapes", "--report"),
+        }.items():
+            for flag in flags:
+                self.assert_rejects(f"{flag} is empty", command, flag, "")
+
     def test_flags_beyond_their_limits(self) -> None:
         for flag, most in {
             "steps": 2**31 - 1,

@@ -148,7 +148,6 @@ class Checkpoints(CommandTest):
                 (self.folder / "mine" / name).symlink_to(target)
                 self.assert_rejects(f"{name}' already exists", "train", "--out=link")
                 (self.folder / "mine" / name).unlink()
-        self.assert_rejects("--out is empty", "train", "--out", "")
         self.octile("train", "--steps=1", "--out=link")
         self.assertEqual((self.saved_step("mine"), (self.folder / notes).read_text()), (1, "kept"))
 
