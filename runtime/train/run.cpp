@@ -37,7 +37,7 @@ class Run {
     if (job.resumed) describe_changes(*job.resumed);
     trainer_.compile(
         [&](std::size_t done, std::size_t total) { observer_.on_compile(done, total); });
-    if (folder_) metrics_.emplace(folder_->file(io::kMetricsFile), first_step_);
+    open_metrics();
   }
 
   Summary finish() {
@@ -102,7 +102,10 @@ class Run {
       take_steps();
       notice_skipped_steps();
       if (step() == config_.steps) break;
-      if (is_due(step(), config_.save_every)) save();
+      if (is_due(step(), config_.save_every)) {
+        save();
+        open_metrics();
+      }
       if (is_due(step(), config_.eval_every)) evaluate();
     }
   }
@@ -142,13 +145,18 @@ class Run {
     observer_.on_step(record);
   }
 
+  void open_metrics() {
+    if (folder_ && !metrics_) metrics_.emplace(folder_->file(io::kMetricsFile), step());
+  }
+
   // A full disk may have room again by the next save, so it does not end the run here.
   void add_metric(const io::Json& line) {
     try {
       if (metrics_) metrics_->add(line);
     } catch (const Error& error) {
       metrics_.reset();
-      observer_.on_notice(fmt::format("{}; the run goes on without metrics", error.what()));
+      observer_.on_notice(
+          fmt::format("{}; the run goes on, without metrics until its next save", error.what()));
     }
   }
 

@@ -18,7 +18,7 @@ Line = dict[str, Any]
 
 def files_up_to(size: int) -> Callable[[], None]:
     """A preexec_fn that stands in for a full disk."""
-    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
 class CommandTest(unittest.TestCase):

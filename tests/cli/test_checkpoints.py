@@ -1,6 +1,7 @@
 """Saving and resuming, through crashes, signals and full disks."""
 
 import json
+import resource
 import shutil
 import signal
 import subprocess
@@ -138,6 +139,19 @@ class Checkpoints(CommandTest):
         self.assertEqual((self.folder / "run/report.html").read_bytes(), report)
         self.assertEqual(self.saved_step("run"), 801)
         self.assertEqual(list((self.folder / "run").glob("*partial")), [])
+
+    def test_metrics_start_again_once_the_disk_has_room(self) -> None:
+        shape = self.write("c.json", b'{"width": 8, "heads": 1, "layers": 1, "seq": 4}')
+        flags = ("--config", shape, "--batch=1", "--steps=2100", "--save-every=1000", "--json")
+        process = self.start("train", *flags, "--out=run", preexec_fn=files_up_to(24000))
+        # Its output fills the pipe, and so holds it back, well before step 2000.
+        self.wait_for_step(process, 500)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual(process.returncode, 0, errors)
+        steps = self.logged_steps("run")
+        self.assertNotIn(500, steps)
+        self.assertEqual(steps[-100:], list(range(2001, 2101)))
 
     def test_out_spares_what_is_there(self) -> None:
         (self.folder / "mine").mkdir()
