@@ -20,7 +20,7 @@ file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS *_gpu_test.cpp)
 list(FILTER cpu_sources EXCLUDE REGEX "_(gpu|device)_test.cpp$")
 if(OCTILE_SANITIZE_THREADS)
   list(FILTER cpu_sources INCLUDE REGEX "/(cache|cuda|fast_kernel|parallel|tuner)_test.cpp$")
-  list(FILTER device_sources INCLUDE REGEX "/(plain_memory|rounding|threads)_device_test.cpp$")
+  list(FILTER device_sources INCLUDE REGEX "/(plain_.*|rounding|threads)_device_test.cpp$")
 endif()
 
 add_library(octile_device_tests OBJECT ${device_sources})
