@@ -1,6 +1,7 @@
 #include "octile/compiler/interpreter/global_memory.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <functional>
@@ -57,6 +58,15 @@ void write_elements(DType type, const std::byte* lanes, std::byte* to, int count
                 reinterpret_cast<std::uint8_t*>(to));
   } else {
     std::memcpy(to, lanes, count * size_of(type));
+  }
+}
+
+// Programs may all store one value to one place, as they do to raise a flag.
+void write_scalar(DType type, const std::byte* lane, std::byte* to) {
+  alignas(std::int64_t) std::array<std::byte, sizeof(std::int64_t)> bytes{};
+  write_elements(type, lane, bytes.data(), 1);
+  for (int i = 0; i < size_of(type); ++i) {
+    std::atomic_ref(to[i]).store(bytes[i], std::memory_order_relaxed);
   }
 }
 
@@ -191,8 +201,11 @@ void Footprint::load(const Window& to) const {
 }
 
 void Footprint::store(const Window& from) const {
+  const bool is_scalar = from.shape.rows == 1 && from.shape.columns == 1;
   for_each_run([&](const Run& run) {
-    write_elements(element(), from.address(run.row, run.column), address(run), run.count);
+    const std::byte* lanes = from.address(run.row, run.column);
+    if (is_scalar) return write_scalar(element(), lanes, address(run));
+    write_elements(element(), lanes, address(run), run.count);
   });
 }
 

@@ -78,6 +78,11 @@ TEST(FastKernel, ShowsAProgramItsOwnAdditions) {
   expect_on_any_thread_count(over_rows(1, add_then_double), {1, 2, 3}, {2, 4, 6});
 }
 
+TEST(FastKernel, LetsEveryProgramRaiseOneFlag) {
+  const auto raise = [](Builder&, Value term, Global y) { y.store({1}, term); };
+  expect_on_any_thread_count(over_rows(1, raise), Floats(50'000, 0.1F), {0, 0.1F, 0});
+}
+
 TEST(FastKernel, ServesSeveralCallersAtOnce) {
   constexpr int kWidth = 100;
   const Kernel kernel = over_rows(kWidth, [](Builder& k, Value row, Global y) {
