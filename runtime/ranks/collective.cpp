@@ -1,8 +1,6 @@
 #include "octile/runtime/ranks/collective.h"
 
-#include "octile/compiler/support/error.h"
 #include "octile/runtime/device/cpu_device.h"
-#include "octile/runtime/device/cuda/driver.h"
 #include "octile/runtime/ranks/nccl.h"
 
 namespace octile::ranks {
@@ -31,28 +29,7 @@ class HostCollective final : public Collective {
   World world_;
 };
 
-// Without a driver there are none, and opening the device says why.
-int count_cards(const std::string& driver_library) {
-  try {
-    const cuda::Driver driver(driver_library);
-    int count = 0;
-    driver.check(driver.cuDeviceGetCount(&count), "counting the GPUs");
-    return count;
-  } catch (const InputError&) {
-    return 0;
-  }
-}
-
 }  // namespace
-
-std::unique_ptr<Device> open_device(const World& world, DeviceOptions options) {
-  if (world.rank_on_host() > 0 && (options.device == "auto" || options.device == "cuda")) {
-    // A scheduler may show each rank only its own card.
-    const int cards = count_cards(options.driver_library);
-    if (cards > 1) options.device = fmt::format("cuda:{}", world.rank_on_host() % cards);
-  }
-  return octile::open_device(options);
-}
 
 std::unique_ptr<Collective> open_collective(const World& world, Device& device) {
   if (!world.is_launched()) return nullptr;

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "octile/runtime/device/open.h"
+#include "octile/runtime/device/device.h"
 #include "octile/runtime/ranks/world.h"
 #include "octile/runtime/tensor/tensor.h"
 
@@ -33,9 +33,6 @@ class Collective {
  private:
   int size_;
 };
-
-// Opens this rank's device: unless `options` names one, the ranks on a host take its GPUs in turn.
-std::unique_ptr<Device> open_device(const World& world, DeviceOptions options);
 
 // Over NCCL on GPUs, and MPI on CPUs. Null for a process that no launcher started, and for a single
 // rank that lacks NCCL. It must outlive any graph that has captured it.

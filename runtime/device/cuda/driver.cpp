@@ -46,6 +46,12 @@ Driver::Driver(const std::string& library) {
   if (started != kSuccess) reject("the NVIDIA driver cannot start: {}", explain(started));
 }
 
+int Driver::count_cards() const {
+  int count = 0;
+  check(cuDeviceGetCount(&count), "counting the GPUs");
+  return count;
+}
+
 std::string Driver::explain(Result result) const {
   const char *name = nullptr, *meaning = nullptr;
   if (cuGetErrorName(result, &name) != kSuccess || cuGetErrorString(result, &meaning) != kSuccess) {
@@ -66,8 +72,7 @@ void Driver::check(Result result, std::string_view action) const {
 }
 
 Card::Card(const std::string& library, int index) : driver_(library) {
-  int count = 0;
-  driver_.check(driver_.cuDeviceGetCount(&count), "counting the GPUs");
+  const int count = driver_.count_cards();
   require(index < count, "there is no GPU cuda:{}; the driver sees {}", index, count);
   driver_.check(driver_.cuDeviceGet(&id_, index), "finding the GPU");
   driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, id_), "opening the GPU");

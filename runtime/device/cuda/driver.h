@@ -13,6 +13,7 @@ struct Driver : Api {
   // Throws InputError, with the cause, if it is missing, too old or finds no GPU.
   explicit Driver(const std::string& library);
 
+  [[nodiscard]] int count_cards() const;
   [[nodiscard]] std::string explain(Result result) const;
   // Throws Error or OutOfMemory: "<action> failed: <the driver's words>".
   void check(Result result, std::string_view action) const;
