@@ -38,7 +38,8 @@ def loss_of(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def scaling_of(module: Any) -> list[Tensor]:
-    return [state for state in module.state_dict().values() if state.dtype == torch.float32]
+    states = module.state_dict().values()
+    return [state.to(DEVICE) for state in states if state.dtype == torch.float32]
 
 
 def kept_passes() -> int:
@@ -182,7 +183,7 @@ class Streams(TwinTest):
 
     def test_a_replay_follows_a_new_routing(self) -> None:
         experts = randomized(te.GroupedLinear(3, 37, 21))
-        x, mask = random(33, 37), torch.eye(3, device=DEVICE).repeat(11, 1)
+        x, mask = random(33, 37), torch.eye(3, dtype=torch.int32, device=DEVICE).repeat(11, 1)
 
         def forward() -> Tensor:
             rows, row_id_map = te.moe_permute(x, mask, 33)

@@ -1,5 +1,6 @@
 #include "tests/support/device_fixture.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -64,6 +65,10 @@ void DeviceTest::SetUp() {
   } catch (const InputError& error) {
     GTEST_SKIP() << error.what();
   }
+}
+
+bool has_types_for(const Target& target, const ir::Kernel& kernel) {
+  return target.has_fp8() || std::ranges::none_of(kernel.values, is_fp8, &ir::Type::element);
 }
 
 const Context& cpu_context() { return shared_context("cpu", ""); }

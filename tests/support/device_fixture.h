@@ -19,7 +19,11 @@ class DeviceTest : public ::testing::Test {
   static const Context& context();
   static const Target& target() { return context().target(); }
   static bool on_gpu() { return context().device().info().is_gpu(); }
+  static bool allows_lean() { return !on_gpu() || target().has_bf16_mma(); }
 };
+
+// False for FP8 on a GPU path that has none.
+bool has_types_for(const Target& target, const ir::Kernel& kernel);
 
 // The fast interpreter.
 const Context& cpu_context();

@@ -7,6 +7,10 @@ namespace octile {
 void OpTest::for_each_plan(const autotune::AnyProblem& problem, const PlanUser& use) {
   for (const Context* where : {&cpu_context(), on_gpu() ? &context() : &checked_context(90)}) {
     const std::vector<ops::Candidate> candidates = problem.list_candidates(where->target());
+    for (const ops::Plan first = candidates.front().build();
+         const ir::Kernel& kernel : first.kernels) {
+      if (!has_types_for(where->target(), kernel)) GTEST_SKIP() << "this path has no FP8";
+    }
     std::vector<ops::Plan> plans(candidates.size());
     // Compiling is most of a GPU test's time.
     autotune::for_each_in_parallel(plans.size(), [&](std::size_t i) {

@@ -21,7 +21,8 @@ class OpTest : public DeviceTest {
   using Results = std::vector<std::vector<float>>;
 
   // Visits the interpreter's candidates, and then the GPU's. Without a GPU, Hopper's run on the
-  // checking interpreter.
+  // checking interpreter. If the GPU lacks the problem's types, the test goes on but counts as
+  // skipped.
   static void for_each_plan(const autotune::AnyProblem& problem, const PlanUser& use);
 
   // Every candidate must agree with `expected` and with the interpreter.

@@ -231,10 +231,9 @@ void Trial::run(const Context& context) {
     }
   };
   compare(interpreted, "interpreter");
-  const bool uses_fp8 = std::ranges::any_of(kernel_.values, is_fp8, &ir::Type::element);
   if (!context.device().info().is_gpu()) {
     compare(launch(checked_context(90)), "checker");
-  } else if (context.target().has_fp8() || !uses_fp8) {
+  } else if (has_types_for(context.target(), kernel_)) {
     compare(launch(context), "GPU");
   } else {
     GTEST_SKIP() << context.target().name() << " has no FP8";

@@ -123,6 +123,7 @@ TEST_F(ScalingTest, ManySlotsWithLongHistories) {
 }
 
 TEST_F(ScalingTest, ASlotWithNoHistoryIsScaledFromItsTensor) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   start({.history = 2});
   // At a scale of 1, the first would vanish and the second would saturate.
   EXPECT_THAT(round_trip(Mode::training, {1e-9F}), ElementsAre(FloatNear(1e-9F, 1e-15F)));
@@ -134,6 +135,7 @@ TEST_F(ScalingTest, ASlotWithNoHistoryIsScaledFromItsTensor) {
 }
 
 TEST_F(ScalingTest, CurrentScalingHasNoState) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   start({.scaling = Recipe::Scaling::current});
   EXPECT_THAT(round_trip(Mode::training, {7}), ElementsAre(7));
   state_->update(context());
@@ -143,6 +145,7 @@ TEST_F(ScalingTest, CurrentScalingHasNoState) {
 }
 
 TEST_F(ScalingTest, OnlyTrainingRecordsAnything) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   start({.history = 2});
   round_trip(Mode::evaluation, {3});
   round_trip(Mode::evaluation, {kInfinity});
@@ -153,6 +156,7 @@ TEST_F(ScalingTest, OnlyTrainingRecordsAnything) {
 }
 
 TEST_F(ScalingTest, MonitoringCountsSaturationAndUnderflow) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   start({});
   update_with(1);
   round_trip(Mode::training, {9});

@@ -57,6 +57,7 @@ TEST_F(CollectiveTest, EachGradientIsSentOnceAsSoonAsItIsComplete) {
                              {{"experts", "4"}},
                              {{"tied_head", "true"}, {"recompute", "true"}},
                              {{"family", "llama"}}}) {
+    if (settings.front().second == "lean" && !allows_lean()) continue;
     SCOPED_TRACE(settings.front().first);
     const Job job = job_with(settings);
     Twin twin(context());
@@ -93,6 +94,7 @@ TEST_F(CollectiveTest, OneRankReplaysTheStepsOfOneProcessOnPlannedMemory) {
   const auto collective = ranks::open_collective(ranks::World::of_one(), context().device());
   if (!collective) GTEST_SKIP() << "NCCL is not installed";
   for (const std::string memory : {"default", "lean"}) {
+    if (memory == "lean" && !allows_lean()) continue;
     const Job job = job_with({{"memory", memory}});
     Trainer alone(context(), job), rank(context(), job, collective.get());
     EXPECT_NEAR(rank.take_steps(6).back().loss, alone.take_steps(6).back().loss, 2e-2);

@@ -64,6 +64,7 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
                                                         {{"memory", "lean"}},
                                                         {{"sparse", "blocks"}, {"family", "llama"}},
                                                         {{"accumulate", "2"}, {"data", data}}}) {
+    if (settings == Settings{{"memory", "lean"}} && !allows_lean()) continue;
     Trainer trainer(context(), job_with(settings));
     for (int round = 0; round < 3; ++round) {
       trainer.take_steps(round + 1);
@@ -78,7 +79,8 @@ TEST_F(TrainerTest, ThePlansForeseeEveryTemporary) {
 }
 
 TEST_F(TrainerTest, PrunedWeightsStayZeroAndTheOthersLearn) {
-  for (const char* memory : {"default", "lean"}) {
+  for (const std::string memory : {"default", "lean"}) {
+    if (memory == "lean" && !allows_lean()) continue;
     Trainer trainer(context(), job_with({{"sparse", "*.fc1"}, {"memory", memory}}));
     const Tensor& weight =
         trainer.learner().model().parameters().at("blocks.1.mlp.fc1.weight").value;
