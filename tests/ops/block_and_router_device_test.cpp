@@ -91,6 +91,7 @@ TEST_F(BlockCastTest, ScalesEachBlockByItself) {
 }
 
 TEST_F(BlockCastTest, FlagsNonFiniteInputAndKeepsScalesFinite) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   const Context& c = context();
   const Tensor x = make_tensor(c, f32, {1, 2, 1}, {std::numeric_limits<float>::infinity(), 1e-37F});
   const Tensor y = c.empty(e4m3, {1, 2, 1}), scales = c.empty(f32, {1, 1, 2}),

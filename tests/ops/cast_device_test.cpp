@@ -56,6 +56,7 @@ TEST_F(CastTest, RoundsEveryBf16ValueExactly) {
 }
 
 TEST_F(CastTest, WidensEveryFp8CodeExactly) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   std::vector<std::uint8_t> codes(256);
   for (std::size_t code = 0; code < codes.size(); ++code) codes[code] = code;
   for (const DType format : {e4m3, e5m2}) {

@@ -92,6 +92,7 @@ TEST_F(LayerNormOpTest, Forward) {
 }
 
 TEST_F(LayerNormOpTest, RowsPastTheEndStayOutOfTheAmax) {
+  if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   const Context& c = context();
   const Destination y = make_destination(c, e4m3, 1, 2, 1);
   layer_norm(c, make_tensor(c, f32, {1, 2}, {-1, 1}), make_tensor(c, f32, {2}, {4, 4}),

@@ -21,7 +21,7 @@ TEST_F(OptimizerOpTest, SumsTheSquaresOfManyMatrices) {
   std::vector<QuantizedTensor> matrices;
   double expected = 0;
   for (int i = 0; i < 15; ++i) {
-    const DType element = i % 3 == 1 ? e4m3 : f32;
+    const DType element = i % 3 == 1 && target().has_fp8() ? e4m3 : f32;
     const float unit = element == f32 ? 1 : 0.25F * i;
     matrices.push_back({.data = random_tensor(context(), element, {1 + 27 * i, 1001 - 67 * i}, i),
                         .inverse_scale = make_tensor(context(), f32, {1}, {unit})});
