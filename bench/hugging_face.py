@@ -48,7 +48,7 @@ def check(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
     # No other ids would give the same loss to the last bit.
     hard = tokenizer.encode(HARD_TEXT).ids
-    (scratch / "hard.txt").write_bytes(HARD_TEXT.encode())
+    (scratch / "hard.txt").write_bytes(HARD_TEXT.replace("\n", "\r\n").encode())
     (scratch / "hard.u32").write_bytes(struct.pack(f"<{len(hard)}I", *hard))
     text, ids = (octile("eval", f"--data={scratch}/hard.{kind}") for kind in ("txt", "u32"))
     yield {"check": "token ids", "ok": text == ids}
