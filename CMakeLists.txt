@@ -26,6 +26,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/Precompile.cmake)
 include(cmake/Layers.cmake)
 if(OCTILE_SANITIZE OR OCTILE_SANITIZE_THREADS)
   include(cmake/Sanitize.cmake)

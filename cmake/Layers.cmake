@@ -12,6 +12,7 @@ function(octile_layer name)
   target_include_directories(octile_${name} PUBLIC ${include_root})
   list(TRANSFORM ARGN PREPEND octile_ OUTPUT_VARIABLE below)
   target_link_libraries(octile_${name} PUBLIC ${below} fmt::fmt)
+  octile_precompile(octile_${name})
 
   target_link_libraries(octile PRIVATE octile_${name})
   target_include_directories(octile INTERFACE $<BUILD_INTERFACE:${include_root}>)

@@ -8,6 +8,7 @@ target_link_libraries(octile_test_options INTERFACE octile octile_bench GTest::g
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(octile_test_support OBJECT ${support_sources})
 target_link_libraries(octile_test_support PRIVATE octile_test_options)
+octile_precompile(octile_test_support <gmock/gmock.h>)
 
 # Optimising test bodies costs more time than it saves; the references are what runs long.
 add_compile_options(-O0)
@@ -25,6 +26,7 @@ endif()
 
 add_library(octile_device_tests OBJECT ${device_sources})
 target_link_libraries(octile_device_tests PRIVATE octile_test_options)
+octile_precompile(octile_device_tests <gmock/gmock.h>)
 
 function(octile_tests name device)
   add_library(${name}_device OBJECT chosen_device.cpp)
@@ -36,6 +38,7 @@ function(octile_tests name device)
 endfunction()
 
 octile_tests(octile_tests cpu ${cpu_sources})
+octile_precompile(octile_tests <gmock/gmock.h>)
 find_package(TBB REQUIRED)
 target_link_libraries(octile_tests PRIVATE TBB::tbb ${HIGHWAY_LIBRARY})
 octile_tests(octile_gpu_tests cuda ${gpu_sources})

@@ -11,4 +11,5 @@ target_link_libraries(octile PRIVATE TBB::tbb ${HIGHWAY_LIBRARY})
 file(GLOB interpreter_sources ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 set_source_files_properties(${interpreter_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)"
-  COMPILE_OPTIONS -fno-math-errno)
+  COMPILE_OPTIONS -fno-math-errno
+  SKIP_PRECOMPILE_HEADERS ON)
