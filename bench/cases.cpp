@@ -189,7 +189,10 @@ void gemm_suite(Collector& collector) {
        {Sizes{4096, 4096, 4096}, {8192, 8192, 8192}, {16384, 8192, 2048}, {32768, 768, 3072}}) {
     collector.block_scaled(s, Pass::fprop);
   }
-  collector.block_scaled({8192, 2048, 16384}, Pass::wgrad);
+  for (const Sizes& s :
+       {Sizes{8192, 2048, 16384}, {6144, 2048, 16384}, {2048, 2048, 16384}, {3072, 768, 32768}}) {
+    collector.block_scaled(s, Pass::wgrad);
+  }
 }
 
 std::string_view form_of(std::string_view kind) {

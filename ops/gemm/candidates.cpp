@@ -153,6 +153,9 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     // Three consumers overlap each other.
     config.overlapped = p.promote && hopper && config.consumers < 3;
     if (!fits_registers(p, config, target)) config.overlapped = false;
+    // Sharing the columns' scales between blocks is worth the last registers.
+    const bool shares_scales = p.b_row_scales && config.stacks_blocks();
+    config.lean_producer = hopper && shares_scales && !fits_registers(p, config, target);
     const Shape in_c = config.swap(config.tile);
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {

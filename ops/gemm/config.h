@@ -44,6 +44,7 @@ struct Config {
   int stages = 1;
   int consumers = 1;
   bool ping_pong = false;
+  bool lean_producer = false;  // for a consumer that needs every register
   Multicast multicast = Multicast::none;
   int splits = 1;           // jobs that share one tile's sum
   int band = 16;            // rows of tiles that are walked together
@@ -57,6 +58,8 @@ struct Config {
   [[nodiscard]] ir::Shape share() const {
     return {ping_pong ? tile.rows : tile.rows / consumers, tile.columns};
   }
+  // Whether that has blocks one above the other.
+  [[nodiscard]] bool stacks_blocks() const { return share().rows > block.rows; }
   // In tiles.
   [[nodiscard]] ir::Shape cluster() const {
     return {multicast == Multicast::b ? 2 : 1, multicast == Multicast::a ? 2 : 1};

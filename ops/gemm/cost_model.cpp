@@ -37,6 +37,15 @@ double promotion_factor(const Config& config) {
   return config.consumers == 2 && !config.overlapped ? 1.03 : 1.0;
 }
 
+// With a scale for each column too, the arithmetic takes nearly as long as the products. Loads are
+// then not the limit, and a cluster only makes its programs wait for each other.
+double row_scales_factor(const Config& config) {
+  const bool is_shared = config.stacks_blocks();
+  const double arithmetic = is_shared && !config.lean_producer ? 1.5 : 1.6;
+  if (config.multicast == Multicast::none) return arithmetic;
+  return arithmetic * (is_shared ? 1.04 : 1.1);
+}
+
 // Sparse products are bound by shared memory, which they read and which their loads write.
 double sparse_step_clocks(const GemmProblem& p, const Config& config) {
   constexpr double kSharedBytes = 128;
@@ -56,6 +65,7 @@ double step_clocks(const GemmProblem& p, const Config& config) {
   double products = config.tile.size() * depth_bytes / kProductBytes;
   products *= 1 + 8.0 / config.block.columns;  // narrow ones read more shared memory
   if (p.promote) products *= promotion_factor(config);
+  if (p.b_row_scales) products *= row_scales_factor(config);
   products *= config.stages < 4 ? 1.05 : 1 - 0.004 * (std::min(config.stages, 8) - 4);
 
   const double rows = config.tile.rows * (config.multicast == Multicast::a ? kMulticastShare : 1);

@@ -56,7 +56,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
   if (is_split) partials = k.output("partials", f32, {config.splits, dynamic, dynamic});
 
   const TileScheduler tiles(k, p, config, target, operands.size());
-  Pipeline<Job> pipeline(k, target, {config.consumers, config.ping_pong});
+  Pipeline<Job> pipeline(k, target, {config.consumers, config.ping_pong, config.lean_producer});
   Stream& factors =
       pipeline.stream("factors", Cadence::every_step, config.stages, operands.sources());
   const Swap swap = config.swap;

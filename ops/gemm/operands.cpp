@@ -1,5 +1,7 @@
 #include "octile/ops/gemm/operands.h"
 
+#include <map>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/gemm/group_axis.h"
 
@@ -70,11 +72,17 @@ Factors Operands::factors(const std::vector<SharedTile>& stage, const Job& job, 
       p_.b_transposed ? stage[1] : stage[1].transposed()};
   if (p_.b_sparse) factors.positions = stage[2].transposed().rows(top, config_.share().rows);
   if (!p_.block_scaled) return factors;
-  factors.scaling = [=, this](const Block& block) -> Scaling {
+  // Every warp reads all of its columns' scales, so blocks one above the other share them.
+  std::map<int, Value> column_scales;
+  factors.scaling = [=, this](const Block& block) mutable -> Scaling {
     const Shape shape = block.sum.type().shape;
     const Value of_rows = stage[2].columns(top + block.row, shape.rows).transposed().load();
     if (p_.b_row_scales) {
-      const Value of_columns = stage[3].columns(block.column, shape.columns).load();
+      if (!column_scales.contains(block.column)) {
+        column_scales[block.column] = stage[3].columns(block.column, shape.columns).load();
+      }
+      const Value of_columns = column_scales[block.column];
+      // In any other order, the assembler's code is about 15% slower.
       return [=](Value product) { return product * of_rows * of_columns; };
     }
     const Value of_block = b_scales_->load(

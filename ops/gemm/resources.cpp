@@ -39,7 +39,8 @@ bool fits_registers(const GemmProblem& p, const Config& config, const Target& ta
   const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
   if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
-  return sums + products <= room && sums + (is_heavy ? 64 : 0) <= room;
+  const int room_in_loop = config.lean_producer ? 224 : room;
+  return sums + products <= room_in_loop && sums + (is_heavy ? 64 : 0) <= room;
 }
 
 std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {

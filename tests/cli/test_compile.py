@@ -11,6 +11,10 @@ from pathlib import Path
 from harness import CommandTest
 
 PTXAS = shutil.which("ptxas") or shutil.which("ptxas", path="/usr/local/cuda/bin")
+MOST_REGISTERS = (
+    *("gemm", "--shape=8192x2048x16384", "--dtype=e4m3", "output=f32"),
+    *("block_scaled=true", "b_row_scales=true"),
+)
 
 
 class Compile(CommandTest):
@@ -54,6 +58,9 @@ class Assemble(CommandTest):
                 continue
             for line in self.lines("compile", op["op"], "--arch", arch)[:-1]:
                 found[line["text"]] = line["kernel"]
+        if arch == "sm_90a":
+            for line in self.lines("compile", *MOST_REGISTERS, "--arch", arch)[:-1]:
+                found[line["text"]] = "block-scaled wgrad"
         of_ops = len(found)
         for preset in ("tutorial", "gpt2"):
             self.octile("warmup", "--device=cpu", "--arch", arch, "--preset", preset)

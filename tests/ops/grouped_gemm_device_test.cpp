@@ -121,6 +121,11 @@ TEST_F(GroupedGemm, BlockScalesOnRows) {
   check({.a = e4m3, .b = e4m3, .block_scaled = true}, 768, 140, 200, uneven());
 }
 
+TEST_F(GroupedGemm, RowScales) {
+  check({.a = e4m3, .b = e4m3, .block_scaled = true, .b_row_scales = true, .output = f32}, 300, 200,
+        700);
+}
+
 TEST_F(GroupedGemm, RowScalesOnTerms) {
   check({.a = e4m3,
          .b = e4m3,
