@@ -34,10 +34,11 @@ const Nvtx& nvtx() {
 TraceRange::TraceRange(std::string_view name, int index) {
   if (nvtx().push == nullptr) return;
   nvtx().push((index < 0 ? std::string(name) : fmt::format("{}.{}", name, index)).c_str());
+  pop_ = nvtx().pop;
 }
 
 TraceRange::~TraceRange() {
-  if (nvtx().pop != nullptr) nvtx().pop();
+  if (pop_ != nullptr) pop_();
 }
 
 }  // namespace octile

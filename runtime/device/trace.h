@@ -13,6 +13,9 @@ class TraceRange {
   TraceRange(const TraceRange&) = delete;
   TraceRange& operator=(const TraceRange&) = delete;
   ~TraceRange();
+
+ private:
+  int (*pop_)() = nullptr;
 };
 
 }  // namespace octile
