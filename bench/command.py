@@ -27,11 +27,18 @@ MODES = {
 }
 
 
-def make_parser(description: str | None) -> argparse.ArgumentParser:
-    built = BUILD / "octile"
+def table_parser(description: str | None) -> argparse.ArgumentParser:
+    """For any script that prints a Table."""
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
-    parser.add_argument("--octile", default=str(built), help="the executable (build/octile)")
     parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")
+    return parser
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """For one that also calls the built command."""
+    built = BUILD / "octile"
+    parser = table_parser(description)
+    parser.add_argument("--octile", default=str(built), help="the executable (build/octile)")
     return parser
 
 

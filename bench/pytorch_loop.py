@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 import octile.pytorch as te
-from command import Table
+from command import Table, table_parser
 from torch_gpt import Gpt, release_memory, step_of
 from workloads import WARM_UP_STEPS, WORKLOADS, Workload
 
@@ -24,14 +24,13 @@ Step = Callable[[Tensor], None]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = table_parser(__doc__)
     parser.add_argument("--presets", nargs="+", choices=WORKLOADS, default=["tutorial", "wide"])
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="a peer and octile-fp8 otherwise")
     parser.add_argument("--batch", type=int, help="instead of each preset's")
     parser.add_argument("--steps", type=int, help="how many to time")
     parser.add_argument("--rounds", type=int, default=2, help="alternate the sides this often")
     parser.add_argument("--profile", action="store_true", help="list the last side's kernels")
-    parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")
     return parser.parse_args()
 
 

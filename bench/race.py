@@ -11,19 +11,18 @@ from pathlib import Path
 import torch
 
 import octile.pytorch as te
-from command import BUILD
+from command import BUILD, table_parser
 
 Work = Callable[[], object]
 
 
 def make_parser(description: str | None, shapes: list[str], form: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    parser = table_parser(description)
     parser.add_argument("--shapes", nargs="+", default=shapes, metavar=form)
     parser.add_argument("--burst", type=float, default=1.5, metavar="MS", help="of a turn (1.5)")
     parser.add_argument("--rounds", type=int, default=101, help="turns of each side (101)")
     library = BUILD / "liboctile_torch_ops.so"
     parser.add_argument("--ops", type=Path, default=library, help="bench/torch_ops.cpp, built")
-    parser.add_argument("--json", action="store_true", help="print JSON Lines, not a table")
     return parser
 
 

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "octile/runtime/nn/grouped_linear.h"
-#include "octile/runtime/tensor/dry_run.h"
+#include "octile/runtime/tensor/pool.h"
 #include "tests/support/op_fixture.h"
 #include "tests/support/rejects.h"
 
@@ -187,23 +187,64 @@ TEST_F(LinearTest, SavingTheOriginalInputChangesNoBit) {
   }
 }
 
-TEST_F(LinearTest, SavingTheOriginalInputLowersThePeakWhereItIsKeptAnyway) {
-  constexpr int kLayers = 6, kTokens = 4096, kWidth = 256;
-  const auto peak_bytes = [&](bool save_original_input) {
-    DryRun dry(context().device());
+// What a device gives to both passes through a chain of layers, whose inputs the caller keeps.
+struct Chain {
+  static constexpr int kLayers = 12, kTokens = 1024, kWidth = 128;
+
+  [[nodiscard]] double peak_bytes(bool save_original_input) const {
+    Device& device = shared.device();
+    Pool pool(device);
+    const Context context(device, shared.stream(), pool);
+    device.reset_peak();
+    const std::size_t before = device.peak_bytes();
+
     Parameters parameters;
-    ScalingState scaling;
-    const Linear layer(Scope(parameters, scaling, Precision::fp8), kWidth, kWidth,
-                       {.save_original_input = save_original_input});
-    parameters.allocate(dry.context());
-    scaling.allocate(dry.context());
-    std::vector<Forward<Linear::Saved>> chain = {{dry.context().empty(bf16, {kTokens, kWidth})}};
-    for (int i = 0; i < kLayers; ++i)
-      chain.push_back(layer.forward(dry.context(), Mode::training, chain.back().output));
-    return static_cast<double>(dry.peak_bytes());
-  };
-  // A byte for each element of each input.
-  EXPECT_NEAR((peak_bytes(false) - peak_bytes(true)) / (kLayers * kTokens * kWidth), 1, 0.01);
+    ScalingState state({.scaling = recipe});
+    const Scope scope(parameters, state, Precision::fp8);
+    const LinearOptions options = {.save_original_input = save_original_input};
+    const auto run = [&](const auto& layer, const auto&... sizes) {
+      parameters.allocate(context);
+      state.allocate(context);
+      context.write(parameters.at("weight").value,
+                    random_floats(parameters.at("weight").value.size(), 1, 0.1F));
+      context.write(parameters.at("bias").value,
+                    random_floats(parameters.at("bias").value.size(), 2));
+      const Tensor x = random_tensor(context, bf16, {kTokens, kWidth}, 3);
+      std::vector passes = {layer.forward(context, Mode::training, x, sizes...)};
+      while (passes.size() < kLayers) {
+        passes.push_back(layer.forward(context, Mode::training, passes.back().output, sizes...));
+      }
+      for (Tensor gradient = x; !passes.empty(); passes.pop_back()) {
+        gradient = layer.backward(context, passes.back().saved, gradient);
+      }
+      context.stream().synchronize();
+    };
+    if (is_grouped) {
+      run(GroupedLinear(scope, 2, kWidth, kWidth, options),
+          make_integers(context, {2}, {300, kTokens - 300}));
+    } else {
+      run(Linear(scope, kWidth, kWidth, options));
+    }
+    return static_cast<double>(device.peak_bytes() - before);
+  }
+
+  const Context& shared;
+  Scaling recipe;
+  bool is_grouped;
+};
+
+TEST_F(LinearTest, SavingTheOriginalInputLowersThePeakWhereItIsKeptAnyway) {
+  constexpr double kKeptScales = 0.05;
+  for (const Scaling recipe : kRecipes) {
+    for (const bool is_grouped : {false, true}) {
+      const Chain chain{context(), recipe, is_grouped};
+      const double copies =
+          (chain.peak_bytes(false) - chain.peak_bytes(true)) / (Chain::kTokens * Chain::kWidth);
+      // One layer at a time makes its FP8 copy again, a grouped one from a padded BF16 copy.
+      EXPECT_GE(copies, Chain::kLayers - (is_grouped ? 3 : 1) - kKeptScales)
+          << "recipe " << static_cast<int>(recipe) << (is_grouped ? ", grouped" : "");
+    }
+  }
 }
 
 }  // namespace
