@@ -40,10 +40,10 @@ double promotion_factor(const Config& config) {
 // With a scale for each column too, the arithmetic takes nearly as long as the products. Loads are
 // then not the limit, and a cluster only makes its programs wait for each other.
 double row_scales_factor(const Config& config) {
-  const bool is_shared = config.stacks_blocks();
-  const double arithmetic = is_shared && !config.lean_producer ? 1.5 : 1.6;
+  const bool shares_scales = config.stacks_blocks();
+  const double arithmetic = shares_scales && !config.lean_producer ? 1.5 : 1.6;
   if (config.multicast == Multicast::none) return arithmetic;
-  return arithmetic * (is_shared ? 1.04 : 1.1);
+  return arithmetic * (shares_scales ? 1.04 : 1.1);
 }
 
 // Sparse products are bound by shared memory, which they read and which their loads write.

@@ -32,13 +32,15 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
 bool fits_registers(const GemmProblem& p, const Config& config, const Target& target) {
   constexpr int kThreads = schedule::kConsumerWarps * ir::kWarpSize;
   const int sums = config.share().size() / kThreads;
+  // The columns' scales stay until the last block that needs them is done.
+  const int scaled_columns = config.stacks_blocks() ? config.share().columns : config.block.columns;
   const int product =
-      p.promote ? config.block.size() / kThreads + (p.b_row_scales ? config.block.columns / 4 : 0)
-                : 0;
+      p.promote ? config.block.size() / kThreads + (p.b_row_scales ? scaled_columns / 4 : 0) : 0;
   const int products = product * (config.overlapped ? 2 : 1);
   const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
   if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
+  // Of the 240 that a lean producer leaves, the loop's addresses and counters take 16.
   const int room_in_loop = config.lean_producer ? 224 : room;
   return sums + products <= room_in_loop && sums + (is_heavy ? 64 : 0) <= room;
 }

@@ -11,10 +11,6 @@ from pathlib import Path
 from harness import CommandTest
 
 PTXAS = shutil.which("ptxas") or shutil.which("ptxas", path="/usr/local/cuda/bin")
-MOST_REGISTERS = (
-    *("gemm", "--shape=8192x2048x16384", "--dtype=e4m3", "output=f32"),
-    *("block_scaled=true", "b_row_scales=true"),
-)
 
 
 class Compile(CommandTest):
@@ -58,9 +54,6 @@ class Assemble(CommandTest):
                 continue
             for line in self.lines("compile", op["op"], "--arch", arch)[:-1]:
                 found[line["text"]] = line["kernel"]
-        if arch == "sm_90a":
-            for line in self.lines("compile", *MOST_REGISTERS, "--arch", arch)[:-1]:
-                found[line["text"]] = "block-scaled wgrad"
         of_ops = len(found)
         for preset in ("tutorial", "gpt2"):
             self.octile("warmup", "--device=cpu", "--arch", arch, "--preset", preset)
@@ -70,26 +63,41 @@ class Assemble(CommandTest):
         self.assertGreater(len(found), of_ops)
         return found
 
-    def assemble(self, arch: str) -> list[tuple[str, "subprocess.CompletedProcess[str]"]]:
+    def assemble(
+        self, arch: str, kernels: dict[str, str]
+    ) -> list[tuple[str, "subprocess.CompletedProcess[str]"]]:
         def run(numbered: tuple[int, str]) -> "subprocess.CompletedProcess[str]":
             stem = self.folder / str(numbered[0])
             stem.with_suffix(".ptx").write_text(numbered[1])
             command = [str(PTXAS), "-v", f"-arch={arch}", f"{stem}.ptx", "-o", f"{stem}.cubin"]
             return subprocess.run(command, capture_output=True, text=True)
 
-        kernels = self.kernels(arch)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(zip(kernels.values(), pool.map(run, enumerate(kernels)), strict=True))
 
-    def test_sm_90a_has_no_spill_stack_frame_or_serialised_wgmma(self) -> None:
-        for name, result in self.assemble("sm_90a"):
+    def assert_clean_on_sm_90a(self, kernels: dict[str, str]) -> None:
+        for name, result in self.assemble("sm_90a", kernels):
             with self.subTest(name):
                 self.assertEqual(result.returncode, 0, result.stderr)
                 log = result.stdout + result.stderr
                 self.assertIn(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill", log)
                 self.assertNotIn("(C75", log)
 
+    def test_sm_90a_has_no_spill_stack_frame_or_serialised_wgmma(self) -> None:
+        self.assert_clean_on_sm_90a(self.kernels("sm_90a"))
+
+    def test_block_scaled_wgrad_fits_the_registers(self) -> None:
+        fields = ("--dtype=e4m3", "output=f32", "block_scaled=true", "b_row_scales=true")
+        kernels = {
+            self.lines("compile", "gemm", "--arch=sm_90a", "--shape", shape, *fields)[0][
+                "text"
+            ]: shape
+            for shape in ("8192x2048x16384", "6400x1600x16384", "8448x640x8192")
+        }
+        self.assertRegex("".join(kernels), r"setmaxnreg\.inc\S*\s+240;")
+        self.assert_clean_on_sm_90a(kernels)
+
     def test_sm_80_assembles(self) -> None:
-        for name, result in self.assemble("sm_80"):
+        for name, result in self.assemble("sm_80", self.kernels("sm_80")):
             with self.subTest(name):
                 self.assertEqual(result.returncode, 0, result.stderr)
