@@ -18,6 +18,7 @@ import octile.pytorch as te
 from command import Row, Table, table_parser
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling
 from race import mark
+from torch_gpt import release_memory
 
 LAYERS = ("Linear", "GroupedLinear")
 ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}
@@ -44,7 +45,7 @@ class Case(NamedTuple):
 class Measurement(NamedTuple):
     mib: float
     ms: float
-    gradient: torch.Tensor  # of the chain's input, on the host
+    gradients: torch.Tensor  # of the weights, on the host
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -57,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(sizes: argparse.Namespace, case: Case, save_original_input: bool) -> Measurement:
     """The peak is all that PyTorch had allocated, weights and gradients included."""
+    release_memory()
     torch.manual_seed(0)
     x = torch.randn(sizes.tokens, sizes.width, dtype=torch.bfloat16, device="cuda")
     x.requires_grad_()
@@ -82,19 +84,24 @@ def measure(sizes: argparse.Namespace, case: Case, save_original_input: bool) ->
         marks.append(mark())
     torch.cuda.synchronize()
     ms = statistics.median(start.elapsed_time(stop) for start, stop in itertools.pairwise(marks))
-    return Measurement(torch.cuda.max_memory_allocated() / 2**20, ms, x.grad.cpu())
+    mib = torch.cuda.max_memory_allocated() / 2**20
+    gradients = [p.grad for layer in chain for p in layer.parameters() if p.dim() == 2]
+    return Measurement(mib, ms, torch.cat(gradients).cpu())
 
 
 def compare(sizes: argparse.Namespace, case: Case) -> Row:
-    off, on = (measure(sizes, case, saves) for saves in (False, True))
-    if not torch.equal(off.gradient, on.gradient):
-        sys.exit(f"save_original_input changed the gradient of {case}")
+    """Each side runs twice, in an order that cancels a drift of the clock."""
+    off, on, on_again, off_again = (measure(sizes, case, s) for s in (False, True, True, False))
+    if not (off.gradients.any() and torch.equal(off.gradients, on.gradients)):
+        sys.exit(f"the weights' gradients differ, or are zero, in {case}")
+    if abs(off.mib - off_again.mib) > 1 or abs(on.mib - on_again.mib) > 1:
+        sys.exit(f"the peak is not repeatable in {case}")
     return {
         **case._asdict(),
         "mib_off": off.mib,
         "mib_on": on.mib,
         "memory_share": on.mib / off.mib,
-        "time_share": on.ms / off.ms,
+        "time_share": (on.ms + on_again.ms) / (off.ms + off_again.ms),
     }
 
 

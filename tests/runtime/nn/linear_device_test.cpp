@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "octile/runtime/nn/grouped_linear.h"
 #include "octile/runtime/tensor/pool.h"
 #include "tests/support/op_fixture.h"
@@ -234,15 +236,16 @@ struct Chain {
 };
 
 TEST_F(LinearTest, SavingTheOriginalInputLowersThePeakWhereItIsKeptAnyway) {
-  constexpr double kKeptScales = 0.05;
   for (const Scaling recipe : kRecipes) {
     for (const bool is_grouped : {false, true}) {
+      SCOPED_TRACE(::testing::PrintToString(std::pair(static_cast<int>(recipe), is_grouped)));
       const Chain chain{context(), recipe, is_grouped};
-      const double copies =
+      const double fp8_copies =
           (chain.peak_bytes(false) - chain.peak_bytes(true)) / (Chain::kTokens * Chain::kWidth);
-      // One layer at a time makes its FP8 copy again, a grouped one from a padded BF16 copy.
-      EXPECT_GE(copies, Chain::kLayers - (is_grouped ? 3 : 1) - kKeptScales)
-          << "recipe " << static_cast<int>(recipe) << (is_grouped ? ", grouped" : "");
+      // One layer at a time makes its copy again, a grouped one from a padded BF16 copy.
+      EXPECT_GE(std::round(fp8_copies), Chain::kLayers - (is_grouped ? 3 : 1));
+      // Padding and block scales make a copy larger.
+      EXPECT_LE(fp8_copies, Chain::kLayers * (is_grouped ? 1.3 : 1.04));
     }
   }
 }
