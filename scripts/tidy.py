@@ -1,8 +1,7 @@
 """Runs clang-tidy on several sources at a time: tidy.py BUILD_FOLDER SOURCE...
 
 Most of its time goes into the standard headers, so sources with the same flags are joined into one.
-A batch that fails is checked again file by file. Only those results count, so a clash between two
-files costs time and nothing else.
+A batch that fails is checked again file by file, so a clash between two files is no failure.
 """
 
 import json
