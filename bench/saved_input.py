@@ -34,6 +34,7 @@ COLUMNS = {
 }
 GROUPS = 8
 STEPS = 7
+SPREAD_MIB = 3  # a chain may straddle two of delayed scaling's tables, of 2 MiB each
 
 
 class Case(NamedTuple):
@@ -57,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(sizes: argparse.Namespace, case: Case, save_original_input: bool) -> Measurement:
-    """The peak is all that PyTorch had allocated, weights and gradients included."""
+    """The peak is all that PyTorch's allocator was asked for, weights and gradients included."""
     release_memory()
     torch.manual_seed(0)
     x = torch.randn(sizes.tokens, sizes.width, dtype=torch.bfloat16, device="cuda")
@@ -84,7 +85,7 @@ def measure(sizes: argparse.Namespace, case: Case, save_original_input: bool) ->
         marks.append(mark())
     torch.cuda.synchronize()
     ms = statistics.median(start.elapsed_time(stop) for start, stop in itertools.pairwise(marks))
-    mib = torch.cuda.max_memory_allocated() / 2**20
+    mib = torch.cuda.memory_stats()["requested_bytes.all.peak"] / 2**20
     gradients = [p.grad for layer in chain for p in layer.parameters() if p.dim() == 2]
     return Measurement(mib, ms, torch.cat(gradients).cpu())
 
@@ -94,8 +95,9 @@ def compare(sizes: argparse.Namespace, case: Case) -> Row:
     off, on, on_again, off_again = (measure(sizes, case, s) for s in (False, True, True, False))
     if not (off.gradients.any() and torch.equal(off.gradients, on.gradients)):
         sys.exit(f"the weights' gradients differ, or are zero, in {case}")
-    if abs(off.mib - off_again.mib) > 1 or abs(on.mib - on_again.mib) > 1:
-        sys.exit(f"the peak is not repeatable in {case}")
+    spread = max(abs(off.mib - off_again.mib), abs(on.mib - on_again.mib))
+    if spread > SPREAD_MIB:
+        sys.exit(f"a peak moved by {spread:.1f} MiB between runs of {case}")
     return {
         **case._asdict(),
         "mib_off": off.mib,
