@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "octile/runtime/nn/grouped_linear.h"
+#include "octile/runtime/tensor/dry_run.h"
 #include "octile/runtime/tensor/pool.h"
 #include "tests/support/op_fixture.h"
 #include "tests/support/rejects.h"
@@ -187,6 +188,25 @@ TEST_F(LinearTest, SavingTheOriginalInputChangesNoBit) {
       }
     }
   }
+}
+
+TEST_F(LinearTest, SavingTheOriginalInputSparesAForwardPassAByteAnElement) {
+  constexpr int kLayers = 6, kTokens = 4096, kWidth = 256;
+  const auto peak_bytes = [&](bool save_original_input) {
+    DryRun dry(context().device());
+    Parameters parameters;
+    ScalingState scaling;
+    const Linear layer(Scope(parameters, scaling, Precision::fp8), kWidth, kWidth,
+                       {.save_original_input = save_original_input});
+    parameters.allocate(dry.context());
+    scaling.allocate(dry.context());
+    std::vector<Forward<Linear::Saved>> chain = {{dry.context().empty(bf16, {kTokens, kWidth})}};
+    for (int i = 0; i < kLayers; ++i)
+      chain.push_back(layer.forward(dry.context(), Mode::training, chain.back().output));
+    return static_cast<double>(dry.peak_bytes());
+  };
+  // A byte for each element of each input.
+  EXPECT_NEAR((peak_bytes(false) - peak_bytes(true)) / (kLayers * kTokens * kWidth), 1, 0.01);
 }
 
 // What a device gives to both passes through a chain of layers, whose inputs the caller keeps.
