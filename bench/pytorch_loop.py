@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 import octile.pytorch as te
 from command import Table, table_parser
+from race import require_gpu
 from torch_gpt import Gpt, release_memory, step_of
 from workloads import WARM_UP_STEPS, WORKLOADS, Workload
 
@@ -107,8 +108,7 @@ def compare(arguments: argparse.Namespace, preset: str, table: Table) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a GPU")
+    require_gpu()
     table = Table(COLUMNS, arguments.json)
     for preset in arguments.presets:
         compare(arguments, preset, table)

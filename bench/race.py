@@ -26,10 +26,14 @@ def make_parser(description: str | None, shapes: list[str], form: str) -> argpar
     return parser
 
 
-def load_ops(library: Path, *names: str) -> list[Callable[..., None]]:
-    """Also leaves PyTorch on a stream that can be captured. Each op is tuned at its first use."""
+def require_gpu() -> None:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU")
+
+
+def load_ops(library: Path, *names: str) -> list[Callable[..., None]]:
+    """Also leaves PyTorch on a stream that can be captured. Each op is tuned at its first use."""
+    require_gpu()
     if not library.is_file():
         sys.exit(f"{library} does not exist; scripts/build makes it")
     os.environ.setdefault("OCTILE_AUTOTUNE", "1")

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 import octile.pytorch as te
 from command import Row, Table, table_parser
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling
-from race import mark
+from race import mark, require_gpu
 from torch_gpt import release_memory
 
 LAYERS = ("Linear", "GroupedLinear")
@@ -109,8 +109,7 @@ def compare(sizes: argparse.Namespace, case: Case) -> Row:
 
 def main() -> None:
     arguments = parse_arguments()
-    if not torch.cuda.is_available():
-        sys.exit("this benchmark needs a GPU")
+    require_gpu()
     table = Table(COLUMNS, arguments.json)
     for case in itertools.product(LAYERS, ACTIVATIONS, RECIPES):
         table.add(compare(arguments, Case(*case)))

@@ -88,12 +88,10 @@ class Assemble(CommandTest):
 
     def test_block_scaled_wgrad_fits_the_registers(self) -> None:
         fields = ("--dtype=e4m3", "output=f32", "block_scaled=true", "b_row_scales=true")
-        kernels = {
-            self.lines("compile", "gemm", "--arch=sm_90a", "--shape", shape, *fields)[0][
-                "text"
-            ]: shape
-            for shape in ("8192x2048x16384", "6400x1600x16384", "8448x640x8192")
-        }
+        kernels = {}
+        for shape in ("8192x2048x16384", "6400x1600x16384", "8448x640x8192"):
+            gemm, *_ = self.lines("compile", "gemm", "--arch=sm_90a", "--shape", shape, *fields)
+            kernels[gemm["text"]] = shape
         self.assertRegex("".join(kernels), r"setmaxnreg\.inc\S*\s+240;")
         self.assert_clean_on_sm_90a(kernels)
 
