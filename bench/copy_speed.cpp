@@ -4,7 +4,7 @@
 
 #include "octile/ops/cast.h"
 #include "octile/ops/sketch.h"
-#include "octile/runtime/tensor/pool.h"
+#include "octile/runtime/memory/pool.h"
 #include "octile/runtime/tuning/race.h"
 
 namespace octile::bench {

@@ -11,11 +11,11 @@
 #include "bench/step_report.h"
 #include "octile/autotune/fingerprint.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/functional/random.h"
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/sampler.h"
-#include "octile/runtime/tensor/dry_run.h"
-#include "octile/runtime/tensor/pool.h"
-#include "octile/runtime/tensor/random.h"
+#include "octile/runtime/memory/dry_run.h"
+#include "octile/runtime/memory/pool.h"
 #include "octile/runtime/tuning/tuner.h"
 
 namespace octile::bench {

@@ -4,7 +4,7 @@
 
 #include "bench/cases.h"
 #include "bench/cublas.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "octile/runtime/tuning/contest.h"
 
 namespace octile::bench {

@@ -6,7 +6,7 @@
 #include "bench/cases.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/routine.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "octile/runtime/tuning/scratch.h"
 
 namespace octile::bench {

@@ -73,7 +73,7 @@ std::vector<ProfileRow> time_and_profile(const Context& context, const train::Jo
 
   const auto step = [&](const Context& on) {
     trainer.plan_steady_step();
-    trainer.learner().step(on);
+    trainer.state().step(on);
   };
   step(trainer.context());  // lets the host get ahead of the device
   return profile(trainer.context(), step);

@@ -8,7 +8,7 @@
 #include "cli/output.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/evaluate.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 
 namespace octile::cli {
 namespace {

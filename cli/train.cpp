@@ -7,8 +7,8 @@
 #include "cli/train_observer.h"
 #include "cli/train_summary.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/memory/runtime.h"
 #include "octile/runtime/ranks/open.h"
-#include "octile/runtime/tensor/runtime.h"
 #include "octile/runtime/train/run.h"
 
 namespace octile::cli {

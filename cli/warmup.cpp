@@ -77,7 +77,7 @@ class Warmup final : public Command {
       return train::model_calls(device, stored, options);
     }
     if (folder_.empty()) return model_calls(device, train::prepare(request_, device.info()));
-    const train::Job job = train::prepare_to_rehearse(folder_, device.info());
+    const train::Job job = train::prepare_dry_run(folder_, device.info());
     for (const std::string& line : job.notices) notice(line);
     return model_calls(device, job);
   }

@@ -16,6 +16,12 @@ configure_file(cmake/OctileConfig.cmake.in OctileConfig.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/OctileConfig.cmake
               ${PROJECT_BINARY_DIR}/OctileConfigVersion.cmake DESTINATION ${package_folder})
 
+include(${CMAKE_CURRENT_LIST_DIR}/MovedHeaders.cmake)
+set(forwarding_folder ${PROJECT_BINARY_DIR}/include/moved)
+write_forwarding_headers(${forwarding_folder})
+target_include_directories(octile INTERFACE $<BUILD_INTERFACE:${forwarding_folder}>)
+install(DIRECTORY ${forwarding_folder}/ TYPE INCLUDE MESSAGE_NEVER)
+
 install(CODE "include([[${CMAKE_CURRENT_LIST_DIR}/InstallHeaders.cmake]])
               install_headers([[${PROJECT_SOURCE_DIR}]] [[${PROJECT_BINARY_DIR}/internal_headers]]
                               [[${CMAKE_INSTALL_INCLUDEDIR}]])")

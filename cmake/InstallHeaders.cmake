@@ -5,20 +5,20 @@ set(public_headers
     compiler/ir/builder.h compiler/ir/dtype.h compiler/ir/functions.h compiler/ir/printer.h
     compiler/ir/random.h compiler/ir/target.h
     compiler/nvptx/compile.h
-    compiler/schedule/pipeline.h compiler/schedule/tile_order.h compiler/schedule/tile_writer.h
-    compiler/schedule/turns.h
+    compiler/schedule/pipeline.h compiler/schedule/tile_scheduler.h compiler/schedule/tile_writer.h
+    compiler/schedule/barriers.h
     compiler/support/error.h
     ops/plan.h ops/scaling_slot.h
     runtime/device/device.h runtime/device/open.h runtime/device/stream.h
     runtime/fp8/recipe.h runtime/fp8/scaling_state.h
     runtime/infer/generate.h
-    runtime/nn/gpt.h runtime/nn/gpt_config.h runtime/nn/grouped_linear.h runtime/nn/inference_gpt.h
+    runtime/models/gpt.h runtime/models/gpt_config.h runtime/nn/grouped_linear.h runtime/models/inference_gpt.h
     runtime/nn/inference_options.h runtime/nn/layer.h runtime/nn/layer_norm.h
     runtime/nn/layer_norm_linear.h runtime/nn/layer_norm_mlp.h runtime/nn/linear.h
     runtime/nn/mixture_of_experts.h runtime/nn/parameter.h runtime/nn/precision.h
     runtime/nn/self_attention.h runtime/nn/swiglu_mlp.h runtime/nn/transformer_layer.h
-    runtime/tensor/allocator.h runtime/tensor/context.h runtime/tensor/permutation.h
-    runtime/tensor/runtime.h runtime/tensor/tensor.h
+    runtime/tensor/allocator.h runtime/tensor/context.h runtime/functional/permutation.h
+    runtime/memory/runtime.h runtime/tensor/tensor.h
     runtime/train/optimizer.h)
 
 # Installs them, and what they include. A copy of each of the latter, in `scratch`, gets a warning.

@@ -11,7 +11,7 @@
 #include "kernels.h"
 #include "octile/compiler/nvptx/compile.h"
 #include "octile/runtime/device/open.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "rms_norm_op.h"
 
 namespace {

@@ -6,8 +6,8 @@
 #include <random>
 
 #include "octile/runtime/device/open.h"
+#include "octile/runtime/memory/runtime.h"
 #include "octile/runtime/nn/layer_norm_mlp.h"
-#include "octile/runtime/tensor/runtime.h"
 #include "octile/runtime/train/optimizer.h"
 
 namespace {

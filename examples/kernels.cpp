@@ -3,7 +3,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_scheduler.h"
 #include "octile/compiler/schedule/tile_writer.h"
 
 using namespace octile;
@@ -55,9 +55,9 @@ Kernel pipelined_gemm(const Target& target) {
   const Global c = k.output("c", bf16, {dynamic, dynamic});
 
   const Value down = ceil_div(c.extent(0), kSide), across = ceil_div(c.extent(1), kSide);
-  const Deal deal(k, target, {.count = down * across});
+  const PersistentScheduler scheduler(k, target, {.count = down * across});
   const auto locate = [&](Value round) {
-    const auto [row, column] = banded(deal.job(round), down, across, /*band=*/8);
+    const auto [row, column] = grouped_raster(scheduler.job(round), down, across, /*band=*/8);
     return Job{row * kSide, column * kSide, maximum(ceil_div(a.extent(1), kDepth), 1)};
   };
 
@@ -68,7 +68,7 @@ Kernel pipelined_gemm(const Target& target) {
   auto& operands = pipeline.stream("operands", Cadence::every_step, stages,
                                    {{a, {kSide, kDepth}, in_a}, {b, {kSide, kDepth}, in_b}});
 
-  pipeline.run(deal.rounds(), locate, [&](Value consumer, const auto& each_job) {
+  pipeline.run(scheduler.rounds(), locate, [&](Value consumer, const auto& each_job) {
     TileWriter writer(k, target, consumer, /*consumers=*/1, /*depth=*/1);
     each_job([&](const Job& job) {
       const Variable total = k.undefined_variable({f32, {kSide, kSide}});

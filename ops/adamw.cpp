@@ -4,8 +4,8 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/ir/random.h"
+#include "octile/ops/hash_mix.h"
 #include "octile/ops/matrix_output.h"
-#include "octile/ops/scramble.h"
 #include "octile/ops/stochastic_rounding.h"
 
 namespace octile::ops {
@@ -86,7 +86,7 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
     if (p.lean) {
       const Value index =
           (row + k.row_indices(tile.rows)) * p.columns + (column + k.column_indices(tile.columns));
-      after = narrow(after, types, scramble(bitcast(u32, index) + key));
+      after = narrow(after, types, hash_mix(bitcast(u32, index) + key));
     }
     k.when(applies, [&] {
       weights.store(at, after.weight);

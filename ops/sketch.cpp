@@ -1,8 +1,8 @@
 #include "octile/ops/sketch.h"
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/hash_mix.h"
 #include "octile/ops/planning.h"
-#include "octile/ops/scramble.h"
 
 namespace octile::ops {
 
@@ -16,7 +16,7 @@ constexpr Shape kTile = {16, kSketchWidth};
 Value scrambled_positions(Builder& k, Value row, const Operand& salt) {
   const Value position =
       (row + k.row_indices(kTile.rows)) * kSketchWidth + k.column_indices(kSketchWidth);
-  return scramble(bitcast(u32, position + salt));
+  return hash_mix(bitcast(u32, position + salt));
 }
 
 Kernel fill_noise(const FillNoise& p) {

@@ -2,10 +2,10 @@
 // are computed transposed, keys by queries, so that they feed those two products from registers.
 // The queries' gradient is summed in an f32 workspace.
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_scheduler.h"
 #include "octile/compiler/schedule/tile_writer.h"
-#include "octile/compiler/schedule/turns.h"
 #include "octile/ops/attention/config.h"
 #include "octile/ops/dropout.h"
 
@@ -102,10 +102,11 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const int width = tile_width(p);
 
   const Value key_blocks = ceil_div(key.extent(2), config.keys);
-  const Deal deal(k, target, {key.extent(0) * key.extent(1) * key_blocks},
-                  config.whole_heads ? maximum(key_blocks, 1) : k.constant(config.paired ? 2 : 1));
+  const PersistentScheduler scheduler(
+      k, target, {key.extent(0) * key.extent(1) * key_blocks},
+      config.whole_heads ? maximum(key_blocks, 1) : k.constant(config.paired ? 2 : 1));
   const auto locate = [&](Value round) {
-    const Value index = deal.job(round);
+    const Value index = scheduler.job(round);
     Job job{index / key_blocks / key.extent(1), index / key_blocks % key.extent(1),
             (key_blocks - 1 - zigzag(index % key_blocks, key_blocks)) * config.keys};
     job.length = mask.length(job.batch);
@@ -150,91 +151,96 @@ Kernel backward(const AttentionShape& p, const Config& config, const Target& tar
   const Shape part = by_rows ? Shape{config.queries / config.consumers, width}
                              : Shape{config.queries, width / config.consumers};
 
-  pipeline.run(deal.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
-    const Value part_row = consumer * (by_rows ? part.rows : 0);
-    const Value part_column = consumer * (by_rows ? 0 : part.columns);
-    const Exchange exchange(k, config.consumers);
-    TileWriter writer(k, target, consumer, config.consumers, 1);
+  pipeline.run(
+      scheduler.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
+        const Value part_row = consumer * (by_rows ? part.rows : 0);
+        const Value part_column = consumer * (by_rows ? 0 : part.columns);
+        const ConsumerBarrier exchange(k, config.consumers);
+        TileWriter writer(k, target, consumer, config.consumers, 1);
 
-    each_job([&](const Job& job) {
-      const Value top = job.first_key + consumer * rows;
-      const std::vector<SharedTile> kept = keys.acquire();
-      const Variable key_gradient = k.variable(k.full({f32, {rows, width}}, 0));
-      const Variable value_gradient = k.variable(k.full({f32, {rows, width}}, 0));
-      const auto start_product = [&](const SharedTile& a, const SharedTile& b) {
-        const Variable product = k.undefined_variable({f32, {a.shape().rows, b.shape().columns}});
-        k.mma(product, a, b, false);
-        return product;
-      };
+        each_job([&](const Job& job) {
+          const Value top = job.first_key + consumer * rows;
+          const std::vector<SharedTile> kept = keys.acquire();
+          const Variable key_gradient = k.variable(k.full({f32, {rows, width}}, 0));
+          const Variable value_gradient = k.variable(k.full({f32, {rows, width}}, 0));
+          const auto start_product = [&](const SharedTile& a, const SharedTile& b) {
+            const Variable product =
+                k.undefined_variable({f32, {a.shape().rows, b.shape().columns}});
+            k.mma(product, a, b, false);
+            return product;
+          };
 
-      using Sheet = std::optional<DropoutMask::Sheet>;
-      const auto step = [&](Value head, const Sheet& sheet, Value block, bool masked) {
-        const Value first_query = job.first_query + block * config.queries;
-        const auto [query, gradient, log_sums, deltas] = unpack<4>(queries.acquire());
-        const Variable scores =
-            start_product(kept[0].rows(consumer * rows, rows), query.transposed());
-        const Variable d_weights =
-            start_product(kept[1].rows(consumer * rows, rows), gradient.transposed());
+          using Sheet = std::optional<DropoutMask::Sheet>;
+          const auto step = [&](Value head, const Sheet& sheet, Value block, bool masked) {
+            const Value first_query = job.first_query + block * config.queries;
+            const auto [query, gradient, log_sums, deltas] = unpack<4>(queries.acquire());
+            const Variable scores =
+                start_product(kept[0].rows(consumer * rows, rows), query.transposed());
+            const Variable d_weights =
+                start_product(kept[1].rows(consumer * rows, rows), gradient.transposed());
 
-        k.mma_wait(1);
-        const Value seen =
-            masked ? mask.apply(scores.get(), k.column_indices(config.queries),
-                                k.row_indices(rows) + (top - first_query), job.length - first_query)
-                   : scores.get();
-        const Value exact = exp2(seen * exponent_scale(p) - log_sums.load());
-        const Value weights = cast(p.element, exact);
-        const Value survivors =
-            sheet ? cast(p.element,
-                         sheet->from(block * config.queries, 0)
-                             .apply(exact, k.column_indices(config.queries), k.row_indices(rows)))
-                  : weights;
-        k.mma(value_gradient, survivors, gradient, true);
+            k.mma_wait(1);
+            const Value seen = masked ? mask.apply(scores.get(), k.column_indices(config.queries),
+                                                   k.row_indices(rows) + (top - first_query),
+                                                   job.length - first_query)
+                                      : scores.get();
+            const Value exact = exp2(seen * exponent_scale(p) - log_sums.load());
+            const Value weights = cast(p.element, exact);
+            const Value survivors =
+                sheet ? cast(p.element, sheet->from(block * config.queries, 0)
+                                            .apply(exact, k.column_indices(config.queries),
+                                                   k.row_indices(rows)))
+                      : weights;
+            k.mma(value_gradient, survivors, gradient, true);
 
-        k.mma_wait(1);
-        // From the rounded weights, since there are no registers to keep both.
-        const Value d_scores = cast(
-            p.element, sheet ? cast(f32, survivors) * d_weights - cast(f32, weights) * deltas.load()
-                             : cast(f32, weights) * (d_weights - deltas.load()));
-        const SharedTile all_d_scores =
-            exchanged[config.consumers > 1 ? exchange.side() : consumer];
-        all_d_scores.rows(consumer * rows, rows).store(d_scores);
-        exchange.publish();
+            k.mma_wait(1);
+            // From the rounded weights, since there are no registers to keep both.
+            const Value d_scores =
+                cast(p.element,
+                     sheet ? cast(f32, survivors) * d_weights - cast(f32, weights) * deltas.load()
+                           : cast(f32, weights) * (d_weights - deltas.load()));
+            const SharedTile all_d_scores =
+                exchanged[config.consumers > 1 ? exchange.side() : consumer];
+            all_d_scores.rows(consumer * rows, rows).store(d_scores);
+            exchange.publish();
 
-        exchange.collect();
-        const Variable query_gradient =
-            start_product(all_d_scores.transposed().rows(part_row, part.rows),
-                          kept[0].columns(part_column, part.columns));
-        k.mma(key_gradient, d_scores, query, true);
-        k.mma_wait(1);
-        writer.add(d_q_sum, {job.batch, head, first_query + part_row, part_column},
-                   query_gradient.get());
-        writer.flush();
-        k.mma_wait(0);
-        queries.release();
-      };
-      k.loop(0, p.group, 1, [&](Value member) {
-        const Value head = job.key_head * p.group + member;
-        const Sheet sheet = dropout.mask ? Sheet(dropout.mask->sheet(job.batch * q.extent(1) + head)
-                                                     .from(job.first_query, top))
-                                         : Sheet();
-        k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, sheet, block, true); });
-        k.loop(job.masked_blocks, job.blocks, 1,
-               [&](Value block) { step(head, sheet, block, false); });
+            exchange.collect();
+            const Variable query_gradient =
+                start_product(all_d_scores.transposed().rows(part_row, part.rows),
+                              kept[0].columns(part_column, part.columns));
+            k.mma(key_gradient, d_scores, query, true);
+            k.mma_wait(1);
+            writer.add(d_q_sum, {job.batch, head, first_query + part_row, part_column},
+                       query_gradient.get());
+            writer.flush();
+            k.mma_wait(0);
+            queries.release();
+          };
+          k.loop(0, p.group, 1, [&](Value member) {
+            const Value head = job.key_head * p.group + member;
+            const Sheet sheet = dropout.mask
+                                    ? Sheet(dropout.mask->sheet(job.batch * q.extent(1) + head)
+                                                .from(job.first_query, top))
+                                    : Sheet();
+            k.loop(0, job.masked_blocks, 1, [&](Value block) { step(head, sheet, block, true); });
+            k.loop(job.masked_blocks, job.blocks, 1,
+                   [&](Value block) { step(head, sheet, block, false); });
+          });
+          keys.release();
+
+          const Shape panel = result_panel(p, rows, target);
+          const Value value_scale = dropout.value(), key_scale = value_scale * softmax_scale(p);
+          for (int column = 0; column < width; column += panel.columns) {
+            const Index at = {job.batch, job.key_head, top, column};
+            writer.store(d_k, at,
+                         cast(p.element, slice(key_gradient, 0, column, panel) * key_scale));
+            writer.store(d_v, at,
+                         cast(p.element, slice(value_gradient, 0, column, panel) * value_scale));
+            writer.flush();
+          }
+        });
+        writer.drain();
       });
-      keys.release();
-
-      const Shape panel = result_panel(p, rows, target);
-      const Value value_scale = dropout.value(), key_scale = value_scale * softmax_scale(p);
-      for (int column = 0; column < width; column += panel.columns) {
-        const Index at = {job.batch, job.key_head, top, column};
-        writer.store(d_k, at, cast(p.element, slice(key_gradient, 0, column, panel) * key_scale));
-        writer.store(d_v, at,
-                     cast(p.element, slice(value_gradient, 0, column, panel) * value_scale));
-        writer.flush();
-      }
-    });
-    writer.drain();
-  });
   return k.finish();
 }
 

@@ -1,10 +1,10 @@
 // A job is one block of queries. It walks the keys from the diagonal backwards, so that the few
 // blocks that need a mask come first.
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_scheduler.h"
 #include "octile/compiler/schedule/tile_writer.h"
-#include "octile/compiler/schedule/turns.h"
 #include "octile/ops/attention/config.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/scaling_slot.h"
@@ -111,9 +111,10 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   const int rows = config.queries / config.consumers;
 
   const Value blocks = ceil_div(q.extent(2), config.queries);
-  const Deal deal(k, target, {q.extent(0) * q.extent(1) * blocks}, config.paired ? 2 : 1);
+  const PersistentScheduler scheduler(k, target, {q.extent(0) * q.extent(1) * blocks},
+                                      config.paired ? 2 : 1);
   const auto locate = [&](Value round) {
-    const Value index = deal.job(round);
+    const Value index = scheduler.job(round);
     Job job{index / blocks / q.extent(1), index / blocks % q.extent(1),
             zigzag(index % blocks, blocks) * config.queries};
     job.length = mask.length(job.batch);
@@ -149,92 +150,97 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   Stream& values = pipeline.stream("values", Cadence::every_step, config.stages,
                                    {{inputs.v, value_tile, value_origin}});
 
-  pipeline.run(deal.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
-    const Turns turns(k, consumer, config.take_turns ? config.consumers : 1);
-    const Shape panel = result_panel(p, rows, target);
-    TileWriter writer(k, target, consumer, config.consumers, quantized ? 1 : width / panel.columns);
-    std::optional<RunningCast> to_fp8;
-    if (quantized) to_fp8.emplace(k, quantized->slot, rows);
-    // A scale of zero would turn a masked score into NaN.
-    const Value score_scale = maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
-    const Value value_scale =
-        dropout ? inputs.value_scale() * dropout->scale() : inputs.value_scale();
-    each_job([&](const Job& job) {
-      const Value top = job.first_query + consumer * rows;
-      const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
-      const OnlineSoftmax softmax(k, rows, score_scale, p.fp8_operands ? 8 : 0);
-      const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
+  pipeline.run(
+      scheduler.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
+        const OrderedBarrier turns(k, consumer, config.take_turns ? config.consumers : 1);
+        const Shape panel = result_panel(p, rows, target);
+        TileWriter writer(k, target, consumer, config.consumers,
+                          quantized ? 1 : width / panel.columns);
+        std::optional<RunningCast> to_fp8;
+        if (quantized) to_fp8.emplace(k, quantized->slot, rows);
+        // A scale of zero would turn a masked score into NaN.
+        const Value score_scale = maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
+        const Value value_scale =
+            dropout ? inputs.value_scale() * dropout->scale() : inputs.value_scale();
+        each_job([&](const Job& job) {
+          const Value top = job.first_query + consumer * rows;
+          const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
+          const OnlineSoftmax softmax(k, rows, score_scale, p.fp8_operands ? 8 : 0);
+          const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
 
-      const auto start_scores = [&] {
-        const Variable scores = k.undefined_variable({f32, {rows, config.keys}});
-        const SharedTile block = keys.acquire()[0];
-        turns.take();
-        k.mma(scores, query, block.transposed(), false);
-        return scores;
-      };
-      const auto absorb = [&](const Variable& scores, Value step, bool masked) {
-        keys.release();
-        if (!masked) return softmax.absorb(scores.get());
-        // Positions count from the block's first key, which keeps the comparisons' sides constant.
-        const Value origin = first_key(job, step);
-        return softmax.absorb(mask.apply(scores.get(), k.row_indices(rows) + (top - origin),
-                                         k.column_indices(config.keys), job.length - origin));
-      };
+          const auto start_scores = [&] {
+            const Variable scores = k.undefined_variable({f32, {rows, config.keys}});
+            const SharedTile block = keys.acquire()[0];
+            turns.take();
+            k.mma(scores, query, block.transposed(), false);
+            return scores;
+          };
+          const auto absorb = [&](const Variable& scores, Value step, bool masked) {
+            keys.release();
+            if (!masked) return softmax.absorb(scores.get());
+            // Positions count from the block's first key, which keeps the comparisons' sides
+            // constant.
+            const Value origin = first_key(job, step);
+            return softmax.absorb(mask.apply(scores.get(), k.row_indices(rows) + (top - origin),
+                                             k.column_indices(config.keys), job.length - origin));
+          };
 
-      const auto sheet = dropout ? std::optional(dropout->sheet(job.batch * q.extent(1) + job.head))
+          const auto sheet = dropout
+                                 ? std::optional(dropout->sheet(job.batch * q.extent(1) + job.head))
                                  : std::nullopt;
-      const auto as_operand = [&](Value weights, Value step) {
-        if (sheet)
-          weights = sheet->apply(weights, top + k.row_indices(rows),
-                                 first_key(job, step) + k.column_indices(config.keys));
-        return cast(inputs.element, weights);
-      };
+          const auto as_operand = [&](Value weights, Value step) {
+            if (sheet)
+              weights = sheet->apply(weights, top + k.row_indices(rows),
+                                     first_key(job, step) + k.column_indices(config.keys));
+            return cast(inputs.element, weights);
+          };
 
-      const Value first_step = k.constant(0);
-      const Variable first_scores = start_scores();
-      turns.pass();
-      k.mma_wait(0);
-      const Variable weights =
-          k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
-      const auto weigh_values = [&] {
-        const SharedTile block = values.acquire()[0];
-        k.mma(out, weights.get(), p.fp8_operands ? block.transposed() : block, true);
-      };
+          const Value first_step = k.constant(0);
+          const Variable first_scores = start_scores();
+          turns.pass();
+          k.mma_wait(0);
+          const Variable weights =
+              k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
+          const auto weigh_values = [&] {
+            const SharedTile block = values.acquire()[0];
+            k.mma(out, weights.get(), p.fp8_operands ? block.transposed() : block, true);
+          };
 
-      // The softmax of one block runs while the tensor cores weigh the values of the one before.
-      const auto overlapped_step = [&](Value step, bool masked) {
-        const Variable scores = start_scores();
-        weigh_values();
-        turns.pass();
-        k.mma_wait(1);
-        const OnlineSoftmax::Update update = absorb(scores, step, masked);
-        k.mma_wait(0);
-        values.release();
-        out.set(out * update.correction);
-        weights.set(as_operand(update.weights, step));
-      };
-      if (p.causal && config.keys % config.queries != 0) {
-        k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });
-      }
-      k.loop(job.masked_steps, job.steps, 1, [&](Value step) { overlapped_step(step, false); });
-      queries.release();
+          // The softmax of one block runs while the tensor cores weigh the values of the one
+          // before.
+          const auto overlapped_step = [&](Value step, bool masked) {
+            const Variable scores = start_scores();
+            weigh_values();
+            turns.pass();
+            k.mma_wait(1);
+            const OnlineSoftmax::Update update = absorb(scores, step, masked);
+            k.mma_wait(0);
+            values.release();
+            out.set(out * update.correction);
+            weights.set(as_operand(update.weights, step));
+          };
+          if (p.causal && config.keys % config.queries != 0) {
+            k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });
+          }
+          k.loop(job.masked_steps, job.steps, 1, [&](Value step) { overlapped_step(step, false); });
+          queries.release();
 
-      weigh_values();
-      log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
-      k.mma_wait(0);
-      values.release();
-      const Value normaliser = softmax.normaliser() * value_scale;
-      for (int column = 0; column < width; column += panel.columns) {
-        const Index at = {job.batch, job.head, top, column};
-        const Value result = slice(out, 0, column, panel) * normaliser;
-        writer.store(o, at, cast(p.element, result));
-        if (quantized) quantized->store(writer, at, to_fp8->scale(result, o.extent(2) - top));
-        writer.flush();
-      }
-    });
-    if (quantized) to_fp8->finish();
-    writer.drain();
-  });
+          weigh_values();
+          log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
+          k.mma_wait(0);
+          values.release();
+          const Value normaliser = softmax.normaliser() * value_scale;
+          for (int column = 0; column < width; column += panel.columns) {
+            const Index at = {job.batch, job.head, top, column};
+            const Value result = slice(out, 0, column, panel) * normaliser;
+            writer.store(o, at, cast(p.element, result));
+            if (quantized) quantized->store(writer, at, to_fp8->scale(result, o.extent(2) - top));
+            writer.flush();
+          }
+        });
+        if (quantized) to_fp8->finish();
+        writer.drain();
+      });
   return k.finish();
 }
 

@@ -1,7 +1,7 @@
 // The one GEMM: a tile scheduler, operand feeds, an accumulation policy and an epilogue.
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/turns.h"
 #include "octile/ops/gemm/config.h"
 #include "octile/ops/gemm/epilogue.h"
 #include "octile/ops/gemm/operands.h"
@@ -65,7 +65,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
   const auto consume = [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
     const Shape share = config.share();
     const Value top = consumer * (config.ping_pong ? 0 : share.rows);
-    const Turns turns(k, consumer, config.ping_pong ? config.consumers : 1);
+    const OrderedBarrier turns(k, consumer, config.ping_pong ? config.consumers : 1);
     TileWriter writer(k, target, consumer, config.consumers, config.staged_chunks);
     const Shape chunk = swap(config.chunk);
     const Epilogue::Run run = epilogue.start(chunk);

@@ -23,7 +23,8 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
   if (problem.groups_rows()) {
     rows_ = minimum(rows_, end_of(problem.groups - 1) / (config.tile.rows * cluster_.rows));
   }
-  deal_.emplace(k, target, schedule::Deal::Jobs{rows_ * columns_ * layers_, most_jobs});
+  scheduler_.emplace(k, target,
+                     schedule::PersistentScheduler::Jobs{rows_ * columns_ * layers_, most_jobs});
 }
 
 // Group -1 ends at 0, since it is out of bounds.
@@ -55,10 +56,10 @@ void TileScheduler::assign_terms(Job& job) const {
 }
 
 Job TileScheduler::locate(Value round) const {
-  const Value index = deal_->job(round);
+  const Value index = scheduler_->job(round);
   const Value layer = layers_ == 1 ? k_.constant(0) : index / (rows_ * columns_);
-  const auto [row, column] = schedule::banded(index - layer * rows_ * columns_, rows_, columns_,
-                                              config_.band / cluster_.rows);
+  const auto [row, column] = schedule::grouped_raster(index - layer * rows_ * columns_, rows_,
+                                                      columns_, config_.band / cluster_.rows);
   const Value rank = k_.cluster_rank();
   Job job{(row * cluster_.rows + rank % cluster_.rows) * config_.tile.rows,
           (column * cluster_.columns + rank % cluster_.columns) * config_.tile.columns, layer};

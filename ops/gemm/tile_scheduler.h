@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "octile/compiler/schedule/tile_order.h"
+#include "octile/compiler/schedule/tile_scheduler.h"
 #include "octile/ops/gemm/config.h"
 
 namespace octile::ops::gemm {
@@ -25,7 +25,7 @@ class TileScheduler {
   TileScheduler(ir::Builder& k, const GemmProblem& problem, const Config& config,
                 const Target& target, Size size);
 
-  [[nodiscard]] ir::Value rounds() const { return deal_->rounds(); }
+  [[nodiscard]] ir::Value rounds() const { return scheduler_->rounds(); }
   [[nodiscard]] Job locate(ir::Value round) const;
 
  private:
@@ -40,7 +40,7 @@ class TileScheduler {
   int layers_;         // jobs for each tile
   std::optional<ir::Global> ends_;
   ir::Value rows_, columns_, steps_;
-  std::optional<schedule::Deal> deal_;
+  std::optional<schedule::PersistentScheduler> scheduler_;
 };
 
 }  // namespace octile::ops::gemm

@@ -1,6 +1,6 @@
-// The functions of runtime/tensor/permutation.h. Python holds a permutation as `rows` and
+// The functions of runtime/functional/permutation.h. Python holds a permutation as `rows` and
 // `sources`.
-#include "octile/runtime/tensor/permutation.h"
+#include "octile/runtime/functional/permutation.h"
 
 #include "python/native/arguments.h"
 

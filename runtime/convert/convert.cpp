@@ -6,13 +6,13 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/convert/rounding.h"
 #include "octile/runtime/io/new_folder.h"
-#include "octile/runtime/store/sparsity.h"
+#include "octile/runtime/models/sparsity.h"
 
 namespace octile::convert {
 namespace {
 
-using store::HostTensor;
-using store::Weight;
+using models::HostTensor;
+using models::Weight;
 using train::StoredModel;
 
 std::int64_t stored_bytes(const StoredModel& model) {
@@ -22,9 +22,10 @@ std::int64_t stored_bytes(const StoredModel& model) {
   };
   std::int64_t bytes = 0;
   for (const auto& [name, weight] : model.weights) bytes += bytes_of(weight);
-  for (const std::string& linear : store::sparse_linears(model.config.model, model.config.sparse)) {
+  for (const std::string& linear :
+       models::sparse_linears(model.config.model, model.config.sparse)) {
     const Weight& weight = model.weights.at(linear + ".weight");
-    bytes += weight.extents[0] * store::position_words(weight.extents[1]) * size_of(i32) -
+    bytes += weight.extents[0] * models::position_words(weight.extents[1]) * size_of(i32) -
              bytes_of(weight) / 2;
   }
   return bytes;
@@ -43,9 +44,9 @@ void append_new(std::vector<std::string>& patterns, const std::vector<std::strin
 }
 
 void prune(StoredModel& model, const std::vector<std::string>& patterns) {
-  for (const std::string& linear : store::sparse_linears(model.config.model, patterns)) {
+  for (const std::string& linear : models::sparse_linears(model.config.model, patterns)) {
     Weight& weight = model.weights.at(linear + ".weight");
-    weight.read = [read = weight.read] { return store::pruned(read()); };
+    weight.read = [read = weight.read] { return models::pruned(read()); };
   }
   append_new(model.config.sparse, patterns);
   model.input_scales.clear();
@@ -56,10 +57,10 @@ void narrow(StoredModel& model, Precision precision, const std::vector<std::stri
   options.precision = precision;
   append_new(options.keep_bf16, keep_bf16);
   std::map<std::string, DType> linears;
-  for (const std::string& name : store::linears_covered(model.config.model, {"*"})) {
+  for (const std::string& name : models::linears_covered(model.config.model, {"*"})) {
     linears[name + ".weight"] = precision == Precision::fp8 ? e4m3 : activation_type(precision);
   }
-  for (const std::string& name : store::linears_covered(model.config.model, options.keep_bf16)) {
+  for (const std::string& name : models::linears_covered(model.config.model, options.keep_bf16)) {
     linears.erase(name + ".weight");
   }
   for (auto& [name, weight] : model.weights) {
@@ -138,7 +139,7 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
           "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
           context.target().name());
   for (const std::string& pattern : options.keep_bf16) model.config.model.require_match(pattern);
-  store::sparse_linears(model.config.model, options.sparse);
+  models::sparse_linears(model.config.model, options.sparse);
   const int length = infer::window_length(model.config.model, options.length);
   model.require_weights_fit(context.device());
   const io::NewFolder folder(out);

@@ -7,8 +7,8 @@
 #include "octile/autotune/parallel.h"
 #include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/arithmetic.h"
+#include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/infer/sampler.h"
-#include "octile/runtime/tensor/matmul.h"
 
 namespace octile::convert {
 namespace {
@@ -106,10 +106,10 @@ std::map<std::string, InputMoments> measure_inputs(const Context& context, Infer
   return moments;
 }
 
-store::HostTensor round_with_feedback(const store::HostTensor& weight,
-                                      const InputMoments& moments) {
+models::HostTensor round_with_feedback(const models::HostTensor& weight,
+                                       const InputMoments& moments) {
   const std::int64_t rows = weight.extents[0], columns = weight.extents[1];
-  store::HostTensor result = weight.as(e4m3);
+  models::HostTensor result = weight.as(e4m3);
   std::vector<float> exact = weight.values();
   for (float& value : exact) value /= result.inverse_scale;
   std::vector<float> codes(exact.size());

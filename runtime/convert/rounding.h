@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/evaluate.h"
-#include "octile/runtime/store/host_tensor.h"
+#include "octile/runtime/models/host_tensor.h"
 
 // Calibrated rounding, as in GPTQ. A Linear's inputs move together, so the error that rounding one
 // weight leaves in an output can be made up for by the weights that are rounded after it.
@@ -25,6 +25,7 @@ std::map<std::string, InputMoments> measure_inputs(const Context& context, Infer
                                                    const infer::TokenProgress& progress);
 
 // In E4M3, with the scale and the zeros that rounding to nearest gives.
-store::HostTensor round_with_feedback(const store::HostTensor& weight, const InputMoments& moments);
+models::HostTensor round_with_feedback(const models::HostTensor& weight,
+                                       const InputMoments& moments);
 
 }  // namespace octile::convert

@@ -1,8 +1,8 @@
 #include "octile/runtime/fp8/quantizer.h"
 
-#include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/reductions.h"
+#include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/reductions.h"
 
 namespace octile {
 

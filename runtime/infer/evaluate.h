@@ -5,7 +5,7 @@
 #include <span>
 
 #include "octile/runtime/io/corpus.h"
-#include "octile/runtime/nn/inference_gpt.h"
+#include "octile/runtime/models/inference_gpt.h"
 
 namespace octile::infer {
 

@@ -49,7 +49,7 @@ std::vector<std::int32_t> generate(const Context& context, const Gpt& model,
   return generate(context, InferenceGpt(context, model), std::move(prompt), options);
 }
 
-void rehearse_generation(const Context& context, const InferenceGpt& model) {
+void dry_run_generation(const Context& context, const InferenceGpt& model) {
   // A problem is tuned on its first use: a single token, since most of the time goes on those, and
   // otherwise the most tokens that it stands for.
   generate(context, model, {0}, {.tokens = 2});

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/sampler.h"
-#include "octile/runtime/nn/inference_gpt.h"
+#include "octile/runtime/models/inference_gpt.h"
 
 namespace octile::infer {
 
@@ -28,6 +28,6 @@ std::vector<std::int32_t> generate(const Context& context, const Gpt& model,
                                    const GenerateOptions& options);
 
 // Meets every problem that generating from a prompt of any length would: for a DryRun's context.
-void rehearse_generation(const Context& context, const InferenceGpt& model);
+void dry_run_generation(const Context& context, const InferenceGpt& model);
 
 }  // namespace octile::infer

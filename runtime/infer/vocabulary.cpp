@@ -10,8 +10,7 @@
 
 namespace octile::infer {
 
-Vocabulary::Vocabulary(int size, bool is_text,
-                       std::shared_ptr<const store::TokenizerFolder> tokenizer)
+Vocabulary::Vocabulary(int size, bool is_text, std::shared_ptr<const io::TokenizerFolder> tokenizer)
     : size_(size), is_text_(is_text || tokenizer), folder_(std::move(tokenizer)) {
   if (symbols() <= size) return;
   reject("'{}' has {} tokens, and the model only {}", folder_->path(), symbols(), size);

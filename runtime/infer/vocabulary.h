@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "octile/runtime/io/corpus.h"
-#include "octile/runtime/store/tokenizer_folder.h"
+#include "octile/runtime/io/tokenizer_folder.h"
 
 namespace octile::infer {
 
@@ -15,7 +15,7 @@ namespace octile::infer {
 class Vocabulary {
  public:
   // Rejects a tokenizer with more than `size` tokens.
-  Vocabulary(int size, bool is_text, std::shared_ptr<const store::TokenizerFolder> tokenizer = {});
+  Vocabulary(int size, bool is_text, std::shared_ptr<const io::TokenizerFolder> tokenizer = {});
 
   // How many tokens can be spelt.
   [[nodiscard]] int symbols() const;
@@ -35,7 +35,7 @@ class Vocabulary {
  private:
   int size_;
   bool is_text_;
-  std::shared_ptr<const store::TokenizerFolder> folder_;
+  std::shared_ptr<const io::TokenizerFolder> folder_;
 };
 
 }  // namespace octile::infer

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "octile/ops/gemm/gemm.h"
-#include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/permutation.h"
-#include "octile/runtime/tensor/routing.h"
+#include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/permutation.h"
+#include "octile/runtime/functional/routing.h"
 
 namespace octile {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "octile/runtime/models/gpt_config.h"
 #include "octile/runtime/nn/frozen_linear.h"
-#include "octile/runtime/nn/gpt_config.h"
 
 namespace octile {
 
@@ -32,9 +32,9 @@ class FrozenBlock {
   GptConfig config_;
   Tensor frequencies_;
   bool fp8_attention_;
-  Prelude attention_norm_;
+  Prologue attention_norm_;
   FrozenLinear qkv_, projection_;
-  Prelude mlp_norm_;
+  Prologue mlp_norm_;
   std::optional<FrozenLinear> router_;
   FrozenLinear fc1_, fc2_;
 };

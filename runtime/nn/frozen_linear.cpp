@@ -1,10 +1,10 @@
 #include "octile/runtime/nn/frozen_linear.h"
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/norm.h"
-#include "octile/runtime/tensor/reductions.h"
+#include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/norm.h"
+#include "octile/runtime/functional/reductions.h"
 
 namespace octile {
 
@@ -20,17 +20,17 @@ FrozenLinear::FrozenLinear(const FrozenScope& scope, const FrozenInput& input)
     : owner_(&scope.owner()), input_(&input) {}
 
 QuantizedTensor FrozenLinear::operand(const Context& context, const Tensor& x,
-                                      const Prelude& prelude) const {
-  if (!prelude && x.element() == format()) return {x};
+                                      const Prologue& prologue) const {
+  if (!prologue && x.element() == format()) return {x};
   const std::int64_t rows = x.extent(0);
   if (rows == 1 && !owner_->calibrating) {
     return produce_token(context,
-                         [&](const Destination& to) { token_operand(context, x, prelude, to); });
+                         [&](const Destination& to) { token_operand(context, x, prologue, to); });
   }
-  if (prelude) {
+  if (prologue) {
     return produce(context, rows, [&](const Destination& to) {
-      if (prelude.swiglu) return swiglu(context, x, to);
-      layer_norm(context, x, prelude.gain, prelude.bias, prelude.epsilon, to);
+      if (prologue.swiglu) return swiglu(context, x, to);
+      layer_norm(context, x, prologue.gain, prologue.bias, prologue.epsilon, to);
     });
   }
   if (takes_strips()) return in_strips(context, x);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/nn/frozen_weights.h"
-#include "octile/runtime/tensor/matmul.h"
 
 namespace octile {
 
@@ -18,7 +18,7 @@ class FrozenLinear {
 
   // Each gives the operand that project() takes.
   [[nodiscard]] QuantizedTensor operand(const Context& context, const Tensor& x,
-                                        const Prelude& prelude = {}) const;
+                                        const Prologue& prologue = {}) const;
   [[nodiscard]] QuantizedTensor produce(const Context& context, std::int64_t rows,
                                         const Producer& producer) const;
   // For a function of tensor/token.h.

@@ -7,10 +7,10 @@
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/reductions.h"
 #include "octile/runtime/nn/layer_name.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/operands.h"
-#include "octile/runtime/tensor/reductions.h"
 
 namespace octile {
 namespace {
@@ -75,7 +75,7 @@ Tensor FrozenScope::vector(std::string_view name, int size) const {
   return add(name, {qualified(name_, name), {size}}, f32).dense.data;
 }
 
-Prelude FrozenScope::norm(int width) const {
+Prologue FrozenScope::norm(int width) const {
   return {vector("weight", width), style_.rms_norm ? Tensor() : vector("bias", width),
           style_.norm_epsilon};
 }

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "octile/runtime/functional/sparse.h"
+#include "octile/runtime/functional/token.h"
 #include "octile/runtime/nn/inference_options.h"
 #include "octile/runtime/nn/layer.h"
-#include "octile/runtime/tensor/sparse.h"
-#include "octile/runtime/tensor/token.h"
 
 // The weights of an inference-only model, each held once, in the form that its kernel reads.
 namespace octile {
@@ -65,7 +65,7 @@ class FrozenScope {
   [[nodiscard]] FrozenScope plain() const;
 
   [[nodiscard]] Tensor vector(std::string_view name, int size) const;
-  [[nodiscard]] Prelude norm(int width) const;
+  [[nodiscard]] Prologue norm(int width) const;
   // Called "weight", in the activation type.
   [[nodiscard]] const FrozenWeight& table(int rows, int columns) const;
   // Called "weight" too, in the form that the options ask for.

@@ -1,6 +1,6 @@
 #include "octile/runtime/nn/gelu_linear.h"
 
-#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/functional/elementwise.h"
 
 namespace octile {
 

@@ -1,7 +1,7 @@
 #include "octile/runtime/nn/grouped_linear.h"
 
 #include "octile/ops/gemm/gemm.h"
-#include "octile/runtime/tensor/blocks.h"
+#include "octile/runtime/functional/blocks.h"
 
 namespace octile {
 

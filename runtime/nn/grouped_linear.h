@@ -1,7 +1,7 @@
 #pragma once
 
+#include "octile/runtime/functional/permutation.h"
 #include "octile/runtime/nn/linear.h"
-#include "octile/runtime/tensor/permutation.h"
 
 namespace octile {
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "octile/runtime/device/trace.h"
-#include "octile/runtime/tensor/loss.h"
+#include "octile/runtime/functional/loss.h"
 
 namespace octile {
 

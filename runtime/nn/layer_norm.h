@@ -1,7 +1,7 @@
 #pragma once
 
+#include "octile/runtime/functional/norm.h"
 #include "octile/runtime/nn/layer.h"
-#include "octile/runtime/tensor/norm.h"
 
 namespace octile {
 

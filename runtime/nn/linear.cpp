@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/tensor/blocks.h"
-#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/operands.h"
 
 namespace octile {
 namespace {

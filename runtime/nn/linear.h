@@ -1,7 +1,7 @@
 #pragma once
 
+#include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/nn/layer.h"
-#include "octile/runtime/tensor/matmul.h"
 
 namespace octile {
 

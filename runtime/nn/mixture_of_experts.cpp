@@ -2,7 +2,7 @@
 
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/router.h"
-#include "octile/runtime/tensor/blocks.h"
+#include "octile/runtime/functional/blocks.h"
 
 namespace octile {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "octile/runtime/functional/permutation.h"
+#include "octile/runtime/functional/routing.h"
 #include "octile/runtime/nn/gelu_linear.h"
 #include "octile/runtime/nn/layer_norm.h"
-#include "octile/runtime/tensor/permutation.h"
-#include "octile/runtime/tensor/routing.h"
 
 namespace octile {
 

@@ -4,8 +4,8 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/random.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/random.h"
 
 namespace octile {
 namespace {

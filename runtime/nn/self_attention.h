@@ -1,7 +1,7 @@
 #pragma once
 
+#include "octile/runtime/functional/attention.h"
 #include "octile/runtime/nn/layer_norm_linear.h"
-#include "octile/runtime/tensor/attention.h"
 
 namespace octile {
 

@@ -1,5 +1,5 @@
 #include "octile/runtime/nn/swiglu_mlp.h"
-#include "octile/runtime/tensor/elementwise.h"
+#include "octile/runtime/functional/elementwise.h"
 
 namespace octile {
 

@@ -8,8 +8,8 @@
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/tensor_file.h"
-#include "octile/runtime/store/transformers_config.h"
-#include "octile/runtime/store/transformers_weights.h"
+#include "octile/runtime/models/transformers_config.h"
+#include "octile/runtime/models/transformers_weights.h"
 
 namespace octile::train {
 namespace {
@@ -75,10 +75,10 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                       const AdamW& optimizer, WeightsFormat format) {
   const std::string weights = file_in(folder, io::kWeightsFile);
   if (format == WeightsFormat::transformers) {
-    store::write_transformers_weights(weights, config.model,
-                                      store::weights_of(context, model.parameters()));
-    io::write_file(file_in(folder, store::kConfigFile),
-                   store::transformers_config_text(config.model, data.end_tokens));
+    models::write_transformers_weights(weights, config.model,
+                                       models::weights_of(context, model.parameters()));
+    io::write_file(file_in(folder, models::kConfigFile),
+                   models::transformers_config_text(config.model, data.end_tokens));
   } else {
     io::save_tensors(context, weights, model.parameters().state());
   }
@@ -109,7 +109,7 @@ std::vector<std::string> transformers_files(const DataSummary& data, WeightsForm
   if (format != WeightsFormat::transformers) return {};
   std::vector<std::string> names;
   if (data.tokenizer) names = data.tokenizer->file_names();
-  names.emplace_back(store::kConfigFile);
+  names.emplace_back(models::kConfigFile);
   return names;
 }
 
@@ -126,7 +126,7 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   data_ = {record.get<bool>("data_is_text"), record.count("data_tokens"),
            record.get_or("data_are_examples", false)};
   if (record.get_or("has_tokenizer", false)) {
-    data_.tokenizer = std::make_shared<store::TokenizerFolder>(folder_);
+    data_.tokenizer = std::make_shared<io::TokenizerFolder>(folder_);
   }
   data_.end_tokens = record.get_or("end_tokens", data_.end_tokens);
   if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
@@ -135,24 +135,24 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
 }
 
-store::OctileWeights Checkpoint::weights() const {
+models::OctileWeights Checkpoint::weights() const {
   if (format_ == WeightsFormat::transformers) {
-    return {store::read_transformers_weights(folder_, config_.model)};
+    return {models::read_transformers_weights(folder_, config_.model)};
   }
-  return {store::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights, input_scales()};
+  return {models::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights, input_scales()};
 }
 
-store::InputScales Checkpoint::input_scales() const {
+models::InputScales Checkpoint::input_scales() const {
   if (scaling_slots_.empty()) return {};
   const io::SafetensorsFile file(file_in(folder_, kScalingFile));
   const io::StoredTensor& scales = file.at("scaling.scales");
-  require(scales.element == f32 && scales.extents == store::Extents{std::ssize(scaling_slots_)},
+  require(scales.element == f32 && scales.extents == models::Extents{std::ssize(scaling_slots_)},
           "'{}' does not have one f32 scale for each slot of the checkpoint", file.path());
   const auto is_set = [](std::byte part) { return part != std::byte{0}; };
   if (std::ranges::any_of(file.at("scaling.lacks_history").bytes, is_set)) return {};
 
-  const std::vector<float> values = store::HostTensor::of(scales).values();
-  store::InputScales found;
+  const std::vector<float> values = models::HostTensor::of(scales).values();
+  models::InputScales found;
   for (std::size_t slot = 0; slot < values.size(); ++slot) {
     const std::string& name = scaling_slots_[slot];
     if (name.ends_with(".input")) found[name.substr(0, name.rfind('.'))] = values[slot];
@@ -166,7 +166,7 @@ bool Checkpoint::has_scaling_for(const Gpt& model) const {
 }
 
 void Checkpoint::load(const Context& context, Gpt& model) const {
-  store::load(context, weights().weights, model.parameters(), file_in(folder_, io::kWeightsFile));
+  models::load(context, weights().weights, model.parameters(), file_in(folder_, io::kWeightsFile));
   if (!has_scaling_for(model)) return;
   io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());
   model.scaling().restored(context);

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/store/octile_weights.h"
-#include "octile/runtime/store/tokenizer_folder.h"
+#include "octile/runtime/io/tokenizer_folder.h"
+#include "octile/runtime/models/octile_weights.h"
 #include "octile/runtime/train/run_config.h"
 
 namespace octile::train {
@@ -27,7 +27,7 @@ struct DataSummary {
   bool is_text = false;       // they stand for text: as its bytes, unless there is a tokenizer
   std::int64_t tokens = 0;    // to train on; 0 for the stride task
   bool are_examples = false;  // prompts and completions
-  std::shared_ptr<const store::TokenizerFolder> tokenizer;
+  std::shared_ptr<const io::TokenizerFolder> tokenizer;
   std::vector<std::int32_t> end_tokens;  // any of these ends a text
 };
 
@@ -57,7 +57,7 @@ class Checkpoint {
   [[nodiscard]] WeightsFormat format() const { return format_; }
   // With input scales if the run has a delayed one for every FP8 Linear. A Hugging Face folder
   // gives none: it may have been fine-tuned on data that is far narrower than what it will meet.
-  [[nodiscard]] store::OctileWeights weights() const;
+  [[nodiscard]] models::OctileWeights weights() const;
 
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
   [[nodiscard]] bool has_scaling_for(const Gpt& model) const;
@@ -65,7 +65,7 @@ class Checkpoint {
   void load(const Context& context, AdamW& optimizer) const;
 
  private:
-  [[nodiscard]] store::InputScales input_scales() const;
+  [[nodiscard]] models::InputScales input_scales() const;
 
   std::string folder_;
   Assignments assignments_;

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/store/transformers_config.h"
+#include "octile/runtime/models/transformers_config.h"
 #include "octile/runtime/train/job_data.h"
 
 namespace octile::train {
@@ -59,7 +59,7 @@ void choose_tokenizer(Job& job, const std::string& folder) {
   if (job.initial) data = job.initial->data;
   if (folder.empty()) return;
 
-  const auto given = std::make_shared<const store::TokenizerFolder>(folder);
+  const auto given = std::make_shared<const io::TokenizerFolder>(folder);
   if (data.tokenizer) {
     require(given->has_same_tokens(*data.tokenizer), "'{}' differs from the model's own '{}'",
             given->path(), data.tokenizer->path());
@@ -69,7 +69,7 @@ void choose_tokenizer(Job& job, const std::string& folder) {
   require(!data.is_text, "this model learnt from bytes, so it takes no --tokenizer");
   data.is_text = true;
   data.tokenizer = given;
-  data.end_tokens = store::read_end_tokens(folder);
+  data.end_tokens = models::read_end_tokens(folder);
 }
 
 // A config.json often keeps GPT-2's end token, 50256, beside a smaller vocabulary.
@@ -100,7 +100,7 @@ WeightsFormat choose_format(Job& job) {
   if (job.resumed) return job.resumed->format();
   const GptConfig& model = job.config.model;
   if (!job.initial && !job.data.tokenizer && !model.is_llama()) return WeightsFormat::octile;
-  if (store::has_transformers_form(model)) return WeightsFormat::transformers;
+  if (models::has_transformers_form(model)) return WeightsFormat::transformers;
   job.notices.emplace_back("transformers has no such architecture, and will not load this model");
   return WeightsFormat::octile;
 }
@@ -148,7 +148,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   return job;
 }
 
-Job prepare_to_rehearse(const std::string& folder, const DeviceInfo& device) {
+Job prepare_dry_run(const std::string& folder, const DeviceInfo& device) {
   Job job{.config = Checkpoint(folder).config()};
   try {
     return prepare({.resume = folder}, device);

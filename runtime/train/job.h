@@ -44,6 +44,6 @@ struct Job {
 Job prepare(const Request& request, const DeviceInfo& device);
 
 // The job that would resume a saved run. If its data is gone, the job has none, and a notice.
-Job prepare_to_rehearse(const std::string& folder, const DeviceInfo& device);
+Job prepare_dry_run(const std::string& folder, const DeviceInfo& device);
 
 }  // namespace octile::train

@@ -4,31 +4,31 @@
 
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/infer/generate.h"
-#include "octile/runtime/train/learner.h"
-#include "octile/runtime/train/rehearsal.h"
+#include "octile/runtime/train/run_plans.h"
+#include "octile/runtime/train/train_state.h"
 
 namespace octile::train {
 namespace {
 
-void rehearse_window(const Context& context, const InferenceGpt& model, int length) {
+void dry_run_window(const Context& context, const InferenceGpt& model, int length) {
   const Tensor tokens = context.empty(i32, {1, length});
   model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
 }
 
-void rehearse_use(const Context& context, const InferenceGpt& model) {
-  infer::rehearse_generation(context, model);
-  rehearse_window(context, model, model.config().positions);
+void dry_run_use(const Context& context, const InferenceGpt& model) {
+  infer::dry_run_generation(context, model);
+  dry_run_window(context, model, model.config().positions);
 }
 
 // Uses the model as it would be loaded, if it were saved now.
-void rehearse_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
+void dry_run_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
   InferenceOptions options =
       StoredModel{.config = config}.options(config.options.precision, context.target());
   options.calibrated = trained.has_delayed_scales();
   InferenceGpt model(context, config.model, options);
   for (const Parameter& parameter : trained.parameters())
     model.set(context, parameter.name, parameter.value);
-  rehearse_use(context, model);
+  dry_run_use(context, model);
 }
 
 }  // namespace
@@ -37,29 +37,28 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   DryRun dry(device);
   const Context& context = dry.context();
   const RunConfig& config = job.config;
-  rehearse(dry, job);
+  plan_run(dry, job);
 
   // A model that has no FP8 scales yet runs other kernels than one that has.
-  Learner learner(context, config);
+  TrainState state(context, config);
   const int last_batch =
       job.held_out ? (job.held_out->size() - 1) % config.batch + 1 : config.batch;
   for (const bool trained : {false, true}) {
-    if (trained) learner.step(context);
+    if (trained) state.step(context);
     for (const std::int64_t batch : {config.batch, last_batch}) {
-      std::ignore =
-          learner.evaluate(context, std::vector<std::int32_t>(batch * (config.length + 1)));
+      std::ignore = state.evaluate(context, std::vector<std::int32_t>(batch * (config.length + 1)));
     }
-    rehearse_saved(context, config, learner.model());
+    dry_run_saved(context, config, state.model());
   }
   // A run that is saved also samples each tensor's use of its range.
-  learner.model().scaling().set_monitoring(true);
-  learner.step(context);
+  state.model().scaling().set_monitoring(true);
+  state.step(context);
 
   // A first step that is skipped leaves no scales, so its optimizer works as in current scaling.
-  if (learner.model().has_delayed_scales()) {
+  if (state.model().has_delayed_scales()) {
     RunConfig unscaled = config;
     unscaled.options.recipe.scaling = Recipe::Scaling::current;
-    Learner(context, unscaled).step(context);
+    TrainState(context, unscaled).step(context);
   }
   return dry.calls();
 }
@@ -72,11 +71,11 @@ std::vector<autotune::Call> model_calls(Device& device, const StoredModel& store
   for (const auto& [name, weight] : stored.weights) {
     model.set(context, name, staging_for(context, weight));
   }
-  rehearse_use(context, model);
+  dry_run_use(context, model);
   // A file's last window has any length, and so have the head's products in it.
   for (int length = stored.config.model.positions, bucket = 0; length > 0; --length) {
     const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
-    if (bucket != longer || length == 1) rehearse_window(context, model, length);
+    if (bucket != longer || length == 1) dry_run_window(context, model, length);
   }
   return dry.calls();
 }

@@ -6,8 +6,8 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/gradient_norm.h"
-#include "octile/runtime/tensor/operands.h"
-#include "octile/runtime/tensor/reductions.h"
+#include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/reductions.h"
 
 namespace octile {
 namespace {

@@ -73,11 +73,11 @@ class Run {
   [[nodiscard]] bool saves() const { return !trainer_.job().out.empty(); }
   // Zero if no step is monitored. NCCL needs all ranks to leave the graph for the same steps.
   [[nodiscard]] int monitoring_period() {
-    if (!saves() || trainer_.learner().model().scaling().state().empty()) return 0;
+    if (!saves() || trainer_.state().model().scaling().state().empty()) return 0;
     return std::max(kShortestMonitoringPeriod, config_.steps / kMonitoredSteps);
   }
   int count_skipped_steps() {
-    return trainer_.learner().optimizer().status(trainer_.context()).skipped_steps;
+    return trainer_.state().optimizer().status(trainer_.context()).skipped_steps;
   }
 
   void describe_changes(const Checkpoint& resumed) {
@@ -127,8 +127,8 @@ class Run {
     if (is_due(step(), monitoring_period())) {
       const auto [record, ranges] = trainer_.take_monitored_step();
       log(record);
-      add_metric(scaling_to_json(trainer_.context(), step(), trainer_.learner().model().scaling(),
-                                 ranges));
+      add_metric(
+          scaling_to_json(trainer_.context(), step(), trainer_.state().model().scaling(), ranges));
       return;
     }
     const bool warm = trainer_.is_warm();
@@ -187,7 +187,7 @@ class Run {
   void compare_ranks() {
     if (world_.size() == 1) return;
     summary_.ranks_identical =
-        are_ranks_identical(trainer_.context(), world_, trainer_.learner().model());
+        are_ranks_identical(trainer_.context(), world_, trainer_.state().model());
     if (*summary_.ranks_identical) return;
     observer_.on_notice("the ranks' weights or scales differ; a checkpoint has those of rank 0");
   }

@@ -12,7 +12,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
-#include "octile/runtime/store/sparsity.h"
+#include "octile/runtime/models/sparsity.h"
 #include "octile/runtime/train/presets.h"
 
 namespace octile::train {
@@ -194,7 +194,7 @@ std::vector<std::string> values_of(const Json& value, const std::string& label) 
 
 void validate(const RunConfig& config) {
   config.model.validate();
-  store::sparse_linears(config.model, config.sparse);
+  models::sparse_linears(config.model, config.sparse);
   require(config.length <= config.model.positions,
           "--seq {} is longer than the model's context of {}", config.length,
           config.model.positions);

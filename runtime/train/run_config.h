@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "octile/runtime/io/json.h"
-#include "octile/runtime/nn/gpt.h"
+#include "octile/runtime/models/gpt.h"
 #include "octile/runtime/train/optimizer.h"
 
 namespace octile::train {

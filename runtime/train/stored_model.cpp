@@ -13,10 +13,10 @@
 #include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/run_folder.h"
-#include "octile/runtime/store/sparsity.h"
-#include "octile/runtime/store/transformers_config.h"
-#include "octile/runtime/store/transformers_weights.h"
-#include "octile/runtime/tensor/dry_run.h"
+#include "octile/runtime/memory/dry_run.h"
+#include "octile/runtime/models/sparsity.h"
+#include "octile/runtime/models/transformers_config.h"
+#include "octile/runtime/models/transformers_weights.h"
 #include "octile/runtime/train/presets.h"
 
 namespace octile::train {
@@ -41,29 +41,29 @@ StoredModel open_converted(const std::string& folder) {
 
   DataSummary data{.is_text = record["data_is_text"].boolean(false)};
   if (record["has_tokenizer"].boolean(false)) {
-    data.tokenizer = std::make_shared<store::TokenizerFolder>(folder);
+    data.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
   }
   for (const io::JsonView& id : record["end_tokens"].items()) {
     data.end_tokens.push_back(id.integer(0, 1 << 24));
   }
-  auto [weights, input_scales] = store::read_octile_weights(io::file_in(folder, io::kWeightsFile));
+  auto [weights, input_scales] = models::read_octile_weights(io::file_in(folder, io::kWeightsFile));
   return {folder, resolve(settings, {}), data, std::move(weights), std::move(input_scales)};
 }
 
 StoredModel open_hugging_face(const std::string& folder) {
-  const io::JsonView file(io::file_in(folder, store::kConfigFile));
-  const auto [shape, has_dropout, unknown_keys] = store::read_transformers_config(file);
+  const io::JsonView file(io::file_in(folder, models::kConfigFile));
+  const auto [shape, has_dropout, unknown_keys] = models::read_transformers_config(file);
   StoredModel model{.folder = folder,
                     .config = fine_tuning_preset(shape),
-                    .data = {.end_tokens = store::read_end_tokens(folder)},
-                    .weights = store::read_transformers_weights(folder, shape),
+                    .data = {.end_tokens = models::read_end_tokens(folder)},
+                    .weights = models::read_transformers_weights(folder, shape),
                     .is_imported = true,
                     .has_dropout = has_dropout};
   model.config.options.precision = Precision::bf16;
-  if (!shape.is_llama()) store::centre_logits(model.weights, shape);
-  if (store::TokenizerFolder::is_in(folder)) {
+  if (!shape.is_llama()) models::centre_logits(model.weights, shape);
+  if (io::TokenizerFolder::is_in(folder)) {
     model.data.is_text = true;
-    model.data.tokenizer = std::make_shared<store::TokenizerFolder>(folder);
+    model.data.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
   }
   if (!unknown_keys.empty()) {
     model.notices.push_back(
@@ -77,14 +77,14 @@ StoredModel open_any(const std::string& folder) {
   // A run's folder may hold a config.json too, of its own or of the user's.
   if (io::holds_checkpoint(folder)) return open_run(folder);
   if (io::exists(io::file_in(folder, kConvertedFile))) return open_converted(folder);
-  require(io::exists(io::file_in(folder, store::kConfigFile)),
+  require(io::exists(io::file_in(folder, models::kConfigFile)),
           "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
           "'octile train' or 'octile convert' wrote",
           folder);
   return open_hugging_face(folder);
 }
 
-bool holds_only_finite(const store::HostTensor& tensor) {
+bool holds_only_finite(const models::HostTensor& tensor) {
   std::array<float, 4096> values{};
   const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
   for (std::size_t first = 0; first < size; first += values.size()) {
@@ -123,7 +123,7 @@ InferenceOptions StoredModel::options(Precision precision, const Target& target)
   options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
   // Where there is no sparse product, pruned weights run dense, with their zeros.
   if (target.is_cpu() || (target.has_bf16_mma() && options.precision != Precision::fp32)) {
-    options.sparse = store::sparse_linears(config.model, config.sparse);
+    options.sparse = models::sparse_linears(config.model, config.sparse);
   }
   return options;
 }
@@ -131,9 +131,9 @@ InferenceOptions StoredModel::options(Precision precision, const Target& target)
 void StoredModel::require_weights_fit(Device& device) const {
   DryRun dry(device);
   const InferenceGpt model(dry.context(), config.model, {.precision = Precision::fp32});
-  std::map<std::string, store::Extents> shapes;
+  std::map<std::string, models::Extents> shapes;
   for (const auto& [name, extents] : model.parameters()) shapes[name] = extents;
-  store::require_fit(weights, shapes, folder);
+  models::require_fit(weights, shapes, folder);
 }
 
 std::unique_ptr<InferenceGpt> StoredModel::load(const Context& context,
@@ -151,7 +151,7 @@ std::unique_ptr<InferenceGpt> StoredModel::load(const Context& context,
 }
 
 // Widened, and then scaled by its own amax again, an FP8 weight gets the codes that it had.
-Tensor staging_for(const Context& context, const store::Weight& weight) {
+Tensor staging_for(const Context& context, const models::Weight& weight) {
   return context.empty(is_fp8(weight.element) ? f32 : weight.element, weight.extents);
 }
 
@@ -160,7 +160,7 @@ StoredModel open_model(const std::string& folder) {
   // The scores need not show such damage, since a cast to FP8 saturates.
   for (auto& entry : model.weights) {
     entry.second.read = [read = entry.second.read, name = entry.first, folder] {
-      store::HostTensor tensor = read();
+      models::HostTensor tensor = read();
       require(holds_only_finite(tensor), "'{}' is damaged: {} holds an infinity or a NaN", folder,
               name);
       return tensor;
@@ -171,9 +171,9 @@ StoredModel open_model(const std::string& folder) {
 
 void save_model(const StoredModel& model, const std::string& folder) {
   const RunConfig& config = model.config;
-  store::write_octile_weights(io::file_in(folder, io::kWeightsFile),
-                              {model.weights, model.input_scales},
-                              store::sparse_linears(config.model, config.sparse));
+  models::write_octile_weights(io::file_in(folder, io::kWeightsFile),
+                               {model.weights, model.input_scales},
+                               models::sparse_linears(config.model, config.sparse));
   if (model.data.tokenizer) model.data.tokenizer->save(folder);
   const io::Json record = {{"format_version", kConvertedVersion},
                            {"data_is_text", model.data.is_text},

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/vocabulary.h"
-#include "octile/runtime/nn/inference_gpt.h"
+#include "octile/runtime/models/inference_gpt.h"
 #include "octile/runtime/train/checkpoint.h"
 
 namespace octile::train {
@@ -16,8 +16,8 @@ struct StoredModel {
   // Its shape, its precision, and the defaults for fine-tuning it.
   RunConfig config;
   DataSummary data;
-  store::Weights weights;
-  store::InputScales input_scales;  // none unless they are fixed
+  models::Weights weights;
+  models::InputScales input_scales;  // none unless they are fixed
   // Of a Hugging Face folder:
   bool is_imported = false, has_dropout = false;
   std::vector<std::string> notices;
@@ -35,7 +35,7 @@ struct StoredModel {
 };
 
 // Where a weight waits on the device for InferenceGpt::set().
-Tensor staging_for(const Context& context, const store::Weight& weight);
+Tensor staging_for(const Context& context, const models::Weight& weight);
 
 // Takes a run, one of its checkpoints, a converted model, or a Hugging Face folder.
 StoredModel open_model(const std::string& folder);

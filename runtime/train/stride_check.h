@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "octile/runtime/nn/gpt.h"
+#include "octile/runtime/models/gpt.h"
 
 namespace octile::train {
 

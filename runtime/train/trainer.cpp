@@ -23,7 +23,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
   require_room(2.0 * job.config.batch * job.config.length * model.width * model.layers,
                "a batch's activations take over", "lower --batch or --seq");
 
-  RunPlans plans = rehearse(dry, job, with_collective);
+  RunPlans plans = plan_run(dry, job, with_collective);
   require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
                "choose a smaller one");
   require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
@@ -37,28 +37,27 @@ Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
     : job_(std::move(job)),
       dry_(context.device()),
       plans_(plan_within_memory(dry_, job_, collective != nullptr)),
-      learner_(context, job_.config, collective),
+      state_(context, job_.config, collective),
       losses_(context.empty(f32, {kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
   invariant(collective != nullptr || job_.world.size() == 1, "several ranks have no collective");
   if (job_.resumed) {
-    job_.resumed->load(context, learner_.model());
-    job_.resumed->load(context, learner_.optimizer());
+    job_.resumed->load(context, state_.model());
+    job_.resumed->load(context, state_.optimizer());
     progress_ = job_.resumed->progress();
     return;
   }
   if (job_.initial) {
-    store::load(context, job_.initial->weights, learner_.model().parameters(),
-                job_.initial->folder);
+    models::load(context, job_.initial->weights, state_.model().parameters(), job_.initial->folder);
   } else {
-    learner_.initialize(context, job_.config.seed);
+    state_.initialize(context, job_.config.seed);
   }
-  learner_.prune(context);
+  state_.prune(context);
 }
 
 std::pair<StepRecord, std::vector<RangeUse>> Trainer::take_monitored_step() {
-  ScalingState& scaling = learner_.model().scaling();
+  ScalingState& scaling = state_.model().scaling();
   scaling.set_monitoring(true);
   const StepRecord record = take_steps(1, /*may_replay=*/false).front();
   scaling.set_monitoring(false);
@@ -83,9 +82,9 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
       break;
     }
     is_between_steps_ = false;
-    learner_.feed(context_, windows, rate);
+    state_.feed(context_, windows, rate);
     launch_step(may_replay);
-    context_.stream().copy(losses_.slice(0, i, 1).data(), learner_.loss().data(), sizeof(float));
+    context_.stream().copy(losses_.slice(0, i, 1).data(), state_.loss().data(), sizeof(float));
     progress_.step = step;
     progress_.ranks = job_.world.size();
     progress_.data_position += std::int64_t{config.windows_per_step()} * progress_.ranks;
@@ -111,7 +110,7 @@ std::vector<std::int32_t> Trainer::read_next_windows() const {
 
 void Trainer::launch_step(bool may_replay) {
   if (graph_ == nullptr || !may_replay) {
-    Gpt& model = learner_.model();
+    Gpt& model = state_.model();
     // After a first step that was skipped, the next must cast the weights too, as its plan expects.
     if (!model.scaling().is_steady()) model.parameters().changed();
     const bool steady = model.is_steady();
@@ -120,10 +119,10 @@ void Trainer::launch_step(bool may_replay) {
                                                 : plans_.calibrating_step);
     // The first steady step runs by itself, since capture forbids what a first launch may need.
     if (!steady || !std::exchange(took_steady_step_, true) || !may_replay) {
-      learner_.step(context_);
+      state_.step(context_);
       return;
     }
-    graph_ = context_.stream().capture([&] { learner_.step(context_); });
+    graph_ = context_.stream().capture([&] { state_.step(context_); });
   }
   graph_->replay();
 }
@@ -139,7 +138,7 @@ std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
     arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
     const std::vector<std::int32_t> windows = io::read_batch(data, first, count);
     const std::int64_t targets = io::count_scored(windows, data.length());
-    sum += double{learner_.evaluate(context_, windows)} * targets;
+    sum += double{state_.evaluate(context_, windows)} * targets;
     scored += targets;
   };
   for (std::int64_t first = 0; first < data.size(); first += batch * world.size()) {
@@ -152,12 +151,12 @@ std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
 
 StrideCheck Trainer::check_stride() {
   arena_.follow(plans_.generation);
-  return train::check_stride(context_, learner_.model(), job_.config.seed);
+  return train::check_stride(context_, state_.model(), job_.config.seed);
 }
 
 void Trainer::save(const std::string& folder) {
-  write_checkpoint(context_, folder, job_.config, job_.data, progress_, learner_.model(),
-                   learner_.optimizer(), job_.format);
+  write_checkpoint(context_, folder, job_.config, job_.data, progress_, state_.model(),
+                   state_.optimizer(), job_.format);
 }
 
 }  // namespace octile::train

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/tensor/arena.h"
-#include "octile/runtime/train/learner.h"
-#include "octile/runtime/train/rehearsal.h"
+#include "octile/runtime/memory/arena.h"
+#include "octile/runtime/train/run_plans.h"
 #include "octile/runtime/train/stride_check.h"
+#include "octile/runtime/train/train_state.h"
 
 namespace octile::train {
 
@@ -51,9 +51,9 @@ class Trainer {
 
   [[nodiscard]] const Job& job() const { return job_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
-  [[nodiscard]] Learner& learner() { return learner_; }
+  [[nodiscard]] TrainState& state() { return state_; }
   [[nodiscard]] const Context& context() const { return context_; }
-  // Call before each learner().step() of one's own, once warm.
+  // Call before each state().step() of one's own, once warm.
   void plan_steady_step() { arena_.follow(plans_.steady_step); }
   // Temporaries that the plans did not foresee, and that took memory of their own.
   [[nodiscard]] std::size_t unplanned_allocations() const { return arena_.strays(); }
@@ -66,7 +66,7 @@ class Trainer {
   Job job_;
   DryRun dry_;
   RunPlans plans_;
-  Learner learner_;
+  TrainState state_;
   Tensor losses_;
   Arena arena_;
   Context context_;  // on the arena

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "octile/compiler/support/notice.h"
-#include "octile/runtime/tensor/pool.h"
+#include "octile/runtime/memory/pool.h"
 #include "octile/runtime/tuning/contest.h"
 
 namespace octile {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "octile/runtime/store/transformers_config.h"
+#include "octile/runtime/models/transformers_config.h"
 #include "octile/runtime/train/run_config.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
     invariant(config.model.parameter_count() > 0, "a model has no parameters");
   });
   fuzz_file("config.json", input, size, [](const std::string& path) {
-    const auto config = store::read_transformers_config(io::JsonView(path));
+    const auto config = models::read_transformers_config(io::JsonView(path));
     invariant(config.model.parameter_count() > 0, "a model has no parameters");
   });
   return 0;

@@ -1,6 +1,6 @@
+#include "octile/runtime/io/tokenizer_folder.h"
 #include "octile/runtime/io/weight_files.h"
-#include "octile/runtime/store/tokenizer_folder.h"
-#include "octile/runtime/store/transformers_config.h"
+#include "octile/runtime/models/transformers_config.h"
 #include "tests/fuzz/fuzzer.h"
 
 using namespace octile;
@@ -16,10 +16,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
     io::write_safetensors(folder + "/shard", {{"a", f32, {1}}}, [](std::size_t, auto) {});
     const io::WeightFiles files(folder);
   });
-  fuzz_folder("generation_config.json", input, size, store::read_end_tokens);
+  fuzz_folder("generation_config.json", input, size, models::read_end_tokens);
   fuzz_folder("tokenizer_config.json", input, size, [](const std::string& folder) {
     io::write_file(folder + "/tokenizer.json", kTokenizer);
-    invariant(store::TokenizerFolder(folder).end_token().value_or(0) == 0, "a bad end token");
+    invariant(io::TokenizerFolder(folder).end_token().value_or(0) == 0, "a bad end token");
   });
   return 0;
 }

@@ -1,5 +1,5 @@
 #include "octile/runtime/io/safetensors.h"
-#include "octile/runtime/store/octile_weights.h"
+#include "octile/runtime/models/octile_weights.h"
 #include "tests/fuzz/fuzzer.h"
 
 using namespace octile;
@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
       for (const std::int64_t extent : tensor.extents) bytes *= extent;
       invariant(bytes == tensor.bytes.size() && bytes < size, "a tensor's bytes miss its shape");
     }
-    for (const auto& [name, weight] : store::read_octile_weights(path).weights) {
+    for (const auto& [name, weight] : models::read_octile_weights(path).weights) {
       invariant(weight.read().extents == weight.extents,
                 "a weight changes its shape when it is read");
     }

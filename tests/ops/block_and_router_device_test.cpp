@@ -6,7 +6,7 @@
 #include "octile/ops/block_cast.h"
 #include "octile/ops/groups.h"
 #include "octile/ops/router.h"
-#include "octile/runtime/tensor/routing.h"
+#include "octile/runtime/functional/routing.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

@@ -7,9 +7,9 @@
 #include <limits>
 
 #include "octile/ops/scales.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/operands.h"
-#include "octile/runtime/tensor/reductions.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/reductions.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

@@ -2,7 +2,7 @@
 
 #include "octile/ops/attention/decode.h"
 #include "octile/ops/greedy.h"
-#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/functional/operands.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

@@ -4,7 +4,7 @@
 #include <map>
 #include <numbers>
 
-#include "octile/runtime/tensor/matmul.h"
+#include "octile/runtime/functional/matmul.h"
 #include "tests/ops/fp8_fixture.h"
 #include "tests/support/rejects.h"
 

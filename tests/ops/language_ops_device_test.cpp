@@ -4,8 +4,8 @@
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/embedding.h"
 #include "octile/ops/gelu.h"
-#include "octile/runtime/tensor/elementwise.h"
-#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

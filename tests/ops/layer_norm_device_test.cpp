@@ -1,7 +1,7 @@
 #include "octile/ops/layer_norm.h"
 
-#include "octile/runtime/tensor/norm.h"
-#include "octile/runtime/tensor/operands.h"
+#include "octile/runtime/functional/norm.h"
+#include "octile/runtime/functional/operands.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

@@ -5,7 +5,7 @@
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/rotary.h"
 #include "octile/ops/swiglu.h"
-#include "octile/runtime/tensor/loss.h"
+#include "octile/runtime/functional/loss.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

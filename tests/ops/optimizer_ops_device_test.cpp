@@ -5,9 +5,9 @@
 
 #include "octile/ops/adamw.h"
 #include "octile/ops/gradient_norm.h"
-#include "octile/runtime/tensor/operands.h"
-#include "octile/runtime/tensor/random.h"
-#include "octile/runtime/tensor/reductions.h"
+#include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/random.h"
+#include "octile/runtime/functional/reductions.h"
 #include "tests/ops/fp8_fixture.h"
 
 namespace octile {

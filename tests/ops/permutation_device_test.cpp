@@ -1,6 +1,6 @@
 // Seeded property tests of the permutation functions against plain loops. Values are small integers
 // and probabilities sixteenths, so results are exact.
-#include "octile/runtime/tensor/permutation.h"
+#include "octile/runtime/functional/permutation.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "octile/runtime/tensor/permutation.h"
+#include "octile/runtime/functional/permutation.h"
 #include "tests/support/op_fixture.h"
 
 namespace octile {

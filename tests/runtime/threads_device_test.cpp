@@ -1,12 +1,12 @@
-// Several threads on one device, as runtime/tensor/runtime.h allows them.
+// Several threads on one device, as runtime/memory/runtime.h allows them.
 #include <gmock/gmock.h>
 
 #include <array>
 
 #include "octile/runtime/device/open.h"
+#include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/infer/generate.h"
-#include "octile/runtime/tensor/matmul.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "tests/support/gpt_fixture.h"
 #include "tests/support/increment_kernel.h"
 #include "tests/support/threads.h"

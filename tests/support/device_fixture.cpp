@@ -10,7 +10,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/open.h"
-#include "octile/runtime/tensor/pool.h"
+#include "octile/runtime/memory/pool.h"
 
 namespace octile {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "octile/runtime/nn/gpt.h"
+#include "octile/runtime/models/gpt.h"
 #include "octile/runtime/train/optimizer.h"
 #include "tests/support/op_fixture.h"
 

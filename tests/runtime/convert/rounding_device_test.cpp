@@ -25,7 +25,7 @@ TEST_F(RoundingTest, FeedbackLowersTheErrorInTheOutputs) {
   }
 
   const std::vector<float> exact = random_floats(kOutputs * kInputs, 3);
-  const auto output_error = [&](const store::HostTensor& rounded) {
+  const auto output_error = [&](const models::HostTensor& rounded) {
     const std::vector<float> weight = rounded.values();
     double squares = 0;
     for (int token = 0; token < kTokens; ++token) {
@@ -38,7 +38,7 @@ TEST_F(RoundingTest, FeedbackLowersTheErrorInTheOutputs) {
     }
     return std::sqrt(squares);
   };
-  const auto weight = store::HostTensor::of(f32, {kOutputs, kInputs}, exact);
+  const auto weight = models::HostTensor::of(f32, {kOutputs, kInputs}, exact);
   EXPECT_LT(output_error(round_with_feedback(weight, moments)), output_error(weight.as(e4m3)) / 2);
 }
 

@@ -8,7 +8,7 @@
 #include "octile/runtime/device/cuda/tensor_map.h"
 #include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "tests/fake_driver/fake_driver.h"
 #include "tests/support/increment_kernel.h"
 #include "tests/support/rejects.h"

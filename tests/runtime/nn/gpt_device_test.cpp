@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "octile/runtime/device/open.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/runtime.h"
 #include "tests/support/gpt_fixture.h"
 #include "tests/support/rejects.h"
 

@@ -1,4 +1,4 @@
-#include "octile/runtime/nn/inference_gpt.h"
+#include "octile/runtime/models/inference_gpt.h"
 
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/generate.h"

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "octile/runtime/memory/dry_run.h"
+#include "octile/runtime/memory/pool.h"
 #include "octile/runtime/nn/grouped_linear.h"
-#include "octile/runtime/tensor/dry_run.h"
-#include "octile/runtime/tensor/pool.h"
 #include "tests/support/op_fixture.h"
 #include "tests/support/rejects.h"
 

@@ -43,10 +43,10 @@ class CollectiveTest : public DeviceTest {
     return prepare(request, context().device().info());
   }
 
-  static void take_step(Learner& learner, const Job& job) {
-    learner.initialize(context(), 0);
-    learner.feed(context(), io::read_batch(*job.training, 0, job.config.windows_per_step()), 1e-3F);
-    learner.step(context());
+  static void take_step(TrainState& state, const Job& job) {
+    state.initialize(context(), 0);
+    state.feed(context(), io::read_batch(*job.training, 0, job.config.windows_per_step()), 1e-3F);
+    state.step(context());
   }
 };
 
@@ -61,7 +61,7 @@ TEST_F(CollectiveTest, EachGradientIsSentOnceAsSoonAsItIsComplete) {
     SCOPED_TRACE(settings.front().first);
     const Job job = job_with(settings);
     Twin twin(context());
-    Learner alone(context(), job.config), paired(context(), job.config, &twin);
+    TrainState alone(context(), job.config), paired(context(), job.config, &twin);
     take_step(alone, job);
     take_step(paired, job);
 
@@ -85,9 +85,9 @@ TEST_F(CollectiveTest, AnotherRanksInfinitySkipsTheStep) {
   const Job job = job_with({});
   Twin twin(context());
   twin.meets_infinity = true;
-  Learner learner(context(), job.config, &twin);
-  take_step(learner, job);
-  EXPECT_EQ(learner.optimizer().status(context()).skipped_steps, 1);
+  TrainState state(context(), job.config, &twin);
+  take_step(state, job);
+  EXPECT_EQ(state.optimizer().status(context()).skipped_steps, 1);
 }
 
 TEST_F(CollectiveTest, OneRankReplaysTheStepsOfOneProcessOnPlannedMemory) {

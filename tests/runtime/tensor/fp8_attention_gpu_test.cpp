@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "octile/runtime/tensor/attention.h"
+#include "octile/runtime/functional/attention.h"
 #include "tests/support/device_fixture.h"
 
 namespace octile {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <random>
 
-#include "octile/runtime/tensor/arena.h"
-#include "octile/runtime/tensor/dry_run.h"
+#include "octile/runtime/memory/arena.h"
+#include "octile/runtime/memory/dry_run.h"
 #include "tests/support/device_fixture.h"
 #include "tests/support/rejects.h"
 

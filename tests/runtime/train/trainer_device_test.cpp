@@ -38,7 +38,7 @@ class TrainerTest : public DeviceTest {
 
 TEST_F(TrainerTest, ReplayedStepsInTheArenaEqualPlainOnes) {
   const Job job = job_with({{"warmup", "6"}});
-  Learner plain(context(), job.config);
+  TrainState plain(context(), job.config);
   plain.initialize(context(), job.config.seed);
   std::vector<float> expected;
   for (int i = 0; i < 6; ++i) {
@@ -82,8 +82,7 @@ TEST_F(TrainerTest, PrunedWeightsStayZeroAndTheOthersLearn) {
   for (const std::string memory : {"default", "lean"}) {
     if (memory == "lean" && !allows_lean()) continue;
     Trainer trainer(context(), job_with({{"sparse", "*.fc1"}, {"memory", memory}}));
-    const Tensor& weight =
-        trainer.learner().model().parameters().at("blocks.1.mlp.fc1.weight").value;
+    const Tensor& weight = trainer.state().model().parameters().at("blocks.1.mlp.fc1.weight").value;
     const std::vector<float> before = context().read_floats(weight);
     trainer.take_steps(4);
     const std::vector<float> after = context().read_floats(weight);

@@ -6,8 +6,8 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/open.h"
-#include "octile/runtime/tensor/dry_run.h"
-#include "octile/runtime/tensor/runtime.h"
+#include "octile/runtime/memory/dry_run.h"
+#include "octile/runtime/memory/runtime.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/threads.h"
 

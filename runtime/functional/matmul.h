@@ -1,0 +1,40 @@
+#pragma once
+
+#include "octile/runtime/functional/sparse.h"
+#include "octile/runtime/tensor/context.h"
+
+// The three matrix products of a linear layer, whose weight is [outputs, inputs]. With
+// `group_ends`, as ops::GemmProblem takes them, each group of tokens has a weight and a bias of its
+// own, and those and their gradients are stacked along their first axis.
+namespace octile {
+
+// What happens to a product before it is stored: each step that is given, in this order.
+struct Epilogue {
+  Tensor bias;
+  Tensor keep_preactivation;  // written
+  bool gelu = false;
+  Tensor gelu_gradient_at;     // a kept preactivation
+  bool as_derivative = false;  // what is kept is GELU's derivative there, which is cheaper to use
+  Tensor residual;
+  Tensor column_sums;  // added to
+};
+
+// y = x * weight^T
+void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
+                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends = {});
+
+// On a GPU this needs compute capability 8.0, and 16-bit or FP8 operands.
+void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
+                    const Epilogue& epilogue, const Destination& y);
+
+// d_x = d_y * weight
+void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
+                           const QuantizedTensor& weight, const Epilogue& epilogue,
+                           const Destination& d_x, const Tensor& group_ends = {});
+
+// d_weight = d_y^T * x, or that much more.
+void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
+                            const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
+                            const Tensor& group_ends = {});
+
+}  // namespace octile

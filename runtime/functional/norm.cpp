@@ -1,0 +1,50 @@
+#include "octile/runtime/functional/norm.h"
+
+#include "octile/ops/layer_norm.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
+
+namespace octile {
+
+RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
+                         const Tensor& bias, float epsilon, Destination y) {
+  if (!y.tensor.data)
+    y.tensor.data = context.empty(y.tensor.element(), {y.tensor.rows(), y.tensor.columns()});
+  require_rows("LayerNorm's result", y.tensor.data, x.extent(0));
+  RowStatistics statistics{bias ? context.empty(f32, {x.extent(0)}) : Tensor(),
+                           context.empty(f32, {x.extent(0)})};
+  context.run(
+      ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element(), !bias},
+      with_output({{"x", x},
+                   {"gain", gain},
+                   {"bias", bias},
+                   {"epsilon", epsilon},
+                   {"mean", statistics.mean},
+                   {"inverse_deviation", statistics.inverse_deviation}},
+                  y));
+  // A program holds too few rows to write whole sectors of the other orientation.
+  if (y.tensor.transposed) transpose(context, y.tensor.data, y.tensor.transposed);
+  return statistics;
+}
+
+Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tensor& x,
+                           const Tensor& gain, const RowStatistics& statistics,
+                           const LayerNormGradients& gradients, const Tensor& d_residual) {
+  require_rows("LayerNorm's gradient", d_y, x.extent(0));
+  if (d_residual) require_rows("the residual's gradient", d_residual, x.extent(0));
+  Tensor d_x = empty_like(context, x);
+  context.run(ops::LayerNormBackward{row_bucket(x), columns_of(x), x.element(),
+                                     static_cast<bool>(d_residual), !statistics.mean},
+              {{"d_y", d_y},
+               {"x", x},
+               {"gain", gain},
+               {"mean", statistics.mean},
+               {"inverse_deviation", statistics.inverse_deviation},
+               {"d_residual", d_residual},
+               {"d_x", d_x},
+               {"d_gain", gradients.d_gain},
+               {"d_bias", gradients.d_bias}});
+  return d_x;
+}
+
+}  // namespace octile

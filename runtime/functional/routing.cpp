@@ -1,0 +1,35 @@
+#include "octile/runtime/functional/routing.h"
+
+#include "octile/ops/router.h"
+
+namespace octile {
+
+Routing route(const Context& context, const Tensor& logits, int top_k) {
+  const std::int64_t tokens = logits.extent(0);
+  const ops::RouterShape shape{static_cast<int>(logits.extent(1)), top_k};
+  validate(shape);
+  Routing routing{logits, context.empty(i32, {tokens, top_k}), context.empty(f32, {tokens, top_k}),
+                  context.empty(f32, {shape.experts}), context.empty(f32, {1})};
+  context.run(ops::RouterForward{shape}, {{"logits", logits},
+                                          {"ids", routing.ids},
+                                          {"probabilities", routing.probabilities},
+                                          {"shares", routing.shares},
+                                          {"balance", routing.balance}});
+  return routing;
+}
+
+Tensor route_backward(const Context& context, const Routing& routing, const Tensor& d_probabilities,
+                      float d_balance, DType element) {
+  const ops::RouterShape shape{static_cast<int>(routing.logits.extent(1)),
+                               static_cast<int>(routing.ids.extent(1))};
+  Tensor d_logits = context.empty(element, {routing.logits.extent(0), shape.experts});
+  context.run(ops::RouterBackward{shape, element}, {{"logits", routing.logits},
+                                                    {"ids", routing.ids},
+                                                    {"shares", routing.shares},
+                                                    {"d_probabilities", d_probabilities},
+                                                    {"d_balance", d_balance},
+                                                    {"d_logits", d_logits}});
+  return d_logits;
+}
+
+}  // namespace octile

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "octile/runtime/functional/attention.h"
+
+// Functions on the one token of a decoding step. An FP8 result whose Destination has no scale is
+// scaled from its own amax, by the same kernel. Nothing is recorded.
+namespace octile {
+
+// What a matrix goes through on its way into a Linear, if anything.
+struct Prologue {
+  Tensor gain, bias;  // of a LayerNorm, or with no bias of an RMSNorm
+  float epsilon = 0;
+  bool swiglu = false;
+
+  explicit operator bool() const { return gain || swiglu; }
+};
+
+void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,
+                   const Destination& y);
+
+// As ops::AttentionDecode says, on `qkv` and `y` of one row each. `frequencies` is optional.
+void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
+                      const Tensor& frequencies, const Tensor& position, const Tensor& cache,
+                      const Destination& y);
+
+}  // namespace octile

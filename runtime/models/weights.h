@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/models/gpt.h"
+#include "octile/runtime/models/host_tensor.h"
+
+namespace octile::models {
+
+// One parameter's value, which is fetched only when it is needed.
+struct Weight {
+  DType element = f32;
+  Extents extents;
+  std::function<HostTensor()> read;
+};
+
+// A model's weights by the names of its parameters, wherever they lie. Readers of files make these,
+// writers take them, and conversions wrap them, so only one need be in memory at a time.
+using Weights = std::map<std::string, Weight>;
+
+// The context and the parameters must outlive the result.
+Weights weights_of(const Context& context, const Parameters& parameters);
+
+// Rejects, naming `source`, weights whose names and shapes are not exactly the model's.
+void require_fit(const Weights& weights, const std::map<std::string, Extents>& model,
+                 const std::string& source);
+// Nothing is written unless all of them fit.
+void load(const Context& context, const Weights& weights, Parameters& parameters,
+          const std::string& source);
+
+// The Linears of the blocks that a pattern covers, as for GptOptions::keep_bf16, by name.
+std::vector<std::string> linears_covered(const GptConfig& config,
+                                         const std::vector<std::string>& patterns);
+
+}  // namespace octile::models

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "octile/runtime/ranks/collective.h"
+#include "octile/runtime/train/run_config.h"
+
+namespace octile::train {
+
+// A model, its optimizer and its input: all that lasts from step to step. It works on any context,
+// a dry run's included, and takes temporaries from whichever it is handed.
+class TrainState {
+ public:
+  // The weights are left to initialize(), or to a checkpoint. With a collective, a step is the mean
+  // over all ranks' batches.
+  TrainState(const Context& context, const RunConfig& config,
+             ranks::Collective* collective = nullptr);
+  void initialize(const Context& context, std::uint64_t seed);
+  // Prunes the sparse Linears, and has the optimizer keep them so. A checkpoint has its own masks.
+  void prune(const Context& context);
+
+  // Uploads the next step's io::read_batch() and learning rate.
+  void feed(const Context& context, const std::vector<std::int32_t>& windows, float rate);
+  // Forward, backward and update, leaving the mean loss in loss(). Once the model is steady, this
+  // never waits for the device and can be captured.
+  void step(const Context& context);
+  // The mean loss on at most a batch of windows.
+  [[nodiscard]] float evaluate(const Context& context, const std::vector<std::int32_t>& windows);
+
+  [[nodiscard]] const Tensor& loss() const { return loss_; }
+  [[nodiscard]] Gpt& model() { return model_; }
+  [[nodiscard]] AdamW& optimizer() { return optimizer_; }
+
+ private:
+  void upload(const Context& context, const std::vector<std::int32_t>& windows);
+  // Shifted by 0 they are inputs, and by 1 targets.
+  [[nodiscard]] Tensor rows(std::int64_t first, std::int64_t count, int shift) const;
+
+  int batch_, accumulate_, length_;
+  ranks::Collective* collective_;
+  Gpt model_;
+  AdamW optimizer_;
+  std::vector<NamedTensor> masks_;
+  // One axis, so that no row is padded and one upload fills it. The targets are the same memory,
+  // unless some are masked.
+  Tensor windows_, targets_;
+  Tensor loss_;
+};
+
+}  // namespace octile::train
