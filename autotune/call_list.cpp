@@ -27,9 +27,11 @@ Json describe(const AnyProblem& problem) {
   Json entry = {{"op", problem.op()}};
   for (const Field& field : problem.fields()) {
     if (field.is_default) continue;
-    entry[std::string(field.name)] = std::visit(
-        Overloaded{[](DType type) { return Json(name_of(type)); }, [](auto x) { return Json(x); }},
-        field.value);
+    entry[std::string(field.name)] =
+        std::visit(Overloaded{[](DType type) { return Json(name_of(type)); },
+                              [](ops::FunctionId id) { return Json(id.text()); },
+                              [](auto x) { return Json(x); }},
+                   field.value);
   }
   return entry;
 }
@@ -145,7 +147,8 @@ std::vector<Call> read_calls(const std::string& file) {
 }
 
 void record_call(const std::string& file, const Call& call) {
-  if (!is_registered(call.problem.op())) return;  // nothing could replay it
+  // Nothing could replay a user's op, or a user's function.
+  if (!is_registered(call.problem.op()) || !call.problem.is_built_in()) return;
   try {
     add_to_file(file, call);
   } catch (const std::runtime_error& error) {

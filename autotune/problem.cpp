@@ -1,5 +1,7 @@
 #include "octile/autotune/problem.h"
 
+#include <algorithm>
+
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/overloaded.h"
 
@@ -7,6 +9,7 @@ namespace octile::autotune {
 
 std::string Field::text() const {
   return std::visit(Overloaded{[](DType type) { return std::string(name_of(type)); },
+                               [](ops::FunctionId id) { return std::string(id.text()); },
                                [](auto number) { return fmt::format("{}", number); }},
                     value);
 }
@@ -23,6 +26,13 @@ std::string AnyProblem::name() const {
     if (!field.is_default) name += fmt::format(" {}={}", field.name, field.text());
   }
   return name;
+}
+
+bool AnyProblem::is_built_in() const {
+  return std::ranges::all_of(fields_, [](const Field& field) {
+    const auto* function = std::get_if<ops::FunctionId>(&field.value);
+    return function == nullptr || function->is_built_in();
+  });
 }
 
 Call::Call(AnyProblem problem, std::span<const ir::Argument> given) : problem(std::move(problem)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <functional>
 #include <optional>
 #include <span>
@@ -14,19 +15,43 @@ namespace octile::autotune {
 
 struct Field {
   std::string_view name;
-  std::variant<bool, int, float, DType> value;
+  std::variant<bool, int, float, DType, ops::FunctionId> value;
   bool is_default = false;
 
-  // The value alone: "true", "768", "1e-05", "bf16".
+  // The value alone: "true", "768", "1e-05", "bf16", "bias+relu".
   [[nodiscard]] std::string text() const;
 };
+
+// What stands for a problem's member in its name and its keys.
+template <class T>
+auto key_value(const T& member) {
+  if constexpr (ops::FunctionField<T>) {
+    return member.id();
+  } else {
+    return member;
+  }
+}
+
+// A problem with a member function `spelling()` goes by the fields of what that returns, which lets
+// its members change while its name stays.
+template <class P>
+auto spelling_of(const P& problem) {
+  if constexpr (requires { problem.spelling(); }) {
+    return problem.spelling();
+  } else {
+    return problem;
+  }
+}
 
 // A problem of any op.
 class AnyProblem {
  public:
   template <ops::Problem P>
   AnyProblem(P problem)
-      : op_(P::kName), fields_(fields_of(problem)), candidates_(candidates_of(problem)) {
+      : op_(P::kName),
+        problem_(problem),
+        fields_(fields_of(problem)),
+        candidates_(candidates_of(problem)) {
     const std::vector<Field> defaults = fields_of(P{});
     for (std::size_t i = 0; i < fields_.size(); ++i) {
       fields_[i].is_default = fields_[i].value == defaults[i].value;
@@ -40,22 +65,24 @@ class AnyProblem {
   // "gemm m=512 n=768 k=768 bias=true". Defaults are left out, so a new field changes no name.
   [[nodiscard]] std::string name() const;
 
+  // Whether it holds no function of a user's, which its name could not bring back.
+  [[nodiscard]] bool is_built_in() const;
+
   // The op's own struct, if this is one of its problems.
   template <ops::Problem P>
   [[nodiscard]] std::optional<P> as() const {
-    if (op_ != P::kName) return std::nullopt;
-    P problem;
-    auto field = fields_.begin();
-    problem.fields([&]<class T>(std::string_view, T& value) { value = get<T>(field++->value); });
-    return problem;
+    const P* problem = std::any_cast<P>(&problem_);
+    return problem != nullptr ? std::optional(*problem) : std::nullopt;
   }
 
  private:
   using Candidates = std::function<std::vector<ops::Candidate>(const Target&)>;
 
-  static std::vector<Field> fields_of(auto problem) {
+  static std::vector<Field> fields_of(const auto& problem) {
     std::vector<Field> fields;
-    problem.fields([&](std::string_view name, auto value) { fields.push_back({name, value}); });
+    spelling_of(problem).fields([&](std::string_view name, const auto& member) {
+      fields.push_back({name, key_value(member)});
+    });
     return fields;
   }
   static Candidates candidates_of(auto problem) {
@@ -63,6 +90,7 @@ class AnyProblem {
   }
 
   std::string_view op_;
+  std::any problem_;
   std::vector<Field> fields_;
   Candidates candidates_;
 };
@@ -74,7 +102,8 @@ std::string lookup_key(P problem) {
   std::string key;
   key.reserve(kTypicalBytes);
   key.append(P::kName).push_back('\0');
-  problem.fields([&](std::string_view, const auto& value) {
+  problem.fields([&](std::string_view, const auto& member) {
+    const auto value = key_value(member);
     key.append(reinterpret_cast<const char*>(&value), sizeof value);
   });
   return key;

@@ -49,9 +49,14 @@ void parse(std::string_view name, std::string_view text, int& value) {
 
 void parse(std::string_view, std::string_view text, DType& value) { value = parse_dtype(text); }
 
+template <ops::FunctionField T>
+void parse(std::string_view, std::string_view text, T& value) {
+  value = T::parse(text);
+}
+
 template <ops::Problem P>
 AnyProblem make(const FieldSettings& settings) {
-  P problem;
+  auto problem = spelling_of(P{});
   for (const auto& [wanted, text] : settings) {
     std::vector<std::string> names;
     problem.fields([&](std::string_view name, auto& value) {
@@ -62,7 +67,7 @@ AnyProblem make(const FieldSettings& settings) {
       reject_unknown(std::string(P::kName) + " field", wanted, names);
     }
   }
-  return problem;
+  return static_cast<P>(problem);
 }
 
 // Cost models multiply an op's sizes in 64 bits.

@@ -10,6 +10,7 @@
 #include "octile/compiler/ir/kernel.h"
 #include "octile/compiler/ir/launch.h"
 #include "octile/compiler/ir/target.h"
+#include "octile/ops/function_id.h"
 
 // What every op has in common: problem -> candidates -> plan.
 namespace octile::ops {
@@ -36,7 +37,8 @@ struct Candidate {
 
 // A problem is a plain struct, with
 //   kName         the op's name;
-//   fields(f)     which calls f("name", member) for each member: a bool, int, float or DType;
+//   fields(f)     which calls f("name", member) for each member: a bool, int, float, DType or
+//                 FunctionField;
 //   candidates(problem, target), best guess first, which rejects a problem that makes no sense.
 // A token count in a problem only guides that order: every candidate is right for any count.
 template <class P>
