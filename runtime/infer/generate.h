@@ -29,5 +29,6 @@ std::vector<std::int32_t> generate(const Context& context, const Gpt& model,
 
 // Meets every problem that generating from a prompt of any length would: for a DryRun's context.
 void dry_run_generation(const Context& context, const InferenceGpt& model);
+inline constexpr auto& rehearse_generation = dry_run_generation;  // its name in release 0.1.0
 
 }  // namespace octile::infer
