@@ -51,6 +51,7 @@ add_test(NAME runtime_layering COMMAND Python3::Interpreter -B -m unittest test_
 add_subdirectory(cli)
 add_subdirectory(fuzz)
 add_subdirectory(python)
+add_subdirectory(release)
 
 add_library(octile_fake_driver SHARED fake_driver/fake_driver.cpp)
 set_target_properties(octile_fake_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
