@@ -25,6 +25,24 @@ constexpr std::string_view kMetadata = "__metadata__";
 constexpr std::array<std::string_view, 9> kTypeNames = {"BOOL", "I32",  "U32",     "I64",    "F32",
                                                         "F16",  "BF16", "F8_E4M3", "F8_E5M2"};
 
+struct ForeignType {
+  std::string_view name;
+  int bits;
+};
+constexpr auto kForeignTypes = std::to_array<ForeignType>({{"F4", 4},
+                                                           {"F6_E2M3", 6},
+                                                           {"F6_E3M2", 6},
+                                                           {"U8", 8},
+                                                           {"I8", 8},
+                                                           {"F8_E8M0", 8},
+                                                           {"F8_E4M3FNUZ", 8},
+                                                           {"F8_E5M2FNUZ", 8},
+                                                           {"I16", 16},
+                                                           {"U16", 16},
+                                                           {"U64", 64},
+                                                           {"F64", 64},
+                                                           {"C64", 64}});
+
 // Its keys are indexed, since a file may hold very many tensors.
 using Header = nlohmann::json;
 
@@ -35,13 +53,17 @@ Header parse_header(std::string_view text, const std::string& path) {
   return header;
 }
 
-// Nothing if it overflows.
-std::optional<std::uint64_t> byte_count(const TensorHeader& tensor) {
-  std::uint64_t bytes = size_of(tensor.element);
-  for (const std::int64_t extent : tensor.extents) {
-    if (__builtin_mul_overflow(bytes, extent, &bytes)) return std::nullopt;
+// Nothing if it overflows, or ends inside a byte.
+std::optional<std::uint64_t> byte_count(std::span<const std::int64_t> extents, int element_bits) {
+  std::uint64_t bits = element_bits;
+  for (const std::int64_t extent : extents) {
+    if (__builtin_mul_overflow(bits, extent, &bits)) return std::nullopt;
   }
-  return bytes;
+  return bits % 8 == 0 ? std::optional(bits / 8) : std::nullopt;
+}
+
+std::uint64_t byte_count(const TensorHeader& tensor) {
+  return byte_count(tensor.extents, 8 * size_of(tensor.element)).value();
 }
 
 bool holds_counts(const Header& entry, const char* key, std::size_t least, std::size_t most) {
@@ -62,15 +84,21 @@ StoredTensor parse_entry(const std::string& name, const Header& entry,
           "'{}': tensor '{}' needs a dtype, a shape of up to {} sizes, and two data_offsets", path,
           name, kMaxAxes);
   const auto type_name = entry["dtype"].get<std::string>();
-  // Older checkpoints hold their causal masks as bytes.
-  const auto* type = std::ranges::find(kTypeNames, type_name == "U8" ? "BOOL" : type_name);
-  require(type != kTypeNames.end(), "'{}': tensor '{}' has the type {}, which Octile does not read",
-          path, name, type_name);
+  StoredTensor tensor{{name, boolean, entry["shape"].get<std::vector<std::int64_t>>()}};
+  int bits = 0;
+  if (const auto* own = std::ranges::find(kTypeNames, type_name); own != kTypeNames.end()) {
+    tensor.element = static_cast<DType>(own - kTypeNames.begin());
+    bits = 8 * size_of(tensor.element);
+  } else {
+    const auto* type = std::ranges::find(kForeignTypes, type_name, &ForeignType::name);
+    require(type != kForeignTypes.end(), "'{}': tensor '{}' has the unknown type {}", path, name,
+            type_name);
+    tensor.foreign_type = type->name;
+    bits = type->bits;
+  }
 
-  StoredTensor tensor{{name, static_cast<DType>(type - kTypeNames.begin()),
-                       entry["shape"].get<std::vector<std::int64_t>>()}};
   const auto [begin, end] = entry["data_offsets"].get<std::array<std::uint64_t, 2>>();
-  require(begin <= end && byte_count(tensor) == end - begin,
+  require(begin <= end && byte_count(tensor.extents, bits) == end - begin,
           "'{}': the data_offsets of tensor '{}' do not fit its shape and type", path, name);
   require(end <= data.size(), "'{}' is cut short: tensor '{}' ends {} bytes after the file does",
           path, name, end - data.size());
@@ -132,7 +160,7 @@ void write_safetensors(const std::string& path, const std::vector<TensorHeader>&
   for (const std::size_t i : order) {
     const TensorHeader& tensor = tensors[i];
     invariant(!header.contains(tensor.name), "two tensors share a name");
-    const std::uint64_t begin = std::exchange(offset, offset + byte_count(tensor).value());
+    const std::uint64_t begin = std::exchange(offset, offset + byte_count(tensor));
     header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.element))},
                            {"shape", tensor.extents},
                            {"data_offsets", {begin, offset}}};
@@ -146,7 +174,7 @@ void write_safetensors(const std::string& path, const std::vector<TensorHeader>&
   file.write(text);
   std::vector<std::byte> bytes;
   for (const std::size_t i : order) {
-    bytes.resize(byte_count(tensors[i]).value());
+    bytes.resize(byte_count(tensors[i]));
     fill(i, bytes);
     file.write(bytes);
   }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "octile/compiler/ir/dtype.h"
@@ -20,10 +21,17 @@ struct TensorHeader {
 
 struct StoredTensor : TensorHeader {
   std::span<const std::byte> bytes;  // dense, and valid while the file is open
+  // The file's name for a type that Octile lacks, such as "F64". `element` is then boolean, which
+  // no reader of weights or state takes.
+  std::string_view foreign_type;
+
+  [[nodiscard]] std::string_view type_name() const {
+    return foreign_type.empty() ? name_of(element) : foreign_type;
+  }
 };
 
 // A mapped file, checked in full when it opens: its header holds at most 16 MiB, each tensor has a
-// type that Octile has and at most 8 axes, and the tensors tile the rest of the file exactly.
+// type of the format and at most 8 axes, and the tensors tile the rest of the file exactly.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(std::string path);

@@ -14,11 +14,11 @@ namespace {
 void require_match(const SafetensorsFile& file, const NamedTensor& wanted) {
   const StoredTensor& stored = file.at(wanted.name);
   const Tensor& tensor = wanted.tensor;
-  const bool convertible = stored.element == tensor.element() ||
+  const bool convertible = stored.type_name() == name_of(tensor.element()) ||
                            (is_float(stored.element) && is_float(tensor.element()));
   require(convertible && std::ranges::equal(stored.extents, tensor.extents()),
           "'{}': tensor '{}' is {} [{}], but the model needs {} [{}]", file.path(), wanted.name,
-          name_of(stored.element), fmt::join(stored.extents, ", "), name_of(tensor.element()),
+          stored.type_name(), fmt::join(stored.extents, ", "), name_of(tensor.element()),
           fmt::join(tensor.extents(), ", "));
 }
 

@@ -9,7 +9,8 @@
 namespace octile::io {
 
 // The tensors of a Hugging Face folder: its model.safetensors, or else the shards that its
-// model.safetensors.index.json lists. The index and the shards must agree.
+// model.safetensors.index.json lists. The index and the shards must agree. The `_extra_state`
+// entries, in which FP8 layers keep their scaling state, are left out.
 class WeightFiles {
  public:
   using Tensors = std::map<std::string, const StoredTensor*>;

@@ -28,7 +28,7 @@ Weight stored_weight(const std::shared_ptr<const io::SafetensorsFile>& file,
                      const io::StoredTensor& stored, float scale,
                      const io::StoredTensor* positions) {
   require(is_float(stored.element), "'{}': tensor '{}' is {}, and weights must be floats",
-          file->path(), stored.name, name_of(stored.element));
+          file->path(), stored.name, stored.type_name());
   require(!stored.bytes.empty(), "'{}': tensor '{}' is empty", file->path(), stored.name);
   const auto read = [file, &stored, scale] {
     HostTensor tensor = HostTensor::of(stored);

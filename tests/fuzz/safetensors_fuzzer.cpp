@@ -8,6 +8,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
   fuzz_file("model.safetensors", input, size, [&](const std::string& path) {
     const io::SafetensorsFile file(path);
     for (const io::StoredTensor& tensor : file.tensors()) {
+      if (!tensor.foreign_type.empty()) continue;
       double bytes = size_of(tensor.element);
       for (const std::int64_t extent : tensor.extents) bytes *= extent;
       invariant(bytes == tensor.bytes.size() && bytes < size, "a tensor's bytes miss its shape");

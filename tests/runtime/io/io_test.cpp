@@ -13,6 +13,7 @@
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/safetensors.h"
 #include "octile/runtime/io/tensor_file.h"
+#include "octile/runtime/io/weight_files.h"
 #include "tests/support/device_fixture.h"
 #include "tests/support/rejects.h"
 #include "tests/support/scratch_folder.h"
@@ -96,7 +97,8 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
       {safetensors(R"({"w":1,"w":1})", ""), "the key 'w' twice"},
       {safetensors(R"({"w":)" + std::string(40, '['), ""), "nests more than 32 deep"},
       {safetensors(one("F32", "[-1]", "[0,4]"), four), "needs a dtype"},
-      {safetensors(one("C64", "[1]", "[0,4]"), four), "the type C64"},
+      {safetensors(one("F24", "[1]", "[0,4]"), four), "the unknown type F24"},
+      {safetensors(one("F4", "[9]", "[0,4]"), four), "do not fit its shape"},
       {safetensors(one("F32", "[2]", "[0,4]"), four), "do not fit its shape"},
       {safetensors(one("F32", "[4611686018427387905]", "[0,4]"), four), "do not fit its shape"},
       {safetensors(one("F32", "[2]", "[0,8]"), four), "ends 4 bytes after the file"},
@@ -107,6 +109,22 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
   for (const auto& [contents, message] : cases) {
     EXPECT_REJECTS(SafetensorsFile(folder.write("t", contents)), message);
   }
+}
+
+TEST(WeightFiles, OpensEveryTypeAndLeavesOutExtraState) {
+  const ScratchFolder folder;
+  const std::string header = R"({
+    "a._extra_state": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]},
+    "b._extra_state": {"dtype": "U8", "shape": [3], "data_offsets": [0, 3]},
+    "packed": {"dtype": "F4", "shape": [2, 3], "data_offsets": [3, 6]},
+    "scalar": {"dtype": "F64", "shape": [], "data_offsets": [6, 14]}})";
+  folder.write("model.safetensors.index.json", "left from an earlier save");
+  folder.write("model.safetensors", safetensors(header, std::string(14, 'x')));
+  const WeightFiles files(folder.path());
+  ASSERT_EQ(files.tensors().size(), 2);
+  EXPECT_EQ(files.tensors().at("packed")->bytes.size(), 3);
+  EXPECT_EQ(files.tensors().at("scalar")->type_name(), "F64");
+  EXPECT_FALSE(is_float(files.tensors().at("scalar")->element));
 }
 
 TEST(Corpus, ReadsEveryEncoding) {
