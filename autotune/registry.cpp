@@ -82,10 +82,12 @@ void require_countable(const AnyProblem& problem) {
 struct Op {
   std::string_view name;
   AnyProblem (*make)(const FieldSettings&);
+  ExampleHooks examples;
 };
 
 template <ops::Problem... Problems>
-constexpr std::array<Op, sizeof...(Problems)> kTableOf = {Op{Problems::kName, make<Problems>}...};
+constexpr std::array<Op, sizeof...(Problems)> kTableOf = {
+    Op{Problems::kName, make<Problems>, ExampleHooks::of<Problems>()}...};
 
 using namespace ops;
 constexpr auto kOps =
@@ -107,6 +109,11 @@ std::vector<std::string> op_names() {
 }
 
 bool is_registered(std::string_view op) { return std::ranges::count(kOps, op, &Op::name) != 0; }
+
+ExampleHooks example_hooks(std::string_view op) {
+  const auto* found = std::ranges::find(kOps, op, &Op::name);
+  return found == kOps.end() ? ExampleHooks{} : found->examples;
+}
 
 AnyProblem make_problem(std::string_view op, const FieldSettings& settings) {
   const auto* found = std::ranges::find(kOps, op, &Op::name);

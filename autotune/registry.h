@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "octile/autotune/example_call.h"
 #include "octile/autotune/problem.h"
 
 // The built-in ops by name, for lists of shapes and for the command line.
@@ -11,6 +12,7 @@ namespace octile::autotune {
 
 std::vector<std::string> op_names();
 bool is_registered(std::string_view op);
+ExampleHooks example_hooks(std::string_view op);
 
 // Fields by name, with their values as Field::text writes them.
 using FieldSettings = std::vector<std::pair<std::string, std::string>>;

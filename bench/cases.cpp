@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bench/gemm_sizes.h"
 #include "bench/permutation_cases.h"
 #include "octile/autotune/call_list.h"
 #include "octile/autotune/example_call.h"
@@ -12,6 +13,7 @@
 #include "octile/compiler/support/text.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/cast.h"
+#include "octile/ops/gemm/example.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/runtime/train/presets.h"
@@ -90,7 +92,7 @@ class Collector {
         for (const bool is_even : {true, false}) {
           add(p, s, variant_of(element, pass) + (is_even ? " even" : " skewed"),
               fmt::format("{} grouped", family_of(element)));
-          cases.back().integers["group_ends"] = autotune::group_ends(is_even ? even : skewed, s[1]);
+          cases.back().integers["group_ends"] = ops::group_ends(is_even ? even : skewed, s[1]);
         }
       }
     }
@@ -221,7 +223,7 @@ std::vector<Sizes> suite_shapes(std::string_view kind, bool small) {
 
 std::string shape_of(const autotune::Call& call) {
   if (call.problem.op() == ops::GemmProblem::kName) {
-    const autotune::GemmSizes sizes(call);
+    const GemmSizes sizes(call);
     return fmt::format("{}x{}x{}", sizes.m, sizes.n, sizes.k);
   }
   const auto largest = std::ranges::max(
@@ -256,7 +258,7 @@ Case make_case(autotune::Call call, std::string shape, std::string variant, std:
 
 double flops_of(const autotune::Call& call) {
   if (call.problem.op() == ops::GemmProblem::kName) {
-    const autotune::GemmSizes sizes(call);
+    const GemmSizes sizes(call);
     return 2.0 * sizes.m * sizes.n * sizes.k;
   }
   const auto forward_flops = [&](const ops::AttentionShape& shape) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "bench/gemm_sizes.h"
 #include "octile/autotune/example_call.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/cast.h"
@@ -50,7 +51,7 @@ double gemm_error(const Context& context, const ops::GemmProblem& problem, const
 std::optional<autotune::Call> gemm_corner(const Context& context, const autotune::Call& call,
                                           const Scratch& scratch) {
   ops::GemmProblem p = *call.problem.as<ops::GemmProblem>();
-  const autotune::GemmSizes sizes(call);
+  const GemmSizes sizes(call);
   p.m = std::min(kCorner, sizes.m), p.n = (sizes.n - 1) % ops::kScaleBlock + 1, p.k = sizes.k;
   if (p.groups == 0) return autotune::example_call(p);
 

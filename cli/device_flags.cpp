@@ -20,7 +20,7 @@ std::unique_ptr<Device> open_quietly(const CommonFlags& common, bool determinist
 }
 
 void announce(const Device& device) {
-  if (!device.info().is_gpu() || !device.target().is_hopper()) notice(device.info().path);
+  if (!device.info().is_gpu() || !device.target().has(Feature::wgmma)) notice(device.info().path);
 }
 
 }  // namespace octile::cli

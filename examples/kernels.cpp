@@ -44,7 +44,7 @@ Kernel plain_gemm() {
   return k.finish();
 }
 
-struct Job {
+struct WorkTile {
   Value row, column, steps;
 };
 
@@ -57,22 +57,24 @@ Kernel pipelined_gemm(const Target& target) {
   const Value down = ceil_div(c.extent(0), kSide), across = ceil_div(c.extent(1), kSide);
   const PersistentScheduler scheduler(k, target, {.count = down * across});
   const auto locate = [&](Value round) {
-    const auto [row, column] = grouped_raster(scheduler.job(round), down, across, /*band=*/8);
-    return Job{row * kSide, column * kSide, maximum(ceil_div(a.extent(1), kDepth), 1)};
+    const auto [row, column] = grouped_raster(scheduler.work_tile(round), down, across, /*band=*/8);
+    return WorkTile{row * kSide, column * kSide, maximum(ceil_div(a.extent(1), kDepth), 1)};
   };
 
-  const auto in_a = [](const Job& job, Value step) { return Index{job.row, step * kDepth}; };
-  const auto in_b = [](const Job& job, Value step) { return Index{job.column, step * kDepth}; };
+  const auto in_a = [](const WorkTile& work, Value step) { return Index{work.row, step * kDepth}; };
+  const auto in_b = [](const WorkTile& work, Value step) {
+    return Index{work.column, step * kDepth};
+  };
   const int stages = target.has_async_copy() ? 4 : 1;
-  Pipeline<Job> pipeline(k, target, {.consumers = 1});
+  Pipeline<WorkTile> pipeline(k, target, {.consumers = 1});
   auto& operands = pipeline.stream("operands", Cadence::every_step, stages,
                                    {{a, {kSide, kDepth}, in_a}, {b, {kSide, kDepth}, in_b}});
 
-  pipeline.run(scheduler.rounds(), locate, [&](Value consumer, const auto& each_job) {
+  pipeline.run(scheduler.rounds(), locate, [&](Value consumer, const auto& each_work_tile) {
     TileWriter writer(k, target, consumer, /*consumers=*/1, /*depth=*/1);
-    each_job([&](const Job& job) {
+    each_work_tile([&](const WorkTile& work) {
       const Variable total = k.undefined_variable({f32, {kSide, kSide}});
-      k.loop(0, job.steps, 1, [&](Value step) {
+      k.loop(0, work.steps, 1, [&](Value step) {
         const auto [left, right] = unpack<2>(operands.acquire());
         k.mma(total, left, right.transposed(), /*accumulate=*/step > 0);
         k.mma_wait(1);  // the product before this one has ended, so its stage can go
@@ -80,7 +82,7 @@ Kernel pipelined_gemm(const Target& target) {
       });
       k.mma_wait(0);
       operands.release();
-      writer.store(c, {job.row, job.column}, cast(bf16, total));
+      writer.store(c, {work.row, work.column}, cast(bf16, total));
       writer.flush();
     });
     writer.drain();

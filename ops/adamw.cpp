@@ -7,6 +7,7 @@
 #include "octile/ops/hash_mix.h"
 #include "octile/ops/matrix_output.h"
 #include "octile/ops/stochastic_rounding.h"
+#include "octile/ops/tensor_layout.h"
 
 namespace octile::ops {
 namespace {
@@ -126,6 +127,12 @@ std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& targ
   return tiled_candidates(tilings(problem, target), [problem, types](const Tiling& tiling) {
     return plan_of(adamw_kernel(problem, types, tiling));
   });
+}
+
+ExampleData example_data(const AdamWUpdate&, std::string_view name, const TensorLookup& tensor) {
+  if (name != "counts") return {.is_positive = name == "second_moment"};
+  // The steps so far, whose bias correction is a divisor.
+  return {std::vector(static_cast<std::size_t>(element_count(tensor(name))), 1)};
 }
 
 }  // namespace octile::ops

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -38,5 +39,7 @@ struct AdamWUpdate {
 };
 
 std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target);
+ExampleData example_data(const AdamWUpdate& problem, std::string_view name,
+                         const TensorLookup& tensor);
 
 }  // namespace octile::ops

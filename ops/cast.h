@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -37,5 +38,6 @@ struct TransposeMatrix {
 
 std::vector<Candidate> candidates(const Cast& problem, const Target& target);
 std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& target);
+inline Example<Cast> example(const Cast& problem) { return row_example(problem); }
 
 }  // namespace octile::ops

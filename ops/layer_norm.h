@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -36,5 +37,11 @@ struct LayerNormBackward {
 
 std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target);
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target);
+inline Example<LayerNormForward> example(const LayerNormForward& problem) {
+  return row_example(problem);
+}
+inline Example<LayerNormBackward> example(const LayerNormBackward& problem) {
+  return row_example(problem);
+}
 
 }  // namespace octile::ops

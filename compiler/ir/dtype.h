@@ -9,17 +9,20 @@ namespace octile {
 enum class DType : std::uint8_t { boolean, i32, u32, i64, f32, f16, bf16, e4m3, e5m2 };
 using enum DType;
 
-constexpr int size_of(DType type) {
+// What an element takes in memory.
+constexpr int bits_of(DType type) {
   switch (type) {
     case boolean:
     case e4m3:
-    case e5m2: return 1;
+    case e5m2: return 8;
     case f16:
-    case bf16: return 2;
-    case i64: return 8;
-    default: return 4;
+    case bf16: return 16;
+    case i64: return 64;
+    default: return 32;
   }
 }
+// In bytes.
+constexpr int size_of(DType type) { return bits_of(type) / 8; }
 
 constexpr bool is_integer(DType type) { return type == i32 || type == u32 || type == i64; }
 constexpr bool is_fp8(DType type) { return type == e4m3 || type == e5m2; }

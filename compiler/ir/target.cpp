@@ -1,35 +1,82 @@
 #include "octile/compiler/ir/target.h"
 
+#include <array>
 #include <limits>
+#include <ranges>
 
 #include "octile/compiler/support/error.h"
 
 namespace octile {
+namespace {
+
+using enum Feature;
+
+constexpr unsigned set_of(auto... features) {
+  return (0U | ... | (1U << static_cast<unsigned>(features)));
+}
+
+struct Architecture {
+  int capability;
+  bool is_specific;
+  int multiprocessors, shared_kibibytes;  // of its smallest data-centre card
+  int ptx_version;
+  unsigned features;
+};
+
+constexpr unsigned kAmpere = set_of(async_copy, bf16_mma, sparse_mma);
+constexpr unsigned kAda = kAmpere | set_of(fp8_mma);
+constexpr unsigned kHopper =
+    kAda | set_of(wgmma, tma, clusters, register_reallocation, stmatrix, dependent_launch);
+
+// Oldest first. PTX 8.4 is the first with FP8 mma.sync, and needs the driver of CUDA 12.4.
+constexpr std::array<Architecture, 5> kArchitectures = {{
+    {75, false, 40, 64, 84, set_of()},
+    {80, false, 108, 163, 84, kAmpere},
+    {86, false, 72, 99, 84, kAmpere},
+    {89, false, 58, 99, 84, kAda},
+    {90, true, 132, 227, 84, kHopper},
+}};
+
+// The newest whose PTX runs on that compute capability, or else the oldest.
+const Architecture& architecture_for(int capability) {
+  for (const Architecture& row : std::views::reverse(kArchitectures)) {
+    if (row.is_specific ? row.capability == capability : row.capability <= capability) return row;
+  }
+  return kArchitectures.front();
+}
+
+}  // namespace
 
 Target Target::cpu() { return {.shared_bytes = std::numeric_limits<int>::max()}; }
 
 Target Target::gpu(int capability) {
-  constexpr int kKibibyte = 1024;
-  require(capability >= 75, "compute capability {}.{} is too old; Octile needs 7.5 or later",
-          capability / 10, capability % 10);
-  if (capability == 90) return {90, 132, 227 * kKibibyte};
-  if (capability >= 89) return {89, 58, 99 * kKibibyte};
-  if (capability >= 86) return {86, 72, 99 * kKibibyte};
-  if (capability >= 80) return {80, 108, 163 * kKibibyte};
-  return {75, 40, 64 * kKibibyte};
+  const Architecture& row = architecture_for(capability);
+  require(capability >= row.capability,
+          "compute capability {}.{} is too old; Octile needs 7.5 or later", capability / 10,
+          capability % 10);
+  return {row.capability, row.multiprocessors, row.shared_kibibytes << 10};
 }
 
 Target Target::parse(std::string_view name) {
   if (name == "cpu") return cpu();
-  if (name == "sm_90") return gpu(90);
-  for (const int capability : {75, 80, 86, 89, 90}) {
-    if (name == gpu(capability).name()) return gpu(capability);
+  for (const Architecture& row : kArchitectures) {
+    const Target target = gpu(row.capability);
+    if (name == target.name() || name == fmt::format("sm_{}", row.capability)) return target;
   }
   reject("unknown architecture '{}'; choose sm_75, sm_80, sm_86, sm_89 or sm_90a", name);
 }
 
 std::string Target::name() const {
-  return is_cpu() ? "cpu" : fmt::format("sm_{}{}", capability, is_hopper() ? "a" : "");
+  return is_cpu() ? "cpu"
+                  : fmt::format("sm_{}{}", capability, is_architecture_specific() ? "a" : "");
 }
+
+bool Target::has(Feature feature) const {
+  return !is_cpu() && (architecture_for(capability).features & set_of(feature)) != 0;
+}
+
+int Target::ptx_version() const { return architecture_for(capability).ptx_version; }
+
+bool Target::is_architecture_specific() const { return architecture_for(capability).is_specific; }
 
 }  // namespace octile

@@ -1,9 +1,25 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace octile {
+
+// What an architecture can do beyond Turing. The table in target.cpp says which has what.
+enum class Feature : std::uint8_t {
+  async_copy,             // cp.async
+  bf16_mma,               // with m16n8k16, and conversions that pack two values
+  sparse_mma,             // 2:4 products
+  fp8_mma,                // products and conversions of FP8
+  block_scaled_mma,       // products that apply MX or NVFP4 scales themselves
+  wgmma,                  // a warpgroup's asynchronous products
+  tma,                    // bulk copies, and the barriers that count their bytes
+  clusters,               // of programs, with multicast
+  register_reallocation,  // setmaxnreg
+  stmatrix,
+  dependent_launch,  // a kernel may start while the one before it ends
+};
 
 // What a kernel is built for.
 struct Target {
@@ -20,12 +36,19 @@ struct Target {
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] bool is_cpu() const { return capability == 0; }
-  // wgmma, TMA, clusters and register reallocation.
-  [[nodiscard]] bool is_hopper() const { return capability == 90; }
-  [[nodiscard]] bool has_async_copy() const { return capability >= 80; }
-  [[nodiscard]] bool has_bf16_mma() const { return capability >= 80; }
+  // The CPU has none.
+  [[nodiscard]] bool has(Feature feature) const;
+  // 84 for PTX 8.4.
+  [[nodiscard]] int ptx_version() const;
+  // Whether its PTX runs on this compute capability alone, as sm_90a's does.
+  [[nodiscard]] bool is_architecture_specific() const;
+
+  [[nodiscard]] bool has_async_copy() const { return has(Feature::async_copy); }
+  [[nodiscard]] bool has_bf16_mma() const { return has(Feature::bf16_mma); }
   // Whether FP8 kernels can run: on tensor cores, or emulated on the CPU.
-  [[nodiscard]] bool has_fp8() const { return is_cpu() || capability >= 89; }
+  [[nodiscard]] bool has_fp8() const { return is_cpu() || has(Feature::fp8_mma); }
+  // A kernel should ask for the features that it needs instead.
+  [[nodiscard]] bool is_hopper() const { return capability == 90; }
 
   bool operator==(const Target&) const = default;
 };

@@ -18,9 +18,6 @@
 namespace octile::nvptx {
 namespace {
 
-// The oldest with FP8 mma.sync. It needs the driver of CUDA 12.4.
-constexpr const char* kPtxVersion = "+ptx84";
-
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   const llvm::Triple triple("nvptx64-nvidia-cuda");
   static const llvm::Target* const nvptx = [&] {
@@ -35,8 +32,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     return llvm::TargetRegistry::lookupTarget(triple, error);
   }();
   invariant(nvptx != nullptr, "LLVM has no NVPTX back end");
-  return std::unique_ptr<llvm::TargetMachine>(
-      nvptx->createTargetMachine(triple, target.name(), kPtxVersion, {}, std::nullopt));
+  return std::unique_ptr<llvm::TargetMachine>(nvptx->createTargetMachine(
+      triple, target.name(), fmt::format("+ptx{}", target.ptx_version()), {}, std::nullopt));
 }
 
 }  // namespace

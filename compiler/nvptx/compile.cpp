@@ -56,10 +56,8 @@ void join_cluster(Emitter& e) {
   e.execute("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
-// All of this overlaps the end of the kernel before.
-void start_on_hopper(Emitter& e, const ProgramScope& program, Reg thread) {
+void prepare_bulk_copies(Emitter& e, const ProgramScope& program, Reg thread) {
   const Kernel& kernel = program.kernel;
-  e.execute("griddepcontrol.launch_dependents;");
   e.when(equal(thread, 0), [&] {
     for (const Reg map : program.tensor_maps) e.execute("prefetch.tensormap [$0];", {map});
     for (std::size_t i = 0; i < kernel.barriers.size(); ++i) {
@@ -72,7 +70,6 @@ void start_on_hopper(Emitter& e, const ProgramScope& program, Reg thread) {
     if (!kernel.barriers.empty()) e.execute("fence.mbarrier_init.release.cluster;");
   });
   if (!kernel.barriers.empty()) e.execute("barrier.sync 0;");
-  if (kernel.cluster > 1) join_cluster(e);
 }
 
 // Returns the scratch memory that the role's copies take together.
@@ -103,7 +100,10 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
   const Kernel& kernel = program.kernel;
   const Resources& resources = program.resources;
   const Reg thread = e.special_register("tid.x");
-  if (target.is_hopper()) start_on_hopper(e, program, thread);
+  // The set-up overlaps the end of the kernel before.
+  if (target.has(Feature::dependent_launch)) e.execute("griddepcontrol.launch_dependents;");
+  if (target.has(Feature::tma)) prepare_bulk_copies(e, program, thread);
+  if (kernel.cluster > 1) join_cluster(e);
 
   // The shuffle shows the assembler that a branch on the warp does not divide it.
   const Reg warp = resources.teams.empty()

@@ -24,7 +24,7 @@ Reg narrow_word(DType to, const Regs& x, const Target& target) {
                                  name_of(to)),
                      Kind::word, x);
   }
-  if (target.capability < 80) return e.narrow(x[0], to) | e.narrow(x[1], to) << 16;
+  if (!target.has_bf16_mma()) return e.narrow(x[0], to) | e.narrow(x[1], to) << 16;
   return e.compute(fmt::format("cvt.rn.{}x2.f32 $0, $2, $1;", name_of(to)), Kind::word, x);
 }
 

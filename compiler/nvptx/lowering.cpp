@@ -35,7 +35,7 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
                threads.warps()),
       hazards_(kernel_, role != nullptr ? role->body : kernel_.body),
       values_(kernel_, program.facts, threads) {
-  if (!threads.target().is_hopper()) return;
+  if (!threads.target().has(Feature::wgmma)) return;
   walk(kernel_.body, [&](const Operation& operation) {
     if (const auto* mma = operation.as<Mma>()) accumulators_.insert(mma->accumulator);
   });
@@ -55,7 +55,7 @@ void Lowering::lower_outermost(const Region& region) {
 }
 
 void Lowering::wait_for_earlier_kernels() {
-  if (threads_.target().is_hopper() && !std::exchange(has_waited_, true)) {
+  if (threads_.target().has(Feature::dependent_launch) && !std::exchange(has_waited_, true)) {
     e_.execute("griddepcontrol.wait;");
   }
 }
@@ -304,7 +304,7 @@ void Lowering::emit(const SharedStore& op) {
 void Lowering::emit(const Sync&) { threads_.sync(); }
 
 void Lowering::emit(const FenceAsync&) {
-  if (threads_.target().is_hopper()) e_.execute("fence.proxy.async.shared::cta;");
+  if (threads_.target().has(Feature::tma)) e_.execute("fence.proxy.async.shared::cta;");
 }
 
 void Lowering::emit(const AsyncLoad& op) {
@@ -338,7 +338,7 @@ void Lowering::emit(const BulkStore& op) {
 }
 
 void Lowering::emit(const BulkStoreWait& op) {
-  if (threads_.target().is_hopper()) wait_bulk_stores(threads_, op.pending);
+  if (threads_.target().has(Feature::tma)) wait_bulk_stores(threads_, op.pending);
 }
 
 void Lowering::emit(const Arrive& op) {
@@ -373,7 +373,7 @@ void Lowering::emit(const Mma& op) {
 }
 
 void Lowering::emit(const MmaWait& op) {
-  if (!threads_.target().is_hopper() || threads_.warps() != kWarpgroup) return;
+  if (!threads_.target().has(Feature::wgmma) || threads_.warps() != kWarpgroup) return;
   wait_wgmma(e_, op.pending, std::exchange(has_overlapped_work_, false));
 }
 

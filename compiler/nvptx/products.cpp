@@ -33,7 +33,7 @@ Regs mma_sync(const Target& target, DType a_type, DType b_type, Regs sum, const 
                        depth, name_of(a_type), name_of(b_type), operand_list(0, 4),
                        operand_list(8, 2 * b_words), operand_list(8 + 2 * b_words, b_words));
   };
-  if (target.capability >= 80) {
+  if (target.has_bf16_mma()) {
     return e.update(instruction(kDepthBytes / size_of(a_type), 2), sum,
                     {a[0], a[1], a[2], a[3], b[0], b[1]});
   }

@@ -30,7 +30,8 @@ void place_roles(const Kernel& kernel, const Target& target, Resources& resource
   int barriers = 1;  // number 0 joins the whole program
   int registers = 0;
   const std::vector<const Role*> roles = roles_of(kernel);
-  const bool reallocates = target.is_hopper() && !roles.empty() && roles[0]->registers != 0;
+  const bool reallocates =
+      target.has(Feature::register_reallocation) && !roles.empty() && roles[0]->registers != 0;
   for (const Role* role : roles) {
     const int first = round_up(warps, std::max(kWarpgroup, role->warps));
     warps = first + round_up(role->warps * role->copies, reallocates ? kWarpgroup : 1);

@@ -63,7 +63,7 @@ void store_fragments(const Threads& threads, const Window& window, const Tile& t
 
 // Returns false if stmatrix does not suit this tile, in this orientation.
 bool store_as_matrices(const Threads& threads, const Window& window, const Tile& tile) {
-  if (!threads.target().is_hopper() || window.layout.pitch() % 16 != 0) return false;
+  if (!threads.target().has(Feature::stmatrix) || window.layout.pitch() % 16 != 0) return false;
   if (is_fragments(window, *tile.layout)) {
     store_fragments(threads, window, tile);
     return true;

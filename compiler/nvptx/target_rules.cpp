@@ -23,7 +23,8 @@ class Rules {
   Rules(const Kernel& kernel, const Facts& facts, const Target& target)
       : kernel_(kernel), facts_(facts), target_(target), where_(kernel.where) {
     require(!target.is_cpu(), "{}: the CPU interprets tile IR, and has no PTX", kernel.name);
-    expect(target.is_hopper() || (kernel.cluster == 1 && kernel.barriers.empty()),
+    expect((kernel.cluster == 1 || target.has(Feature::clusters)) &&
+               (kernel.barriers.empty() || target.has(Feature::tma)),
            "clusters and barriers need sm_90a, not {}; use schedule::Pipeline, which suits each "
            "target",
            target.name());
@@ -112,8 +113,8 @@ class Rules {
     const SharedLayout layout = layout_of(view);
     const int box = layout.panel_columns();
     const int vector = layout::widest_vector(tensor.element);
-    expect(target_.is_hopper(), "bulk copies need sm_90a, not {}; use async_load or a plain store",
-           target_.name());
+    expect(target_.has(Feature::tma),
+           "bulk copies need sm_90a, not {}; use async_load or a plain store", target_.name());
     expect(tensor.alignment >= 16 && facts_.is_multiple(access.indices.back(), vector),
            "a bulk copy needs '{}' aligned to 16 bytes, and a first column that is visibly a "
            "multiple of {}",
@@ -146,7 +147,7 @@ class Rules {
   // There is no slower way to fall back on.
   void check_sparse(const Mma& op, const SharedView& a) const {
     const int size = size_of(layout_of(a).element());
-    expect(target_.capability >= 80 && size <= 2,
+    expect(target_.has(Feature::sparse_mma) && size <= 2,
            "a sparse mma needs sm_80 or later and 16-bit or FP8 operands; use a dense one");
     expect(
         !a.transposed && op.b.transposed && layout_of(a).swizzle_bytes() != 0 &&

@@ -64,7 +64,7 @@ std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed) {
 
 bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result) {
   const auto* window = std::get_if<Window>(&a);
-  return threads.target().is_hopper() && threads.warps() == kWarpgroup && b.type() != f32 &&
+  return threads.target().has(Feature::wgmma) && threads.warps() == kWarpgroup && b.type() != f32 &&
          result.rows % kRows == 0 && result.columns <= kWidest &&
          b.shape.rows * size_of(b.type()) % kDepthBytes == 0 && is_readable(b.transposed()) &&
          (window == nullptr || is_readable(*window));

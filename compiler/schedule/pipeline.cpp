@@ -27,7 +27,7 @@ RegisterSplit split_registers(const PipelineOptions& options) {
 }  // namespace
 
 Target schedule_target(const Target& target, DType operand) {
-  if (!target.is_hopper() || operand != f32) return target;
+  if (!target.has(Feature::wgmma) || operand != f32) return target;
   return {80, target.multiprocessors, target.shared_bytes};
 }
 
@@ -38,7 +38,7 @@ struct PipelineCore::Entry {
 };
 
 PipelineCore::PipelineCore(Builder& k, const Target& target, PipelineOptions options)
-    : k_(k), specialised_(target.is_hopper()), options_(options) {
+    : k_(k), specialised_(target.has(Feature::tma)), options_(options) {
   const int most = specialised_ ? 3 : 1;
   require(options.consumers >= 1 && options.consumers <= most,
           "a pipeline for {} has 1 to {} consumers, not {}", target.name(), most,
@@ -64,21 +64,22 @@ Stream& PipelineCore::stream(const std::string& name, Cadence cadence, int stage
   return *entry.ring;
 }
 
-void PipelineCore::run(const Jobs& jobs,
-                       const std::function<void(Value, const EachJob&)>& consume) {
+void PipelineCore::run(const WorkTiles& tiles,
+                       const std::function<void(Value, const EachWorkTile&)>& consume) {
   if (!specialised_) {
-    consume(k_.constant(0), [&](const auto& work) { for_each_own_job(jobs, work); });
+    consume(k_.constant(0), [&](const auto& work) { for_each_own_tile(tiles, work); });
     return;
   }
   const RegisterSplit registers = split_registers(options_);
-  k_.role("consumer", {kConsumerWarps, options_.consumers, registers.consumer},
-          [&](Value consumer) {
-            consume(consumer, [&](const auto& work) { for_each_shared_job(jobs, consumer, work); });
-          });
-  k_.role("producer", {.warps = 1, .registers = registers.producer}, [&](Value) { produce(jobs); });
+  k_.role(
+      "consumer", {kConsumerWarps, options_.consumers, registers.consumer}, [&](Value consumer) {
+        consume(consumer, [&](const auto& work) { for_each_shared_tile(tiles, consumer, work); });
+      });
+  k_.role("producer", {.warps = 1, .registers = registers.producer},
+          [&](Value) { produce(tiles); });
 }
 
-void PipelineCore::produce(const Jobs& jobs) {
+void PipelineCore::produce(const WorkTiles& tiles) {
   const auto fill = [&](Cadence cadence, Value step, Value steps) {
     for (const Entry& entry : entries_) {
       if (entry.cadence == cadence) entry.ring->fill(step, steps);
@@ -86,21 +87,22 @@ void PipelineCore::produce(const Jobs& jobs) {
   };
   for (const Entry& entry : entries_) {
     entry.ring->enter();
-    if (entry.ring->head_start() > 0) entry.ring->take_head_start(jobs.start(k_.constant(0)));
+    if (entry.ring->prefetch_distance() > 0)
+      entry.ring->start_prefetching(tiles.start(k_.constant(0)));
   }
-  k_.loop(0, jobs.rounds, 1, [&](Value round) {
-    const Value steps = jobs.start(round);
+  k_.loop(0, tiles.rounds, 1, [&](Value round) {
+    const Value steps = tiles.start(round);
     fill(Cadence::once_before, k_.constant(0), k_.constant(1));
     k_.loop(0, steps, 1, [&](Value step) { fill(Cadence::every_step, step, steps); });
     fill(Cadence::once_after, k_.constant(0), k_.constant(1));
   });
 }
 
-void PipelineCore::for_each_shared_job(const Jobs& jobs, Value consumer,
-                                       const std::function<void()>& work) {
+void PipelineCore::for_each_shared_tile(const WorkTiles& tiles, Value consumer,
+                                        const std::function<void()>& work) {
   for (const Entry& entry : entries_) entry.ring->enter();
-  k_.loop(0, jobs.rounds, 1, [&](Value round) {
-    const Value steps = jobs.start(round);
+  k_.loop(0, tiles.rounds, 1, [&](Value round) {
+    const Value steps = tiles.start(round);
     if (!options_.ping_pong) return work();
     k_.when(round % options_.consumers == consumer, work, [&] {
       for (const Entry& entry : entries_) {
@@ -110,10 +112,10 @@ void PipelineCore::for_each_shared_job(const Jobs& jobs, Value consumer,
   });
 }
 
-void PipelineCore::for_each_own_job(const Jobs& jobs, const std::function<void()>& work) {
+void PipelineCore::for_each_own_tile(const WorkTiles& tiles, const std::function<void()>& work) {
   const bool alone = std::ranges::count(entries_, Cadence::every_step, &Entry::cadence) == 1;
-  k_.loop(0, jobs.rounds, 1, [&](Value round) {
-    const Value steps = jobs.start(round);
+  k_.loop(0, tiles.rounds, 1, [&](Value round) {
+    const Value steps = tiles.start(round);
     for (const Entry& entry : entries_) {
       entry.prefetcher->open(entry.cadence == Cadence::every_step ? steps : k_.constant(1), alone);
     }

@@ -12,41 +12,46 @@ namespace octile::schedule {
 inline constexpr int kConsumerWarps = 4;
 inline constexpr int kConsumerRows = 64;
 
-// The target whose schedule suits products of `operand`: wgmma takes no f32, so there Hopper
-// follows Ampere.
+// The target whose schedule suits products of `operand`: wgmma takes no f32, so those
+// follow Ampere.
 Target schedule_target(const Target& target, DType operand);
 
 struct PipelineOptions {
-  int consumers = 1;           // logical threads that compute; more than one needs Hopper
-  bool ping_pong = false;      // they take whole jobs in turn, and do not share each one
+  int consumers = 1;           // logical threads that compute; more than one needs TMA
+  bool ping_pong = false;      // they take whole work tiles in turn, and do not share each one
   bool lean_producer = false;  // its few registers go to the consumers
 };
 
-// When, within a job, a stream's stages are filled.
+// When, within a work tile, a stream's stages are filled.
 enum class Cadence : std::uint8_t { once_before, every_step, once_after };
 
-// Pipeline's machinery, which knows a job only by its number of steps.
+// Pipeline's machinery, which knows a work tile only by its number of steps.
 class PipelineCore {
  public:
-  struct Jobs {
+  struct WorkTiles {
     ir::Value rounds;
-    std::function<ir::Value(ir::Value round)> start;  // returns the job's steps
+    std::function<ir::Value(ir::Value round)> start;  // returns the work tile's steps
   };
-  // Runs its argument for each job of this consumer.
-  using EachJob = std::function<void(const std::function<void()>&)>;
+  // Runs its argument for each work tile of this consumer.
+  using EachWorkTile = std::function<void(const std::function<void()>&)>;
+  // The names of release 0.1.
+  using Jobs = WorkTiles;
+  using EachJob = EachWorkTile;
 
   PipelineCore(ir::Builder& k, const Target& target, PipelineOptions options);
   ~PipelineCore();
 
   Stream& stream(const std::string& name, Cadence cadence, int stages, std::vector<Feed> feeds);
-  void run(const Jobs& jobs, const std::function<void(ir::Value, const EachJob&)>& consume);
+  void run(const WorkTiles& tiles,
+           const std::function<void(ir::Value, const EachWorkTile&)>& consume);
 
  private:
   struct Entry;
 
-  void produce(const Jobs& jobs);
-  void for_each_shared_job(const Jobs& jobs, ir::Value consumer, const std::function<void()>& work);
-  void for_each_own_job(const Jobs& jobs, const std::function<void()>& work);
+  void produce(const WorkTiles& tiles);
+  void for_each_shared_tile(const WorkTiles& tiles, ir::Value consumer,
+                            const std::function<void()>& work);
+  void for_each_own_tile(const WorkTiles& tiles, const std::function<void()>& work);
 
   ir::Builder& k_;
   bool specialised_;
@@ -54,48 +59,56 @@ class PipelineCore {
   std::vector<Entry> entries_;
 };
 
-// A persistent kernel: each program works through `rounds` jobs, whose tiles arrive by streams.
-// On Hopper a producer warp runs ahead of the consumers, even into the next job. Elsewhere there is
-// one consumer, which prefetches for itself. `Job` has a member `steps`, at least 1.
-template <class Job>
+// A persistent kernel: each program works through `rounds` work tiles, whose tiles arrive by
+// streams. With TMA a producer warp runs ahead of the consumers, even into the next work tile.
+// Elsewhere there is one consumer, which prefetches for itself. `WorkTile` has a member `steps`, at
+// least 1.
+template <class WorkTile>
 class Pipeline {
  public:
   struct Source {
     ir::Global tensor;
     ir::Shape tile;
-    std::function<ir::Index(const Job&, ir::Value step)> origin;
+    std::function<ir::Index(const WorkTile&, ir::Value step)> origin;
     bool multicast = false;
-    int head_start = 0;
+    int prefetch_distance = 0;  // as in Feed
+    int head_start = 0;         // its name in release 0.1
   };
-  using EachJob = std::function<void(const std::function<void(const Job&)>&)>;
+  using EachWorkTile = std::function<void(const std::function<void(const WorkTile&)>&)>;
+  using EachJob = EachWorkTile;  // its name in release 0.1
 
   Pipeline(ir::Builder& k, const Target& target, PipelineOptions options)
       : core_(k, target, options) {}
 
-  // A consumer must acquire and release every stage of each of its jobs.
+  // A consumer must acquire and release every stage of each of its work tiles.
   Stream& stream(const std::string& name, Cadence cadence, int stages,
                  const std::vector<Source>& sources) {
     std::vector<Feed> feeds;
     feeds.reserve(sources.size());
     for (const Source& source : sources) {
-      const auto origin = [this, at = source.origin](ir::Value step) { return at(*job_, step); };
-      feeds.push_back({source.tensor, source.tile, origin, source.multicast, source.head_start});
+      const auto origin = [this, at = source.origin](ir::Value step) {
+        return at(*current_, step);
+      };
+      feeds.push_back({source.tensor, source.tile, origin, source.multicast,
+                       source.prefetch_distance, source.head_start});
     }
     return core_.stream(name, cadence, stages, std::move(feeds));
   }
 
-  // `consume` is the whole life of one consumer, and calls `each_job` once.
-  void run(ir::Value rounds, const std::function<Job(ir::Value round)>& locate,
-           const std::function<void(ir::Value consumer, const EachJob& each_job)>& consume) {
-    const auto start = [&](ir::Value round) { return job_.emplace(locate(round)).steps; };
-    core_.run({rounds, start}, [&](ir::Value consumer, const PipelineCore::EachJob& each_job) {
-      consume(consumer, [&](const auto& work) { each_job([&] { work(*job_); }); });
-    });
+  // `consume` is the whole life of one consumer, and calls `each_work_tile` once.
+  void run(
+      ir::Value rounds, const std::function<WorkTile(ir::Value round)>& locate,
+      const std::function<void(ir::Value consumer, const EachWorkTile& each_work_tile)>& consume) {
+    const auto start = [&](ir::Value round) { return current_.emplace(locate(round)).steps; };
+    core_.run(
+        {rounds, start}, [&](ir::Value consumer, const PipelineCore::EachWorkTile& each_work_tile) {
+          consume(consumer, [&](const auto& work) { each_work_tile([&] { work(*current_); }); });
+        });
   }
 
  private:
   PipelineCore core_;
-  std::optional<Job> job_;  // the one whose code is being written
+  std::optional<WorkTile> current_;  // the one whose code is being written
 };
 
 }  // namespace octile::schedule

@@ -12,8 +12,8 @@ class Prefetcher final : public Stream {
  public:
   Prefetcher(ir::Builder& k, StageBuffers buffers) : k_(k), buffers_(std::move(buffers)) {}
 
-  // Starts a job. `alone` promises that no other stream copies until its last step is acquired,
-  // which lets a wait leave the newer copies in flight.
+  // Starts a work tile. `alone` promises that no other stream copies until its last step is
+  // acquired, which lets a wait leave the newer copies in flight.
   void open(ir::Value steps, bool alone);
 
   std::vector<ir::SharedTile> acquire() override;

@@ -40,9 +40,9 @@ void Ring::fill(Value step, Value steps) {
     const auto [at, tile] = own_share(feed, tiles[i], step);
     k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
   }
-  // Memory would fall idle while the head start is read from L2, so as much again follows it. A
-  // prefetch past the tensor's end is very slow.
-  if (const int ahead = head_start(); ahead > 0) {
+  // Memory would fall idle while the prefetched steps are read from L2, so as much again follows
+  // it. A prefetch past the tensor's end is very slow.
+  if (const int ahead = prefetch_distance(); ahead > 0) {
     k_.when(step < minimum(steps - ahead, ahead), [&] { prefetch(step + ahead); });
   }
   advance(*next_);
@@ -59,19 +59,19 @@ std::pair<Index, SharedTile> Ring::own_share(const Feed& feed, const SharedTile&
   return {at, tile.rows(first, share)};
 }
 
-int Ring::head_start() const {
-  return std::ranges::max(buffers_.feeds(), {}, &Feed::head_start).head_start;
+int Ring::prefetch_distance() const {
+  return std::ranges::max(buffers_.feeds(), {}, &Feed::prefetch_distance).prefetch_distance;
 }
 
-void Ring::take_head_start(Value steps) const {
-  k_.loop(0, minimum(steps, head_start()), 1, [&](Value step) { prefetch(step); });
+void Ring::start_prefetching(Value steps) const {
+  k_.loop(0, minimum(steps, prefetch_distance()), 1, [&](Value step) { prefetch(step); });
 }
 
 void Ring::prefetch(Value step) const {
   const std::vector<SharedTile> tiles = buffers_.tiles(0);
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Feed& feed = buffers_.feeds()[i];
-    if (feed.head_start == 0) continue;
+    if (feed.prefetch_distance == 0) continue;
     const auto [at, tile] = own_share(feed, tiles[i], step);
     k_.bulk_prefetch(feed.tensor, at, tile);
   }

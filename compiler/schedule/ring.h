@@ -6,8 +6,8 @@
 
 namespace octile::schedule {
 
-// Hopper's stream: a producer role fills stages by TMA, and two barriers a stage say when it is
-// full and when it is empty again.
+// The stream of targets with TMA: a producer role fills stages by TMA, and two barriers a stage say
+// when it is full and when it is empty again.
 class Ring final : public Stream {
  public:
   // Each stage is used by `readers` logical threads of each program.
@@ -17,9 +17,10 @@ class Ring final : public Stream {
   void enter();
   // For the producer: waits for an empty stage and starts its copies.
   void fill(ir::Value step, ir::Value steps);
-  // The longest of the feeds', and the prefetches that they stand for, in a job of `steps` steps.
-  [[nodiscard]] int head_start() const;
-  void take_head_start(ir::Value steps) const;
+  // The longest of the feeds', and the prefetches that they stand for, in a work tile of `steps`
+  // steps.
+  [[nodiscard]] int prefetch_distance() const;
+  void start_prefetching(ir::Value steps) const;
   // For a consumer: passes over stages that another one reads.
   void skip(ir::Value count);
 

@@ -15,9 +15,10 @@ struct Feed {
   ir::Shape tile;
   std::function<ir::Index(ir::Value step)> origin;
   bool multicast = false;  // every program of the cluster wants the same tile
-  // Steps of the first job that Hopper brings into L2 while the kernel before is still running.
-  // The feeds of one stream that take any all take the longest.
-  int head_start = 0;
+  // Steps of the first work tile that TMA brings into L2 while the kernel before is still running.
+  // The feeds of one stream that have any all get the longest.
+  int prefetch_distance = 0;
+  int head_start = 0;  // its name in release 0.1; the larger of the two counts
 };
 
 // Tiles that arrive in shared memory, in order, ahead of their use.

@@ -8,23 +8,23 @@ namespace octile::schedule {
 
 using namespace ir;
 
-PersistentScheduler::PersistentScheduler(Builder& k, const Target& target, const Jobs& jobs,
+PersistentScheduler::PersistentScheduler(Builder& k, const Target& target, const WorkTiles& tiles,
                                          const Operand& run)
     : run_(run.resolve(k)) {
   const int size = k.kernel().cluster;
-  const Value runs = ceil_div(jobs.bound.value_or(jobs.count), run);
-  // Only Hopper's producer gains by staying: it loads the next job during this one's epilogue.
+  const Value runs = ceil_div(tiles.bound.value_or(tiles.count), run);
+  // Only a producer warp gains by staying: it loads the next work tile during this one's epilogue.
   const int resident = std::max(target.multiprocessors / size, 1);
-  k.grid((target.is_hopper() ? minimum(runs, resident) : runs) * size);
+  k.grid((target.has(Feature::tma) ? minimum(runs, resident) : runs) * size);
 
   cluster_ = k.program_id(0) / size;
   clusters_ = k.program_count(0) / size;
-  const Value dealt = ceil_div(ceil_div(jobs.count, run) - cluster_, clusters_) * run;
+  const Value dealt = ceil_div(ceil_div(tiles.count, run) - cluster_, clusters_) * run;
   // The very last run may be short.
-  rounds_ = select(run_ == 1, dealt, dealt - maximum(job(dealt - 1) + 1 - jobs.count, 0));
+  rounds_ = select(run_ == 1, dealt, dealt - maximum(work_tile(dealt - 1) + 1 - tiles.count, 0));
 }
 
-Value PersistentScheduler::job(Value round) const {
+Value PersistentScheduler::work_tile(Value round) const {
   return (round / run_ * clusters_ + cluster_) * run_ + round % run_;
 }
 

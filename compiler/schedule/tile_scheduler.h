@@ -5,21 +5,25 @@
 
 namespace octile::schedule {
 
-// Assigns numbered jobs to the clusters of a persistent kernel, `run` consecutive ones at a time,
-// and sets the grid.
+// Assigns numbered work tiles to the clusters of a persistent kernel, `run` consecutive ones at a
+// time, and sets the grid.
 class PersistentScheduler {
  public:
-  struct Jobs {
+  struct WorkTiles {
     ir::Value count;
     std::optional<ir::Value> bound;  // known at launch, if the count is not
   };
 
-  PersistentScheduler(ir::Builder& k, const Target& target, const Jobs& jobs,
+  PersistentScheduler(ir::Builder& k, const Target& target, const WorkTiles& tiles,
                       const ir::Operand& run = 1);
 
-  // How many jobs this program gets, and which is its `round`th.
+  // How many work tiles this program gets, and which is its `round`th.
   [[nodiscard]] ir::Value rounds() const { return rounds_; }
-  [[nodiscard]] ir::Value job(ir::Value round) const;
+  [[nodiscard]] ir::Value work_tile(ir::Value round) const;
+
+  // The names of release 0.1.
+  using Jobs = WorkTiles;
+  [[nodiscard]] ir::Value job(ir::Value round) const { return work_tile(round); }
 
  private:
   ir::Value run_, cluster_, clusters_, rounds_;

@@ -10,7 +10,7 @@ using namespace ir;
 
 TileWriter::TileWriter(Builder& k, const Target& target, Value consumer, int consumers, int depth)
     : k_(k),
-      staged_(target.is_hopper()),
+      staged_(target.has(Feature::tma)),
       consumer_(consumer),
       consumers_(consumers),
       depth_(depth),

@@ -8,8 +8,8 @@
 
 namespace octile::schedule {
 
-// Sends one consumer's results to global memory. On Hopper they leave through shared memory by
-// TMA, while the consumer works on; elsewhere they are ordinary stores.
+// Sends one consumer's results to global memory. With TMA they leave through shared
+// memory, while the consumer works on; elsewhere they are ordinary stores.
 class TileWriter {
  public:
   // Each tensor gets `depth` tiles of shared memory for each consumer.

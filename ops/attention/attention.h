@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -58,5 +59,9 @@ struct AttentionBackward : AttentionShape {
 
 std::vector<Candidate> candidates(const AttentionForward& problem, const Target& target);
 std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& target);
+Example<AttentionForward> example(const AttentionForward& problem);
+Example<AttentionBackward> example(const AttentionBackward& problem);
+ExampleData example_data(const AttentionShape& problem, std::string_view name,
+                         const TensorLookup& tensor);
 
 }  // namespace octile::ops

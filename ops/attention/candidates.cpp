@@ -37,11 +37,11 @@ Config hopper_forward(int consumers, int stages, bool take_turns) {
 std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
   // How FP8 weights round depends on the blocks of keys, so every target has the same.
   if (p.fp8_operands) {
-    if (!target.is_hopper())
+    if (!target.has(Feature::wgmma))
       return {{.queries = 64, .keys = 128, .stages = target.is_cpu() ? 1 : 2}};
     return {hopper_forward(2, 4, true), hopper_forward(2, 4, false)};
   }
-  if (!target.is_hopper()) {
+  if (!target.has(Feature::wgmma)) {
     if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
   }
@@ -59,7 +59,7 @@ std::vector<Config> forward_configs(const AttentionForward& p, const Target& tar
 std::vector<Config> backward_configs(const AttentionShape& p, const Target& target) {
   const bool is_wide = attention::tile_width(p) == 128;
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
-  if (!target.is_hopper()) {
+  if (!target.has(Feature::wgmma)) {
     if (is_roomy(p, target) && !is_wide) return {{.queries = 64, .keys = 64, .stages = 2}};
     return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
   }
@@ -73,7 +73,7 @@ std::vector<Candidate> offer(const auto& p, const Target& target,
   for (Config config : configs) {
     const std::int64_t jobs =
         std::int64_t{p.batch} * p.heads * ceil_div(p.length, std::max(config.queries, config.keys));
-    config.paired = p.causal && target.is_hopper() && jobs > target.multiprocessors;
+    config.paired = p.causal && target.has(Feature::tma) && jobs > target.multiprocessors;
     offered.push_back({config.name(), [=] { return build(p, config, target); }});
   }
   return offered;

@@ -40,7 +40,7 @@ float exponent_scale(const AttentionShape& shape) {
 }
 
 Shape result_panel(const AttentionShape& shape, int rows, const Target& target) {
-  return {rows, std::min(tile_width(shape), target.is_hopper() ? 64 : 128)};
+  return {rows, std::min(tile_width(shape), target.has(Feature::tma) ? 64 : 128)};
 }
 
 Builder::Extents head_extents(const AttentionShape& shape) {

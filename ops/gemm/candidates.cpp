@@ -39,7 +39,7 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
     for (const int columns : widths)
       all.push_back({{rows, columns}, consumers, ping_pong, p.b_sparse});
   };
-  if (!target.is_hopper()) {
+  if (!target.has(Feature::wgmma)) {
     add(128, {128}, 1, false);
     add(64, {128, 64}, 1, false);
     return all;
@@ -72,8 +72,8 @@ int depth_of(const GemmProblem& p, const Arrangement& arrangement) {
 }
 
 // Enough of `b` to keep memory busy through a small kernel. More would delay that kernel's loads.
-int head_start_of(const GemmProblem& p, const Config& config, std::int64_t jobs,
-                  const Target& target) {
+int prefetch_distance_of(const GemmProblem& p, const Config& config, std::int64_t jobs,
+                         const Target& target) {
   constexpr int kBytes = 6 << 20;
   if (p.m > kFewTokens || !config.swap.is_needed) return 0;
   const int programs =
@@ -112,7 +112,7 @@ void add_divisions(const GemmProblem& p, Config config, const Target& target,
   constexpr int kLongSum = 64;  // steps, beside which the epilogue hardly counts
   const int enough = p.k / config.splits >= kLongSum * config.depth ? 8 : 5;
   int stages = 0;
-  const int whole = target.is_hopper() ? config.share().size() / config.chunk.size() : 1;
+  const int whole = target.has(Feature::tma) ? config.share().size() / config.chunk.size() : 1;
   for (int staged = std::min(whole, ir::kMaxPending + 1); staged >= 1; --staged) {
     config.staged_chunks = staged;
     const std::optional<Config> fitted = with_most_stages(p, config, target);
@@ -133,14 +133,14 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   add_divisions(p, config, target, configs);
 
   config.chunk.columns = kWideChunk;
-  if (is_fp8(p.output) && !is_f32 && target.is_hopper() && config.block.columns % kWideChunk == 0) {
+  if (is_fp8(p.output) && !is_f32 && target.has(Feature::tma) &&
+      config.block.columns % kWideChunk == 0) {
     add_divisions(p, config, target, configs);
   }
 }
 
 std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   constexpr int kFewestSteps = 4;  // for a split
-  const bool hopper = target.is_hopper();
   std::vector<Config> configs;
   for (const Arrangement& arrangement : arrangements(p, target)) {
     Config config{.swap = {arrangement.swapped},
@@ -151,11 +151,12 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     config.band = band_of(p, config);
     config.block = block_of(p, config.share());
     // Three consumers overlap each other.
-    config.overlapped = p.promote && hopper && config.consumers < 3;
+    config.overlapped = p.promote && target.has(Feature::wgmma) && config.consumers < 3;
     if (!fits_registers(p, config, target)) config.overlapped = false;
     // Sharing the columns' scales between blocks is worth the last registers.
     const bool shares_scales = p.b_row_scales && config.stacks_blocks();
-    config.lean_producer = hopper && shares_scales && !fits_registers(p, config, target);
+    config.lean_producer = target.has(Feature::register_reallocation) && shares_scales &&
+                           !fits_registers(p, config, target);
     const Shape in_c = config.swap(config.tile);
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
@@ -164,10 +165,11 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
       config.splits = splits;
       if (splits > 1 && !helps) break;
       if (!fits_registers(p, config, target)) continue;
-      config.head_start = head_start_of(p, config, tiles * splits, target);
+      config.prefetch_distance = prefetch_distance_of(p, config, tiles * splits, target);
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
-        if ((hopper || multicast == Multicast::none) && suits_operands(p, config)) {
+        if ((target.has(Feature::clusters) || multicast == Multicast::none) &&
+            suits_operands(p, config)) {
           add_chunks(p, config, target, configs);
         }
       }

@@ -46,13 +46,13 @@ struct Config {
   bool ping_pong = false;
   bool lean_producer = false;  // for a consumer that needs every register
   Multicast multicast = Multicast::none;
-  int splits = 1;           // jobs that share one tile's sum
-  int band = 16;            // rows of tiles that are walked together
-  ir::Shape block;          // what one product covers
-  bool overlapped = false;  // promotion adds one product while the next runs
-  ir::Shape chunk;          // what the epilogue takes at a time
-  int staged_chunks = 1;    // how many of them may be on their way out
-  int head_start = 0;       // steps of `b` that are fetched while the kernel before ends
+  int splits = 1;             // jobs that share one tile's sum
+  int band = 16;              // rows of tiles that are walked together
+  ir::Shape block;            // what one product covers
+  bool overlapped = false;    // promotion adds one product while the next runs
+  ir::Shape chunk;            // what the epilogue takes at a time
+  int staged_chunks = 1;      // how many of them may be on their way out
+  int prefetch_distance = 0;  // steps of `b` that are fetched while the kernel before ends
 
   // What one consumer computes.
   [[nodiscard]] ir::Shape share() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -74,5 +75,8 @@ inline int gemm_token_bucket(std::int64_t tokens) {
 }
 
 std::vector<Candidate> candidates(const GemmProblem& problem, const Target& target);
+Example<GemmProblem> example(const GemmProblem& problem);
+ExampleData example_data(const GemmProblem& problem, std::string_view name,
+                         const TensorLookup& tensor);
 
 }  // namespace octile::ops

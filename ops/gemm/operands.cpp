@@ -53,12 +53,12 @@ std::vector<Source> Operands::sources() const {
   Source a = source(a_, of_a, depth, p_.a_transposed);
   Source b = source(b_, of_b, p_.b_sparse ? depth / 2 : depth, p_.b_transposed, p_.groups_rows());
   a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
-  b.head_start = config_.head_start;
+  b.prefetch_distance = config_.prefetch_distance;
   const auto [left, right] = config_.swap(a, b);
   std::vector<Source> sources = {left, right};
   if (p_.b_sparse) {
     sources.push_back(source(*positions_, of_b, depth / kTermsPerPositionWord, true));
-    sources.back().head_start = config_.head_start;
+    sources.back().prefetch_distance = config_.prefetch_distance;
   }
   if (p_.block_scaled) sources.push_back(source(*a_scales_, of_a, 1, true));
   if (p_.b_row_scales) sources.push_back(source(*b_scales_, of_b, 1, true));

@@ -15,14 +15,15 @@ constexpr int kMostStages = 12;
 int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Target& target) {
   constexpr int kBarrierBytes = 512;
   const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
-  if (config.splits > 1) return kBarrierBytes + (target.is_hopper() ? chunks * size_of(f32) : 0);
+  if (config.splits > 1)
+    return kBarrierBytes + (target.has(Feature::tma) ? chunks * size_of(f32) : 0);
   const int side = config.tile.size() * side_input_bytes(p) +
                    (p.bias ? round_up(config.swap(config.tile).columns * size_of(f32), 128) : 0);
   const int reductions = p.column_sums || config.swap.is_needed
                              ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
                              : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
-  const int outgoing = chunks * (target.is_hopper() ? output_bytes(p) : size_of(f32));
+  const int outgoing = chunks * (target.has(Feature::tma) ? output_bytes(p) : size_of(f32));
   return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
          reductions * config.consumers + outgoing;
 }
@@ -38,7 +39,7 @@ bool fits_registers(const GemmProblem& p, const Config& config, const Target& ta
       p.promote ? config.block.size() / kThreads + (p.b_row_scales ? scaled_columns / 4 : 0) : 0;
   const int products = product * (config.overlapped ? 2 : 1);
   const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
-  if (!target.is_hopper()) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
+  if (!target.has(Feature::wgmma)) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
   // Of the 240 that a lean producer leaves, the loop's addresses and counters take 16.
   const int room_in_loop = config.lean_producer ? 224 : room;
@@ -52,9 +53,9 @@ std::optional<Config> with_most_stages(const GemmProblem& p, Config config, cons
                     (p.block_scaled ? scales(config.tile.rows) : 0) +
                     (p.b_row_scales ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
-  const int most = target.is_hopper() ? kMostStages : (target.has_async_copy() ? 3 : 1);
+  const int most = target.has(Feature::tma) ? kMostStages : (target.has_async_copy() ? 3 : 1);
   config.stages = std::min(room, most);
-  if (config.stages < (target.is_hopper() ? 3 : 1)) return {};
+  if (config.stages < (target.has(Feature::tma) ? 3 : 1)) return {};
   return config;
 }
 

@@ -33,7 +33,7 @@ std::optional<Target> forced_target(const std::string& arch) {
 }
 
 std::string describe_path(const Target& target) {
-  if (target.is_hopper()) return "FP8 on wgmma and TMA";
+  if (target.has(Feature::wgmma)) return "FP8 on wgmma and TMA";
   if (target.has_fp8()) return "FP8 on mma.sync";
   return fmt::format("FP8 is off, since it needs compute capability 8.9; {}",
                      target.has_bf16_mma() ? "BF16 on mma.sync" : "FP16 or FP32, untuned");
@@ -98,7 +98,7 @@ std::unique_ptr<Device> choose_device(const DeviceOptions& options) {
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {
   std::unique_ptr<Device> device = choose_device(options);
   const DeviceInfo& info = device->info();
-  const bool is_best_path = info.is_gpu() && info.target.is_hopper();
+  const bool is_best_path = info.is_gpu() && info.target.has(Feature::wgmma);
   if (!options.quiet && !is_best_path) print_notice(info.path);
   return device;
 }

@@ -76,8 +76,9 @@ class CudaDevice final : public Device {
 
   // A frozen cache may lack cubins: its PTX may have been compiled with no GPU, or another driver.
   std::string find_or_assemble(const std::string& name, const std::string& ptx) {
-    const std::string architecture =
-        target().is_hopper() ? target().name() : fmt::format("sm_{}", info().capability);
+    const std::string architecture = target().is_architecture_specific()
+                                         ? target().name()
+                                         : fmt::format("sm_{}", info().capability);
     const autotune::CacheKey key{
         "cubin",
         name,
@@ -97,7 +98,7 @@ class CudaDevice final : public Device {
       autotune::environment_switch("OCTILE_INTERNAL_ASSEMBLER", true)
           ? Assembler::find(card_->enter().path)
           : std::nullopt;
-  bool dependent_launch_ = target().is_hopper() &&
+  bool dependent_launch_ = target().has(Feature::dependent_launch) &&
                            autotune::environment_switch("OCTILE_INTERNAL_DEPENDENT_LAUNCH", true);
 };
 

@@ -23,7 +23,8 @@ bool lower_and_assemble(int seed, int capability) {
   const Target target = Target::gpu(capability);
   const ir::Kernel kernel = random_kernel(seed, target)->k.finish();
   // A card with no path of its own is given an older one's PTX.
-  const std::string card = fmt::format("sm_{}{}", capability, target.is_hopper() ? "a" : "");
+  const std::string card =
+      fmt::format("sm_{}{}", capability, target.is_architecture_specific() ? "a" : "");
   SCOPED_TRACE(fmt::format("seed {} for {} is\n{}", seed, card, ir::print(kernel)));
   const ScratchFolder folder;
   EXPECT_NO_THROW(folder.write("kernel.ptx", nvptx::compile(kernel, target).ptx));

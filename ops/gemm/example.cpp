@@ -1,0 +1,87 @@
+#include "octile/ops/gemm/example.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/gemm.h"
+#include "octile/ops/sparse.h"
+#include "octile/ops/tensor_layout.h"
+
+namespace octile::ops {
+namespace {
+
+Extents gemm_extents(const GemmProblem& p, std::string_view name) {
+  const auto for_each_group = [&](bool divided, Extents extents) {
+    if (p.groups > 0 && divided) extents.insert(extents.begin(), p.groups);
+    return extents;
+  };
+  const int k_blocks = ceil_div(p.k, kScaleBlock);
+  if (name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
+  if (name == "b_positions") return {position_words(p.k), p.n};
+  if (name == "b" && p.b_sparse) return {p.n, kept_columns(p.k)};
+  if (name == "b") {
+    return for_each_group(!p.grouped_terms, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
+  }
+  if (name == "c") return for_each_group(p.grouped_terms, {p.m, p.n});
+  if (name == "c_transposed") return {p.n, p.m};
+  if (name == "bias" || name == "column_sums") return for_each_group(!p.grouped_terms, {p.n});
+  if (name == "group_ends") return {p.groups};
+  if (name == "preactivation" || name == "residual") return {p.m, p.n};
+  if (!p.block_scaled) return {1};
+  if (name == "a_inverse_scale") return {k_blocks, p.m};
+  if (name != "b_inverse_scale") return {1};
+  if (p.b_row_scales) return {k_blocks, p.n};
+  return for_each_group(!p.grouped_terms, {ceil_div(p.n, kScaleBlock), k_blocks});
+}
+
+std::vector<std::int32_t> random_positions(std::size_t count) {
+  constexpr std::array<unsigned, 6> kPairs = {0x4, 0x8, 0x9, 0xC, 0xD, 0xE};
+  std::minstd_rand engine;
+  std::vector<std::int32_t> words(count, ir::kPositionFlip);
+  for (std::int32_t& word : words) {
+    for (auto draw = engine(), shift = 0UL; shift < 32; shift += 4, draw /= kPairs.size()) {
+      word ^= static_cast<std::int32_t>(kPairs[draw % kPairs.size()] << shift);
+    }
+  }
+  return words;
+}
+
+}  // namespace
+
+std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total) {
+  std::vector<double> sums(shares.size());
+  std::partial_sum(shares.begin(), shares.end(), sums.begin());
+  const std::int64_t blocks = total / kGroupAlignment;
+  std::vector<std::int32_t> ends(shares.size());
+  std::ranges::transform(sums, ends.begin(), [&](double sum) {
+    return std::lround(blocks * (sum / sums.back())) * kGroupAlignment;
+  });
+  return ends;
+}
+
+Example<GemmProblem> example(const GemmProblem& p) {
+  require(p.m > 0 && p.n > 0 && p.k > 0, "a gemm needs m, n and k of at least 1");
+  const int grouped = p.grouped_terms ? p.k : p.m;
+  require(p.groups == 0 || grouped % kGroupAlignment == 0,
+          "groups take multiples of {} tokens, and {} is none", kGroupAlignment, grouped);
+  GemmProblem bucketed = p;
+  const bool is_weight_gradient =
+      p.grouped_terms || (p.output == f32 && (p.a_transposed || p.promote));
+  int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
+  tokens = is_weight_gradient ? token_bucket(tokens) : gemm_token_bucket(tokens);
+  return {bucketed, [p](const ir::Parameter& tensor) { return gemm_extents(p, tensor.name); }};
+}
+
+ExampleData example_data(const GemmProblem& p, std::string_view name, const TensorLookup& tensor) {
+  const auto count = static_cast<std::size_t>(element_count(tensor(name)));
+  if (name == "b_positions") return {random_positions(count)};
+  if (name != "group_ends") return {};
+  const int token_axis = p.grouped_terms == p.a_transposed ? 0 : 1;
+  return {group_ends(std::vector(count, 1.0), tensor("a").extents[token_axis])};
+}
+
+}  // namespace octile::ops
