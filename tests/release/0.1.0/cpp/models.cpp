@@ -148,7 +148,8 @@ void use_inference(const Context& context, const std::string& name, const GptCon
   model.calibrate(context, batch.tokens);
   pin(name + " calibrated", context, model.next_logits(context, batch.tokens), kFp8);
   for (const auto& [key, tensor] : model.state()) {
-    if (key.starts_with("blocks.1.mlp.fc2.")) pin(name + " " + key, context, tensor, kFp8);
+    if (key.starts_with("blocks.1.mlp.fc2."))
+      pin(fmt::format("{} {}", name, key), context, tensor, kFp8);
   }
   std::set<std::string> seen;
   model.observe_inputs(context, batch.tokens,
