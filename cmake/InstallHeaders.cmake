@@ -8,6 +8,7 @@ set(public_headers
     compiler/schedule/pipeline.h compiler/schedule/tile_scheduler.h compiler/schedule/tile_writer.h
     compiler/schedule/barriers.h
     compiler/support/error.h
+    ops/attention/mask.h runtime/functional/attention.h
     ops/plan.h ops/scaling_slot.h
     runtime/device/device.h runtime/device/open.h runtime/device/stream.h
     runtime/fp8/recipe.h runtime/fp8/scaling_state.h

@@ -1,5 +1,6 @@
 #include "octile/ops/rotary.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "octile/compiler/ir/functions.h"
@@ -20,9 +21,24 @@ Value within_one_turn(Value angle) {
   return angle - turns * kCoarse - turns * static_cast<float>(kTurn - kCoarse);
 }
 
+// The start of each row's sequence, by a binary search.
+Value sequence_starts(const Global& cu_seqlens, Value rows) {
+  Builder& k = rows.builder();
+  const Value count = cu_seqlens.extent(0);
+  const Variable found = k.variable(k.full(rows.type(), 0));
+  // One round to spare, since the logarithm is approximate.
+  const Value rounds = minimum(cast(i32, log2(cast(f32, count))) + 2, 31);
+  k.loop(0, rounds, 1, [&](Value round) {
+    const Value probe = found + (k.constant(1) << (rounds - 1 - round));
+    found.set(
+        select((probe < count) & (cu_seqlens.load({probe}, rows.shape()) <= rows), probe, found));
+  });
+  return cu_seqlens.load({found}, rows.shape());
+}
+
 Kernel rotate_kernel(const Rotate& p, int rows) {
   constexpr int kHeadsPerProgram = 8;  // which share their sines
-  const Shape half{rows, p.head_size / 2};
+  const Shape half{rows, rope_pairs(p.head_size, p.pairs, p.scale)};
   Builder k("rotate");
   const Global x = k.inout("x", p.element, {dynamic, dynamic, dynamic, p.head_size});
   const Global frequencies = k.input("frequencies", f32, {half.columns});
@@ -31,9 +47,13 @@ Kernel rotate_kernel(const Rotate& p, int rows) {
 
   const Value sequence = k.program_id(0) / per_sequence;
   const Value position = k.program_id(0) % per_sequence * rows;
-  const Value positions = position + k.row_indices(rows);
+  Value positions = position + k.row_indices(rows);
+  if (p.packed) {
+    positions =
+        positions - sequence_starts(k.input("cu_seqlens", i32, {dynamic}, size_of(i32)), positions);
+  }
   const Rotation rotation(p.inverse ? -positions : positions,
-                          frequencies.load({0}, {1, half.columns}));
+                          frequencies.load({0}, {1, half.columns}), p.scale);
   const Value first_head = k.program_id(1) * kHeadsPerProgram;
   k.loop(first_head, minimum(first_head + kHeadsPerProgram, x.extent(1)), 1, [&](Value head) {
     const Index front = {sequence, head, position, 0};
@@ -48,18 +68,27 @@ Kernel rotate_kernel(const Rotate& p, int rows) {
 
 }  // namespace
 
-Rotation::Rotation(Value positions, Value frequencies) {
+int rope_pairs(int head_size, int pairs, float scale) {
+  require(pairs != 0 || head_size % 2 == 0, "rotary positions need an even head size, not {}",
+          head_size);
+  require(pairs >= 0 && pairs <= head_size / 2, "RoPE cannot rotate {} pairs in a head of {}",
+          pairs, head_size);
+  require(std::isfinite(scale), "RoPE's scale must be finite, not {}", scale);
+  return pairs != 0 ? pairs : head_size / 2;
+}
+
+Rotation::Rotation(Value positions, Value frequencies, float scale) {
   const Value angle = within_one_turn(cast(f32, positions) * frequencies);
   cosine_ = cos(angle);
   sine_ = sin(angle);
+  if (scale != 1) cosine_ = cosine_ * scale, sine_ = sine_ * scale;
 }
 
 Value Rotation::apply(Value x, Value across) const { return x * cosine_ + across * sine_; }
 
 std::vector<Candidate> candidates(const Rotate& problem, const Target& target) {
   require_float_matrix(Rotate::kName, problem.head_size, problem.element);
-  require(problem.head_size % 2 == 0, "rotary positions need an even head size, not {}",
-          problem.head_size);
+  rope_pairs(problem.head_size, problem.pairs, problem.scale);
   const int rows = target.is_cpu() ? 64 : 32;
   return {{"default", [=] { return plan_of(rotate_kernel(problem, rows)); }}};
 }

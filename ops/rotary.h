@@ -5,26 +5,36 @@
 
 namespace octile::ops {
 
-// Rotary positions, in place on `x` [batch, heads, length, head_size]. Elements i and
-// i + head_size / 2 form a pair, which turns by its position times `frequencies`[i], in f32.
+// RoPE, in place on `x` [batch, heads, length, head_size]. Elements i and i + pairs form a pair,
+// which is rotated by its position times `frequencies`[i], in f32.
 struct Rotate {
   static constexpr std::string_view kName = "rotate";
 
   int head_size = 128;
   DType element = bf16;
-  bool inverse = false;  // turns the other way, as a gradient must
+  bool inverse = false;  // the transposed rotation, as a gradient needs
+  int pairs = 0;         // 0 for head_size / 2; with fewer, the rest of a head stays as it is
+  float scale = 1;       // of the cosines and sines
+  // Takes `cu_seqlens`, i32 [sequences + 1]: positions restart at each of those rows.
+  bool packed = false;
 
-  void fields(auto&& f) { f("head_size", head_size), f("element", element), f("inverse", inverse); }
+  void fields(auto&& f) {
+    f("head_size", head_size), f("element", element), f("inverse", inverse), f("pairs", pairs);
+    f("scale", scale), f("packed", packed);
+  }
 };
 
 std::vector<Candidate> candidates(const Rotate& problem, const Target& target);
 
-// A tile of turns by `positions` times `frequencies` radians.
+// How many pairs a head has, given a problem's field of that name. Rejects what makes no sense.
+int rope_pairs(int head_size, int pairs, float scale);
+
+// A tile of rotations by `positions` times `frequencies` radians.
 class Rotation {
  public:
-  Rotation(ir::Value positions, ir::Value frequencies);
+  Rotation(ir::Value positions, ir::Value frequencies, float scale = 1);
 
-  // `across` is the pair turned by a right angle: minus its second half, or its first half.
+  // `across` is the pair rotated by a right angle: minus its second half, or its first half.
   [[nodiscard]] ir::Value apply(ir::Value x, ir::Value across) const;
 
  private:

@@ -1,15 +1,19 @@
 #pragma once
 
+#include "octile/ops/attention/mask.h"
 #include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
 
+inline constexpr int kLargestHead = 256;
+
 // Softmax attention, with no length-squared buffer. Tensors are
 // [batch, heads, length, head_size] with any strides, so they can be views of one projection.
+// A query that sees no key gives zeros.
 struct AttentionShape {
   int batch = 1, heads = 1, length = 1;  // only guide the choice of a candidate
-  int head_size = 64;                    // a multiple of 8, up to 128
+  int head_size = 64;                    // a multiple of 8, up to kLargestHead
   int group = 1;                         // query heads for each key and value head
   bool causal = true;
   bool padded = false;  // takes `lengths`, i32 [batch]: keys from there on are masked
@@ -17,15 +21,36 @@ struct AttentionShape {
   float scale = 0;       // of the scores; 0 stands for 1 / sqrt(head_size)
   bool dropout = false;  // of the weights, by a DropoutMask with a sheet for each head
 
+  // A query sees this many keys that end with its own, and without `causal` this many that start
+  // with it. 0 sets no limit.
+  int window = 0, window_ahead = 0;
+  bool bottom_right = false;  // the last query's own key is the last, not the first's the first
+  float soft_cap = 0;         // a scaled score s becomes soft_cap * tanh(s / soft_cap)
+  AttentionMask mask;         // hides more keys
+  ScoreFunction score;        // follows the soft cap
+
+  // The ragged layouts, where positions count from each sequence's first real token. Other rows may
+  // hold anything, and their results are zeros.
+  // Takes `spans_q` and `spans_k`, i32 [2, batch]: where the real rows begin, and where they end.
+  bool spans = false;
+  // Takes `cu_seqlens_q` and `cu_seqlens_k`, i32 [sequences + 1]: the row where each sequence
+  // starts, and where the last one ends. Tensors have a batch of 1. The hint `batch` then counts
+  // the sequences, and `length` all their tokens.
+  bool packed = false;
+
+  [[nodiscard]] bool is_ragged() const { return spans || packed; }
+
   void fields(auto&& f) {
     f("batch", batch), f("heads", heads), f("length", length), f("head_size", head_size);
     f("group", group), f("causal", causal), f("padded", padded), f("element", element);
-    f("scale", scale), f("dropout", dropout);
+    f("scale", scale), f("dropout", dropout), f("window", window), f("window_ahead", window_ahead);
+    f("bottom_right", bottom_right), f("soft_cap", soft_cap), f("mask", mask), f("score", score);
+    f("spans", spans), f("packed", packed);
   }
 };
 
-// Reads `q`, `k` and `v`. Writes `o`, and `log_sum`, f32 [batch, heads, length]: the base-2
-// logarithm of each softmax's denominator.
+// Reads `q`, `k` and `v`. Writes `o`, and `log_sum`, f32 [batch, heads, length]: the LSE, which is
+// the logarithm of each softmax's denominator, here to base 2.
 struct AttentionForward : AttentionShape {
   static constexpr std::string_view kName = "attention_forward";
 

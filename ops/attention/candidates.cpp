@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/support/arithmetic.h"
@@ -13,8 +12,11 @@ using attention::Config;
 
 void validate(const AttentionShape& p) {
   attention::validate_heads(p.heads, p.group, p.head_size);
-  require(p.scale >= 0 && std::isfinite(p.scale), "attention: the scale must be positive, not {}",
-          p.scale);
+  attention::validate_scores(p.window, p.scale, p.soft_cap);
+  require(p.window_ahead >= 0 && !(p.causal && p.window_ahead > 1),
+          "attention: a causal mask has no keys ahead, and no window has {}", p.window_ahead);
+  require(int{p.padded} + int{p.spans} + int{p.packed} <= 1,
+          "attention: padded, spans and packed are different layouts, so give only one");
   require(is_float(p.element) && !is_fp8(p.element), "attention takes bf16, f16 or f32, not {}",
           name_of(p.element));
 }
@@ -24,58 +26,106 @@ bool is_roomy(const AttentionShape& p, const Target& target) {
   return size_of(p.element) == 2 && target.has_async_copy();
 }
 
-// Each consumer takes one tensor-core tile of queries.
-Config hopper_forward(int consumers, int stages, bool take_turns) {
-  return {.queries = consumers * schedule::kConsumerRows,
-          .keys = 128,
-          .consumers = consumers,
-          .stages = stages,
-          .job_stages = 2,
-          .take_turns = take_turns};
-}
+bool is_widest(const AttentionShape& p) { return attention::tile_width(p) == kLargestHead; }
 
 std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
+  // Each consumer takes one tensor-core tile of queries.
+  const auto hopper = [&](int consumers, int stages, bool ping_pong) {
+    return Config{.queries = consumers * schedule::kConsumerRows,
+                  .keys = is_widest(p) ? 64 : 128,
+                  .consumers = consumers,
+                  .stages = stages,
+                  .kept_stages = is_widest(p) ? 1 : 2,
+                  .ping_pong = ping_pong};
+  };
   // How FP8 weights round depends on the blocks of keys, so every target has the same.
   if (p.fp8_operands) {
-    if (!target.has(Feature::wgmma))
-      return {{.queries = 64, .keys = 128, .stages = target.is_cpu() ? 1 : 2}};
-    return {hopper_forward(2, 4, true), hopper_forward(2, 4, false)};
+    if (target.has(Feature::wgmma)) return {hopper(2, 4, true), hopper(2, 4, false)};
+    return {{.queries = 64, .keys = is_widest(p) ? 64 : 128, .stages = target.is_cpu() ? 1 : 2}};
   }
+  if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.has(Feature::wgmma)) {
-    if (is_roomy(p, target)) return {{.queries = 64, .keys = 64, .stages = 2}};
-    return {{.queries = 64, .keys = target.is_cpu() ? 64 : 16}};
+    if (is_roomy(p, target)) return {{.queries = 64, .keys = is_widest(p) ? 16 : 64, .stages = 2}};
+    return {{.queries = is_widest(p) && p.element == f32 ? 16 : 64, .keys = 16}};
   }
-  if (attention::tile_width(p) == 128) {
-    return {hopper_forward(2, 2, false), hopper_forward(2, 2, true)};
+  if (is_widest(p)) {
+    std::vector<Config> configs = {hopper(2, 2, true), hopper(2, 2, false)};
+    if (p.quantize || p.dropout || p.score || p.mask) return configs;
+    // Longer blocks keep the tensor cores busier, but leave no room to stage the output.
+    for (Config config : std::vector(configs)) {
+      config.keys = 80, config.staged = false;
+      configs.push_back(config);
+    }
+    return configs;
   }
+  if (attention::tile_width(p) == 128) return {hopper(2, 2, false), hopper(2, 2, true)};
   // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
-  // blocks waste more of the diagonal.
-  std::vector<Config> configs = {hopper_forward(2, 3, false), hopper_forward(2, 3, true),
-                                 hopper_forward(3, 3, true), hopper_forward(3, 3, false)};
-  if (p.length > 2048) std::rotate(configs.begin(), configs.begin() + 2, configs.end());
+  // blocks waste more of the diagonal, and it leaves too few registers for other work.
+  std::vector<Config> configs = {hopper(2, 3, false), hopper(2, 3, true)};
+  if (p.is_ragged() || p.mask || p.score) return configs;
+  const bool is_long = (p.window != 0 ? std::min(p.window, p.length) : p.length) > 2048;
+  configs.insert(is_long ? configs.begin() : configs.end(),
+                 {hopper(3, 3, true), hopper(3, 3, false)});
   return configs;
 }
 
 std::vector<Config> backward_configs(const AttentionShape& p, const Target& target) {
-  const bool is_wide = attention::tile_width(p) == 128;
+  const bool is_wide = attention::tile_width(p) >= 128;
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.has(Feature::wgmma)) {
     if (is_roomy(p, target) && !is_wide) return {{.queries = 64, .keys = 64, .stages = 2}};
-    return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
+    return {
+        {.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32, .passes = is_widest(p) ? 2 : 1}};
   }
-  // Dropout keeps a second set of weights, for which the larger block has no registers.
-  return {{.queries = is_wide || p.dropout ? 64 : 128, .keys = 128, .consumers = 2, .stages = 2}};
+  if (is_widest(p))
+    return {{.queries = 64,
+             .keys = 64,
+             .consumers = 2,
+             .stages = 2,
+             .staged = false,
+             .split_columns = true}};
+  // Dropout and a score function's derivative each keep a second set of weights, for which the
+  // larger block has no registers.
+  const bool is_crowded = is_wide || p.dropout || p.soft_cap != 0 || p.score || p.mask;
+  return {{.queries = is_crowded ? 64 : 128, .keys = 128, .consumers = 2, .stages = 2}};
+}
+
+std::vector<Config> with_schedulers(const AttentionShape& p, const Target& target,
+                                    std::vector<Config> configs, bool prefers_persistent) {
+  if (!target.has(Feature::tma)) return configs;
+  if (!p.is_ragged()) {
+    for (Config& config : configs) {
+      const std::int64_t tiles = std::int64_t{p.batch} * p.heads *
+                                 ceil_div(p.length, std::max(config.queries, config.keys));
+      config.paired = p.causal && tiles > target.multiprocessors;
+    }
+    return configs;
+  }
+  if (configs.front().whole_heads) return configs;
+  std::vector<Config> both;
+  for (const bool persistent : {prefers_persistent, !prefers_persistent}) {
+    for (Config config : configs) {
+      config.persistent = persistent;
+      both.push_back(config);
+    }
+  }
+  return both;
+}
+
+// How many heads of queries have keys and values that fit the L2 cache together.
+int heads_in_cache(const AttentionShape& p) {
+  constexpr double kCacheBytes = 32 << 20;
+  const double tokens = std::max(1.0 * p.length * (p.packed ? 1 : p.batch), 1.0);
+  const double fitting = kCacheBytes / (2 * tokens * p.head_size * size_of(p.element));
+  return fitting * p.group >= p.heads ? 0 : std::max(static_cast<int>(fitting), 1) * p.group;
 }
 
 std::vector<Candidate> offer(const auto& p, const Target& target,
                              const std::vector<Config>& configs, auto build) {
   std::vector<Candidate> offered;
-  for (Config config : configs) {
-    const std::int64_t jobs =
-        std::int64_t{p.batch} * p.heads * ceil_div(p.length, std::max(config.queries, config.keys));
-    config.paired = p.causal && target.has(Feature::tma) && jobs > target.multiprocessors;
+  offered.reserve(configs.size());
+  for (const Config& config : configs)
     offered.push_back({config.name(), [=] { return build(p, config, target); }});
-  }
   return offered;
 }
 
@@ -92,7 +142,13 @@ std::vector<Candidate> candidates(const AttentionForward& problem, const Target&
                                     (device.is_cpu() || problem.element != f32)),
           "attention: FP8 operands need a target that has FP8, a head size that 16 divides and, on "
           "a GPU, a 16-bit output");
-  return offer(problem, target, forward_configs(problem, target), attention::build_forward);
+  require(
+      !problem.is_ragged() || !(problem.fp8_operands || problem.transposed_copy),
+      "attention: packed sequences and spans take no FP8 operands, and give no transposed copy");
+  std::vector<Config> configs = forward_configs(problem, target);
+  for (Config& config : configs) config.head_band = heads_in_cache(problem);
+  return offer(problem, target, with_schedulers(problem, target, configs, true),
+               attention::build_forward);
 }
 
 std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& device) {
@@ -100,7 +156,9 @@ std::vector<Candidate> candidates(const AttentionBackward& problem, const Target
   const Target target = schedule::schedule_target(device, problem.element);
   std::vector<Config> configs = backward_configs(problem, target);
   for (Config& config : configs) config.whole_heads = problem.deterministic && !target.is_cpu();
-  return offer(problem, target, configs, attention::build_backward);
+  // Its work tiles are few and long, which the hardware balances better than a fixed order does.
+  return offer(problem, target, with_schedulers(problem, target, configs, false),
+               attention::build_backward);
 }
 
 }  // namespace octile::ops

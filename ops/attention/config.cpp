@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
-#include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::ops::attention {
@@ -16,15 +14,25 @@ namespace octile::ops::attention {
 using namespace ir;
 
 std::string Config::name() const {
-  return fmt::format("{}x{}-stages{}-{}{}{}", queries, keys, stages, job_stages,
-                     take_turns ? "-turns" : "", paired ? "-paired" : "");
+  return fmt::format("{}x{}-stages{}-{}{}{}{}{}", queries, keys, stages, kept_stages,
+                     ping_pong ? "-turns" : "", staged ? "" : "-direct", paired ? "-paired" : "",
+                     persistent ? "-persistent" : "");
 }
 
 void validate_heads(int heads, int group, int head_size) {
-  require(head_size >= 8 && head_size <= 128 && head_size % 8 == 0,
-          "attention: the head size must be a multiple of 8 up to 128, not {}", head_size);
+  require(head_size >= 8 && head_size <= kLargestHead && head_size % 8 == 0,
+          "attention: the head size must be a multiple of 8 up to {}, not {}", kLargestHead,
+          head_size);
   require(group >= 1 && heads % group == 0, "attention: {} heads make no whole groups of {}", heads,
           group);
+}
+
+void validate_scores(int window, float scale, float soft_cap) {
+  require(window >= 0, "attention: a window cannot have {} keys", window);
+  require(scale >= 0 && std::isfinite(scale), "attention: the scale must be positive, not {}",
+          scale);
+  require(soft_cap == 0 || (soft_cap > 0 && std::isnormal(soft_cap)),
+          "attention: the soft cap must be positive, not {}", soft_cap);
 }
 
 int tile_width(const AttentionShape& shape) {
@@ -41,30 +49,6 @@ float exponent_scale(const AttentionShape& shape) {
 
 Shape result_panel(const AttentionShape& shape, int rows, const Target& target) {
   return {rows, std::min(tile_width(shape), target.has(Feature::tma) ? 64 : 128)};
-}
-
-Builder::Extents head_extents(const AttentionShape& shape) {
-  return {dynamic, dynamic, dynamic, shape.head_size};
-}
-
-Mask::Mask(Builder& k, const AttentionShape& shape, const Global& keys)
-    : causal_(shape.causal), keys_(keys) {
-  if (shape.padded) lengths_ = k.input("lengths", i32, {dynamic}, size_of(i32));
-}
-
-Value Mask::length(Value batch) const {
-  const Value stored = keys_.extent(2);
-  return lengths_ ? minimum(maximum(lengths_->load({batch}), 0), stored) : stored;
-}
-
-Value Mask::apply(Value scores, Value query, Value key, Value length) const {
-  constexpr float kUnseen = -std::numeric_limits<float>::infinity();
-  if (!causal_) return select(key < length, scores, kUnseen);
-  // The length joins whichever position runs down the rows, of which a thread has few.
-  const Value seen = query.shape().columns == 1
-                         ? key <= minimum(query, length - 1)
-                         : select(key < length, key, std::numeric_limits<int>::max()) <= query;
-  return select(seen, scores, kUnseen);
 }
 
 }  // namespace octile::ops::attention

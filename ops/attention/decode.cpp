@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <numeric>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/config.h"
+#include "octile/ops/attention/score.h"
+#include "octile/ops/attention/visibility.h"
 #include "octile/ops/planning.h"
 #include "octile/ops/rotary.h"
 
@@ -19,6 +20,7 @@ namespace octile::ops {
 namespace {
 
 using namespace ir;
+using namespace attention;
 
 struct KeySplit {
   int splits;
@@ -26,54 +28,105 @@ struct KeySplit {
 };
 
 // A softmax over some of the keys, in units of log 2: the sum of their weighted values is
-// `sums` * 2^`peak`, and that of their weights is `total` * 2^`peak`.
+// `sums` * 2^`row_max`, and that of their weights is `row_sum` * 2^`row_max`.
 struct PartialSoftmax {
-  Value peak, total, sums;
+  Value row_max, row_sum, sums;
 
   [[nodiscard]] PartialSoftmax with(const PartialSoftmax& other) const {
-    const Value raised = maximum(peak, other.peak);
-    const Value own = exp2(peak - raised), theirs = exp2(other.peak - raised);
-    return {raised, total * own + other.total * theirs, sums * own + other.sums * theirs};
+    const Value raised = maximum(row_max, other.row_max);
+    const Value own = exp2(row_max - raised), theirs = exp2(other.row_max - raised);
+    return {raised, row_sum * own + other.row_sum * theirs, sums * own + other.sums * theirs};
   }
 
   [[nodiscard]] PartialSoftmax with_rows_joined() const {
-    const Value raised = max(peak);
-    const Value share = exp2(peak - raised);
-    return {raised, sum(total * share), sum(sums * share, 0)};
+    const Value raised = max(row_max);
+    const Value share = exp2(row_max - raised);
+    return {raised, sum(row_sum * share), sum(sums * share, 0)};
   }
 };
 
 // Finite, so that two softmaxes with no keys join without a NaN.
-constexpr float kEmptyPeak = -1e30F;
+constexpr float kEmptyMax = -1e30F;
 
 // The new token's heads, each as a row of f32, rounded as a whole sequence's would be.
 class NewToken {
  public:
   NewToken(Builder& k, const AttentionDecode& p, Value position)
       : qkv_(k.input("qkv", p.element, {p.heads + 2 * p.heads / p.group, p.head_size})),
-        row_{1, p.head_size} {
+        row_{1, p.head_size},
+        pairs_(rope_pairs(p.head_size, p.rope_pairs, p.rope_scale)) {
     if (!p.rotary) return;
-    const int half = p.head_size / 2;
     rotation_.emplace(
         position,
-        k.input("frequencies", f32, {half}).load({k.column_indices(p.head_size) % half}, row_));
+        k.input("frequencies", f32, {pairs_}).load({k.column_indices(p.head_size) % pairs_}, row_),
+        p.rope_scale);
   }
 
   [[nodiscard]] Value plain(Value head) const { return cast(f32, qkv_.load({head, 0}, row_)); }
 
-  [[nodiscard]] Value turned(Value head) const {
+  [[nodiscard]] Value rotated(Value head) const {
     if (!rotation_) return plain(head);
-    const int half = row_.columns / 2;
+    const int rotated = 2 * pairs_;
     const Value columns = head.builder().column_indices(row_.columns);
-    const Value partner = cast(f32, qkv_.load({head, (columns + half) % row_.columns}, row_));
-    const Value result = rotation_->apply(plain(head), select(columns < half, -partner, partner));
+    const Value partner = cast(f32, qkv_.load({head, (columns + pairs_) % rotated}, row_));
+    Value result = rotation_->apply(plain(head), select(columns < pairs_, -partner, partner));
+    if (rotated < row_.columns) result = select(columns < rotated, result, plain(head));
     return cast(f32, cast(qkv_.element(), result));
   }
 
  private:
   Global qkv_;
   Shape row_;
+  int pairs_;
   std::optional<Rotation> rotation_;
+};
+
+// The new token's scores, as base-2 exponents, and which of them count.
+class Scores {
+ public:
+  Scores(Builder& k, const AttentionDecode& p, Value head, Value position)
+      : mask_(band_mask(p.window, 0) & callers_mask(k, p.mask)),
+        score_mod_(score_mod_of(k, p.soft_cap, p.score, p.element)) {
+    const Span tokens{k.constant(0), position + 1};
+    site_ = {{k.constant(0), tokens, tokens}, head, position};
+    limits_ = mask_.keys(site_.sequence, position);
+    const double scale = p.scale != 0 ? p.scale : 1 / std::sqrt(p.head_size);
+    query_scale_ = static_cast<float>(score_mod_ ? scale : scale * std::numbers::log2e);
+  }
+
+  [[nodiscard]] float query_scale() const { return query_scale_; }
+  // The cached keys that may count.
+  [[nodiscard]] Value begin() const {
+    return limits_.begin ? maximum(*limits_.begin, 0) : site_.sequence.keys.first;
+  }
+  [[nodiscard]] Value end() const {
+    return limits_.end ? minimum(*limits_.end, site_.query) : site_.query;
+  }
+
+  // Narrows `among` to the `keys` that the mask keeps.
+  [[nodiscard]] Value kept(Value among, Value keys) const {
+    return mask_.keeps ? among & mask_.keeps(at(keys)) : among;
+  }
+  [[nodiscard]] Value kept_own(Value among) const {
+    if (limits_.begin) among = among & (*limits_.begin <= site_.query);
+    if (limits_.end) among = among & (site_.query < *limits_.end);
+    return kept(among, site_.query);
+  }
+
+  [[nodiscard]] Value exponents(Value products, Value keys) const {
+    return score_mod_ ? score_mod_(products, at(keys)).value * std::numbers::log2e : products;
+  }
+
+ private:
+  [[nodiscard]] Site at(Value keys) const {
+    return {site_.sequence, site_.head, site_.query, keys};
+  }
+
+  Mask mask_;
+  ScoreMod score_mod_;
+  Site site_;
+  Interval limits_;
+  float query_scale_;
 };
 
 Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
@@ -92,33 +145,38 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
   const Value position = k.input("position", i32, {1}).load({0});
   const NewToken token(k, p, position);
   const Value value = token.plain(key_head + (p.heads + key_heads));
-  const Value key = token.turned(key_head + p.heads);
-  const Value query =
-      token.turned(head) * static_cast<float>(std::numbers::log2e / std::sqrt(p.head_size));
+  const Value key = token.rotated(key_head + p.heads);
+  const Scores scores(k, p, head, position);
+  const Value query = token.rotated(head) * scores.query_scale();
 
   // Each row of the block keeps a softmax of its own, so the loop needs no barrier. The very first
   // starts with the new token, which no program then has to read back from the cache.
-  const Value is_first = split + k.row_indices(block.rows) == 0;
-  const Variable peaks = k.variable(select(is_first, sum(query * key, 1), kEmptyPeak));
-  const Variable totals = k.variable(select(is_first, 1.0F, 0.0F));
+  const Value is_first = scores.kept_own(split + k.row_indices(block.rows) == 0);
+  const Value own_score = scores.exponents(sum(query * key, 1), position);
+  const Variable row_maxes = k.variable(select(is_first, own_score, kEmptyMax));
+  const Variable row_sums = k.variable(select(is_first, 1.0F, 0.0F));
   const Variable weighted = k.variable(select(is_first, value, 0.0F));
-  const auto so_far = [&] { return PartialSoftmax{peaks.get(), totals.get(), weighted.get()}; };
-  k.loop(split * block.rows, position, config.splits * block.rows, [&](Value first) {
-    const Value is_cached = first + k.row_indices(block.rows) < position;
-    const Value keys = cache.masked(is_cached).load({first, key_column}, block);
-    const Value values = cache.masked(is_cached).load({first, value_column}, block);
-    const Value scores =
-        select(is_cached, sum(cast(f32, keys) * query, 1), -std::numeric_limits<float>::infinity());
-    const PartialSoftmax next = so_far().with({scores, k.constant(1.0F), cast(f32, values)});
-    peaks.set(next.peak);
-    totals.set(next.total);
+  const auto so_far = [&] {
+    return PartialSoftmax{row_maxes.get(), row_sums.get(), weighted.get()};
+  };
+  const Value end = scores.end();
+  k.loop(scores.begin() + split * block.rows, end, config.splits * block.rows, [&](Value first) {
+    const Value tokens = first + k.row_indices(block.rows);
+    const Value is_seen = scores.kept(tokens < end, tokens);
+    const Value keys = cache.masked(is_seen).load({first, key_column}, block);
+    const Value values = cache.masked(is_seen).load({first, value_column}, block);
+    const Value exponents =
+        select(is_seen, scores.exponents(sum(cast(f32, keys) * query, 1), tokens), kHidden);
+    const PartialSoftmax next = so_far().with({exponents, k.constant(1.0F), cast(f32, values)});
+    row_maxes.set(next.row_max);
+    row_sums.set(next.row_sum);
     weighted.set(next.sums);
   });
 
   const PartialSoftmax all = so_far().with_rows_joined();
   sums.store({split, head, 0}, all.sums);
-  statistics.store({split, head, 0}, all.peak);
-  statistics.store({split, head, 1}, all.total);
+  statistics.store({split, head, 0}, all.row_max);
+  statistics.store({split, head, 1}, all.row_sum);
   k.when((split | head % p.group) == 0, [&] {
     cache.store({position, key_column}, cast(p.element, key));
     cache.store({position, value_column}, cast(p.element, value));
@@ -145,7 +203,9 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   }
   const PartialSoftmax all = std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                                              std::mem_fn(&PartialSoftmax::with));
-  y.store({head, 0}, all.sums * reciprocal(all.total));
+  const Value result = all.sums * reciprocal(all.row_sum);
+  // Only a caller's mask can hide every key.
+  y.store({head, 0}, p.mask ? select(all.row_sum == 0, 0.0F, result) : result);
   return k.finish();
 }
 
@@ -169,6 +229,8 @@ std::vector<Candidate> candidates(const AttentionDecode& problem, const Target& 
   require_floats(AttentionDecode::kName, problem.element);
   require_floats(AttentionDecode::kName, problem.output);
   attention::validate_heads(problem.heads, problem.group, problem.head_size);
+  attention::validate_scores(problem.window, problem.scale, problem.soft_cap);
+  rope_pairs(problem.head_size, problem.rope_pairs, problem.rope_scale);
   require(problem.heads >= 1, "attention: decoding needs a head or more, not {}", problem.heads);
   return {{"default", [=] { return decode_plan(problem, target); }}};
 }

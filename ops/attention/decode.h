@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/attention/mask.h"
 #include "octile/ops/token_operand.h"
 
 namespace octile::ops {
@@ -15,12 +16,23 @@ struct AttentionDecode : TokenFormat {
   int heads = 32, head_size = 128;
   int group = 1;  // query heads for each key and value head
   DType element = bf16;
-  bool rotary = false;  // first turns the queries and keys by `frequencies`, as Rotate does
+  // First applies RoPE to the queries and keys, by `frequencies`, as Rotate does.
+  bool rotary = false;
+  int rope_pairs = 0;
+  float rope_scale = 1;
+
+  // As in AttentionShape. The functions see a sequence of `position` + 1 tokens.
+  int window = 0;
+  float scale = 0, soft_cap = 0;
+  AttentionMask mask;
+  ScoreFunction score;
 
   void fields(auto&& f) {
     TokenFormat::fields(f);
     f("heads", heads), f("head_size", head_size), f("group", group), f("element", element);
-    f("rotary", rotary);
+    f("rotary", rotary), f("rope_pairs", rope_pairs), f("rope_scale", rope_scale);
+    f("window", window), f("scale", scale), f("soft_cap", soft_cap), f("mask", mask);
+    f("score", score);
   }
 };
 

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
@@ -15,11 +16,22 @@ Example<P> attention_example(const P& p) {
   bucketed.batch = static_cast<int>(std::bit_ceil(static_cast<unsigned>(p.batch)));
   bucketed.length = token_bucket(p.length);
   const auto sizes = [p](const ir::Parameter& tensor) -> Extents {
+    if (tensor.name.starts_with("cu_seqlens")) return {p.batch + 1};
+    if (tensor.name.starts_with("spans")) return {2, p.batch};
     if (tensor.name == "v_transposed") return {p.batch, p.heads / p.group, p.head_size, p.length};
     const bool is_shared = tensor.name.ends_with('k') || tensor.name.ends_with('v');
-    return {p.batch, is_shared ? p.heads / p.group : p.heads, p.length, p.head_size};
+    return {p.packed ? 1 : p.batch, is_shared ? p.heads / p.group : p.heads, p.length, p.head_size};
   };
   return {bucketed, sizes};
+}
+
+// Documents are of very unequal lengths: here the nth is 1/n as long as the first.
+std::vector<std::int32_t> typical_starts(std::size_t count, std::int64_t tokens) {
+  std::vector<double> sums(count);
+  for (std::size_t i = 1; i < count; ++i) sums[i] = sums[i - 1] + 1.0 / i;
+  std::vector<std::int32_t> starts(count);
+  for (std::size_t i = 1; i < count; ++i) starts[i] = std::lround(tokens * (sums[i] / sums.back()));
+  return starts;
 }
 
 }  // namespace
@@ -28,9 +40,16 @@ Example<AttentionForward> example(const AttentionForward& p) { return attention_
 Example<AttentionBackward> example(const AttentionBackward& p) { return attention_example(p); }
 
 ExampleData example_data(const AttentionShape&, std::string_view name, const TensorLookup& tensor) {
-  if (name != "lengths") return {};
-  const auto length = static_cast<std::int32_t>(tensor("q").extents[2]);
-  return {std::vector(static_cast<std::size_t>(element_count(tensor(name))), length)};
+  const auto count = [&] { return static_cast<std::size_t>(element_count(tensor(name))); };
+  const auto rows = [&] {
+    return static_cast<std::int32_t>(tensor(name.ends_with('q') ? "q" : "k").extents[2]);
+  };
+  if (name == "lengths") return {std::vector(count(), rows())};
+  if (name == "cu_seqlens_q" || name == "cu_seqlens_k") return {typical_starts(count(), rows())};
+  if (name != "spans_q" && name != "spans_k") return {};
+  std::vector<std::int32_t> spans(count() / 2, 0);
+  spans.resize(count(), rows());
+  return {spans};
 }
 
 }  // namespace octile::ops

@@ -1,11 +1,13 @@
-// A job is one block of queries. It walks the keys from the diagonal backwards, so that the few
-// blocks that need a mask come first.
+// A work tile is one block of queries. It walks the blocks of keys that its mask lets it see, the
+// partial ones first.
+#include <numbers>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/tile_scheduler.h"
 #include "octile/compiler/schedule/tile_writer.h"
-#include "octile/ops/attention/config.h"
+#include "octile/ops/attention/score.h"
+#include "octile/ops/attention/work_tiles.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/scaling_slot.h"
 
@@ -15,41 +17,44 @@ namespace {
 using namespace ir;
 using namespace schedule;
 
-struct Job {
-  Value batch, head, first_query, length, steps, masked_steps;
+struct QueryTile : WorkTile {
+  Blocks keys;
+  Value steps;
 };
 
 // A softmax over blocks of scores that come one at a time.
 class OnlineSoftmax {
  public:
   struct Update {
-    Value weights;     // not yet divided by the total
+    Value weights;     // not yet divided by their sum
     Value correction;  // for what earlier weights have made
   };
 
-  // The peak starts finite, so that a row with nothing to see yet gives zeros and no NaN.
+  // The maximum starts finite, so that a row with nothing to see yet gives zeros and no NaN.
   // The largest weight is 2^`headroom`, which lets a narrow type hold smaller ones.
   OnlineSoftmax(Builder& k, int rows, Value scale, float headroom)
       : scale_(scale),
         headroom_(headroom),
-        peak_(k.variable(k.full({f32, {rows, 1}}, -1e30F))),
-        total_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
+        row_max_(k.variable(k.full({f32, {rows, 1}}, -1e30F))),
+        row_sum_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
 
   [[nodiscard]] Update absorb(Value scores) const {
-    const Value peak = maximum(peak_, max(scores, 1) * scale_ - headroom_);
-    const Update update{exp2(scores * scale_ - peak), exp2(peak_ - peak)};
-    total_.set(total_ * update.correction + sum(update.weights, 1));
-    peak_.set(peak);
+    const Value row_max = maximum(row_max_, max(scores, 1) * scale_ - headroom_);
+    const Update update{exp2(scores * scale_ - row_max), exp2(row_max_ - row_max)};
+    row_sum_.set(row_sum_ * update.correction + sum(update.weights, 1));
+    row_max_.set(row_max);
     return update;
   }
 
-  [[nodiscard]] Value normaliser() const { return select(total_ == 0, 0.0F, reciprocal(total_)); }
-  [[nodiscard]] Value log_sum() const { return select(total_ == 0, 0.0F, peak_ + log2(total_)); }
+  [[nodiscard]] Value normaliser() const {
+    return select(row_sum_ == 0, 0.0F, reciprocal(row_sum_));
+  }
+  [[nodiscard]] Value lse() const { return select(row_sum_ == 0, 0.0F, row_max_ + log2(row_sum_)); }
 
  private:
   Value scale_;
   float headroom_;
-  Variable peak_, total_;
+  Variable row_max_, row_sum_;
 };
 
 // The three inputs, in `element` or in FP8.
@@ -91,163 +96,189 @@ struct QuantizedOutput {
     y_transposed = k.output("y_transposed", p.format, {dynamic, dynamic, p.head_size, dynamic});
   }
 
-  void store(TileWriter& writer, const Index& at, Value scaled) const {
+  void add_to(std::vector<Layout::Result>& results, const Index& at, Value scaled) const {
     const Value tile = cast(y.element(), scaled);
-    writer.store(y, at, tile);
-    if (y_transposed) writer.store(*y_transposed, {at[0], at[1], at[3], at[2]}, transpose(tile));
+    results.push_back({y, at, tile});
+    if (y_transposed)
+      results.push_back({*y_transposed, {at[0], at[1], at[3], at[2]}, transpose(tile)});
   }
 };
 
+// Whether only the block on the diagonal, or at the end of the keys, can be partial.
+bool has_one_partial_block(const AttentionShape& p, const Config& config) {
+  if (p.window != 0 || p.mask) return false;
+  return p.causal ? !p.bottom_right && config.keys % config.queries == 0 : p.window_ahead == 0;
+}
+
 Kernel forward(const AttentionForward& p, const Config& config, const Target& target) {
-  Builder k("attention_forward", {.warps = kConsumerWarps});
-  const Inputs inputs(k, p);
-  const Global &q = inputs.q, &key = inputs.key;
-  const Global o = k.output("o", p.element, head_extents(p));
-  const Global log_sum = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
-  const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
-  const Mask mask(k, p, key);
-  const auto dropout = p.dropout ? std::optional(DropoutMask(k)) : std::nullopt;
   const int width = tile_width(p);
   const int rows = config.queries / config.consumers;
+  Builder k("attention_forward", {.warps = rows * kConsumerWarps / kConsumerRows});
+  const Inputs inputs(k, p);
+  const Global o = k.output("o", p.element, head_extents(p));
+  const Global lse = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
+  const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
+  const Layout layout(k, p, inputs.q, inputs.key);
+  const Visibility visibility(mask_of(k, p), Side::queries);
+  const ScoreMod score_mod = score_mod_of(k, p.soft_cap, p.score, p.element);
+  const auto dropout = p.dropout ? std::optional(DropoutMask(k)) : std::nullopt;
 
-  const Value blocks = ceil_div(q.extent(2), config.queries);
-  const PersistentScheduler scheduler(k, target, {q.extent(0) * q.extent(1) * blocks},
-                                      config.paired ? 2 : 1);
+  const WorkTiles work = schedule_work(k, p, config, target, layout, Side::queries);
   const auto locate = [&](Value round) {
-    const Value index = scheduler.job(round);
-    Job job{index / blocks / q.extent(1), index / blocks % q.extent(1),
-            zigzag(index % blocks, blocks) * config.queries};
-    job.length = mask.length(job.batch);
-    const auto seen_by = [&](Value query) {
-      return p.causal ? minimum(query + 1, job.length) : job.length;
-    };
-    job.steps = maximum(ceil_div(seen_by(job.first_query + (config.queries - 1)), config.keys), 1);
-    job.masked_steps = maximum(job.steps - seen_by(job.first_query) / config.keys, 1);
-    return job;
+    const WorkTile tile = work.locate(round);
+    const Blocks blocks = visibility.blocks(tile.sequence, tile.first, config.queries, config.keys);
+    return QueryTile{tile, blocks, blocks.count};
   };
-  const auto first_key = [&](const Job& job, Value step) {
-    return (job.steps - 1 - step) * config.keys;
+  const auto query_origin = [&](const QueryTile& tile, Value) {
+    return layout.at(tile.sequence, Side::queries, tile.head, tile.first);
   };
-  const auto key_origin = [&](const Job& job, Value step) {
-    return Index{job.batch, job.head / p.group, first_key(job, step), 0};
+  const auto key_origin = [&](const QueryTile& tile, Value step) {
+    return layout.at(tile.sequence, Side::keys, tile.head / p.group, tile.keys.start(step));
   };
   // FP8 tensor cores sum only along stored rows.
-  const auto value_origin = [&](const Job& job, Value step) {
-    Index at = key_origin(job, step);
+  const auto value_origin = [&](const QueryTile& tile, Value step) {
+    Index at = key_origin(tile, step);
     if (p.fp8_operands) std::swap(at[2], at[3]);
     return at;
   };
   const Shape value_tile = p.fp8_operands ? Shape{width, config.keys} : Shape{config.keys, width};
-  const auto query_origin = [](const Job& job, Value) {
-    return Index{job.batch, job.head, job.first_query, 0};
-  };
 
-  Pipeline<Job> pipeline(k, target, {.consumers = config.consumers});
-  Stream& queries = pipeline.stream("queries", Cadence::once_before, config.job_stages,
-                                    {{q, {config.queries, width}, query_origin}});
+  Pipeline<QueryTile> pipeline(k, target, {.consumers = config.consumers});
+  Stream& queries = pipeline.stream("queries", Cadence::once_before, config.kept_stages,
+                                    {{inputs.q, {config.queries, width}, query_origin}});
   Stream& keys = pipeline.stream("keys", Cadence::every_step, config.stages,
-                                 {{key, {config.keys, width}, key_origin}});
+                                 {{inputs.key, {config.keys, width}, key_origin}});
   Stream& values = pipeline.stream("values", Cadence::every_step, config.stages,
                                    {{inputs.v, value_tile, value_origin}});
 
-  pipeline.run(
-      scheduler.rounds(), locate, [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
-        const OrderedBarrier turns(k, consumer, config.take_turns ? config.consumers : 1);
-        const Shape panel = result_panel(p, rows, target);
-        TileWriter writer(k, target, consumer, config.consumers,
-                          quantized ? 1 : width / panel.columns);
-        std::optional<RunningCast> to_fp8;
-        if (quantized) to_fp8.emplace(k, quantized->slot, rows);
-        // A scale of zero would turn a masked score into NaN.
-        const Value score_scale = maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
-        const Value value_scale =
-            dropout ? inputs.value_scale() * dropout->scale() : inputs.value_scale();
-        each_job([&](const Job& job) {
-          const Value top = job.first_query + consumer * rows;
-          const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
-          const OnlineSoftmax softmax(k, rows, score_scale, p.fp8_operands ? 8 : 0);
-          const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
+  pipeline.run(work.rounds, locate, [&](Value consumer, const auto& each_tile) {
+    const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
+    const bool clears_values = layout.has_foreign_rows(Side::keys);
+    const ConsumerBarrier cleared(k, clears_values ? config.consumers : 1);
+    const ForeignRows foreign(consumer, config.consumers, cleared);
+    const Shape panel = result_panel(p, rows, target);
+    TileWriter writer = config.staged
+                            ? TileWriter(k, target, consumer, config.consumers,
+                                         quantized ? 1 : std::min(width / panel.columns, 2))
+                            : TileWriter(k);
+    std::optional<RunningCast> to_fp8;
+    if (quantized) to_fp8.emplace(k, quantized->slot, rows);
+    // A scale of zero would turn a masked score into NaN.
+    const Value to_exponent = score_mod ? k.constant(std::numbers::log2e_v<float>)
+                                        : maximum(inputs.score_scale() * exponent_scale(p), 1e-30F);
+    const Value to_score = inputs.score_scale() * softmax_scale(p);
+    const Value value_scale =
+        dropout ? inputs.value_scale() * dropout->scale() : inputs.value_scale();
 
-          const auto start_scores = [&] {
-            const Variable scores = k.undefined_variable({f32, {rows, config.keys}});
-            const SharedTile block = keys.acquire()[0];
-            turns.take();
-            k.mma(scores, query, block.transposed(), false);
-            return scores;
-          };
-          const auto absorb = [&](const Variable& scores, Value step, bool masked) {
-            keys.release();
-            if (!masked) return softmax.absorb(scores.get());
-            // Positions count from the block's first key, which keeps the comparisons' sides
-            // constant.
-            const Value origin = first_key(job, step);
-            return softmax.absorb(mask.apply(scores.get(), k.row_indices(rows) + (top - origin),
-                                             k.column_indices(config.keys), job.length - origin));
-          };
+    each_tile([&](const QueryTile& tile) {
+      const Sequence& sequence = tile.sequence;
+      const Value top = tile.first + consumer * rows;
+      const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
+      const OnlineSoftmax softmax(k, rows, to_exponent, p.fp8_operands ? 8 : 0);
+      const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
+      const auto site_of = [&](Value step) {
+        return visibility.site(sequence, tile.head, top, tile.keys.start(step),
+                               {rows, config.keys});
+      };
 
-          const auto sheet = dropout
-                                 ? std::optional(dropout->sheet(job.batch * q.extent(1) + job.head))
-                                 : std::nullopt;
-          const auto as_operand = [&](Value weights, Value step) {
-            if (sheet)
-              weights = sheet->apply(weights, top + k.row_indices(rows),
-                                     first_key(job, step) + k.column_indices(config.keys));
-            return cast(inputs.element, weights);
-          };
+      const auto start_scores = [&] {
+        const Variable scores = k.undefined_variable({f32, {rows, config.keys}});
+        const SharedTile block = keys.acquire()[0];
+        order.take();
+        k.mma(scores, query, block.transposed(), false);
+        return scores;
+      };
+      const auto absorb = [&](const Variable& products, Value step, bool partial) {
+        keys.release();
+        Value scores = products.get();
+        if (score_mod) {
+          scores = broadcast(score_mod(scores * to_score, site_of(step)).value, scores.shape());
+        }
+        if (partial) {
+          scores = select(visibility.sees(site_of(step), tile.keys.start(step)), scores, kHidden);
+        }
+        return softmax.absorb(scores);
+      };
 
-          const Value first_step = k.constant(0);
-          const Variable first_scores = start_scores();
-          turns.pass();
-          k.mma_wait(0);
-          const Variable weights =
-              k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
-          const auto weigh_values = [&] {
-            const SharedTile block = values.acquire()[0];
-            k.mma(out, weights.get(), p.fp8_operands ? block.transposed() : block, true);
-          };
+      const auto sheet =
+          dropout ? std::optional(dropout->sheet(sequence.index * inputs.q.extent(1) + tile.head))
+                  : std::nullopt;
+      const auto as_operand = [&](Value weights, Value step) {
+        if (!sheet) return cast(inputs.element, weights);
+        const Site site = site_of(step);
+        return cast(inputs.element, sheet->apply(weights, site.query, site.key));
+      };
 
-          // The softmax of one block runs while the tensor cores weigh the values of the one
-          // before.
-          const auto overlapped_step = [&](Value step, bool masked) {
-            const Variable scores = start_scores();
-            weigh_values();
-            turns.pass();
-            k.mma_wait(1);
-            const OnlineSoftmax::Update update = absorb(scores, step, masked);
-            k.mma_wait(0);
-            values.release();
-            out.set(out * update.correction);
-            weights.set(as_operand(update.weights, step));
-          };
-          if (p.causal && config.keys % config.queries != 0) {
-            k.loop(1, job.masked_steps, 1, [&](Value step) { overlapped_step(step, true); });
-          }
-          k.loop(job.masked_steps, job.steps, 1, [&](Value step) { overlapped_step(step, false); });
-          queries.release();
+      const Value first_step = k.constant(0);
+      const Variable first_scores = start_scores();
+      order.pass();
+      k.mma_wait(0);
+      const Variable weights =
+          k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
+      const auto acquire_values = [&](Value step) {
+        const SharedTile block = values.acquire()[0];
+        if (clears_values) {
+          foreign.clear({block}, sequence.keys.length - tile.keys.start(step), p.fp8_operands);
+        }
+        return p.fp8_operands ? block.transposed() : block;
+      };
 
-          weigh_values();
-          log_sum.store({job.batch, job.head, top}, transpose(softmax.log_sum()));
-          k.mma_wait(0);
-          values.release();
-          const Value normaliser = softmax.normaliser() * value_scale;
-          for (int column = 0; column < width; column += panel.columns) {
-            const Index at = {job.batch, job.head, top, column};
-            const Value result = slice(out, 0, column, panel) * normaliser;
-            writer.store(o, at, cast(p.element, result));
-            if (quantized) quantized->store(writer, at, to_fp8->scale(result, o.extent(2) - top));
-            writer.flush();
-          }
-        });
-        if (quantized) to_fp8->finish();
-        writer.drain();
-      });
+      // The softmax of one block runs while the tensor cores weigh the values of the one before.
+      const auto overlapped_step = [&](Value step, bool partial) {
+        // A consumer that waited for the others while it had the turn would wait for ever.
+        const auto early = clears_values ? std::optional(acquire_values(step - 1)) : std::nullopt;
+        const Variable scores = start_scores();
+        const SharedTile block = early ? *early : acquire_values(step - 1);
+        k.mma(out, weights.get(), block, true);
+        order.pass();
+        k.mma_wait(1);
+        const OnlineSoftmax::Update update = absorb(scores, step, partial);
+        k.mma_wait(0);
+        values.release();
+        out.set(out * update.correction);
+        weights.set(as_operand(update.weights, step));
+      };
+      const Value first_full = maximum(tile.keys.partial, 1);
+      if (!has_one_partial_block(p, config)) {
+        k.loop(1, first_full, 1, [&](Value step) { overlapped_step(step, true); });
+      }
+      k.loop(first_full, tile.steps, 1, [&](Value step) { overlapped_step(step, false); });
+      queries.release();
+
+      const SharedTile last_values = acquire_values(tile.steps - 1);
+      k.mma(out, weights.get(), last_values, true);
+      const Value real_rows = sequence.queries.length - top;
+      (p.is_ragged() ? lse.masked(k.column_indices(rows) < real_rows) : lse)
+          .store(layout.per_query(sequence, tile.head, top), transpose(softmax.lse()));
+      k.mma_wait(0);
+      values.release();
+      const Value normaliser = softmax.normaliser() * value_scale;
+      for (int column = 0; column < width; column += panel.columns) {
+        const Index at = layout.at(sequence, Side::queries, tile.head, top, column);
+        const Value result = slice(out, 0, column, panel) * normaliser;
+        std::vector<Layout::Result> results = {{o, at, cast(p.element, result)}};
+        if (quantized) quantized->add_to(results, at, to_fp8->scale(result, real_rows));
+        layout.store(writer, real_rows, results);
+      }
+    });
+    if (quantized) to_fp8->finish();
+    writer.drain();
+  });
   return k.finish();
 }
 
 }  // namespace
 
 Plan build_forward(const AttentionForward& problem, const Config& config, const Target& target) {
-  return {{forward(problem, config, target)}};
+  Plan plan;
+  if (problem.is_ragged()) {
+    plan = list_work(problem, config, Side::queries);
+    std::vector<Output> outputs = {{"o", problem.element, Side::queries}};
+    if (problem.quantize) outputs.push_back({"y", problem.format, Side::queries});
+    plan.kernels.push_back(zero_padding(problem, outputs));
+  }
+  plan.kernels.push_back(forward(problem, config, target));
+  return plan;
 }
 
 }  // namespace octile::ops::attention

@@ -1,10 +1,11 @@
 #include "octile/runtime/functional/attention.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/attention/attention.h"
+#include "octile/ops/attention/decode.h"
 #include "octile/ops/rotary.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
@@ -19,6 +20,8 @@ class Heads {
       : sequences_(sequences), heads_(heads), element_(qkv.element()) {
     require(qkv.extent(0) == sequences.tokens(), "{} rows are not {} sequences of {} tokens",
             qkv.extent(0), sequences.batch, sequences.length);
+    require(!sequences.is_packed() || sequences.batch == 1,
+            "packed sequences have a batch of 1, not {}", sequences.batch);
     require(heads.queries > 0 && heads.keys > 0 && heads.queries % heads.keys == 0,
             "{} heads cannot share {} heads of keys equally", heads.queries, heads.keys);
     if (heads.size == 0)
@@ -28,6 +31,7 @@ class Heads {
             heads.queries);
   }
 
+  [[nodiscard]] int size() const { return heads_.size; }
   [[nodiscard]] int width() const { return heads_.query_columns(); }
 
   // `count` heads from the `first` on, as [batch, count, length, head size].
@@ -61,13 +65,34 @@ class Heads {
                            {round_up(sequences_.length, 16), size * pitch, pitch, 1});
   }
 
-  [[nodiscard]] ops::AttentionShape shape() const {
-    return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(sequences_.batch)),
+  [[nodiscard]] ops::AttentionShape shape(const AttentionOptions& options) const {
+    const std::int64_t count = sequences_.is_packed()
+                                   ? std::max<std::int64_t>(sequences_.cu_seqlens.extents[0] - 1, 1)
+                                   : sequences_.batch;
+    return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(count)),
             .heads = heads_.queries,
             .length = ops::token_bucket(sequences_.length),
             .head_size = heads_.size,
             .group = heads_.queries / heads_.keys,
-            .element = element_};
+            .causal = options.causal,
+            .element = element_,
+            .scale = options.scale,
+            .window = options.window,
+            .soft_cap = options.soft_cap,
+            .mask = options.mask,
+            .score = options.score,
+            .packed = sequences_.is_packed()};
+  }
+
+  // Adds what the layout and the caller's functions read.
+  [[nodiscard]] std::vector<Named> arguments(std::vector<Named> named,
+                                             const AttentionOptions& options) const {
+    if (sequences_.is_packed()) {
+      for (const char* name : {"cu_seqlens_q", "cu_seqlens_k"})
+        named.emplace_back(ir::Argument{name, sequences_.cu_seqlens});
+    }
+    named.insert(named.end(), options.arguments.begin(), options.arguments.end());
+    return named;
   }
 
  private:
@@ -90,67 +115,90 @@ QuantizedTensor cast_by_amax(const Context& context, const Tensor& x, bool trans
 }
 
 void attend_in_fp8(const Context& context, const Tensor& qkv, Sequences sequences,
-                   AttentionHeads heads, const Tensor& output) {
+                   AttentionHeads heads, const AttentionOptions& options, const Tensor& output) {
   const Heads view(qkv, sequences, heads);
   const QuantizedTensor q = cast_by_amax(context, view.columns(qkv, 0), false);
   const QuantizedTensor k = cast_by_amax(context, view.columns(qkv, 1), false);
   const QuantizedTensor v = cast_by_amax(context, view.columns(qkv, 2), true);
-  ops::AttentionForward problem{view.shape()};
+  ops::AttentionForward problem{view.shape(options)};
   problem.fp8_operands = true;
-  context.run(problem, {{"q", view.of(q.data)},
-                        {"q_inverse_scale", q.inverse_scale},
-                        {"k", view.span(k.data, 0, heads.keys)},
-                        {"k_inverse_scale", k.inverse_scale},
-                        {"v_transposed", view.of_transposed(v.transposed)},
-                        {"v_inverse_scale", v.inverse_scale},
-                        {"o", view.of(output)},
-                        {"log_sum",
-                         context.empty(f32, {sequences.batch, heads.queries, sequences.length})}});
+  context.run(
+      problem,
+      view.arguments(
+          {{"q", view.of(q.data)},
+           {"q_inverse_scale", q.inverse_scale},
+           {"k", view.span(k.data, 0, heads.keys)},
+           {"k_inverse_scale", k.inverse_scale},
+           {"v_transposed", view.of_transposed(v.transposed)},
+           {"v_inverse_scale", v.inverse_scale},
+           {"o", view.of(output)},
+           {"log_sum", context.empty(f32, {sequences.batch, heads.queries, sequences.length})}},
+          options));
+}
+
+// As a problem has them: 0 for a whole head's.
+int pairs_of(const Rope& rope, int head_size) {
+  require(rope.frequencies.view().rank == 1 && rope.frequencies.extent(0) > 0,
+          "RoPE's frequencies must be a vector that is not empty");
+  const auto pairs = static_cast<int>(rope.frequencies.extent(0));
+  return 2 * pairs == head_size ? 0 : pairs;
 }
 
 }  // namespace
 
+Sequences Sequences::packed(std::int64_t tokens, const Tensor& cu_seqlens) {
+  require(cu_seqlens.view().rank == 1 && cu_seqlens.element() == i32 && cu_seqlens.extent(0) > 0,
+          "cu_seqlens must be i32 [sequences + 1]");
+  return {.length = tokens, .cu_seqlens = cu_seqlens.view()};
+}
+
 Tensor last_rows(const Tensor& x, Sequences sequences) {
+  require(!sequences.is_packed(), "the last rows of packed sequences make no view");
   const std::int64_t length = sequences.length, pitch = x.stride(0);
   return x.strided({sequences.batch, x.extent(1)}, {length * pitch, 1}, (length - 1) * pitch);
 }
 
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                                 AttentionHeads heads, const Destination& quantized) {
+                                 AttentionHeads heads, const Destination& quantized,
+                                 const AttentionOptions& options) {
   const Heads view(qkv, sequences, heads);
   AttentionResult result{context.empty(qkv.element(), {qkv.extent(0), view.width()}),
                          context.empty(f32, {sequences.batch, heads.queries, sequences.length})};
   if (sequences.tokens() == 0) return result;
   const QuantizedTensor& y = quantized.tensor;
-  ops::AttentionForward problem{view.shape()};
-  if (y.data) problem = {view.shape(), true, y.element(), static_cast<bool>(y.transposed)};
-  context.run(problem,
-              {{"q", view.of(qkv, 0)},
-               {"k", view.of(qkv, 1)},
-               {"v", view.of(qkv, 2)},
-               {"o", view.of(result.output)},
-               {"log_sum", result.log_sum},
-               {"y", y.data ? view.of(y.data) : Tensor()},
-               {"y_transposed", y.transposed ? view.of_transposed(y.transposed) : Tensor()},
-               {"y_inverse_scale", y.inverse_scale},
-               {"y_scale", quantized.cast.scale},
-               {"y_amax", quantized.cast.amax},
-               {"y_non_finite", quantized.cast.non_finite}});
+  ops::AttentionForward problem{view.shape(options)};
+  if (y.data) problem = {view.shape(options), true, y.element(), static_cast<bool>(y.transposed)};
+  context.run(
+      problem,
+      view.arguments({{"q", view.of(qkv, 0)},
+                      {"k", view.of(qkv, 1)},
+                      {"v", view.of(qkv, 2)},
+                      {"o", view.of(result.output)},
+                      {"log_sum", result.log_sum},
+                      {"y", y.data ? view.of(y.data) : Tensor()},
+                      {"y_transposed", y.transposed ? view.of_transposed(y.transposed) : Tensor()},
+                      {"y_inverse_scale", y.inverse_scale},
+                      {"y_scale", quantized.cast.scale},
+                      {"y_amax", quantized.cast.amax},
+                      {"y_non_finite", quantized.cast.non_finite}},
+                     options));
   return result;
 }
 
 Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                            AttentionHeads heads) {
+                            AttentionHeads heads, const AttentionOptions& options) {
   const Heads view(qkv, sequences, heads);
   require(!sequences.sequence_first, "FP8 attention needs each sequence's rows together");
+  require(!sequences.is_packed(), "FP8 attention takes no packed sequences");
   Tensor output = context.empty(qkv.element(), {qkv.extent(0), view.width()});
   // Sequences go one at a time unless each one's transposed values would start on a 16-byte
   // boundary.
-  const Sequences part{
-      attention_can_quantize(sequences, view.shape().head_size) ? sequences.batch : 1,
-      sequences.length};
+  const Sequences part{attention_can_quantize(sequences, view.size()) ? sequences.batch : 1,
+                       sequences.length};
+  require(part.batch == sequences.batch || !(options.mask || options.score),
+          "FP8 attention with a caller's function needs a batch of 1, or a length that 16 divides");
   for (std::int64_t first = 0; first < sequences.tokens(); first += part.tokens()) {
-    attend_in_fp8(context, qkv.slice(0, first, part.tokens()), part, heads,
+    attend_in_fp8(context, qkv.slice(0, first, part.tokens()), part, heads, options,
                   output.slice(0, first, part.tokens()));
   }
   return output;
@@ -158,29 +206,62 @@ Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences
 
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
                                  const AttentionResult& forward, Sequences sequences,
-                                 AttentionHeads heads) {
+                                 AttentionHeads heads, const AttentionOptions& options) {
   const Heads view(qkv, sequences, heads);
   Tensor d_qkv = context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1)});
   if (sequences.tokens() == 0) return d_qkv;
-  context.run(ops::AttentionBackward{view.shape(), needs_fixed_order(context)},
-              {{"q", view.of(qkv, 0)},
-               {"k", view.of(qkv, 1)},
-               {"v", view.of(qkv, 2)},
-               {"o", view.of(forward.output)},
-               {"log_sum", forward.log_sum},
-               {"d_o", view.of(d_output)},
-               {"d_q", view.of(d_qkv, 0)},
-               {"d_k", view.of(d_qkv, 1)},
-               {"d_v", view.of(d_qkv, 2)}});
+  context.run(ops::AttentionBackward{view.shape(options), needs_fixed_order(context)},
+              view.arguments({{"q", view.of(qkv, 0)},
+                              {"k", view.of(qkv, 1)},
+                              {"v", view.of(qkv, 2)},
+                              {"o", view.of(forward.output)},
+                              {"log_sum", forward.log_sum},
+                              {"d_o", view.of(d_output)},
+                              {"d_q", view.of(d_qkv, 0)},
+                              {"d_k", view.of(d_qkv, 1)},
+                              {"d_v", view.of(d_qkv, 2)}},
+                             options));
   return d_qkv;
 }
 
-void rotate(const Context& context, const Tensor& qkv, Sequences sequences, AttentionHeads heads,
-            const Tensor& frequencies, bool inverse) {
+void apply_rope(const Context& context, const Tensor& qkv, Sequences sequences,
+                AttentionHeads heads, const Rope& rope, bool inverse) {
   const Heads view(qkv, sequences, heads);
-  if (sequences.tokens() == 0) return;
-  context.run(ops::Rotate{view.shape().head_size, qkv.element(), inverse},
-              {{"x", view.span(qkv, 0, heads.queries + heads.keys)}, {"frequencies", frequencies}});
+  if (!rope.frequencies || sequences.tokens() == 0) return;
+  context.run(ops::Rotate{view.size(), qkv.element(), inverse, pairs_of(rope, view.size()),
+                          rope.scale, sequences.is_packed()},
+              {{"x", view.span(qkv, 0, heads.queries + heads.keys)},
+               {"frequencies", rope.frequencies},
+               Named(ir::Argument{"cu_seqlens", sequences.cu_seqlens})});
+}
+
+void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
+                      const Rope& rope, const Tensor& position, const Tensor& cache,
+                      const Destination& y, const AttentionOptions& options) {
+  require(options.causal, "decoding is causal, since later tokens do not exist yet");
+  const Heads view(qkv, {1, 1}, heads);
+  const auto by_head = [size = view.size()](const Tensor& row) {
+    return row.strided({row.extent(1) / size, size}, {size, 1});
+  };
+  Destination out = y;
+  out.tensor.data = by_head(y.tensor.data);
+  ops::AttentionDecode problem{{y.tensor.element(), is_fp8(y.tensor.element()) && !y.cast.scale},
+                               heads.queries,
+                               view.size(),
+                               heads.queries / heads.keys,
+                               qkv.element()};
+  if (rope.frequencies) {
+    problem.rotary = true;
+    problem.rope_pairs = pairs_of(rope, view.size()), problem.rope_scale = rope.scale;
+  }
+  problem.window = options.window, problem.scale = options.scale;
+  problem.soft_cap = options.soft_cap, problem.mask = options.mask, problem.score = options.score;
+  context.run(problem, view.arguments(with_output({{"qkv", by_head(qkv)},
+                                                   {"frequencies", rope.frequencies},
+                                                   {"position", position},
+                                                   {"cache", cache}},
+                                                  out),
+                                      options));
 }
 
 }  // namespace octile

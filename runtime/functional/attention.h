@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/attention/attention.h"
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
@@ -9,7 +10,14 @@ namespace octile {
 struct Sequences {
   std::int64_t batch = 1, length = 0;
   bool sequence_first = false;  // rows are [length, batch], not [batch, length]
+  ir::TensorView cu_seqlens;    // see packed()
 
+  // Sequences of any lengths, end to end in `tokens` rows. `cu_seqlens`, i32 [sequences + 1], has
+  // the row where each starts and where the last one ends; later rows are padding. Only the device
+  // reads it, and the caller keeps it alive until the backward pass.
+  static Sequences packed(std::int64_t tokens, const Tensor& cu_seqlens);
+
+  [[nodiscard]] constexpr bool is_packed() const { return cu_seqlens.rank != 0; }
   [[nodiscard]] std::int64_t tokens() const { return batch * length; }
 };
 
@@ -28,29 +36,70 @@ struct AttentionHeads {
   int queries, keys, size;
 };
 
+// The forward pass, the backward pass and decoding must be given the same.
+struct AttentionOptions {
+  int window = 0;      // a query sees its latest `window` keys, itself included; 0 for all
+  float scale = 0;     // of the scores; 0 for 1 / sqrt(head size)
+  float soft_cap = 0;  // a scaled score s becomes soft_cap * tanh(s / soft_cap)
+
+  ops::AttentionMask mask;       // hides more keys
+  ops::ScoreFunction score;      // follows the soft cap
+  std::vector<Named> arguments;  // the inputs that those two declare, which the caller keeps alive
+  bool causal = true;            // false lets a query see later keys, unless `mask` hides them
+};
+
+// Rotary position embedding.
+struct Rope {
+  // f32 [n], with 2n at most the head size: elements i and i + n of a head are rotated together,
+  // and those from 2n on stay as they are. Undefined for no RoPE.
+  Tensor frequencies;
+  float scale = 1;  // multiplies the cosines and sines, as YaRN's attention factor does
+};
+
 struct AttentionResult {
   Tensor output;   // [tokens, width]
-  Tensor log_sum;  // what the backward pass needs of the softmax
+  Tensor log_sum;  // the LSE, which the backward pass needs
 };
 
 // Causal self-attention on `qkv`, whose rows are each token's queries, keys and values.
 // If `quantized` is given, the output also goes there, in FP8.
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                                 AttentionHeads heads, const Destination& quantized = {});
+                                 AttentionHeads heads, const Destination& quantized = {},
+                                 const AttentionOptions& options = {});
 // Whether each head and each sequence of an FP8 output would start on a 16-byte boundary.
 constexpr bool attention_can_quantize(Sequences sequences, std::int64_t head_size) {
-  return !sequences.sequence_first && sequences.length % 16 == 0 && head_size % 16 == 0;
+  return !sequences.sequence_first && !sequences.is_packed() && sequences.length % 16 == 0 &&
+         head_size % 16 == 0;
 }
 // The output alone, from queries, keys and values that are each cast to E4M3 by their own amax.
 Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
-                            AttentionHeads heads);
+                            AttentionHeads heads, const AttentionOptions& options = {});
 // Returns the gradient of `qkv`.
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
                                  const AttentionResult& forward, Sequences sequences,
-                                 AttentionHeads heads);
+                                 AttentionHeads heads, const AttentionOptions& options = {});
 
-// Turns the queries and keys in place, as ops::Rotate says.
-void rotate(const Context& context, const Tensor& qkv, Sequences sequences, AttentionHeads heads,
-            const Tensor& frequencies, bool inverse = false);
+// Applies RoPE to the queries and keys in place, or with `inverse` to their gradients.
+void apply_rope(const Context& context, const Tensor& qkv, Sequences sequences,
+                AttentionHeads heads, const Rope& rope, bool inverse = false);
+
+// One new token, whose `qkv` and `y` are a row each, attends to the `position` tokens in the KV
+// cache and joins them. ops::AttentionDecode has the shapes. An FP8 `y` with no scale is scaled
+// from its own amax.
+void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
+                      const Rope& rope, const Tensor& position, const Tensor& cache,
+                      const Destination& y, const AttentionOptions& options = {});
+
+// The forms of release 0.1.
+inline void rotate(const Context& context, const Tensor& qkv, Sequences sequences,
+                   AttentionHeads heads, const Tensor& frequencies, bool inverse = false) {
+  apply_rope(context, qkv, sequences, heads, {frequencies}, inverse);
+}
+template <std::same_as<Tensor> Frequencies>
+void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
+                      const Frequencies& frequencies, const Tensor& position, const Tensor& cache,
+                      const Destination& y) {
+  decode_attention(context, qkv, heads, Rope{frequencies}, position, cache, y);
+}
 
 }  // namespace octile

@@ -18,9 +18,4 @@ struct Prologue {
 void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,
                    const Destination& y);
 
-// As ops::AttentionDecode says, on `qkv` and `y` of one row each. `frequencies` is optional.
-void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
-                      const Tensor& frequencies, const Tensor& position, const Tensor& cache,
-                      const Destination& y);
-
 }  // namespace octile

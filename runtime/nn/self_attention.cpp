@@ -19,10 +19,10 @@ void require_valid_heads(int width, AttentionHeads heads) {
   require(heads.keys > 0 && heads.queries % heads.keys == 0,
           "{} heads cannot share {} heads of keys and values equally", heads.queries, heads.keys);
   const int size = heads.size != 0 ? heads.size : width / heads.queries;
-  require(size > 0 && size % 8 == 0 && size <= 128,
+  require(size > 0 && size % 8 == 0 && size <= ops::kLargestHead,
           "a width of {} with {} heads has a head size of {}, which must be a multiple of 8, up "
-          "to 128",
-          width, heads.queries, size);
+          "to {}",
+          width, heads.queries, size, ops::kLargestHead);
 }
 
 SelfAttention::SelfAttention(const Scope& scope, int width, AttentionHeads heads, bool residual,

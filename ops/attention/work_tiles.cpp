@@ -1,0 +1,151 @@
+// Under a causal mask a block's work grows with its level: its number among the queries' blocks,
+// or its number from the end among the keys'. Schedulers balance the programs by that.
+#include "octile/ops/attention/work_tiles.h"
+
+#include <algorithm>
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/schedule/tile_scheduler.h"
+#include "octile/ops/planning.h"
+
+namespace octile::ops::attention {
+namespace {
+
+using namespace ir;
+using namespace schedule;
+
+int block_size(const Config& config, Side side) {
+  return side == Side::queries ? config.queries : config.keys;
+}
+
+struct Levels {
+  const Layout& layout;
+  Side side;
+  int size;
+
+  [[nodiscard]] Value count(Value length) const { return ceil_div(length, size); }
+  [[nodiscard]] WorkTile tile(const Sequence& sequence, Value head, Value level,
+                              Value blocks) const {
+    return {sequence, head, (side == Side::queries ? level : blocks - 1 - level) * size};
+  }
+};
+
+// Every sequence has all the tensor's blocks.
+WorkTiles dense_tiles(Builder& k, const Config& config, const Target& target, Levels levels) {
+  const Global& tensor = levels.layout.tensor(levels.side);
+  const Value heads = tensor.extent(1), blocks = levels.count(tensor.extent(2));
+  const PersistentScheduler scheduler(
+      k, target, {tensor.extent(0) * heads * blocks},
+      config.whole_heads ? maximum(blocks, 1) : k.constant(config.paired ? 2 : 1));
+  return {scheduler.rounds(), [=](Value round) {
+            const Value index = scheduler.job(round);
+            return levels.tile(levels.layout.sequence(index / blocks / heads),
+                               index / blocks % heads, zigzag(index % blocks, blocks), blocks);
+          }};
+}
+
+// A program takes all the blocks of one head of one sequence.
+WorkTiles whole_head_tiles(Builder& k, Levels levels) {
+  const Value heads = levels.layout.tensor(levels.side).extent(1);
+  k.grid(levels.layout.sequences() * heads);
+  const Sequence sequence = levels.layout.sequence(k.program_id(0) / heads);
+  const Value blocks = levels.count(span_of(sequence, levels.side).length);
+  const Value head = k.program_id(0) % heads;
+  return {blocks, [=](Value round) { return levels.tile(sequence, head, round, blocks); }};
+}
+
+// The blocks of list_work's table, dearest first, go to the programs forwards and backwards in
+// turn.
+WorkTiles listed_tiles(Builder& k, const Config& config, const Target& target, Levels levels) {
+  const Global table = k.input("work_tiles", i32, {2, dynamic});
+  const Global& tensor = levels.layout.tensor(levels.side);
+  const Value heads = tensor.extent(1);
+  // Without persistence the hardware gives each block to the first multiprocessor that is free. A
+  // table with much room, for many sequences, is seldom full, so the grid does not follow it far.
+  const Value likely =
+      minimum(table.extent(1), 2 * tensor.extent(0) * levels.count(tensor.extent(2)));
+  k.grid(config.persistent ? minimum(likely * heads, target.multiprocessors) : likely * heads);
+
+  const Value listed = k.input("work_tile_count", i32, {1}).load({0});
+  const Value program = k.program_id(0), programs = k.program_count(0);
+  const auto index_of = [=](Value round) {
+    return round * programs + select((round & 1) == 0, program, programs - 1 - program);
+  };
+  const Value full_rounds = listed * heads / programs;
+  return {full_rounds + cast(i32, index_of(full_rounds) < listed * heads),
+          [=, band = config.head_band](Value round) {
+            const Value index = index_of(round);
+            const auto [head, entry] = band == 0 ? GridPosition{index % heads, index / heads}
+                                                 : grouped_raster(index, heads, listed, band);
+            const Sequence sequence = levels.layout.sequence(table.load({0, entry}));
+            return levels.tile(sequence, head, table.load({1, entry}),
+                               levels.count(span_of(sequence, levels.side).length));
+          }};
+}
+
+// A counting sort, with a program for each level.
+Kernel list_kernel(const AttentionShape& p, Side side, int size) {
+  constexpr int kSequences = 128;  // at a time
+  Builder k("attention_list_work");
+  const Layout layout = Layout::of(k, p);
+  const Global table = k.output("work_tiles", i32, {2, dynamic});
+  const Global count = k.output("work_tile_count", i32, {1});
+  k.grid(maximum(ceil_div(layout.tensor(side).extent(2), size), 1));
+
+  const Value level = k.program_id(0);
+  const auto for_each_chunk = [&](const std::function<void(Value index, Value blocks)>& body) {
+    k.loop(0, layout.sequences(), kSequences, [&](Value first) {
+      const Value index = first + k.column_indices(kSequences);
+      const Value length = layout.span(index, side).length;
+      body(index, select(index < layout.sequences(), ceil_div(length, size), 0));
+    });
+  };
+  const Variable next = k.variable(0);
+  for_each_chunk(
+      [&](Value, Value blocks) { next.set(next + sum(maximum(blocks - level - 1, 0))); });
+  for_each_chunk([&](Value index, Value blocks) {
+    const Value has_level = cast(i32, blocks > level);
+    const Value place = next + cumulative_sum(has_level, 1) - 1;
+    table.masked(blocks > level).store({0, place}, index);
+    table.masked(blocks > level).store({1, place}, level);
+    next.set(next + sum(has_level));
+  });
+
+  k.when(level == 0, [&] {
+    count.store({0}, next);
+    for_each_chunk([&](Value index, Value) {
+      for (const Side each : {Side::queries, Side::keys}) {
+        const auto [first, length] = layout.span(index, each);
+        const Value room = layout.tensor(each).extent(2) - first;
+        k.check((index >= layout.sequences()) | ((first >= 0) & (length >= 0) & (length <= room)),
+                "attention: a sequence ends before it starts, or lies outside its tensor");
+      }
+    });
+  });
+  return k.finish();
+}
+
+}  // namespace
+
+WorkTiles schedule_work(Builder& k, const AttentionShape& shape, const Config& config,
+                        const Target& target, const Layout& layout, Side side) {
+  const Levels levels{layout, side, block_size(config, side)};
+  if (!shape.is_ragged()) return dense_tiles(k, config, target, levels);
+  return config.whole_heads ? whole_head_tiles(k, levels) : listed_tiles(k, config, target, levels);
+}
+
+Plan list_work(const AttentionShape& shape, const Config& config, Side side) {
+  const int size = block_size(config, side);
+  const auto room = [=, packed = shape.packed](std::span<const Argument> arguments) {
+    const auto& extents = tensor_argument(arguments, side == Side::queries ? "q" : "k").extents;
+    const std::int64_t rows = extents[2];
+    // A packed sequence that is not empty may end in a block that is not full.
+    const std::int64_t blocks = packed ? rows / size + std::min(packed_sequences(arguments), rows)
+                                       : extents[0] * ceil_div(rows, size);
+    return std::vector<std::int64_t>{2, std::max<std::int64_t>(blocks, 1)};
+  };
+  return {{list_kernel(shape, side, size)},
+          {{"work_tiles", i32, room}, fixed_workspace("work_tile_count", i32, {1})}};
+}
+
+}  // namespace octile::ops::attention
