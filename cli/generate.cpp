@@ -46,15 +46,15 @@ class Generate final : public Command {
     }
 
     options_.end_tokens = stored.data.end_tokens;
-    options_.symbols = vocabulary.symbols();
+    // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
+    if (!stored.is_imported) options_.symbols = vocabulary.symbols();
     const bool draws = options_.sampling.top_k > 0 || top_p_ > 0;
     options_.sampling.temperature = temperature_ >= 0 ? temperature_ : (draws ? 1 : 0);
     if (top_p_ > 0) options_.sampling.top_p = top_p_;
+    infer::Vocabulary::Stream text(vocabulary);
     if (!common.json) {
-      print(vocabulary.decode(prompt));
-      options_.on_token = [&](std::int32_t token) {
-        print(std::string(vocabulary.separator()) + vocabulary.decode({&token, 1}));
-      };
+      print(text.push(prompt));
+      options_.on_token = [&](std::int32_t token) { print(text.push({&token, 1})); };
     }
     const auto start = std::chrono::steady_clock::now();
     const std::vector<std::int32_t> tokens =
@@ -62,7 +62,7 @@ class Generate final : public Command {
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
 
     if (!common.json) {
-      print("\n");
+      print_line(text.finish());
       return;
     }
     print_json({{"text", vocabulary.decode(tokens)},

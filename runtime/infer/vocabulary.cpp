@@ -12,18 +12,27 @@ namespace octile::infer {
 
 Vocabulary::Vocabulary(int size, bool is_text, std::shared_ptr<const io::TokenizerFolder> tokenizer)
     : size_(size), is_text_(is_text || tokenizer), folder_(std::move(tokenizer)) {
-  if (symbols() <= size) return;
-  reject("'{}' has {} tokens, and the model only {}", folder_->path(), symbols(), size);
+  if (!folder_ || folder_->tokenizer().base_size() <= size) return;
+  reject("'{}' has {} tokens, and the model only {}", folder_->path(), folder_->tokenizer().size(),
+         size);
 }
 
 int Vocabulary::symbols() const {
-  if (folder_) return folder_->tokenizer().size();
+  if (folder_) return std::min(size_, folder_->tokenizer().size());
   return is_text_ ? std::min(size_, io::kByteVocabulary) : size_;
 }
 
 std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
-  if (folder_) return folder_->tokenizer().encode(text, "the prompt");
   std::vector<std::int32_t> tokens;
+  if (folder_) {
+    tokens = folder_->tokenizer().encode(text, "the prompt");
+    for (const std::int32_t& id : tokens) {
+      if (id < size_) continue;
+      reject("the prompt has the token '{}', which is id {}, and the model has only {}",
+             decode({&id, 1}), id, size_);
+    }
+    return tokens;
+  }
   if (is_text_) {
     for (const unsigned char byte : text) tokens.push_back(byte);
     return tokens;
@@ -71,9 +80,23 @@ void Vocabulary::adapt(io::TokenFile& file) const {
 }
 
 std::string Vocabulary::decode(std::span<const std::int32_t> tokens) const {
-  if (folder_) return folder_->tokenizer().decode(tokens);
-  if (is_text_) return {tokens.begin(), tokens.end()};
-  return fmt::format("{}", fmt::join(tokens, separator()));
+  Stream stream(*this);
+  const std::string text = stream.push(tokens);
+  return text + stream.finish();
+}
+
+Vocabulary::Stream::Stream(const Vocabulary& vocabulary) : spells_bytes_(vocabulary.is_text_) {
+  if (vocabulary.folder_) text_.emplace(vocabulary.folder_->tokenizer());
+}
+
+std::string Vocabulary::Stream::push(std::span<const std::int32_t> tokens) {
+  if (text_) return text_->push(tokens);
+  if (spells_bytes_) return {tokens.begin(), tokens.end()};
+  std::string text;
+  for (const std::int32_t id : tokens) {
+    text += fmt::format("{}{}", std::exchange(is_empty_, false) ? "" : " ", id);
+  }
+  return text;
 }
 
 }  // namespace octile::infer

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,7 +15,8 @@ namespace octile::infer {
 // How a model's tokens are spelt: by a tokenizer, as the bytes of text, or else as decimal ids.
 class Vocabulary {
  public:
-  // Rejects a tokenizer with more than `size` tokens.
+  // Rejects a tokenizer with more than `size` tokens, but for added ones: Gemma 3's text models
+  // lack its image token.
   Vocabulary(int size, bool is_text, std::shared_ptr<const io::TokenizerFolder> tokenizer = {});
 
   // How many tokens can be spelt.
@@ -29,8 +31,19 @@ class Vocabulary {
   // Has any tokenizer turn text into ids. Rejects data of a kind that the model does not read.
   void adapt(io::TokenFile& file) const;
   [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
-  // What goes between two decoded stretches.
-  [[nodiscard]] std::string_view separator() const { return is_text_ ? "" : " "; }
+
+  // Decodes a text as its tokens arrive. The parts add up to what `decode` gives for the whole.
+  class Stream {
+   public:
+    explicit Stream(const Vocabulary& vocabulary);
+
+    [[nodiscard]] std::string push(std::span<const std::int32_t> tokens);
+    [[nodiscard]] std::string finish() { return text_ ? text_->finish() : ""; }
+
+   private:
+    std::optional<io::Tokenizer::Stream> text_;
+    bool spells_bytes_, is_empty_ = true;
+  };
 
  private:
   int size_;

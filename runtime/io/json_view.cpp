@@ -15,17 +15,19 @@ using nlohmann::json;
 
 constexpr std::size_t kMaxQuoted = 120;
 
+}  // namespace
+
 // As in Python, the last of a repeated key counts.
-json parse_file(const std::string& path) {
+json JsonView::parse(const std::string& path) {
   return autotune::parse_json<json>(autotune::read_json_text(path, autotune::kLargeJsonBytes), path,
                                     {.most = autotune::KeyRules::kAny, .may_repeat = true});
 }
 
-}  // namespace
+JsonView::JsonView(const std::string& path) : JsonView(parse(path), path) {}
 
-JsonView::JsonView(const std::string& path)
-    : value_(std::make_shared<json>(parse_file(path))), path_(path) {
-  require(value_->is_object(), "'{}' does not hold a JSON object", path);
+JsonView::JsonView(json value, std::string path)
+    : value_(std::make_shared<json>(std::move(value))), path_(std::move(path)) {
+  require(value_->is_object(), "'{}' does not hold a JSON object", path_);
 }
 
 JsonView::JsonView(const JsonView& parent, const json& value, std::string_view step)

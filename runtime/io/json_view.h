@@ -15,6 +15,10 @@ namespace octile::io {
 class JsonView {
  public:
   explicit JsonView(const std::string& path);
+  // Of a value that came from the file at `path`, and may have been changed since.
+  JsonView(nlohmann::json value, std::string path);
+  // What the file holds.
+  static nlohmann::json parse(const std::string& path);
 
   [[nodiscard]] const std::string& path() const { return path_; }
   // Null if the key is absent, or if this is null.

@@ -1,66 +1,73 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "octile/runtime/io/pattern.h"
+#include "octile/runtime/io/tokenizer/added_tokens.h"
+#include "octile/runtime/io/tokenizer/bpe.h"
+#include "octile/runtime/io/tokenizer/decoder.h"
+#include "octile/runtime/io/tokenizer/normalizer.h"
+#include "octile/runtime/io/tokenizer/pre_tokenizer.h"
 
 namespace octile::io {
 
-class JsonView;
-
-// Byte-level BPE, with the ids of Hugging Face's `tokenizers` library.
+// BPE over bytes or, as in SentencePiece, over characters, with the ids and the text of Hugging
+// Face's `tokenizers` library. It neither pads nor truncates.
 class Tokenizer {
  public:
   // Reads a tokenizer.json, and rejects by name any stage or option that it cannot honour.
   explicit Tokenizer(const std::string& path);
+  // If it `splits_special_tokens`, their spellings in a text are ordinary text.
+  Tokenizer(const JsonView& file, bool splits_special_tokens);
 
   // Ids are below this.
   [[nodiscard]] int size() const { return spellings_.size(); }
-  [[nodiscard]] std::optional<std::int32_t> find(std::string_view spelling) const;
+  // Without the added tokens that follow the vocabulary.
+  [[nodiscard]] int base_size() const { return model_.tokens().size(); }
+  // Of a token as the file spells it.
+  [[nodiscard]] std::optional<std::int32_t> find(std::string_view token) const;
+  [[nodiscard]] bool is_added(std::string_view token) const { return added_ids_.contains(token); }
 
-  // A whole text, after any token that the file's template opens it with. Rejects, calling it
-  // `source`, text that is not UTF-8 or has a byte that no token spells.
+  // A whole text, with the tokens that the file's template puts around it. Rejects text that is not
+  // UTF-8, calling it `source`.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text,
                                                  std::string_view source) const;
-  // The same for text that goes on from `tokens`.
+  // The same with no template.
   void append(std::string_view text, std::string_view source,
               std::vector<std::int32_t>& tokens) const;
-  // The bytes that the tokens stand for, which may start or end inside a character.
+
+  // Decodes a text as its tokens arrive. The parts add up to what `decode` gives for the whole.
+  class Stream {
+   public:
+    explicit Stream(const Tokenizer& tokenizer)
+        : tokenizer_(&tokenizer), decoder_(tokenizer.decoder_) {}
+
+    [[nodiscard]] std::string push(std::span<const std::int32_t> tokens);
+    [[nodiscard]] std::string finish() { return decoder_.finish(); }
+
+   private:
+    const Tokenizer* tokenizer_;
+    Decoder decoder_;
+  };
+  // Bytes that form no character become U+FFFD, and an id that is no token gives nothing.
   [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
 
  private:
-  struct Merge {
-    std::int32_t rank, result;
-  };
-  // A stretch of text, and its id if it is an added token.
-  struct Piece {
-    std::string_view text;
-    std::int32_t id = -1;
-  };
+  void read_added_tokens(const JsonView& tokens, bool splits_special_tokens);
+  void read_post_processor(const JsonView& section);
 
-  void read_model(const JsonView& model);
-  void read_added_tokens(const JsonView& tokens);
-
-  [[nodiscard]] std::vector<Piece> isolate(const std::vector<std::int32_t>& added,
-                                           const std::vector<Piece>& pieces) const;
-  void encode_word(std::string_view word, std::string_view source,
-                   std::vector<std::int32_t>& to) const;
-
-  std::vector<std::string> spellings_;
-  std::array<std::int32_t, 256> byte_ids_{};  // -1 for a byte that has no token
-  std::unordered_map<std::uint64_t, Merge> merges_;
-  std::unordered_map<std::string, std::int32_t> whole_words_;  // which bypass the merges
-  std::vector<std::int32_t> opening_;
-  // Those that are matched before normalisation, and those after; the longest first.
-  std::array<std::vector<std::int32_t>, 2> added_;
-  std::vector<Pattern> word_patterns_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  Decoder decoder_;
+  Bpe model_;
+  AddedTokenMatcher raw_tokens_, normalized_tokens_;
+  StringMap<std::int32_t> added_ids_;
+  std::vector<std::string> spellings_;  // by id, as the decoder takes them
+  std::vector<std::int32_t> prefix_, suffix_;
 };
 
 }  // namespace octile::io

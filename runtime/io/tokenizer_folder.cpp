@@ -7,54 +7,100 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/json.h"
+#include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/io/tokenizer/settings.h"
+#include "octile/runtime/io/tokenizer/tokenizer_class.h"
 
 namespace octile::io {
 namespace {
 
-constexpr std::string_view kSettingsFile = "tokenizer_config.json";
-constexpr std::array<std::string_view, 4> kCopiedFiles = {
-    TokenizerFolder::kFile, "special_tokens_map.json", "chat_template.jinja",
-    "generation_config.json"};
-constexpr std::array<std::string_view, 2> kOlderForms = {"vocab.json", "tokenizer.model"};
+const std::string kTokenizerFile(TokenizerFolder::kFile), kSettingsFile(TokenizerSettings::kFile);
+constexpr std::array<std::string_view, 5> kCopiedFiles = {
+    TokenizerFolder::kFile, TokenizerSettings::kSpecialTokensFile,
+    TokenizerSettings::kAddedTokensFile, "chat_template.jinja", "generation_config.json"};
+constexpr std::array<std::string_view, 3> kOtherForms = {"vocab.json", "tokenizer.model",
+                                                         "tekken.json"};
+constexpr const char* kVersionKey = "octile_format_version";
+constexpr const char* kGpt2EndToken = "<|endoftext|>";
 
 std::string tokenizer_file_in(const std::string& folder) {
   std::string path = file_in(folder, TokenizerFolder::kFile);
-  for (const std::string_view older : kOlderForms) {
-    require(exists(path) || !exists(file_in(folder, older)),
+  for (const std::string_view other : kOtherForms) {
+    require(exists(path) || !exists(file_in(folder, other)),
             "'{}' has {} but no {}, the only form that Octile reads; download that too", folder,
-            older, TokenizerFolder::kFile);
+            other, TokenizerFolder::kFile);
   }
   return path;
 }
+
+// Octile's first release knew no classes, so the models that it stored learnt the file's own ids.
+bool predates_classes(const std::string& folder, const TokenizerSettings& settings) {
+  return !settings.has(kVersionKey) &&
+         (holds_checkpoint(folder) || exists(file_in(folder, "converted.json")));
+}
+
+std::string text_of(const Json& settings) { return to_text(settings, 2) + "\n"; }
 
 }  // namespace
 
 bool TokenizerFolder::is_in(const std::string& folder) {
   const auto has = [&](std::string_view name) { return exists(file_in(folder, name)); };
-  return has(kFile) || std::ranges::any_of(kOlderForms, has);
+  return has(kFile) || std::ranges::any_of(kOtherForms, has);
 }
 
-TokenizerFolder::TokenizerFolder(const std::string& folder)
-    : path_(tokenizer_file_in(folder)), tokenizer_(path_) {
+TokenizerFolder::TokenizerFolder(const std::string& folder) : path_(tokenizer_file_in(folder)) {
+  nlohmann::json file = JsonView::parse(path_);
+  TokenizerSettings settings(folder);
+  const bool is_old = predates_classes(folder, settings);
+  class_ = is_old ? &TokenizerClass::plain() : &TokenizerClass::choose(settings);
+  settings.apply(*class_, file, path_);
+  const bool is_patched = !is_old && fix_mistral_regex(settings, file);
+  plain_files_[kTokenizerFile] = file.dump();
+  tokenizer_.emplace(JsonView(std::move(file), path_),
+                     settings["split_special_tokens"].boolean(false));
+
+  if (!settings.has("eos_token")) end_token_ = tokenizer_->find(kGpt2EndToken);
+  if (const auto named = settings.spelling("eos_token")) end_token_ = tokenizer_->find(*named);
+
+  keep_files(folder, settings);
+  if (!is_patched) return;
+  // The patch depends on the config.json beside it, and so is saved as part of the file.
+  class_ = &TokenizerClass::plain();
+  for (const auto& [name, contents] : plain_files_) files_[name] = contents;
+}
+
+void TokenizerFolder::keep_files(const std::string& folder, const TokenizerSettings& settings) {
   for (const std::string_view name : kCopiedFiles) {
     const std::string path = file_in(folder, name);
     if (exists(path)) files_.emplace(name, MappedFile(path).text());
   }
 
   const std::string path = file_in(folder, kSettingsFile);
-  Json settings = exists(path) ? read_json(path) : Json::object();
-  require(settings.is_object(), "'{}' does not hold a JSON object", path);
-  const Json named = settings.value("eos_token", Json("<|endoftext|>"));
-  const Json spelling = named.is_object() ? named.value("content", Json()) : named;
-  if (spelling.is_string()) end_token_ = tokenizer_.find(spelling.get<std::string>());
-  // Left to itself, `transformers` takes these from the model's family, which may now be another.
-  settings.emplace("tokenizer_class", "PreTrainedTokenizerFast");
-  if (end_token_) settings.emplace("eos_token", Json(spelling));
-  files_.emplace(kSettingsFile, to_text(settings, 2) + "\n");
+  Json saved = exists(path) ? read_json(path) : Json::object();
+  saved[kVersionKey] = 1;
+  saved.erase("auto_map");  // the code that it names is not copied
+  saved.erase("fix_mistral_regex");
+  // Left to itself, `transformers` takes the class from the model's family, which may now be
+  // another.
+  saved["tokenizer_class"] = class_->name;
+  // Beside other special tokens, one more could change their ids.
+  const bool is_bare =
+      !exists(path) && !exists(file_in(folder, TokenizerSettings::kSpecialTokensFile));
+  if (is_bare && !settings.has("eos_token") && tokenizer_->is_added(kGpt2EndToken)) {
+    saved["eos_token"] = kGpt2EndToken;
+  }
+  files_[kSettingsFile] = text_of(saved);
+
+  // The rebuilt tokenizer.json has every added token, with its final options.
+  saved["tokenizer_class"] = TokenizerClass::plain().name;
+  saved["added_tokens_decoder"] = Json::object();
+  for (const std::string& key : settings.special_token_keys()) saved[key] = *settings.spelling(key);
+  plain_files_[kSettingsFile] = text_of(saved);
 }
 
 bool TokenizerFolder::has_same_tokens(const TokenizerFolder& other) const {
-  return files_.at(std::string(kFile)) == other.files_.at(std::string(kFile));
+  return files_.at(kTokenizerFile) == other.files_.at(kTokenizerFile) ||
+         plain_files_.at(kTokenizerFile) == other.plain_files_.at(kTokenizerFile);
 }
 
 std::vector<std::string> TokenizerFolder::file_names() const {
@@ -65,7 +111,20 @@ std::vector<std::string> TokenizerFolder::file_names() const {
 }
 
 void TokenizerFolder::save(const std::string& folder) const {
-  for (const auto& [name, contents] : files_) write_file(file_in(folder, name), contents);
+  const TokenizerClass* imposed =
+      TokenizerClass::imposed_by(TokenizerSettings(folder).model_type());
+  const bool loses_class = imposed != nullptr && imposed != class_;
+  for (const auto& [name, copy] : files_) {
+    std::string contents =
+        loses_class && plain_files_.contains(name) ? plain_files_.at(name) : copy;
+    if (name == kSettingsFile && loses_class && imposed != &TokenizerClass::plain()) {
+      // Only an auto_map keeps that class from rebuilding the file, and it need name no code.
+      Json settings = parse_json(contents, name);
+      settings["auto_map"] = {{"AutoTokenizer", {nullptr, nullptr}}};
+      contents = text_of(settings);
+    }
+    write_file(file_in(folder, name), contents);
+  }
 }
 
 }  // namespace octile::io

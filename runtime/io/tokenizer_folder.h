@@ -11,8 +11,11 @@
 
 namespace octile::io {
 
-// A folder's tokenizer, and a copy of the files that `transformers` reads with it, so that they can
-// go wherever the model is saved.
+class TokenizerSettings;
+struct TokenizerClass;
+
+// A folder's tokenizer, as AutoTokenizer of `transformers` builds it, and a copy of the files that
+// it comes from, so that they can go wherever the model is saved.
 class TokenizerFolder {
  public:
   static constexpr std::string_view kFile = "tokenizer.json";
@@ -22,19 +25,25 @@ class TokenizerFolder {
   explicit TokenizerFolder(const std::string& folder);
 
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
-  // The one that tokenizer_config.json names, or else GPT-2's.
+  [[nodiscard]] const Tokenizer& tokenizer() const { return *tokenizer_; }
+  // The one that the settings name, or else GPT-2's.
   [[nodiscard]] std::optional<std::int32_t> end_token() const { return end_token_; }
   [[nodiscard]] bool has_same_tokens(const TokenizerFolder& other) const;
 
   [[nodiscard]] std::vector<std::string> file_names() const;
+  // The folder then gives the same ids, here and in `transformers`. Write any config.json first,
+  // since a model type may impose a class of tokenizer.
   void save(const std::string& folder) const;
 
  private:
+  void keep_files(const std::string& folder, const TokenizerSettings& settings);
+
   std::string path_;
-  Tokenizer tokenizer_;
+  const TokenizerClass* class_;
+  std::optional<Tokenizer> tokenizer_;  // absent only while it is built
   std::optional<std::int32_t> end_token_;
-  std::map<std::string, std::string> files_;  // their contents, by name
+  // Contents by name: copies of the files, and what replaces some of them where the class is lost.
+  std::map<std::string, std::string> files_, plain_files_;
 };
 
 }  // namespace octile::io

@@ -7,6 +7,9 @@ from typing import Any
 
 from folders import INDEX, WEIGHTS, FolderTest, safetensors
 
+# Without it, GPT-2's class replaces most stages of tokenizer.json.
+PLAIN_CLASS = ("model/tokenizer_config.json", b'{"tokenizer_class": "PreTrainedTokenizerFast"}')
+
 
 class Results(FolderTest):
     def test_perplexity(self) -> None:
@@ -62,6 +65,7 @@ class Variants(FolderTest):
     def test_token_ids_with_single_digits_and_merges_as_strings(self) -> None:
         whole = json.loads((self.folder / "model/tokenizer.json").read_bytes())
         stages = [{"type": "Digits", "individual_digits": True}, whole["pre_tokenizer"]]
+        self.write(*PLAIN_CLASS)
         self.edit(
             "tokenizer.json",
             pre_tokenizer={"type": "Sequence", "pretokenizers": stages},
@@ -172,21 +176,22 @@ class Refusals(FolderTest):
 
     def test_tokenizer(self) -> None:
         cases: list[tuple[str, list[str | int], dict[str, Any]]] = [
-            ('normalizer is {"type":"NFC"}', [], {"normalizer": {"type": "NFC"}}),
-            ('pre_tokenizer.type is "Metaspace"', ["pre_tokenizer"], {"type": "Metaspace"}),
+            ('normalizer.type is "Nmt"', [], {"normalizer": {"type": "Nmt"}}),
+            ('pre_tokenizer.type is "Whitespace"', ["pre_tokenizer"], {"type": "Whitespace"}),
             (
                 "more than 32 stages",
                 ["pre_tokenizer"],
                 {"type": "Sequence", "pretokenizers": [{}] * 33},
             ),
-            ("add_prefix_space is true", ["pre_tokenizer"], {"add_prefix_space": True}),
+            ('decoder.type is "CTC"', ["decoder"], {"type": "CTC"}),
             ("post_processor.type", [], {"post_processor": {"type": "BertProcessing"}}),
             ('model.type is "Unigram"', ["model"], {"type": "Unigram"}),
             ("model.novelty is an option", ["model"], {"novelty": 1}),
             ("model.merges[0] needs 'zzz'", ["model"], {"merges": ["zzz a"]}),
             ("has the id of another token", ["model", "vocab"], {"a": 0}),
-            ("added_tokens[0].lstrip is true", ["added_tokens", 0], {"lstrip": True}),
+            ("added_tokens[0].lstrip must be true or", ["added_tokens", 0], {"lstrip": 1}),
         ]
+        self.write(*PLAIN_CLASS)
         for cause, way, changes in cases:
             self.edit("tokenizer.json", *way, **changes)
             self.assert_eval_rejects(cause)
@@ -261,10 +266,10 @@ class LlamaRefusals(FolderTest):
         split: list[str | int] = ["pre_tokenizer", "pretokenizers", 0]
         template: list[str | int] = ["post_processor", "processors", 1]
         cases: list[tuple[str, list[str | int], dict[str, Any]]] = [
-            ('behavior is "Removed"', split, {"behavior": "Removed"}),
+            ('behavior is "Doubled"', split, {"behavior": "Doubled"}),
             ("missing closing parenthesis", split, {"pattern": {"Regex": "(a"}}),
             (r"'\h' is not supported", split, {"pattern": {"Regex": r"\h"}}),
-            ("must end with the text", template, {"single": [{"SpecialToken": {"id": "x"}}]}),
+            ("must have the text once", template, {"single": [{"SpecialToken": {"id": "x"}}]}),
         ]
         for cause, way, changes in cases:
             self.edit("tokenizer.json", *way, **changes)

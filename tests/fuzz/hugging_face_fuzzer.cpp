@@ -17,9 +17,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
     const io::WeightFiles files(folder);
   });
   fuzz_folder("generation_config.json", input, size, models::read_end_tokens);
-  fuzz_folder("tokenizer_config.json", input, size, [](const std::string& folder) {
-    io::write_file(folder + "/tokenizer.json", kTokenizer);
-    invariant(io::TokenizerFolder(folder).end_token().value_or(0) == 0, "a bad end token");
-  });
+  for (const char* name :
+       {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
+    fuzz_folder(name, input, size, [](const std::string& folder) {
+      io::write_file(folder + "/tokenizer.json", kTokenizer);
+      const io::TokenizerFolder read(folder);
+      invariant(read.end_token().value_or(0) < read.tokenizer().size(), "a bad end token");
+    });
+  }
   return 0;
 }

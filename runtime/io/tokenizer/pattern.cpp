@@ -1,4 +1,4 @@
-#include "octile/runtime/io/pattern.h"
+#include "octile/runtime/io/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -85,17 +85,32 @@ struct Pattern::Compiled {
 Pattern::Pattern(std::string_view expression)
     : compiled_(std::make_shared<Compiled>(Compiled{compile(translate(expression))})) {}
 
+Pattern Pattern::literal(std::string_view text) {
+  std::string expression;
+  for (const char byte : text) {
+    const bool is_syntax = std::ispunct(static_cast<unsigned char>(byte)) != 0;
+    expression += is_syntax ? std::string{'\\', byte} : std::string{byte};
+  }
+  return Pattern(expression);
+}
+
+bool Pattern::occurs_in(std::string_view text) const {
+  bool occurs = false;
+  split(text, [&](std::string_view, bool is_match) { occurs |= is_match; });
+  return occurs;
+}
+
 void Pattern::split(std::string_view text, const Visit& visit) const {
   const Match match = make_match();
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
   for (std::size_t done = 0; done < text.size(); done = bounds[1]) {
     const int status = pcre2_match(compiled_->code.get(), units(text), text.size(), done,
                                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
-    if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done));
+    if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
     // Zero says only that groups went unrecorded.
     if (status < 0) reject("the tokenizer's pattern fails on this text: {}", message_of(status));
-    if (bounds[0] > done) visit(text.substr(done, bounds[0] - done));
-    visit(text.substr(bounds[0], bounds[1] - bounds[0]));
+    if (bounds[0] > done) visit(text.substr(done, bounds[0] - done), false);
+    visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);
   }
 }
 
