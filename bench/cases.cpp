@@ -263,7 +263,11 @@ double flops_of(const autotune::Call& call) {
   }
   const auto forward_flops = [&](const ops::AttentionShape& shape) {
     const auto q = tensor_of(call, "q").extents;
-    return (shape.causal ? 2.0 : 4.0) * q[0] * q[1] * q[2] * q[2] * q[3];
+    const bool has_window = shape.window != 0 || shape.window_ahead != 0;
+    if (shape.is_ragged() || shape.mask || (has_window && !shape.causal)) return 0.0;
+    const double length = static_cast<double>(q[2]);
+    const double hidden = shape.window != 0 ? std::max(length - shape.window, 0.0) : 0;
+    return (shape.causal ? 2.0 : 4.0) * q[0] * q[1] * (length * length - hidden * hidden) * q[3];
   };
   if (const auto p = call.problem.as<ops::AttentionForward>()) return forward_flops(*p);
   if (const auto p = call.problem.as<ops::AttentionBackward>()) return 2.5 * forward_flops(*p);

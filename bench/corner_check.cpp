@@ -73,7 +73,8 @@ std::optional<autotune::Call> corner_call(const Context& context, const autotune
                                           const Scratch& scratch) {
   const autotune::AnyProblem& problem = call.problem;
   const auto one_head = [&](auto p) {
-    p.batch = 1, p.heads = p.group, p.length = static_cast<int>(scratch.tensor("q").extent(2));
+    p.batch = p.packed ? static_cast<int>(scratch.tensor("cu_seqlens_q").extent(0)) - 1 : 1;
+    p.heads = p.group, p.length = static_cast<int>(scratch.tensor("q").extent(2));
     return autotune::example_call(p);
   };
   const auto few_rows = [&](auto p) {

@@ -7,6 +7,7 @@
 #include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/schedule/tile_writer.h"
+#include "octile/ops/attention/foreign_rows.h"
 #include "octile/ops/attention/score.h"
 #include "octile/ops/attention/work_tiles.h"
 #include "octile/ops/dropout.h"
@@ -16,6 +17,8 @@ namespace {
 
 using namespace ir;
 using namespace schedule;
+
+constexpr int kWarpRows = kConsumerRows / kConsumerWarps;
 
 struct KeyTile : WorkTile {
   Blocks queries;  // for each head of the group, in each pass
@@ -102,7 +105,7 @@ class Backward {
   struct Consumer {
     Part scores, key_gradients, query_gradient;
     ConsumerBarrier barrier;
-    ForeignRows foreign;
+    RowEraser eraser;
     TileWriter writer;
 
     Consumer(Backward& b, Value index) : Consumer(b.k_, b.config_, b.target_, index, b.columns_) {}
@@ -112,7 +115,7 @@ class Backward {
           query_gradient(index, c.consumers, {c.queries, columns},
                          c.queries / c.consumers < kConsumerRows),
           barrier(k, c.consumers),
-          foreign(index, c.consumers, barrier),
+          eraser(index, c.consumers, barrier),
           writer(k, target, index, c.consumers, 1) {}
   };
 
@@ -165,7 +168,7 @@ class Backward {
   void take(Consumer& consumer, const KeyTile& tile) {
     const std::vector<SharedTile> kept = keys_.acquire();
     if (layout_.has_foreign_rows(Side::keys)) {
-      consumer.foreign.clear(kept, tile.sequence.keys.length - tile.first);
+      consumer.eraser.erase(kept, tile.sequence.keys.length - tile.first);
     }
     repeat(k_, config_.passes, [&](Value number) {
       const auto zeros = [&] {
@@ -192,6 +195,8 @@ class Backward {
   }
 
   Variable start_product(const SharedTile& a, const SharedTile& b) {
+    // Too few rows for an mma, where shared memory is too small for more.
+    if (a.shape().rows < kWarpRows) return k_.variable(dot(a.load(), b.load()));
     const Variable product = k_.undefined_variable({f32, {a.shape().rows, b.shape().columns}});
     k_.mma(product, a, b, false);
     return product;
@@ -224,7 +229,7 @@ class Backward {
     const Part& own = consumer.scores;
     const bool splits = config_.split_columns, may_end = partial && p_.is_ragged();
     const auto [query, d_out, lse, delta] = unpack<4>(queries_.acquire());
-    if (may_end) consumer.foreign.clear({query, d_out}, sequence.queries.length - start);
+    if (may_end) consumer.eraser.erase({query, d_out}, sequence.queries.length - start);
     // With only one buffer for each exchange, all must be done with the step before.
     if (splits) consumer.barrier.publish();
 
@@ -306,7 +311,7 @@ class Backward {
     const Part& part = consumer.key_gradients;
     const Sequence& sequence = pass.tile.sequence;
     const Value top = pass.tile.first + part.row;
-    TileWriter direct(k_);
+    const RowWriter writer(p_, target_, consumer.writer, config_.staged);
     const Shape panel = result_panel(p_, part.shape.rows, target_);
     const Value value_scale = dropout_ ? dropout_->scale() : k_.constant(1.0F);
     const Value key_scale = value_scale * softmax_scale(p_);
@@ -316,9 +321,8 @@ class Backward {
       const auto scaled = [&](const Variable& gradient, Value scale) {
         return cast(p_.element, slice(gradient, 0, column, panel) * scale);
       };
-      layout_.store(config_.staged ? consumer.writer : direct, sequence.keys.length - top,
-                    {{d_k_, at, scaled(pass.d_keys, key_scale)},
-                     {d_v_, at, scaled(pass.d_values, value_scale)}});
+      writer.store(sequence.keys.length - top, {{d_k_, at, scaled(pass.d_keys, key_scale)},
+                                                {d_v_, at, scaled(pass.d_values, value_scale)}});
     }
   }
 
@@ -329,8 +333,7 @@ class Backward {
   const int columns_ = width_ / config_.passes;
   const int sides_ = config_.consumers > 1 && !config_.split_columns ? 2 : 1;
 
-  Builder k_{"attention_backward",
-             {.warps = std::min(config_.keys, kConsumerRows) * kConsumerWarps / kConsumerRows}};
+  Builder k_{"attention_backward", {.warps = std::min(config_.keys, kConsumerRows) / kWarpRows}};
   const Global q_ = heads("q"), key_ = heads("k"), v_ = heads("v"), d_o_ = heads("d_o");
   const Global lse_ = per_query("log_sum", "aligned_lse"),
                delta_ = per_query("delta", "aligned_delta");

@@ -1,5 +1,6 @@
 // The plain kernels around the backward pass's main one, and their workspaces.
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/attention/foreign_rows.h"
 #include "octile/ops/attention/work_tiles.h"
 #include "octile/ops/dropout.h"
 

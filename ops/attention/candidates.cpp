@@ -74,8 +74,10 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.has(Feature::wgmma)) {
     if (is_roomy(p, target) && !is_wide) return {{.queries = 64, .keys = 64, .stages = 2}};
-    return {
-        {.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32, .passes = is_widest(p) ? 2 : 1}};
+    if (!is_widest(p)) return {{.queries = is_wide ? 16 : 32, .keys = is_wide ? 16 : 32}};
+    // Q, K, V and dO, of 16 rows each, must leave some room.
+    const bool fits = 4 * 16 * kLargestHead * size_of(p.element) < target.shared_bytes;
+    return {{.queries = fits ? 16 : 8, .keys = 16, .passes = 2}};
   }
   if (is_widest(p))
     return {{.queries = 64,
@@ -86,7 +88,7 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
              .split_columns = true}};
   // Dropout and a score function's derivative each keep a second set of weights, for which the
   // larger block has no registers.
-  const bool is_crowded = is_wide || p.dropout || p.soft_cap != 0 || p.score || p.mask;
+  const bool is_crowded = is_wide || p.dropout || p.soft_cap != 0 || p.score;
   return {{.queries = is_crowded ? 64 : 128, .keys = 128, .consumers = 2, .stages = 2}};
 }
 

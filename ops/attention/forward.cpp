@@ -6,6 +6,7 @@
 #include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/schedule/tile_writer.h"
+#include "octile/ops/attention/foreign_rows.h"
 #include "octile/ops/attention/score.h"
 #include "octile/ops/attention/work_tiles.h"
 #include "octile/ops/dropout.h"
@@ -96,7 +97,7 @@ struct QuantizedOutput {
     y_transposed = k.output("y_transposed", p.format, {dynamic, dynamic, p.head_size, dynamic});
   }
 
-  void add_to(std::vector<Layout::Result>& results, const Index& at, Value scaled) const {
+  void add_to(std::vector<RowWriter::Result>& results, const Index& at, Value scaled) const {
     const Value tile = cast(y.element(), scaled);
     results.push_back({y, at, tile});
     if (y_transposed)
@@ -153,14 +154,13 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
 
   pipeline.run(work.rounds, locate, [&](Value consumer, const auto& each_tile) {
     const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
-    const bool clears_values = layout.has_foreign_rows(Side::keys);
-    const ConsumerBarrier cleared(k, clears_values ? config.consumers : 1);
-    const ForeignRows foreign(consumer, config.consumers, cleared);
+    const bool erases_values = layout.has_foreign_rows(Side::keys);
+    const RowEraser eraser(consumer, config.consumers,
+                           ConsumerBarrier(k, erases_values ? config.consumers : 1));
     const Shape panel = result_panel(p, rows, target);
-    TileWriter writer = config.staged
-                            ? TileWriter(k, target, consumer, config.consumers,
-                                         quantized ? 1 : std::min(width / panel.columns, 2))
-                            : TileWriter(k);
+    TileWriter writer(k, target, consumer, config.consumers,
+                      quantized ? 1 : std::min(width / panel.columns, 2));
+    const RowWriter row_writer(p, target, writer, config.staged);
     std::optional<RunningCast> to_fp8;
     if (quantized) to_fp8.emplace(k, quantized->slot, rows);
     // A scale of zero would turn a masked score into NaN.
@@ -217,8 +217,8 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
           k.variable(as_operand(absorb(first_scores, first_step, true).weights, first_step));
       const auto acquire_values = [&](Value step) {
         const SharedTile block = values.acquire()[0];
-        if (clears_values) {
-          foreign.clear({block}, sequence.keys.length - tile.keys.start(step), p.fp8_operands);
+        if (erases_values) {
+          eraser.erase({block}, sequence.keys.length - tile.keys.start(step), p.fp8_operands);
         }
         return p.fp8_operands ? block.transposed() : block;
       };
@@ -226,7 +226,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
       // The softmax of one block runs while the tensor cores weigh the values of the one before.
       const auto overlapped_step = [&](Value step, bool partial) {
         // A consumer that waited for the others while it had the turn would wait for ever.
-        const auto early = clears_values ? std::optional(acquire_values(step - 1)) : std::nullopt;
+        const auto early = erases_values ? std::optional(acquire_values(step - 1)) : std::nullopt;
         const Variable scores = start_scores();
         const SharedTile block = early ? *early : acquire_values(step - 1);
         k.mma(out, weights.get(), block, true);
@@ -256,9 +256,9 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
       for (int column = 0; column < width; column += panel.columns) {
         const Index at = layout.at(sequence, Side::queries, tile.head, top, column);
         const Value result = slice(out, 0, column, panel) * normaliser;
-        std::vector<Layout::Result> results = {{o, at, cast(p.element, result)}};
+        std::vector<RowWriter::Result> results = {{o, at, cast(p.element, result)}};
         if (quantized) quantized->add_to(results, at, to_fp8->scale(result, real_rows));
-        layout.store(writer, real_rows, results);
+        row_writer.store(real_rows, results);
       }
     });
     if (quantized) to_fp8->finish();

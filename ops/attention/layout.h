@@ -1,10 +1,8 @@
 #pragma once
 
-#include "octile/compiler/schedule/barriers.h"
-#include "octile/compiler/schedule/tile_writer.h"
 #include "octile/ops/attention/visibility.h"
 
-// Internal: where a batch's sequences lie in its tensors, and how kernels keep to their rows.
+// Internal: where a batch's sequences lie in its tensors.
 namespace octile::ops::attention {
 
 ir::Builder::Extents head_extents(const AttentionShape& shape);
@@ -45,15 +43,6 @@ class Layout {
     return ragged_ || (lengths_ && side == Side::keys);
   }
 
-  struct Result {
-    ir::Global tensor;
-    ir::Index at;
-    ir::Value tile;
-  };
-  // Writes and flushes tiles of equal height, of which only `real_rows` belong to the sequence.
-  void store(schedule::TileWriter& writer, ir::Value real_rows,
-             const std::vector<Result>& results) const;
-
  private:
   [[nodiscard]] ir::Value batch_of(const Sequence& sequence) const;
 
@@ -62,29 +51,5 @@ class Layout {
   std::optional<ir::Global> lengths_;
   std::vector<ir::Global> bounds_;  // for each Side
 };
-
-// A weight of zero does not hide a NaN from a product, so the foreign rows of a sequence's last
-// block are zeroed where they lie. All the consumers call this together, and share the work.
-class ForeignRows {
- public:
-  ForeignRows(ir::Value consumer, int consumers, const schedule::ConsumerBarrier& barrier)
-      : consumer_(consumer), consumers_(consumers), barrier_(barrier) {}
-
-  // Keeps the first `real` tokens of tiles of one shape, which lie along `axis`.
-  void clear(const std::vector<ir::SharedTile>& tiles, ir::Value real, int axis = 0) const;
-
- private:
-  ir::Value consumer_;
-  int consumers_;
-  const schedule::ConsumerBarrier& barrier_;
-};
-
-struct Output {
-  const char* name;
-  DType element;
-  Side side;
-};
-// Zeroes the rows of a ragged batch's outputs that belong to no sequence.
-ir::Kernel zero_padding(const AttentionShape& shape, const std::vector<Output>& outputs);
 
 }  // namespace octile::ops::attention

@@ -95,6 +95,27 @@ class Assemble(CommandTest):
         self.assertRegex("".join(kernels), r"setmaxnreg\.inc\S*\s+240;")
         self.assert_clean_on_sm_90a(kernels)
 
+    def attention_forms(self, arch: str, *forms: str) -> dict[str, str]:
+        return {
+            line["text"]: f"{line['kernel']} {form}"
+            for form in forms
+            for op in ("attention_forward", "attention_backward")
+            for line in self.lines("compile", op, "--arch", arch, *form.split())[:-1]
+        }
+
+    def test_attentions_forms_fit_the_registers(self) -> None:
+        forms = (
+            "head_size=256 window=512 soft_cap=50",
+            "head_size=128 packed=true heads=4 group=4",
+        )
+        self.assert_clean_on_sm_90a(self.attention_forms("sm_90a", *forms))
+
+    def test_the_widest_heads_fit_the_smallest_shared_memories(self) -> None:
+        for arch, element in (("sm_75", "f32"), ("sm_86", "bf16")):
+            with self.subTest(arch):
+                kernels = self.attention_forms(arch, f"head_size=256 element={element}")
+                self.assertIn(f".target {arch}", "".join(kernels))
+
     def test_sm_80_assembles(self) -> None:
         for name, result in self.assemble("sm_80", self.kernels("sm_80")):
             with self.subTest(name):
