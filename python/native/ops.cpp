@@ -1,4 +1,5 @@
 // Single ops. Python allocates their results, and names each argument as the op does.
+#include <algorithm>
 #include <bit>
 
 #include "octile/ops/attention/attention.h"
@@ -11,16 +12,21 @@ namespace {
 
 ops::AttentionShape attention_shape(const Arguments& arguments) {
   const Tensor& q = arguments.tensor("q");
-  return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(q.extent(0))),
+  const std::int64_t packed = arguments.integer("sequences");  // 0 for any other layout
+  return {.batch = static_cast<int>(std::bit_ceil<std::uint64_t>(std::max(q.extent(0), packed))),
           .heads = static_cast<int>(q.extent(1)),
           .length = ops::token_bucket(q.extent(2)),
           .head_size = static_cast<int>(q.extent(3)),
           .group = static_cast<int>(q.extent(1) / arguments.tensor("k").extent(1)),
           .causal = arguments.flag("causal"),
-          .padded = static_cast<bool>(arguments.tensor("lengths")),
           .element = q.element(),
           .scale = arguments.real("softmax_scale"),
-          .dropout = static_cast<bool>(arguments.tensor("dropout_seed"))};
+          .dropout = static_cast<bool>(arguments.tensor("dropout_seed")),
+          .window = static_cast<int>(arguments.integer("window")),
+          .window_ahead = static_cast<int>(arguments.integer("window_ahead")),
+          .bottom_right = arguments.flag("bottom_right"),
+          .spans = arguments.flag("spans"),
+          .packed = packed != 0};
 }
 
 void run_attention(const Context& context, const Arguments& arguments, Reply& /*reply*/) {

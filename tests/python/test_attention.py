@@ -1,5 +1,8 @@
 """Attention's layouts, masks and dropout."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -73,10 +76,102 @@ class Attention(TwinTest):
         ours, theirs = (torch.autograd.grad(z.square().sum(), x) for z in (y, expected))
         self.assert_close(ours, theirs, 1e-5)
 
-    def test_padding_in_front_is_refused(self) -> None:
-        x, mask = torch.ones(2, 1, 1, 8), torch.tensor([[[[True, False]]]])
-        with self.assertRaisesRegex(ValueError, "padding that is not at the end"):
+    def test_padding_between_real_tokens_is_refused(self) -> None:
+        x, mask = torch.ones(3, 1, 1, 8), torch.tensor([[[[False, True, False]]]])
+        with self.assertRaisesRegex(ValueError, "padding between"):
             te.DotProductAttention(1, 8, attn_mask_type="padding")(x, x, x, mask)
+
+    def test_heads_of_256(self) -> None:
+        module = te.DotProductAttention(2, 256, qkv_format="bshd")
+        self.assert_matches(
+            module, lambda q, k, v, _: attend(q, k, v), [(1, 9, 2, 256)] * 3, "bf16"
+        )
+
+    def test_windows_and_diagonals(self) -> None:
+        ahead = (torch.arange(11) - torch.arange(7)[:, None]).to(DEVICE)  # key less query
+        for mask_type, window, seen in (
+            ("causal", (2, 0), (ahead <= 0) & (ahead >= -2)),
+            ("causal", (0, 0), ahead == 0),
+            ("causal_bottom_right", None, ahead <= 4),
+            ("causal_bottom_right", (3, 0), (ahead <= 4) & (ahead >= 1)),
+            ("no_mask", (1, 2), (ahead <= 6) & (ahead >= 3)),
+        ):
+            module = te.DotProductAttention(2, 16, None, 0, "bshd", mask_type)
+            q, k, v = random(2, 7, 2, 16), random(2, 11, 2, 16), random(2, 11, 2, 16)
+            with self.subTest(mask_type, window=window):
+                expected = attend(q, k, v, causal=False, attn_mask=seen)
+                self.assert_close(module(q, k, v, window_size=window), expected, 1e-5)
+
+    def test_a_layers_window_reaches_its_attention(self) -> None:
+        built = randomized(te.TransformerLayer(32, 32, 2, window_size=(2, 0))).eval()
+        plain = te.TransformerLayer(32, 32, 2).eval()
+        plain.load_state_dict(built.state_dict())
+        x = random(9, 1, 32)
+        # The last token's result depends on the last three alone.
+        expected = plain(x[-3:])[-1]
+        self.assert_close(built(x)[-1], expected, 1e-5)
+        self.assert_close(plain(x, window_size=(2, 0))[-1], expected, 1e-5)
+        self.assertGreater(float((plain(x)[-1] - expected).detach().abs().max()), 1e-2)
+
+
+class Ragged(TwinTest):
+    def assert_only_real_rows_count(
+        self, call: Callable[..., Tensor], shape: tuple[int, ...], real: list[Any]
+    ) -> None:
+        """`real` indexes each sequence's rows. All the others are NaN, and must give zeros."""
+        inputs = [torch.full((*shape, 2, 16), torch.nan, device=DEVICE) for _ in range(3)]
+        d_y = torch.full((*shape, 32), torch.nan, device=DEVICE)
+        expected = [torch.zeros_like(x) for x in (d_y, *inputs)]
+        for rows in real:
+            for x in (d_y, *inputs):
+                x[rows] = random(*x[rows].shape)
+            alone = [x[rows][None].clone().requires_grad_() for x in inputs]
+            y = attend(*alone)
+            parts = (y.detach(), *torch.autograd.grad(y, alone, d_y[rows][None]))
+            for whole, part in zip(expected, parts, strict=True):
+                whole[rows] = part[0]
+        y = call(*(x.requires_grad_() for x in inputs))
+        for ours, theirs in zip((y, *torch.autograd.grad(y, inputs, d_y)), expected, strict=True):
+            self.assert_close(ours, theirs, 1e-5)
+
+    def test_padding_on_either_side_may_hold_anything(self) -> None:
+        real = [(0, slice(5, 12)), (1, slice(0, 4)), (2, slice(2, 9))]
+        mask = torch.ones(4, 12, dtype=torch.bool, device=DEVICE)
+        for rows in real:
+            mask[rows] = False
+        module = te.DotProductAttention(2, 16, None, 0, "bshd", "padding_causal")
+        self.assert_only_real_rows_count(lambda *x: module(*x, mask[:, None, None]), (4, 12), real)
+
+    def test_packed_sequences_may_be_empty_and_leave_rows_over(self) -> None:
+        ends = torch.tensor([0, 0, 7, 7, 10, 10, 10], device=DEVICE)
+        module = te.DotProductAttention(2, 16, None, 0, "thd", "padding_causal")
+
+        def call(*qkv: Tensor) -> Tensor:
+            y: Tensor = module(*qkv, cu_seqlens_q=ends, cu_seqlens_kv=ends)
+            ends.zero_()  # as for the next batch
+            return y
+
+        self.assert_only_real_rows_count(call, (13,), [slice(0, 7), slice(7, 10)])
+
+    def test_a_packed_layers_self_attention_needs_only_the_queries_lengths(self) -> None:
+        options: dict[str, Any] = {"layer_type": "decoder", "enc_dec_attn_mask_type": "padding"}
+        packed = randomized(te.TransformerLayer(32, 32, 2, attn_input_format="thd", **options))
+        alone = te.TransformerLayer(32, 32, 2, layer_type="decoder")
+        alone.load_state_dict(packed.state_dict())
+        x, memory = random(10, 32), random(9, 32)
+        queries, keys = torch.tensor([[0, 4, 10], [0, 7, 9]], device=DEVICE)
+        y = packed.eval()(x, encoder_output=memory, cu_seqlens_q=queries, cu_seqlens_kv=keys)
+        expected = [
+            alone.eval()(part[:, None], encoder_output=encoded[:, None])[:, 0]
+            for part, encoded in zip(x.split([4, 6]), memory.split([7, 2]), strict=True)
+        ]
+        self.assert_close(y, torch.cat(expected), 1e-5)
+
+    def test_bad_cu_seqlens_are_refused(self) -> None:
+        x, module = torch.ones(4, 1, 8), te.DotProductAttention(1, 8, qkv_format="thd")
+        for ends in torch.tensor([[0, 2, 5], [0, 3, 2], [1, 2, 4]]):
+            with self.subTest(ends), self.assertRaisesRegex(ValueError, "cu_seqlens must"):
+                module(x, x, x, cu_seqlens_q=ends, cu_seqlens_kv=ends)
 
 
 class Dropout(TwinTest):

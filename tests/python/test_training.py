@@ -240,9 +240,9 @@ class Refusals(TwinTest):
             (NotImplementedError, "tp_size", lambda: te.Linear(8, 8, tp_size=2)),
             (NotImplementedError, "fp8_output", lambda: linear(x, fp8_output=True)),
             (
-                NotImplementedError,
+                ValueError,
                 "window_size",
-                lambda: te.TransformerLayer(8, 8, 1, window_size=(4, 0)),
+                lambda: te.TransformerLayer(8, 8, 1, window_size=(-4, 0)),
             ),
             (
                 NotImplementedError,

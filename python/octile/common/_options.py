@@ -34,8 +34,6 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "use_grouped_tensor": (None, False),
     "checkpoint": (False,),
     # Attention and the layers around it.
-    "window_size": (None, (-1, -1), (-1, 0)),
-    "enc_dec_window_size": (None, (-1, -1)),
     "bottom_right_diagonal": (None,),
     "enc_dec_bottom_right_diagonal": (None,),
     "softmax_type": ("vanilla",),

@@ -1,6 +1,8 @@
 """Softmax attention on queries, keys and values."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -10,23 +12,14 @@ from octile.common._options import require_choice, require_defaults
 from octile.pytorch._autocast import numerics_of
 from octile.pytorch._derivatives import first_order_only
 from octile.pytorch._dropout import new_seed, require_rate
+from octile.pytorch._masks import Band, Window, checked_mask_type, checked_window
 from octile.pytorch._module import Module
 from octile.pytorch._native import aligned, device_of
-from octile.pytorch._sequences import FORMATS, Packing, lengths_of_ends, lengths_of_mask
+from octile.pytorch._sequences import FORMATS, packed_starts, spans_of_ends, spans_of_mask
 
 Mask: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor] | None
 
-_MASK_TYPES = (
-    *("no_mask", "causal", "causal_bottom_right"),
-    *("padding", "padding_causal", "padding_causal_bottom_right"),
-)
-_LARGEST_HEAD, _HEAD_MULTIPLE = 128, 8
-
-
-def checked_mask_type(mask_type: str) -> str:
-    mask_type = mask_type.replace(",", "_").replace("causal_padding", "padding_causal")
-    require_choice("attn_mask_type", mask_type, _MASK_TYPES, lacking=["arbitrary"])
-    return mask_type
+_LARGEST_HEAD, _HEAD_MULTIPLE = 256, 8
 
 
 class DotProductAttention(Module):
@@ -41,6 +34,7 @@ class DotProductAttention(Module):
         qkv_format: str = "sbhd",
         attn_mask_type: str = "causal",
         *,
+        window_size: Window = None,
         attention_type: str = "self",
         softmax_scale: float | None = None,
         **lacking: Any,
@@ -62,6 +56,7 @@ class DotProductAttention(Module):
         self.kv_channels, self.softmax_scale = kv_channels, softmax_scale
         self.attention_dropout = require_rate("attention_dropout", attention_dropout)
         self.qkv_format, self.attn_mask_type = qkv_format, checked_mask_type(attn_mask_type)
+        self.window_size = checked_window(window_size)
 
     @torch.compiler.disable
     def forward(
@@ -77,6 +72,7 @@ class DotProductAttention(Module):
         max_seqlen_q: int | None = None,
         max_seqlen_kv: int | None = None,
         attn_mask_type: str | None = None,
+        window_size: Window = None,
         **lacking: Any,
     ) -> torch.Tensor:
         require_defaults("DotProductAttention", lacking)
@@ -86,26 +82,30 @@ class DotProductAttention(Module):
         self._check_shapes(query_layer, key_layer, value_layer, layout)
         numerics = numerics_of(query_layer)
         q, k, v = (x.to(numerics.working) for x in (query_layer, key_layer, value_layer))
+        window = self.window_size if window_size is None else window_size
 
         if layout == "thd":
             if attention_mask is not None:
                 warnings.warn("the format 'thd' does not read attention_mask", stacklevel=1)
-            queries = keys = Packing.of(len(q), cu_seqlens_q, max_seqlen_q)
+            queries = keys = packed_starts(cu_seqlens_q, len(q), max_seqlen_q)
             if cu_seqlens_kv is not cu_seqlens_q or len(k) != len(q):
-                keys = Packing.of(len(k), cu_seqlens_kv, max_seqlen_kv)
-            causal = _is_causal(mask_type, same_lengths=keys is queries, one_query=False)
-            q, k, v = queries.pad(q), keys.pad(k), keys.pad(v)
-            y = queries.pack(self._attend(q, k, v, "bshd", causal, keys.lengths))
+                keys = packed_starts(cu_seqlens_kv, len(k), max_seqlen_kv)
+            _require_one_batch_size(len(queries), len(keys))
+            band = Band.of(mask_type, window, same_lengths=keys is queries)
+            y = self._attend(
+                *(q[None], k[None], v[None], "bshd", band), cu_seqlens_q=queries, cu_seqlens_k=keys
+            )[0]
         elif "padding" in mask_type:
             ends = cu_seqlens_q, cu_seqlens_kv
-            y = self._attend_padded(q, k, v, layout, mask_type, attention_mask, ends)
+            queries, keys = _spans(q, k, layout, mask_type, attention_mask, ends)
+            band = Band.of(mask_type, window, same_lengths=keys is queries)
+            y = self._attend(q, k, v, layout, band, spans_q=queries, spans_k=keys)
         else:
             if any(x is not None for x in (attention_mask, cu_seqlens_q, cu_seqlens_kv)):
                 unread = "cu_seqlens" if attention_mask is None else "attention_mask"
                 warnings.warn(f"the mask type '{mask_type}' does not read {unread}", stacklevel=1)
             length, key_length = (x.shape[layout.index("s")] for x in (q, k))
-            causal = _is_causal(mask_type, length == key_length, one_query=length == 1)
-            y = self._attend(q, k, v, layout, causal, None)
+            y = self._attend(q, k, v, layout, Band.of(mask_type, window, length == key_length))
         return y.flatten(-2).to(numerics.result)
 
     def _check_shapes(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: str) -> None:
@@ -121,55 +121,27 @@ class DotProductAttention(Module):
                 f"{list(q.shape)}, {list(k.shape)} and {list(v.shape)}"
             )
 
-    def _attend_padded(
-        self,
-        q: torch.Tensor,
-        k: torch.Tensor,
-        v: torch.Tensor,
-        layout: str,
-        mask_type: str,
-        mask: Mask,
-        ends: tuple[torch.Tensor | None, torch.Tensor | None],
-    ) -> torch.Tensor:
-        batch, along = q.shape[layout.index("b")], layout.index("s")
-        if ends[0] is not None and ends[1] is not None:
-            given = ends
-            queries, keys = (
-                lengths_of_ends(e, x.shape[along]) for e, x in zip(ends, (q, k), strict=True)
-            )
-        elif mask is not None:
-            given = mask if isinstance(mask, tuple) else (mask, mask)
-            queries, keys = (
-                lengths_of_mask(m, batch, x.shape[along])
-                for m, x in zip(given, (q, k), strict=True)
-            )
-        else:
-            raise ValueError(f"the mask type '{mask_type}' needs attention_mask or both cu_seqlens")
-        causal = _is_causal(mask_type, given[0] is given[1], one_query=q.shape[along] == 1)
-        y = self._attend(q, k, v, layout, causal, keys)
-        is_padding = torch.arange(q.shape[along], device=q.device) >= queries[:, None]
-        return y.masked_fill((is_padding.T if along == 0 else is_padding)[..., None, None], 0)
-
     def _attend(
         self,
         q: torch.Tensor,
         k: torch.Tensor,
         v: torch.Tensor,
         layout: str,
-        causal: bool,
-        lengths: torch.Tensor | None,
+        band: Band,
+        **bounds: torch.Tensor,
     ) -> torch.Tensor:
-        batches = {x.shape[layout.index("b")] for x in (q, k)}
-        if len(batches if lengths is None else batches | {len(lengths)}) > 1:
-            raise ValueError("the queries, the keys and their lengths differ in their batch size")
+        """`bounds` say where the sequences lie, under the names that the kernels give them."""
+        _require_one_batch_size(*(x.shape[layout.index("b")] for x in (q, k)))
         scale = self.softmax_scale
         if padding := -self.kv_channels % _HEAD_MULTIPLE:
             q, k, v = (F.pad(x, (0, padding)) for x in (q, k, v))
             scale = scale or self.kv_channels**-0.5
         rate = self.attention_dropout if self.training else 0.0
         options = {
-            "causal": causal,
-            "lengths": lengths,
+            **band._asdict(),
+            **bounds,
+            "spans": "spans_q" in bounds,
+            "sequences": len(bounds["cu_seqlens_q"]) - 1 if "cu_seqlens_q" in bounds else 0,
             "softmax_scale": float(scale or 0),
             "dropout_rate": rate,
             "dropout_seed": new_seed(q.device) if rate else None,
@@ -178,15 +150,34 @@ class DotProductAttention(Module):
         return y[..., :-padding] if padding else y
 
 
-def _is_causal(mask_type: str, same_lengths: bool, one_query: bool) -> bool:
-    """Kernels put a causal mask's corner at the top left."""
-    if not mask_type.endswith("bottom_right") or same_lengths:
-        return "causal" in mask_type
-    if one_query:
-        return False
-    raise NotImplementedError(
-        f"Octile lacks attn_mask_type='{mask_type}' for queries and keys of different lengths"
-    )
+def _spans(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    layout: str,
+    mask_type: str,
+    mask: Mask,
+    ends: tuple[torch.Tensor | None, torch.Tensor | None],
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of a padded batch's real queries and keys: one tensor twice, if they are the same."""
+    batch = q.shape[layout.index("b")]
+    length, key_length = (x.shape[layout.index("s")] for x in (q, k))
+    read: Callable[[torch.Tensor, int], torch.Tensor]
+    if ends[0] is not None and ends[1] is not None:
+        given, read = (ends[0], ends[1]), spans_of_ends
+    elif mask is not None:
+        given = mask if isinstance(mask, tuple) else (mask, mask)
+        read = functools.partial(spans_of_mask, batch=batch)
+    else:
+        raise ValueError(f"the mask type '{mask_type}' needs attention_mask or both cu_seqlens")
+    queries = read(given[0], length)
+    keys = queries if given[1] is given[0] and key_length == length else read(given[1], key_length)
+    _require_one_batch_size(batch, queries.shape[1], keys.shape[1])
+    return queries, keys
+
+
+def _require_one_batch_size(*sizes: int) -> None:
+    if len(set(sizes)) > 1:
+        raise ValueError("the queries, the keys and their lengths differ in their batch size")
 
 
 class _Attention(torch.autograd.Function):
@@ -203,19 +194,19 @@ class _Attention(torch.autograd.Function):
     ) -> torch.Tensor:
         q, k, v = aligned(q), aligned(k), aligned(v)
         batch, heads, length, _ = q.permute(order).shape
-        log_sum = q.new_empty(batch, heads, length + -length % 4, dtype=torch.float32)[..., :length]
+        lse = q.new_empty(batch, heads, length + -length % 4, dtype=torch.float32)[..., :length]
         ctx.is_empty = q.numel() == 0 or k.numel() == 0
         o = q.new_zeros(q.shape) if ctx.is_empty else q.new_empty(q.shape)
         if not ctx.is_empty:
-            _run("attention", order, {"q": q, "k": k, "v": v, "o": o}, log_sum=log_sum, **options)
-        ctx.save_for_backward(q, k, v, o, log_sum)
+            _run("attention", order, {"q": q, "k": k, "v": v, "o": o}, log_sum=lse, **options)
+        ctx.save_for_backward(q, k, v, o, lse)
         ctx.order, ctx.options = order, options
         return o
 
     @staticmethod
     @first_order_only
     def backward(ctx: Any, d_o: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        q, k, v, o, log_sum = ctx.saved_tensors
+        q, k, v, o, lse = ctx.saved_tensors
         if ctx.is_empty:
             return *(torch.zeros_like(x) for x in (q, k, v)), None, None
         d_q, d_k, d_v = (x.new_empty(x.shape) for x in (q, k, v))
@@ -223,7 +214,7 @@ class _Attention(torch.autograd.Function):
             "attention_backward",
             ctx.order,
             dict(q=q, k=k, v=v, o=o, d_o=aligned(d_o), d_q=d_q, d_k=d_k, d_v=d_v),
-            log_sum=log_sum,
+            log_sum=lse,
             deterministic=torch.are_deterministic_algorithms_enabled(),
             **ctx.options,
         )

@@ -7,9 +7,10 @@ import torch
 from octile.common._options import require_defaults
 from octile.pytorch._attention import DotProductAttention, Mask
 from octile.pytorch._linear import LayerNormLinear, Linear, with_extras
+from octile.pytorch._masks import Window
 from octile.pytorch._module import DeviceLike, Initializer
 from octile.pytorch._rotary import rotate
-from octile.pytorch._sequences import Packing
+from octile.pytorch._sequences import check, packed_positions, packed_starts
 
 # One table for both, or the queries' and the keys'.
 Angles: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor] | None
@@ -28,6 +29,7 @@ class MultiheadAttention(torch.nn.Module):
         *,
         num_gqa_groups: int | None = None,
         attn_mask_type: str = "causal",
+        window_size: Window = None,
         attention_type: str = "self",
         qkv_format: str = "sbhd",
         input_layernorm: bool = False,
@@ -54,6 +56,7 @@ class MultiheadAttention(torch.nn.Module):
         core = DotProductAttention(
             *(num_attention_heads, kv_channels, num_gqa_groups),
             *(attention_dropout, qkv_format, attn_mask_type),
+            window_size=window_size,
             attention_type=attention_type,
         )
         self.attention_type, self.input_layernorm = attention_type, input_layernorm
@@ -105,6 +108,7 @@ class MultiheadAttention(torch.nn.Module):
         encoder_output: torch.Tensor | None = None,
         attn_mask_type: str | None = None,
         *,
+        window_size: Window = None,
         is_first_microbatch: bool | None = None,
         rotary_pos_emb: Angles = None,
         cu_seqlens_q: torch.Tensor | None = None,
@@ -123,6 +127,8 @@ class MultiheadAttention(torch.nn.Module):
             projected, normed = projected
         if encoder_output is None:
             q, k, v = self._split_heads(projected, [heads, groups, groups])
+            if cu_seqlens_kv is None:
+                cu_seqlens_kv, max_seqlen_kv = cu_seqlens_q, max_seqlen_q
         else:
             q = projected.unflatten(-1, (heads, -1))
             k, v = self._split_heads(
@@ -136,6 +142,7 @@ class MultiheadAttention(torch.nn.Module):
         attended = core(
             *(q, k, v, attention_mask),
             attn_mask_type=attn_mask_type,
+            window_size=window_size,
             cu_seqlens_q=cu_seqlens_q,
             cu_seqlens_kv=cu_seqlens_kv,
             max_seqlen_q=max_seqlen_q,
@@ -161,17 +168,18 @@ class MultiheadAttention(torch.nn.Module):
         longest: int | None,
     ) -> torch.Tensor:
         layout = self.core_attention.qkv_format
-        packing = Packing.of(len(x), cu_seqlens, longest) if layout == "thd" else None
-        length = packing.longest if packing else x.shape[layout.index("s")]
+        length = (longest or 0) if layout == "thd" else x.shape[layout.index("s")]
         if angles.shape[1:-1] != (1, 1) or len(angles) < length or angles.shape[-1] > x.shape[-1]:
             raise ValueError(
                 f"rotary_pos_emb must be [at least {length}, 1, 1, at most {x.shape[-1]}], "
                 f"not {list(angles.shape)}"
             )
         if angles.shape[-1] % 2:
-            raise ValueError(f"rotary_pos_emb turns pairs, so not {angles.shape[-1]} features")
-        if packing:
-            angles = angles[packing.position, 0]
+            raise ValueError(f"rotary_pos_emb rotates pairs, so not {angles.shape[-1]} features")
+        if layout == "thd":
+            positions = packed_positions(packed_starts(cu_seqlens, len(x), longest), len(x))
+            check((positions < len(angles)).all(), "rotary_pos_emb is shorter than a sequence")
+            angles = angles[positions, 0]
         else:
             angles = angles[:length].transpose(0, layout.index("s"))
         return rotate(x, angles.float(), self.rotary_pos_interleaved)

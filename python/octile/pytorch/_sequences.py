@@ -1,8 +1,7 @@
 """The layouts of attention's inputs, and sequences of unequal lengths."""
 
-from typing import NamedTuple
-
 import torch
+import torch.nn.functional as F
 
 FORMATS = ("sbhd", "bshd", "thd")
 
@@ -20,56 +19,50 @@ def require_integers(name: str, tensor: torch.Tensor) -> None:
         raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
 
 
-def lengths_of_mask(mask: torch.Tensor, batch: int, length: int) -> torch.Tensor:
-    """True marks padding."""
+def spans_of_mask(mask: torch.Tensor, length: int, batch: int) -> torch.Tensor:
+    """Where each sequence's real tokens begin and end, as [2, batch]. True marks padding."""
     if mask.dtype != torch.bool or mask.shape != (batch, 1, 1, length):
         raise ValueError(
             f"a padding mask must be bool {[batch, 1, 1, length]}, "
             f"not {mask.dtype} {list(mask.shape)}"
         )
-    mask = mask[:, 0, 0]
-    check((mask[:, 1:] >= mask[:, :-1]).all(), "Octile lacks padding that is not at the end")
-    return (~mask).sum(1, dtype=torch.int32)
+    is_real = ~mask[:, 0, 0]
+    so_far = is_real.cumsum(1)
+    begin = (so_far == 0).sum(1)
+    end = begin + is_real.sum(1)
+    is_beyond = torch.arange(length, device=mask.device) >= end[:, None]
+    check(~(is_real & is_beyond).any(), "Octile lacks padding between a sequence's real tokens")
+    return torch.stack([begin, end]).int()
 
 
-def lengths_of_ends(cu_seqlens: torch.Tensor, longest: int) -> torch.Tensor:
+def spans_of_ends(cu_seqlens: torch.Tensor, longest: int) -> torch.Tensor:
+    """The same, for sequences that are padded on the right."""
     require_integers("cu_seqlens", cu_seqlens)
-    lengths = cu_seqlens.diff().to(torch.int32)
+    _check_steps(cu_seqlens, longest)
+    return F.pad(cu_seqlens.diff()[None], (0, 0, 1, 0)).int()
+
+
+def packed_starts(
+    cu_seqlens: torch.Tensor | None, tokens: int, longest: int | None
+) -> torch.Tensor:
+    """`cu_seqlens` for the kernels: a copy, since the caller may refill theirs before backward."""
+    if cu_seqlens is None or cu_seqlens.dim() != 1 or len(cu_seqlens) < 2:
+        raise ValueError("the format 'thd' needs cu_seqlens_q and cu_seqlens_kv, of [batch + 1]")
+    require_integers("cu_seqlens", cu_seqlens)
+    if cu_seqlens.is_cpu:  # on a GPU the kernels check what they rely on, which saves launches
+        check(cu_seqlens[-1] <= tokens, f"cu_seqlens must end within the {tokens} tokens")
+        _check_steps(cu_seqlens, tokens if longest is None else longest)
+    return cu_seqlens.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
+
+
+def packed_positions(starts: torch.Tensor, tokens: int) -> torch.Tensor:
+    """Each token's position in its sequence, and 0 for those after the last sequence."""
+    token = torch.arange(tokens, dtype=starts.dtype, device=starts.device)
+    sequence = torch.searchsorted(starts[1:], token, right=True)
+    return ((token - starts[sequence]) * (token < starts[-1])).long()
+
+
+def _check_steps(cu_seqlens: torch.Tensor, longest: int) -> None:
+    lengths = cu_seqlens.diff()
     fits = ((lengths >= 0) & (lengths <= longest)).all() & (cu_seqlens[0] == 0)
     check(fits, f"cu_seqlens must start at 0, and rise by at most {longest} at a time")
-    return lengths
-
-
-class Packing(NamedTuple):
-    """Where each of the tokens of "thd" lies in a padded batch."""
-
-    sequence: torch.Tensor
-    position: torch.Tensor
-    lengths: torch.Tensor
-    longest: int
-
-    @classmethod
-    def of(cls, tokens: int, cu_seqlens: torch.Tensor | None, longest: int | None) -> "Packing":
-        if cu_seqlens is None or cu_seqlens.dim() != 1 or len(cu_seqlens) < 2:
-            raise ValueError(
-                "the format 'thd' needs cu_seqlens_q and cu_seqlens_kv, of [batch + 1]"
-            )
-        if longest is None:
-            longest = int(cu_seqlens.diff().max())
-        check(
-            cu_seqlens[-1] == tokens, f"cu_seqlens must end at the {tokens} tokens that there are"
-        )
-        lengths = lengths_of_ends(cu_seqlens, longest)
-        token = torch.arange(tokens, dtype=cu_seqlens.dtype, device=cu_seqlens.device)
-        sequence = torch.searchsorted(cu_seqlens[1:].contiguous(), token, right=True)
-        return cls(sequence, (token - cu_seqlens[sequence]).long(), lengths, longest)
-
-    def pad(self, packed: torch.Tensor) -> torch.Tensor:
-        padded = packed.new_zeros(len(self.lengths) * self.longest, *packed.shape[1:])
-        return padded.index_copy_(0, self._rows(), packed).unflatten(0, (len(self.lengths), -1))
-
-    def pack(self, padded: torch.Tensor) -> torch.Tensor:
-        return padded.flatten(0, 1).index_select(0, self._rows())
-
-    def _rows(self) -> torch.Tensor:
-        return self.sequence * self.longest + self.position

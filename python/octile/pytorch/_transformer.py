@@ -10,6 +10,7 @@ from octile.pytorch._autocast import Numerics, numerics_of
 from octile.pytorch._dropout import add_dropped, require_rate
 from octile.pytorch._layer import Product, run_layer
 from octile.pytorch._linear import LayerNormLinear, Linear
+from octile.pytorch._masks import Window
 from octile.pytorch._mlp import FUSED_ACTIVATIONS, LayerNormMLP
 from octile.pytorch._module import DeviceLike, Initializer, has_hooks
 from octile.pytorch._multihead import Angles, MultiheadAttention
@@ -33,7 +34,9 @@ class TransformerLayer(torch.nn.Module):
         *,
         kv_channels: int | None = None,
         self_attn_mask_type: str = "causal",
+        window_size: Window = None,
         enc_dec_attn_mask_type: str = "no_mask",
+        enc_dec_window_size: Window = None,
         attn_input_format: str = "sbhd",
         layer_type: str = "encoder",
         activation: str = "gelu",
@@ -79,12 +82,15 @@ class TransformerLayer(torch.nn.Module):
             **placed,
         }
 
-        def attention(kind: str, mask_type: str, input_layernorm: bool) -> MultiheadAttention:
+        def attention(
+            kind: str, mask_type: str, window: Window, input_layernorm: bool
+        ) -> MultiheadAttention:
             return MultiheadAttention(
                 *(hidden_size, num_attention_heads, kv_channels),
                 *(attention_dropout, layernorm_epsilon),
                 num_gqa_groups=num_gqa_groups,
                 attn_mask_type=mask_type,
+                window_size=window,
                 attention_type=kind,
                 qkv_format=attn_input_format,
                 input_layernorm=input_layernorm,
@@ -94,9 +100,13 @@ class TransformerLayer(torch.nn.Module):
                 **common,
             )
 
-        self.self_attention = attention("self", self_attn_mask_type, not output_layernorm)
+        self.self_attention = attention(
+            "self", self_attn_mask_type, window_size, not output_layernorm
+        )
         if layer_type == "decoder":
-            self.inter_attention = attention("cross", enc_dec_attn_mask_type, True)
+            self.inter_attention = attention(
+                "cross", enc_dec_attn_mask_type, enc_dec_window_size, True
+            )
         self.layernorm_mlp = LayerNormMLP(
             hidden_size, ffn_hidden_size, layernorm_epsilon, activation=activation, **common
         )
@@ -111,9 +121,11 @@ class TransformerLayer(torch.nn.Module):
         attention_mask: Mask = None,
         self_attn_mask_type: str | None = None,
         *,
+        window_size: Window = None,
         encoder_output: torch.Tensor | None = None,
         enc_dec_attn_mask: Mask = None,
         enc_dec_attn_mask_type: str | None = None,
+        enc_dec_window_size: Window = None,
         is_first_microbatch: bool | None = None,
         rotary_pos_emb: Angles = None,
         cu_seqlens_q: torch.Tensor | None = None,
@@ -129,7 +141,7 @@ class TransformerLayer(torch.nn.Module):
             )
         x = in_dtype(hidden_states, numerics_of(hidden_states).result)
         is_plain = attention_mask is rotary_pos_emb is cu_seqlens_q is cu_seqlens_kv is None
-        if is_plain and self._can_fuse(x, self_attn_mask_type):
+        if is_plain and self._can_fuse(x, self_attn_mask_type, window_size):
             numerics = self._shared_numerics(x)
             if numerics.working == x.dtype:  # or else the residual stream would lose precision
                 return self._forward_fused(x, numerics, is_first_microbatch)
@@ -138,19 +150,28 @@ class TransformerLayer(torch.nn.Module):
             "is_first_microbatch": is_first_microbatch,
             "rotary_pos_emb": rotary_pos_emb,
             "cu_seqlens_q": cu_seqlens_q,
-            "cu_seqlens_kv": cu_seqlens_kv,
             "max_seqlen_q": max_seqlen_q,
-            "max_seqlen_kv": max_seqlen_kv,
         }
+        encoders = {"cu_seqlens_kv": cu_seqlens_kv, "max_seqlen_kv": max_seqlen_kv}
+        # Self-attention's keys have the queries' lengths. Without those, it says what is amiss.
+        own = encoders if cu_seqlens_q is None else {}
         attended = self.self_attention(
-            x, attention_mask, attn_mask_type=self_attn_mask_type, **for_both_attentions
+            x,
+            attention_mask,
+            attn_mask_type=self_attn_mask_type,
+            window_size=window_size,
+            **for_both_attentions,
+            **own,
         )
         if self.parallel_attention_mlp:
             return self._add(x, attended + self.layernorm_mlp(x, is_first_microbatch))
         x = self._add(x, attended)
         if encoder_output is not None:
             crossed = self.inter_attention(
-                x, enc_dec_attn_mask, encoder_output, enc_dec_attn_mask_type, **for_both_attentions
+                *(x, enc_dec_attn_mask, encoder_output, enc_dec_attn_mask_type),
+                window_size=enc_dec_window_size,
+                **for_both_attentions,
+                **encoders,
             )
             x = self._add(x, crossed)
         x = self._add(x, self.layernorm_mlp(x, is_first_microbatch))
@@ -162,7 +183,7 @@ class TransformerLayer(torch.nn.Module):
             branch, residual = branch
         return add_dropped(residual, branch, self.hidden_dropout if self.training else 0.0)
 
-    def _can_fuse(self, x: torch.Tensor, mask_type: str | None) -> bool:
+    def _can_fuse(self, x: torch.Tensor, mask_type: str | None, window: Window) -> bool:
         """Whether the C++ TransformerLayer computes the same as the parts would."""
         if not self._is_pre_norm_encoder or self.parallel_attention_mlp or x.dim() != 3:
             return False
@@ -175,6 +196,7 @@ class TransformerLayer(torch.nn.Module):
             and _is_untouched(qkv, LayerNormLinear)
             and _is_untouched(attention.proj, Linear)
             and (mask_type or core.attn_mask_type) == "causal"
+            and (core.window_size if window is None else window) in (None, (-1, -1), (-1, 0))
             and core.qkv_format != "thd"
             and core.kv_channels % 8 == 0
             and core.softmax_scale is None
