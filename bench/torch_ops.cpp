@@ -7,27 +7,38 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/tensor/context.h"
 
+octile::ops::AttentionMask same_document();  // in examples/custom_mask.cpp
+
 namespace octile::bench {
 namespace {
 
 using Arguments = std::vector<Named>;
 
-const ir::TensorView& tensor(const Arguments& arguments, std::string_view name) {
+const ir::TensorView* find_tensor(const Arguments& arguments, std::string_view name) {
   const auto found =
       std::ranges::find(arguments, name, [](const Named& named) { return named.argument.name; });
-  require(found != arguments.end(), "the argument '{}' is missing", name);
-  return std::get<ir::TensorView>(found->argument.value);
+  return found == arguments.end() ? nullptr : &std::get<ir::TensorView>(found->argument.value);
+}
+
+const ir::TensorView& tensor(const Arguments& arguments, std::string_view name) {
+  const ir::TensorView* found = find_tensor(arguments, name);
+  if (found == nullptr) reject("the argument '{}' is missing", name);
+  return *found;
 }
 
 int extent(const ir::TensorView& view, int axis) { return static_cast<int>(view.extents.at(axis)); }
 
 ops::AttentionShape causal_shape(const Arguments& arguments) {
   const ir::TensorView& o = tensor(arguments, "o");
-  return {.batch = extent(o, 0),
+  const ir::TensorView* starts = find_tensor(arguments, "cu_seqlens_q");
+  static const ops::AttentionMask kCustom = same_document();
+  return {.batch = starts != nullptr ? extent(*starts, 0) - 1 : extent(o, 0),
           .heads = extent(o, 1),
           .length = extent(o, 2),
           .head_size = extent(o, 3),
-          .element = o.element};
+          .element = o.element,
+          .mask = find_tensor(arguments, "begins") != nullptr ? kCustom : ops::AttentionMask(),
+          .packed = starts != nullptr};
 }
 
 }  // namespace

@@ -14,3 +14,6 @@ target_link_libraries(check_kernels PRIVATE rms_norm_op)
 
 add_executable(embedded_layer embedded_layer.cpp)
 target_link_libraries(embedded_layer PRIVATE Octile::octile)
+
+add_executable(custom_mask custom_mask.cpp)
+target_link_libraries(custom_mask PRIVATE Octile::octile)

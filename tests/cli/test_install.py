@@ -68,6 +68,9 @@ class Installed(unittest.TestCase):
         first, last = re.findall(r"\d\.\d{3}", self.call("built/embedded_layer"))
         self.assertLess(float(last), float(first) / 10)
 
+    def test_a_mask_from_outside_keeps_documents_apart(self) -> None:
+        self.assertEqual(self.call("built/custom_mask").split(), ["0", "0.5", "1", "3", "3.5", "5"])
+
     def test_kernels_from_outside_are_right(self) -> None:
         self.assertEqual(self.call("built/check_kernels").count("worst error"), 4)
 
