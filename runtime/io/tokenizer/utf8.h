@@ -17,9 +17,8 @@ constexpr std::string_view first_character(std::string_view text) {
   return text.substr(0, size);
 }
 constexpr std::string_view last_character(std::string_view text) {
-  std::size_t start = text.size();
-  while (start > 0 && is_continuation(text[--start])) {
-  }
+  std::size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && is_continuation(text[start])) --start;
   return text.substr(start);
 }
 
