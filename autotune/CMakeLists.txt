@@ -1,7 +1,6 @@
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 octile_layer(autotune ops)
-target_link_libraries(octile_autotune PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(octile PRIVATE ${XXHASH_LIBRARY})
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/*.h

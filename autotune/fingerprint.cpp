@@ -32,7 +32,7 @@ double distance(const Fingerprint& actual, const Fingerprint& expected) {
 }
 
 bool agree(const Fingerprint& actual, const Fingerprint& expected) {
-  return std::ranges::equal(actual, expected, [](const Sketch& one, const Sketch& other) {
+  return std::ranges::equal(actual, expected, [](const Checksum& one, const Checksum& other) {
     return relative_distance(one.sums, other.sums) <= tolerance(one.element);
   });
 }

@@ -8,13 +8,13 @@ namespace octile::autotune {
 
 // Sums of a tensor's elements under fixed random signs. Such sums keep distances, so two results
 // of any size can be compared without keeping either.
-struct Sketch {
+struct Checksum {
   DType element;
   std::vector<float> sums;
 };
 
-// A sketch of each tensor that an op has written.
-using Fingerprint = std::vector<Sketch>;
+// A checksum of each tensor that an op has written.
+using Fingerprint = std::vector<Checksum>;
 
 // The largest relative error of any tensor, in the 2-norm. Infinite if a value is not finite.
 double distance(const Fingerprint& actual, const Fingerprint& expected);

@@ -10,15 +10,16 @@ namespace {
 
 using Results = std::map<std::size_t, Fingerprint>;
 
-std::optional<Fingerprint> result_of_winner(const std::vector<Entrant>& entrants,
+std::optional<Fingerprint> result_of_winner(const std::vector<CandidateState>& candidates,
                                             const Trial& trial) {
-  const std::vector<Timing> timings = settled_timings(entrants);
+  const std::vector<Timing> timings = settled_timings(candidates);
   const Timing* winner = fastest(timings);
   if (winner == nullptr) return std::nullopt;
-  const auto found = std::ranges::find(entrants, winner->candidate,
-                                       [](const Entrant& one) { return one.timing.candidate; });
+  const auto found =
+      std::ranges::find(candidates, winner->candidate,
+                        [](const CandidateState& one) { return one.timing.candidate; });
   std::string ignored;
-  return trial.result(found - entrants.begin(), ignored);
+  return trial.result(found - candidates.begin(), ignored);
 }
 
 // A tie goes to the better guess.
@@ -37,28 +38,29 @@ const Fingerprint& commonest(const Results& results) {
 
 }  // namespace
 
-void recall(std::vector<Entrant>& entrants, const std::vector<Timing>& known) {
-  for (Entrant& entrant : entrants) {
-    const auto found = std::ranges::find(known, entrant.timing.candidate, &Timing::candidate);
-    if (found != known.end() && found->digest == entrant.timing.digest) entrant = {*found, true};
+void recall(std::vector<CandidateState>& candidates, const std::vector<Timing>& known) {
+  for (CandidateState& candidate : candidates) {
+    const auto found = std::ranges::find(known, candidate.timing.candidate, &Timing::candidate);
+    if (found != known.end() && found->digest == candidate.timing.digest)
+      candidate = {*found, true};
   }
 }
 
-std::size_t search(std::vector<Entrant>& entrants, const Trial& trial) {
+std::size_t search(std::vector<CandidateState>& candidates, const Trial& trial) {
   Results results;
-  for (std::size_t i = 0; i < entrants.size(); ++i) {
-    if (entrants[i].settled) continue;
-    std::optional<Fingerprint> result = trial.result(i, entrants[i].timing.failure);
-    entrants[i].settled = !result;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (candidates[i].settled) continue;
+    std::optional<Fingerprint> result = trial.result(i, candidates[i].timing.failure);
+    candidates[i].settled = !result;
     if (result) results[i] = *std::move(result);
   }
   if (results.empty()) return 0;
 
-  const std::optional<Fingerprint> trusted = result_of_winner(entrants, trial);
+  const std::optional<Fingerprint> trusted = result_of_winner(candidates, trial);
   const Fingerprint& reference = trusted ? *trusted : commonest(results);
   std::vector<std::size_t> right;
   for (const auto& [position, result] : results) {
-    auto& [timing, settled] = entrants[position];
+    auto& [timing, settled] = candidates[position];
     timing.error = distance(result, reference);
     settled = !agree(result, reference);
     if (settled) {
@@ -71,16 +73,16 @@ std::size_t search(std::vector<Entrant>& entrants, const Trial& trial) {
 
   const std::vector<double> times = trial.milliseconds(right);
   for (std::size_t i = 0; i < right.size(); ++i) {
-    entrants[right[i]].timing.milliseconds = times.at(i);
-    entrants[right[i]].settled = true;
+    candidates[right[i]].timing.milliseconds = times.at(i);
+    candidates[right[i]].settled = true;
   }
   return right.size();
 }
 
-std::vector<Timing> settled_timings(const std::vector<Entrant>& entrants) {
+std::vector<Timing> settled_timings(const std::vector<CandidateState>& candidates) {
   std::vector<Timing> timings;
-  for (const Entrant& entrant : entrants) {
-    if (entrant.settled) timings.push_back(entrant.timing);
+  for (const CandidateState& candidate : candidates) {
+    if (candidate.settled) timings.push_back(candidate.timing);
   }
   return timings;
 }

@@ -9,26 +9,26 @@
 
 namespace octile::autotune {
 
-// A candidate in a search. Entrants stand in their op's order, best guess first.
-struct Entrant {
+// What a search knows of a candidate. They stand in their op's order, best guess first.
+struct CandidateState {
   Timing timing;
   bool settled = false;  // timed before, or known to fail
 };
 
-// How a search runs entrants, which it names by their position.
+// How a search runs candidates, which it names by their position.
 struct Trial {
   // Runs one on the same data as every other. None if it fails, with `failure` saying why.
-  std::function<std::optional<Fingerprint>(std::size_t entrant, std::string& failure)> result;
-  std::function<std::vector<double>(const std::vector<std::size_t>& entrants)> milliseconds;
+  std::function<std::optional<Fingerprint>(std::size_t candidate, std::string& failure)> result;
+  std::function<std::vector<double>(const std::vector<std::size_t>& candidates)> milliseconds;
 };
 
-// Takes over the timings of entrants whose name and kernels are unchanged.
-void recall(std::vector<Entrant>& entrants, const std::vector<Timing>& known);
+// Takes over the timings of candidates whose name and kernels are unchanged.
+void recall(std::vector<CandidateState>& candidates, const std::vector<Timing>& known);
 
-// Settles the rest. An entrant is timed only if its result agrees with the earlier winner's, or
-// where there is none with the one that most entrants give. Returns how many were timed.
-std::size_t search(std::vector<Entrant>& entrants, const Trial& trial);
+// Settles the rest. A candidate is timed only if its result agrees with the earlier winner's, or
+// where there is none with the one that most candidates give. Returns how many were timed.
+std::size_t search(std::vector<CandidateState>& candidates, const Trial& trial);
 
-std::vector<Timing> settled_timings(const std::vector<Entrant>& entrants);
+std::vector<Timing> settled_timings(const std::vector<CandidateState>& candidates);
 
 }  // namespace octile::autotune

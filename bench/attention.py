@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from command import Row, Table
-from race import Work, checked_error, load_ops, make_parser, race
+from timing import Work, benchmark, checked_error, load_ops, make_parser
 
 SHAPES = ["32x12x1024x64", "8x16x2048x128", "2x16x8192x128"]
 COLUMNS = {
@@ -58,7 +58,7 @@ def compare(
         return tuple(torch.autograd.grad(cudnn_o, leaves, d_o, retain_graph=True))
 
     def timed(name: str, products: int, ours: Work, theirs: Work) -> Row:
-        ms, peer_ms = race(method, ours, theirs)
+        ms, peer_ms = benchmark(method, ours, theirs)
         gigaflops = products * batch * heads * length**2 * size / 1e9
         rates = {"tflops": gigaflops / ms, "cudnn_tflops": gigaflops / peer_ms}
         return {"shape": shape, "pass": name, **rates, "ratio": peer_ms / ms}

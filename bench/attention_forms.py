@@ -10,7 +10,7 @@ import torch
 
 import octile.pytorch as te
 from command import Row, Table
-from race import load_ops, make_parser, race
+from timing import benchmark, load_ops, make_parser
 
 
 class Form(NamedTuple):
@@ -50,7 +50,7 @@ def measure(method: argparse.Namespace, name: str) -> Iterator[Row]:
         return module(*leaves, **options)
 
     d_y = torch.randn_like(forward())
-    times = race(method, forward, lambda: torch.autograd.grad(forward(), leaves, d_y))
+    times = benchmark(method, forward, lambda: torch.autograd.grad(forward(), leaves, d_y))
     pairs = sum(min(i + 1, form.window or n) for n in form.lengths for i in range(n))
     for label, products, ms in zip(("forward", "both"), (2, 7), times, strict=True):
         gigaflops = 2 * products * pairs * form.heads * form.head_size / 1e9

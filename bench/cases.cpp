@@ -6,7 +6,6 @@
 
 #include "bench/gemm_sizes.h"
 #include "bench/permutation_cases.h"
-#include "octile/autotune/call_list.h"
 #include "octile/autotune/example_call.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
@@ -17,6 +16,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/runtime/train/presets.h"
+#include "octile/runtime/tuning/call_list.h"
 #include "octile/runtime/tuning/scratch.h"
 
 namespace octile::bench {
@@ -315,7 +315,7 @@ Row describe_call(const autotune::Call& call) {
 
 std::vector<Case> listed_cases(const std::string& file) {
   std::vector<Case> cases;
-  for (const autotune::Call& call : autotune::read_calls(file)) {
+  for (const autotune::Call& call : read_calls(file)) {
     if (tensor_bytes(call) != 0) cases.push_back({describe_call(call), call});
   }
   return cases;

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from command import Row, Table
-from race import checked_error, load_ops, make_parser, race
+from timing import benchmark, checked_error, load_ops, make_parser
 
 SHAPES = ["16x16x1024x128", "8x16x4096x128", "16x16x2048x64"]
 COLUMNS = {"shape": "", "pass": "", "custom_ms": ".3f", "built_in_ms": ".3f", "ratio": ".3f"}
@@ -40,7 +40,7 @@ def compare(
         )
     ]
     for name, op, results in (("forward", forward, "o"), ("backward", backward, "d_q d_k d_v")):
-        ms, built_in_ms = race(method, *(functools.partial(op, **side) for side in sides))
+        ms, built_in_ms = benchmark(method, *(functools.partial(op, **side) for side in sides))
         for result in results.split():
             checked_error(sides[0][result], sides[1][result], allowed=0.01)
         times = {"custom_ms": ms, "built_in_ms": built_in_ms, "ratio": built_in_ms / ms}

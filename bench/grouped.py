@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from command import Row, Table
-from race import checked_error, load_ops, make_parser, race
+from timing import benchmark, checked_error, load_ops, make_parser
 
 SHAPES = ["16x32768x4096x2048", "64x65536x1024x4096", "8x16384x3072x768"]
 COLUMNS = {
@@ -50,7 +50,7 @@ def compare(
             a, b.mT, *row_scales, offs=ends, out_dtype=torch.bfloat16, use_fast_accum=True
         )
 
-    ms, peer_ms = race(method, ours, theirs)
+    ms, peer_ms = benchmark(method, ours, theirs)
     gigaflops = 2 * m * n * k / 1e9
     return {
         "shape": shape,

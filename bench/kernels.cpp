@@ -38,12 +38,12 @@ std::vector<Case> cases_for(const KernelRequest& request, const Device& device) 
   return cases;
 }
 
-Json describe_entrant(const Row& row, const Contest& contest, std::size_t rank) {
-  const autotune::Timing& timing = contest.entrants[rank].timing;
+Json describe_candidate(const Row& row, const TuningRun& tuning, std::size_t rank) {
+  const autotune::Timing& timing = tuning.candidates[rank].timing;
   Json object = {{"op", row.op},
                  {"shape", row.shape},
                  {"variant", row.variant},
-                 {"problem", contest.call.problem.name()},
+                 {"problem", tuning.call.problem.name()},
                  {"candidate", timing.candidate},
                  {"rank", rank},
                  {"ms", timing.failure.empty() ? Json(timing.milliseconds) : Json()},
@@ -52,14 +52,14 @@ Json describe_entrant(const Row& row, const Contest& contest, std::size_t rank) 
   return object;
 }
 
-std::vector<Contest> prepare(Device& device, std::span<const Case> cases, bool every_candidate,
-                             const Worker::Send& send) {
+std::vector<TuningRun> prepare(Device& device, std::span<const Case> cases, bool every_candidate,
+                               const Worker::Send& send) {
   std::vector<autotune::Call> calls;
   for (const Case& one : cases) calls.push_back(one.call);
-  ContestOptions options{.forget = every_candidate};
+  TuningOptions options{.forget = every_candidate};
   if (device.target().is_cpu()) options.most_candidates = 1;  // as the CPU is never tuned
   if (every_candidate) options.most_candidates = std::numeric_limits<std::size_t>::max();
-  return prepare_contests(device, calls, options, [&](std::size_t done, std::size_t total) {
+  return prepare_tuning(device, calls, options, [&](std::size_t done, std::size_t total) {
     send({"compiling", {done, total}});
   });
 }
@@ -75,18 +75,18 @@ void measure_from(std::size_t first, const KernelRequest& request, const Culprit
   if (first == 0 && !device.info().is_gpu()) print_notice(device.info().path);
   send({"device", {describe(device), device.info().is_gpu()}});
 
-  std::vector<Contest> contests = prepare(device, cases, request.candidates, send);
+  std::vector<TuningRun> runs = prepare(device, cases, request.candidates, send);
   Bench bench(runtime, std::ranges::any_of(cases, [](auto& one) { return one.row.op == "gemm"; }));
   for (std::size_t i = 0; i < cases.size(); ++i) {
     Row row = cases[i].row;
-    Contest contest = std::move(contests[i]);
+    TuningRun tuning = std::move(runs[i]);
     send({"case", to_json(row)});
     // An earlier shape in the same bucket may have settled it by now.
     if (!request.candidates) {
-      recall(contest.entrants, load_timings(device.cache(), contest.call.problem, device.target()));
+      recall(tuning.candidates, load_timings(device.cache(), tuning.call.problem, device.target()));
     }
     try {
-      row = bench.measure(cases[i], contest, [&](const std::string& candidate) {
+      row = bench.measure(cases[i], tuning, [&](const std::string& candidate) {
         const std::string name = candidate.empty() ? "" : row.op + " " + candidate;
         if (culprits.contains(name)) throw Error(culprits.at(name));
         send({"running", name});
@@ -95,8 +95,9 @@ void measure_from(std::size_t first, const KernelRequest& request, const Culprit
       if (!is_alive(runtime.stream())) return send({"faulted", error.what()});
       row.failure = error.what();
     }
-    for (std::size_t rank = 0; request.candidates && rank < contest.entrants.size(); ++rank) {
-      if (contest.entrants[rank].settled) send({"candidate", describe_entrant(row, contest, rank)});
+    for (std::size_t rank = 0; request.candidates && rank < tuning.candidates.size(); ++rank) {
+      if (tuning.candidates[rank].settled)
+        send({"candidate", describe_candidate(row, tuning, rank)});
     }
     send({"row", to_json(row)});
   }
@@ -133,7 +134,7 @@ class Supervisor {
 
   [[nodiscard]] std::optional<std::chrono::seconds> patience() const {
     if (!on_gpu_ || !current_) return std::nullopt;
-    // A race takes many runs of every candidate. No GPU is slower than a TFLOP/s.
+    // A benchmark takes many runs of every candidate. No GPU is slower than a TFLOP/s.
     const auto one_run = static_cast<int>(current_->flops * 1e-12);
     return std::chrono::seconds(running_.empty() ? 30 + 10 * one_run : 5 + one_run);
   }

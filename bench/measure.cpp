@@ -24,8 +24,8 @@ std::unique_ptr<Cublas> open_cublas(const Context& context) {
   return nullptr;
 }
 
-std::size_t position_of_winner(const Contest& contest) {
-  const std::vector<autotune::Timing> timings = settled_timings(contest.entrants);
+std::size_t position_of_winner(const TuningRun& tuning) {
+  const std::vector<autotune::Timing> timings = settled_timings(tuning.candidates);
   const autotune::Timing* winner = fastest(timings);
   if (winner == nullptr) throw Error("every candidate failed; the first: " + timings.at(0).failure);
   return winner - timings.data();
@@ -59,24 +59,25 @@ std::optional<Peer> Bench::find_peer(const Context& context, const ops::GemmProb
   return context.device().info().is_gpu() ? cusparse_peer(context, scratch) : std::nullopt;
 }
 
-Row Bench::measure(const Case& one, Contest& contest, const Contest::Guard& guard) {
+Row Bench::measure(const Case& one, TuningRun& tuning, const TuningRun::Guard& guard) {
   Row row = one.row;
   Pool pool(runtime_->device());
   const Context context(runtime_->device(), runtime_->stream(), pool);
-  const autotune::Call& call = contest.call;
+  const autotune::Call& call = tuning.call;
   const Scratch scratch(context, call, one.integers);
-  contest.settle(context, scratch, guard);
+  tuning.settle(context, scratch, guard);
 
-  const std::size_t winner = position_of_winner(contest);
-  const Routine& routine = *contest.routines[winner];
-  row.candidate = contest.entrants[winner].timing.candidate;
+  const std::size_t winner = position_of_winner(tuning);
+  const Routine& routine = *tuning.routines[winner];
+  row.candidate = tuning.candidates[winner].timing.candidate;
   if (row.bytes == 0) row.bytes = traffic_of(call, routine.plan());
-  const auto ours = [&](std::size_t entrant) -> Runner {
-    return
-        [&, entrant](int run) { context.run(*contest.routines[entrant], scratch.arguments(run)); };
+  const auto ours = [&](std::size_t candidate) -> Runner {
+    return [&, candidate](int run) {
+      context.run(*tuning.routines[candidate], scratch.arguments(run));
+    };
   };
   std::vector<Runner> runners = {ours(winner)};
-  const bool has_untuned = contest.entrants.front().timing.failure.empty();
+  const bool has_untuned = tuning.candidates.front().timing.failure.empty();
   if (has_untuned && winner != 0) runners.push_back(ours(0));
   const std::size_t untuned = runners.size() - 1;
 
@@ -98,8 +99,8 @@ Row Bench::measure(const Case& one, Contest& contest, const Contest::Guard& guar
   }
 
   const std::vector<double> times =
-      race(context.stream(), runners,
-           {.rotation = scratch.copies(), .burst_milliseconds = 1.5, .rounds = 9});
+      benchmark(context.stream(), runners,
+                {.rotation = scratch.copies(), .burst_milliseconds = 1.5, .rounds = 9});
   row.ms = times.front();
   if (has_untuned) row.untuned_ms = times[untuned];
   if (!row.peer.empty()) row.peer_ms = times.back();

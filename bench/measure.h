@@ -5,7 +5,7 @@
 #include "bench/cases.h"
 #include "bench/cublas.h"
 #include "octile/runtime/memory/runtime.h"
-#include "octile/runtime/tuning/contest.h"
+#include "octile/runtime/tuning/tuning_run.h"
 
 namespace octile::bench {
 
@@ -15,8 +15,8 @@ class Bench {
  public:
   Bench(Runtime& runtime, bool with_cublas);
 
-  // Tunes the contest, checks its winner and races that against the first choice and the peer.
-  Row measure(const Case& one, Contest& contest, const Contest::Guard& guard);
+  // Finishes the tuning, checks its winner and times that against the first choice and the peer.
+  Row measure(const Case& one, TuningRun& tuning, const TuningRun::Guard& guard);
 
  private:
   [[nodiscard]] std::optional<Peer> find_peer(const Context& context,

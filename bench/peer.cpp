@@ -19,7 +19,7 @@ int cuda_type_code(DType element) {
 Runner fastest_runner(const Context& context, const std::vector<Runner>& runners,
                       const Scratch& scratch) {
   const std::vector<double> times =
-      race(context.stream(), runners, {.rotation = scratch.copies(), .drop_beyond = 1.25});
+      benchmark(context.stream(), runners, {.rotation = scratch.copies(), .drop_beyond = 1.25});
   return runners[std::ranges::min_element(times) - times.begin()];
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/tuning/race.h"
+#include "octile/runtime/tuning/benchmark.h"
 #include "octile/runtime/tuning/scratch.h"
 
 namespace octile::bench {

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import octile.pytorch as te
 from command import Table, table_parser
-from race import require_gpu
+from timing import require_gpu
 from torch_gpt import Gpt, release_memory, step_of
 from workloads import WARM_UP_STEPS, WORKLOADS, Workload
 

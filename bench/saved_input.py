@@ -17,7 +17,7 @@ import torch.nn.functional as F
 import octile.pytorch as te
 from command import Row, Table, table_parser
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling
-from race import mark, require_gpu
+from timing import mark, require_gpu
 from torch_gpt import release_memory
 
 LAYERS = ("Linear", "GroupedLinear")

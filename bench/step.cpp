@@ -10,7 +10,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/routine.h"
 #include "octile/runtime/train/trainer.h"
-#include "octile/runtime/tuning/race.h"
+#include "octile/runtime/tuning/benchmark.h"
 
 namespace octile::bench {
 namespace {
@@ -44,7 +44,8 @@ class Floors {
     const Scratch scratch(context_, call);
     const auto routine = choose_routine(context_.device(), call.problem);
     const Runner runner = [&](int run) { context_.run(*routine, scratch.arguments(run)); };
-    known = flops_of(call) / race(context_.stream(), {runner}, {.burst_milliseconds = 2}).front();
+    known =
+        flops_of(call) / benchmark(context_.stream(), {runner}, {.burst_milliseconds = 2}).front();
     return known;
   }
 

@@ -1,4 +1,4 @@
-// Bare ops for octile.pytorch.load_function, so that a script can race them against PyTorch's in
+// Bare ops for octile.pytorch.load_function, so that a script can time them against PyTorch's in
 // one process. Each takes its op's arguments.
 #include <algorithm>
 

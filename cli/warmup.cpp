@@ -6,10 +6,10 @@
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/run_flags.h"
-#include "octile/autotune/call_list.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/model_calls.h"
+#include "octile/runtime/tuning/call_list.h"
 #include "octile/runtime/tuning/tuner.h"
 
 namespace octile::cli {
@@ -68,7 +68,7 @@ class Warmup final : public Command {
   }
 
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
-    if (!list_.empty()) return autotune::read_calls(list_);
+    if (!list_.empty()) return read_calls(list_);
     if (is_only_run()) {
       const train::StoredModel stored = train::open_model(folder_);
       InferenceOptions options =

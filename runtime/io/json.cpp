@@ -5,17 +5,17 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "octile/autotune/json_text.h"
+#include "octile/runtime/io/json_text.h"
 
 namespace octile::io {
 
 Json parse_json(std::string_view text, const std::string& source) {
-  autotune::require_json_size(text.size(), autotune::kSmallJsonBytes, source);
-  return autotune::parse_json<Json>(text, source);
+  require_json_size(text.size(), kSmallJsonBytes, source);
+  return parse_json_as<Json>(text, source);
 }
 
 Json read_json(const std::string& path) {
-  return parse_json(autotune::read_json_text(path, autotune::kSmallJsonBytes), path);
+  return parse_json(read_json_text(path, kSmallJsonBytes), path);
 }
 
 double shortest(float value) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "octile/autotune/json_text.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/json_text.h"
 
 namespace octile::io {
 namespace {
@@ -19,8 +19,8 @@ constexpr std::size_t kMaxQuoted = 120;
 
 // As in Python, the last of a repeated key counts.
 json JsonView::parse(const std::string& path) {
-  return autotune::parse_json<json>(autotune::read_json_text(path, autotune::kLargeJsonBytes), path,
-                                    {.most = autotune::KeyRules::kAny, .may_repeat = true});
+  return parse_json_as<json>(read_json_text(path, kLargeJsonBytes), path,
+                             {.most = KeyRules::kAny, .may_repeat = true});
 }
 
 JsonView::JsonView(const std::string& path) : JsonView(parse(path), path) {}

@@ -8,10 +8,10 @@
 #include <numeric>
 #include <optional>
 
-#include "octile/autotune/json_text.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/json.h"
+#include "octile/runtime/io/json_text.h"
 
 namespace octile::io {
 namespace {
@@ -47,8 +47,7 @@ constexpr auto kForeignTypes = std::to_array<ForeignType>({{"F4", 4},
 using Header = nlohmann::json;
 
 Header parse_header(std::string_view text, const std::string& path) {
-  autotune::require_json_limits(text, path, {.most = autotune::KeyRules::kAny});
-  Header header = Header::parse(text, nullptr, /*allow_exceptions=*/false);
+  Header header = parse_strict_json(text, path, {.most = KeyRules::kAny});
   require(header.is_object(), "the header of '{}' is not valid JSON", path);
   return header;
 }

@@ -1,6 +1,5 @@
 #include "octile/runtime/tensor/context.h"
 
-#include "octile/autotune/call_list.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/runtime/device/routine.h"
 #include "octile/runtime/tuning/tuner.h"
@@ -63,12 +62,7 @@ void Context::run(const Routine& routine, const std::vector<Named>& arguments) c
 std::shared_ptr<const Routine> Context::choose(const std::string& key,
                                                const autotune::AnyProblem& problem,
                                                const std::vector<Named>& arguments) const {
-  const autotune::Settings& settings = device_->settings();
-  const autotune::Call call(problem, given(arguments));
-  if (!settings.record_file.empty()) autotune::record_call(settings.record_file, call);
-  if (settings.tune_on_first_use && can_tune(*device_) && !stream_->is_capturing()) {
-    tune(*device_, std::span(&call, 1));
-  }
+  on_first_use(*device_, *stream_, autotune::Call(problem, given(arguments)));
   auto routine = choose_routine(*device_, problem);
   device_->keep_routine(key, routine);
   return routine;

@@ -51,7 +51,7 @@ std::vector<autotune::AnyProblem> scratch_problems(const autotune::Call& call) {
     const auto* view = std::get_if<ir::TensorView>(&value);
     if (view == nullptr || !is_float(view->element)) continue;
     problems.emplace_back(noise_for(call, name));
-    problems.emplace_back(ops::SketchSums{view->element});
+    problems.emplace_back(ops::Checksum{view->element});
   }
   return problems;
 }
@@ -71,12 +71,12 @@ Scratch::Scratch(const Context& context, const autotune::Call& call, const Integ
       continue;
     }
     const std::int64_t elements = span_bytes(*view) / size_of(view->element);
-    const std::int64_t rows = ceil_div(std::max<std::int64_t>(elements, 1), ops::kSketchWidth);
+    const std::int64_t rows = ceil_div(std::max<std::int64_t>(elements, 1), ops::kChecksumWidth);
     buffers_.push_back({argument.name, *view, noise_for(call, argument.name),
                         static_cast<int>(buffers_.size()),
                         integers.contains(argument.name) ? integers.at(argument.name)
                                                          : typical_integers(call, argument.name),
-                        context.empty(view->element, {copies_ * rows, ops::kSketchWidth})});
+                        context.empty(view->element, {copies_ * rows, ops::kChecksumWidth})});
     fill(buffers_.back(), copies_);
   }
 }
@@ -99,16 +99,16 @@ void Scratch::fill(const Buffer& buffer, int copies) const {
     return context_.write(all, values);
   }
   context_.run(buffer.noise, {{"x", all}, {"seed", buffer.seed}});
-  // Noise beyond a small tensor's end would hide its errors in the sketch.
+  // Noise beyond a small tensor's end would hide its errors in the checksum.
   context_.stream().zero(static_cast<std::byte*>(first.data()) + used, first.span_bytes() - used);
 }
 
-autotune::Sketch Scratch::sketch(const Buffer& buffer) const {
+autotune::Checksum Scratch::checksum(const Buffer& buffer) const {
   const Tensor x = buffer.rows_of(0, copies_);
   const std::int64_t programs =
       std::min<std::int64_t>(ceil_div(x.extent(0), 16), 2 * context_.target().multiprocessors);
-  const Tensor sums = context_.empty(f32, {programs, ops::kSketchWidth});
-  context_.run(ops::SketchSums{x.element()}, {{"x", x}, {"sums", sums}});
+  const Tensor sums = context_.empty(f32, {programs, ops::kChecksumWidth});
+  context_.run(ops::Checksum{x.element()}, {{"x", x}, {"sums", sums}});
   return {x.element(), context_.read_floats(sums)};
 }
 
@@ -141,7 +141,7 @@ autotune::Fingerprint Scratch::result(const ops::Plan& plan,
   autotune::Fingerprint fingerprint;
   for (const Buffer& buffer : buffers_) {
     if (is_float(buffer.layout.element) && writes(plan, buffer.name)) {
-      fingerprint.push_back(sketch(buffer));
+      fingerprint.push_back(checksum(buffer));
     }
   }
   context_.stream().synchronize();

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "octile/autotune/fingerprint.h"
-#include "octile/ops/sketch.h"
+#include "octile/ops/checksum.h"
 #include "octile/runtime/tensor/context.h"
 
 namespace octile {
@@ -28,7 +28,7 @@ class Scratch {
 
   // Gives the tensors that `plan` writes their first contents again, in the first copy.
   void restore(const ops::Plan& plan) const;
-  // Restores them, calls `work` and sketches them.
+  // Restores them, calls `work` and takes their checksums.
   [[nodiscard]] autotune::Fingerprint result(const ops::Plan& plan,
                                              const std::function<void()>& work) const;
 
@@ -45,7 +45,7 @@ class Scratch {
   };
 
   void fill(const Buffer& buffer, int copies) const;
-  [[nodiscard]] autotune::Sketch sketch(const Buffer& buffer) const;
+  [[nodiscard]] autotune::Checksum checksum(const Buffer& buffer) const;
 
   Context context_;
   int copies_;

@@ -7,7 +7,8 @@
 
 #include "octile/compiler/support/notice.h"
 #include "octile/runtime/memory/pool.h"
-#include "octile/runtime/tuning/contest.h"
+#include "octile/runtime/tuning/call_list.h"
+#include "octile/runtime/tuning/tuning_run.h"
 
 namespace octile {
 namespace {
@@ -23,15 +24,15 @@ std::vector<autotune::Call> worth_tuning(std::span<const autotune::Call> calls,
   return chosen;
 }
 
-void report_failures(const Contest& contest) {
+void report_failures(const TuningRun& tuning) {
   std::size_t failures = 0;
   const autotune::Timing* first = nullptr;
-  for (const autotune::Entrant& entrant : contest.entrants) {
-    if (!entrant.timing.failure.empty() && failures++ == 0) first = &entrant.timing;
+  for (const autotune::CandidateState& candidate : tuning.candidates) {
+    if (!candidate.timing.failure.empty() && failures++ == 0) first = &candidate.timing;
   }
   if (first == nullptr) return;
   print_notice(fmt::format("{} of {} candidates of {} were left out; {}: {}", failures,
-                           contest.entrants.size(), contest.call.problem.name(), first->candidate,
+                           tuning.candidates.size(), tuning.call.problem.name(), first->candidate,
                            first->failure));
 }
 
@@ -48,19 +49,27 @@ void tune(Device& device, std::span<const autotune::Call> calls, const TuningPro
   // A Scratch comes back here, as it meets the ops that fill it.
   static std::recursive_mutex one_at_a_time;
   const std::scoped_lock lock(one_at_a_time);
-  std::vector<Contest> contests =
-      prepare_contests(device, worth_tuning(calls, device.target()), {}, progress.compiling);
-  std::erase_if(contests, [](const Contest& contest) { return contest.is_settled(); });
-  if (contests.empty()) return;
+  std::vector<TuningRun> runs =
+      prepare_tuning(device, worth_tuning(calls, device.target()), {}, progress.compiling);
+  std::erase_if(runs, [](const TuningRun& tuning) { return tuning.is_settled(); });
+  if (runs.empty()) return;
 
   const std::unique_ptr<Stream> stream = device.create_stream();
   std::size_t done = 0;
-  for (Contest& contest : contests) {
+  for (TuningRun& tuning : runs) {
     Pool pool(device);
     const Context context(device, *stream, pool);
-    contest.settle(context, Scratch(context, contest.call));
-    report_failures(contest);
-    if (progress.timing) progress.timing(++done, contests.size());
+    tuning.settle(context, Scratch(context, tuning.call));
+    report_failures(tuning);
+    if (progress.timing) progress.timing(++done, runs.size());
+  }
+}
+
+void on_first_use(Device& device, const Stream& stream, const autotune::Call& call) {
+  const autotune::Settings& settings = device.settings();
+  if (!settings.record_file.empty()) record_call(settings.record_file, call);
+  if (settings.tune_on_first_use && can_tune(device) && !stream.is_capturing()) {
+    tune(device, std::span(&call, 1));
   }
 }
 

@@ -25,4 +25,7 @@ void tune(Device& device, std::span<const autotune::Call> calls,
 void warm_up(Device& device, std::span<const autotune::Call> calls,
              const TuningProgress& progress = {});
 
+// Records and tunes a call that a Context has just met, if the device's settings ask for that.
+void on_first_use(Device& device, const Stream& stream, const autotune::Call& call);
+
 }  // namespace octile

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "octile/autotune/call_list.h"
 #include "octile/compiler/ir/functions.h"
+#include "octile/runtime/tuning/call_list.h"
 #include "tests/support/rejects.h"
 #include "tests/support/scratch_folder.h"
 

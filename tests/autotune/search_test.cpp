@@ -18,27 +18,28 @@ struct Heat {
   };
 
   std::string winner(const std::vector<Timing>& known = {}) {
-    entrants.clear(), timed.clear();
+    candidates.clear(), timed.clear();
     for (std::size_t i = 0; i < runners.size(); ++i)
-      entrants.push_back({{std::to_string(i), "digest"}});
-    recall(entrants, known);
-    search(entrants, {[&](std::size_t i, std::string& failure) -> std::optional<Fingerprint> {
-                        if (runners[i].result < 0) return failure = "no room", std::nullopt;
-                        return Fingerprint{{bf16, {runners[i].result}}};
-                      },
-                      [&](const std::vector<std::size_t>& chosen) {
-                        timed = chosen;
-                        std::vector<double> times;
-                        times.reserve(chosen.size());
-                        for (const std::size_t i : chosen) times.push_back(runners[i].milliseconds);
-                        return times;
-                      }});
-    const std::vector<Timing> timings = settled_timings(entrants);
+      candidates.push_back({{std::to_string(i), "digest"}});
+    recall(candidates, known);
+    search(candidates, {[&](std::size_t i, std::string& failure) -> std::optional<Fingerprint> {
+                          if (runners[i].result < 0) return failure = "no room", std::nullopt;
+                          return Fingerprint{{bf16, {runners[i].result}}};
+                        },
+                        [&](const std::vector<std::size_t>& chosen) {
+                          timed = chosen;
+                          std::vector<double> times;
+                          times.reserve(chosen.size());
+                          for (const std::size_t i : chosen)
+                            times.push_back(runners[i].milliseconds);
+                          return times;
+                        }});
+    const std::vector<Timing> timings = settled_timings(candidates);
     return fastest(timings) == nullptr ? "none" : fastest(timings)->candidate;
   }
 
   std::vector<Runner> runners;
-  std::vector<Entrant> entrants;
+  std::vector<CandidateState> candidates;
   std::vector<std::size_t> timed;
 };
 
@@ -46,8 +47,8 @@ TEST(Search, AWrongCandidateIsNeitherTimedNorChosenEvenIfItComesFirst) {
   Heat heat{{{2, 0.1}, {1, 3}, {1.001F, 2}, {-1, 0.1}, {NAN, 0.1}}};
   EXPECT_EQ(heat.winner(), "2");
   EXPECT_THAT(heat.timed, ElementsAre(1, 2));
-  EXPECT_THAT(heat.entrants[0].timing.failure, HasSubstr("off by 1.0e+00"));
-  EXPECT_EQ(heat.entrants[3].timing.failure, "no room");
+  EXPECT_THAT(heat.candidates[0].timing.failure, HasSubstr("off by 1.0e+00"));
+  EXPECT_EQ(heat.candidates[3].timing.failure, "no room");
 }
 
 TEST(Search, NobodyWinsIfNoResultIsFinite) {
@@ -57,7 +58,7 @@ TEST(Search, NobodyWinsIfNoResultIsFinite) {
 TEST(Search, NewCandidatesTimeOnlyThemselvesAndCannotOutvoteTheWinner) {
   Heat heat{{{1, 3}, {1, 2}}};
   heat.winner();
-  const std::vector<Timing> known = settled_timings(heat.entrants);
+  const std::vector<Timing> known = settled_timings(heat.candidates);
   heat.runners.insert(heat.runners.end(), {{5, 0.1}, {5, 0.1}, {1, 1}});
   EXPECT_EQ(heat.winner(known), "4");
   EXPECT_THAT(heat.timed, ElementsAre(4));

@@ -8,8 +8,8 @@ RUNTIME = Path(__file__).resolve().parents[2] / "runtime"
 
 # As in docs/architecture.md. Each folder may include those before it.
 ORDER = (
-    *("device", "tensor", "memory", "functional", "tuning", "fp8", "nn", "ranks"),
-    *("io", "report", "models", "infer", "train", "convert"),
+    *("device", "tensor", "memory", "functional", "io", "tuning", "fp8", "nn", "ranks"),
+    *("report", "models", "infer", "train", "convert"),
 )
 # A Context may tune a problem on its first use, and the tuner runs candidates on a Context.
 EXCEPTIONS = {("tensor/context.cpp", "tuning/tuner.h")}

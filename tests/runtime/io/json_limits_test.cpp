@@ -1,10 +1,10 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "octile/autotune/call_list.h"
 #include "octile/runtime/io/json.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/safetensors.h"
+#include "octile/runtime/tuning/call_list.h"
 #include "tests/support/rejects.h"
 #include "tests/support/scratch_folder.h"
 
@@ -35,7 +35,7 @@ std::string object_of(int keys, const std::string& value) {
 TEST(JsonFiles, AreReadAsEditorsSaveThem) {
   const ScratchFolder folder;
   for (const std::string& text : as_editors_save(kShapes)) {
-    EXPECT_EQ(autotune::read_calls(folder.write("shapes.json", text)).size(), 1);
+    EXPECT_EQ(read_calls(folder.write("shapes.json", text)).size(), 1);
   }
   for (const std::string& text : as_editors_save(R"({"n_embd": 48})")) {
     EXPECT_EQ(JsonView(folder.write("config.json", text))["n_embd"].integer(1, 100), 48);
@@ -45,9 +45,7 @@ TEST(JsonFiles, AreReadAsEditorsSaveThem) {
 TEST(JsonFiles, AreRefusedBeyondTheirLimits) {
   const ScratchFolder folder;
   const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
-  const auto shapes = [&](const std::string& text) {
-    autotune::read_calls(folder.write("a", text));
-  };
+  const auto shapes = [&](const std::string& text) { read_calls(folder.write("a", text)); };
   const auto view = [&](const std::string& text) { JsonView(folder.write("a", text)); };
 
   EXPECT_REJECTS(shapes(R"([{"op": "gemm", "m": )" + nested(200000) + "}]"), "more than 32 deep");
@@ -59,21 +57,30 @@ TEST(JsonFiles, AreRefusedBeyondTheirLimits) {
 
   const std::string huge = folder.write("huge", "");
   std::filesystem::resize_file(huge, 300 << 20);
-  EXPECT_REJECTS(autotune::read_calls(huge), "larger than the limit of 256.0 MiB");
+  EXPECT_REJECTS(read_calls(huge), "larger than the limit of 256.0 MiB");
   EXPECT_REJECTS(JsonView{huge}, "larger than the limit of 256.0 MiB");
   EXPECT_REJECTS(read_json(huge), "larger than the limit of 16.0 MiB");
   EXPECT_REJECTS(parse_json(std::string(17 << 20, ' '), "a line"), "the limit of 16.0 MiB");
 }
 
+TEST(JsonFiles, HoldEveryKindOfValue) {
+  const std::string text = R"({"z":[1,-2,0.5,[],[null,{"a":true}]],"a":{"b":"c","d":{}},"e":1e3})";
+  EXPECT_EQ(parse_json("// a comment\n" + text, "a line").dump(), Json::parse(text).dump());
+  EXPECT_EQ(parse_json("18446744073709551615", "a line"), ~std::uint64_t{0});
+
+  const ScratchFolder folder;
+  EXPECT_EQ(JsonView(folder.write("a", R"({"n": [1], "n": 2})"))["n"].integer(1, 9), 2);
+}
+
 TEST(JsonFiles, AnEndlessStreamIsRefusedAtTheLimit) {
   EXPECT_REJECTS(read_json("/dev/zero"), "larger than the limit of 16.0 MiB");
-  EXPECT_REJECTS(autotune::read_calls("/dev/zero"), "larger than the limit of 256.0 MiB");
+  EXPECT_REJECTS(read_calls("/dev/zero"), "larger than the limit of 256.0 MiB");
 }
 
 TEST(JsonFiles, ShapesWhoseArithmeticWouldOverflowAreRefused) {
   const ScratchFolder folder;
   const auto read = [&](const std::string& entry) {
-    autotune::read_calls(folder.write("a", "[{" + entry + "}]"));
+    read_calls(folder.write("a", "[{" + entry + "}]"));
   };
   EXPECT_REJECTS(read(R"("op": "layer_norm_forward", "width": 1073741824)"), "0 to 536870912");
   EXPECT_REJECTS(read(R"("op": "cast", "columns": 1073741824, "swiglu": true)"), "0 to 536870912");

@@ -3,10 +3,10 @@
 #include "octile/ops/plan.h"
 
 // What tuning needs to make data on the device and to compare results there. Both ops take
-// `x`, [rows, kSketchWidth] of any float type.
+// `x`, [rows, kChecksumWidth] of any float type.
 namespace octile::ops {
 
-inline constexpr int kSketchWidth = 256;
+inline constexpr int kChecksumWidth = 256;
 
 // Fills `x` with roughly normal numbers that follow from the i32 scalar `seed`.
 struct FillNoise {
@@ -18,10 +18,10 @@ struct FillNoise {
   void fields(auto&& f) { f("element", element), f("positive", positive); }
 };
 
-// Writes `sums`, f32 [any, kSketchWidth]. Each element of `x` goes into one of them, under a
+// Writes `sums`, f32 [any, kChecksumWidth]. Each element of `x` goes into one of them, under a
 // fixed random sign.
-struct SketchSums {
-  static constexpr std::string_view kName = "sketch_sums";
+struct Checksum {
+  static constexpr std::string_view kName = "checksum";
 
   DType element = bf16;
 
@@ -29,6 +29,6 @@ struct SketchSums {
 };
 
 std::vector<Candidate> candidates(const FillNoise& problem, const Target& target);
-std::vector<Candidate> candidates(const SketchSums& problem, const Target& target);
+std::vector<Candidate> candidates(const Checksum& problem, const Target& target);
 
 }  // namespace octile::ops

@@ -2,12 +2,12 @@
 
 #include <cstddef>
 #include <limits>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
-// How every JSON file is read, and its limits. This is the lowest layer that reads one. Failures
-// are InputErrors that name the file.
-namespace octile::autotune {
+// How every JSON file is read, and its limits. Failures are InputErrors that name the file.
+namespace octile::io {
 
 // What people write by hand, and what programs write, such as a vocabulary.
 inline constexpr std::size_t kSmallJsonBytes = 16 << 20, kLargeJsonBytes = 256 << 20;
@@ -25,11 +25,12 @@ struct KeyRules {
   bool may_repeat = false;
 };
 
-// Rejects nesting more than 32 deep, and keys that break the rules. Syntax is left to the parser.
-void require_json_limits(std::string_view text, const std::string& source, KeyRules rules = {});
-
-// Within those limits, as nlohmann::json or nlohmann::ordered_json. Comments are allowed.
+// As nlohmann::json or nlohmann::ordered_json. Rejects bad syntax, nesting more than 32 deep, and
+// keys that break the rules. Comments are allowed.
 template <class Json>
-Json parse_json(std::string_view text, const std::string& source, KeyRules rules = {});
+Json parse_json_as(std::string_view text, const std::string& source, KeyRules rules = {});
 
-}  // namespace octile::autotune
+// The same for a header inside a binary file: bad syntax or a comment gives null.
+nlohmann::json parse_strict_json(std::string_view text, const std::string& source, KeyRules rules);
+
+}  // namespace octile::io

@@ -1,4 +1,4 @@
-"""Races Octile's ops against PyTorch's in one process, by the method of `octile bench`."""
+"""Times Octile's ops against PyTorch's in one process, by the method of `octile bench`."""
 
 import argparse
 import math
@@ -80,8 +80,8 @@ class Burst:
         return statistics.median(times) / self.runs
 
 
-def race(method: argparse.Namespace, *sides: Work) -> list[float]:
-    """The milliseconds that each takes. They take turns, and the card never rests."""
+def benchmark(method: argparse.Namespace, *sides: Work) -> list[float]:
+    """The milliseconds that each takes. They take turns, with no idle time between them."""
     bursts = [Burst(work, method.burst) for work in sides]
     for turn in range(1 + max(method.rounds, 1)):
         for burst in bursts[:: -1 if turn % 2 else 1]:

@@ -1,4 +1,4 @@
-#include "octile/runtime/tuning/contest.h"
+#include "octile/runtime/tuning/tuning_run.h"
 
 #include <algorithm>
 #include <map>
@@ -7,13 +7,13 @@
 #include "octile/compiler/ir/printer.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/out_of_memory.h"
-#include "octile/runtime/tuning/race.h"
+#include "octile/runtime/tuning/benchmark.h"
 
 namespace octile {
 namespace {
 
-struct Job {
-  std::size_t contest, entrant;
+struct Build {
+  std::size_t tuning, index;
   ops::Candidate candidate;
 };
 
@@ -39,22 +39,22 @@ std::string digest_of(const ops::Plan& plan) {
 
 // A candidate that cannot be built or compiled loses, and the others go on. A lack of memory is not
 // held against it, since the cache would remember that.
-void or_disqualify(autotune::Entrant& entrant, const std::function<void()>& work) {
+void or_disqualify(autotune::CandidateState& candidate, const std::function<void()>& work) {
   try {
     work();
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {
-    entrant.timing.failure = error.what();
-    entrant.settled = true;
+    candidate.timing.failure = error.what();
+    candidate.settled = true;
   }
 }
 
-std::vector<autotune::AnyProblem> helpers_of(const std::vector<Contest>& contests) {
+std::vector<autotune::AnyProblem> helpers_of(const std::vector<TuningRun>& runs) {
   std::map<std::string, autotune::AnyProblem> distinct;
-  for (const Contest& contest : contests) {
-    if (contest.is_settled()) continue;
-    for (const auto& problem : scratch_problems(contest.call))
+  for (const TuningRun& tuning : runs) {
+    if (tuning.is_settled()) continue;
+    for (const auto& problem : scratch_problems(tuning.call))
       distinct.emplace(problem.name(), problem);
   }
   std::vector<autotune::AnyProblem> problems;
@@ -63,23 +63,23 @@ std::vector<autotune::AnyProblem> helpers_of(const std::vector<Contest>& contest
   return problems;
 }
 
-void compile_unsettled(Device& device, std::vector<Contest>& contests, const std::vector<Job>& jobs,
-                       const autotune::Progress& progress) {
+void compile_unsettled(Device& device, std::vector<TuningRun>& runs,
+                       const std::vector<Build>& builds, const autotune::Progress& progress) {
   // Problems share kernels, and a thread that meets one being compiled can only wait. So the
   // first use of each goes ahead of every second use.
   std::map<std::string, std::size_t> uses;
-  std::multimap<std::size_t, const Job*> by_use;
-  for (const Job& job : jobs) {
-    const autotune::Entrant& entrant = contests[job.contest].entrants[job.entrant];
-    if (!entrant.settled) by_use.emplace(uses[entrant.timing.digest]++, &job);
+  std::multimap<std::size_t, const Build*> by_use;
+  for (const Build& build : builds) {
+    const autotune::CandidateState& candidate = runs[build.tuning].candidates[build.index];
+    if (!candidate.settled) by_use.emplace(uses[candidate.timing.digest]++, &build);
   }
   std::vector<std::function<void()>> first, later;
-  for (const auto& problem : helpers_of(contests)) {
+  for (const auto& problem : helpers_of(runs)) {
     first.emplace_back([&device, problem] { choose_routine(device, problem)->compile(); });
   }
-  for (const auto& [use, job] : by_use) {
-    (use == 0 ? first : later).emplace_back([&contest = contests[job->contest], i = job->entrant] {
-      or_disqualify(contest.entrants[i], [&] { contest.routines[i]->compile(); });
+  for (const auto& [use, build] : by_use) {
+    (use == 0 ? first : later).emplace_back([&tuning = runs[build->tuning], i = build->index] {
+      or_disqualify(tuning.candidates[i], [&] { tuning.routines[i]->compile(); });
     });
   }
   autotune::for_each_in_parallel(first.size(), [&](std::size_t i) { first[i](); }, progress);
@@ -97,16 +97,16 @@ bool is_alive(Stream& stream) {
   }
 }
 
-bool Contest::is_settled() const {
-  return std::ranges::all_of(entrants, &autotune::Entrant::settled);
+bool TuningRun::is_settled() const {
+  return std::ranges::all_of(candidates, &autotune::CandidateState::settled);
 }
 
-void Contest::settle(const Context& context, const Scratch& scratch, const Guard& guard) {
+void TuningRun::settle(const Context& context, const Scratch& scratch, const Guard& guard) {
   Device& device = context.device();
   const auto save = [&] {
     if (device.target().is_cpu()) return;
     autotune::save_timings(device.cache(), call.problem, device.target(),
-                           settled_timings(entrants));
+                           settled_timings(candidates));
   };
   const auto runner = [&](std::size_t i) -> Runner {
     return [&, i](int run) { context.run(*routines[i], scratch.arguments(run)); };
@@ -115,7 +115,7 @@ void Contest::settle(const Context& context, const Scratch& scratch, const Guard
   const auto result = [&](std::size_t i,
                           std::string& failure) -> std::optional<autotune::Fingerprint> {
     try {
-      if (guard) guard(entrants[i].timing.candidate);
+      if (guard) guard(candidates[i].timing.candidate);
       return scratch.result(routines[i]->plan(), [&] { runner(i)(0); });
     } catch (const OutOfMemory&) {
       throw;
@@ -123,55 +123,57 @@ void Contest::settle(const Context& context, const Scratch& scratch, const Guard
       failure = error.what();
     }
     if (is_alive(context.stream())) return std::nullopt;
-    entrants[i].timing.failure = failure;
-    entrants[i].settled = true;
+    candidates[i].timing.failure = failure;
+    candidates[i].settled = true;
     save();
     throw Error(fmt::format("the candidate {} of {} faulted, and a new run will leave it out: {}",
-                            entrants[i].timing.candidate, call.problem.name(), failure));
+                            candidates[i].timing.candidate, call.problem.name(), failure));
   };
   const auto milliseconds = [&](const std::vector<std::size_t>& chosen) {
     std::vector<Runner> runners(chosen.size());
     std::ranges::transform(chosen, runners.begin(), runner);
     if (guard) guard("");
-    return race(context.stream(), runners, {.rotation = scratch.copies(), .drop_beyond = 1.25});
+    return benchmark(context.stream(), runners,
+                     {.rotation = scratch.copies(), .drop_beyond = 1.25});
   };
 
   if (is_settled()) return;
-  device.counters().timed += autotune::search(entrants, {result, milliseconds});
+  device.counters().timed += autotune::search(candidates, {result, milliseconds});
   save();
 }
 
-std::vector<Contest> prepare_contests(Device& device, std::span<const autotune::Call> calls,
-                                      const ContestOptions& options,
+std::vector<TuningRun> prepare_tuning(Device& device, std::span<const autotune::Call> calls,
+                                      const TuningOptions& options,
                                       const autotune::Progress& progress) {
-  std::vector<Contest> contests;
-  std::vector<Job> jobs;
+  std::vector<TuningRun> runs;
+  std::vector<Build> builds;
   for (const autotune::Call& call : calls) {
     std::vector<ops::Candidate> offered = shortlist(device, call.problem, options.most_candidates);
     const std::size_t count = offered.size();
-    Contest contest{call, std::vector<autotune::Entrant>(count), {count, nullptr}};
+    TuningRun tuning{call, std::vector<autotune::CandidateState>(count), {count, nullptr}};
     for (std::size_t i = 0; i < count; ++i) {
-      contest.entrants[i].timing.candidate = offered[i].name;
-      jobs.push_back({contests.size(), i, std::move(offered[i])});
+      tuning.candidates[i].timing.candidate = offered[i].name;
+      builds.push_back({runs.size(), i, std::move(offered[i])});
     }
-    contests.push_back(std::move(contest));
+    runs.push_back(std::move(tuning));
   }
 
-  autotune::for_each_in_parallel(jobs.size(), [&](std::size_t index) {
-    const Job& job = jobs[index];
-    Contest& contest = contests[job.contest];
-    or_disqualify(contest.entrants[job.entrant], [&] {
-      auto routine = std::make_shared<Routine>(device, job.candidate.build(), contest.call.problem);
-      contest.entrants[job.entrant].timing.digest = digest_of(routine->plan());
-      contest.routines[job.entrant] = std::move(routine);
+  autotune::for_each_in_parallel(builds.size(), [&](std::size_t i) {
+    const Build& build = builds[i];
+    TuningRun& tuning = runs[build.tuning];
+    or_disqualify(tuning.candidates[build.index], [&] {
+      auto routine =
+          std::make_shared<Routine>(device, build.candidate.build(), tuning.call.problem);
+      tuning.candidates[build.index].timing.digest = digest_of(routine->plan());
+      tuning.routines[build.index] = std::move(routine);
     });
   });
-  for (Contest& contest : contests) {
+  for (TuningRun& tuning : runs) {
     if (options.forget) break;
-    recall(contest.entrants, load_timings(device.cache(), contest.call.problem, device.target()));
+    recall(tuning.candidates, load_timings(device.cache(), tuning.call.problem, device.target()));
   }
-  compile_unsettled(device, contests, jobs, progress);
-  return contests;
+  compile_unsettled(device, runs, builds, progress);
+  return runs;
 }
 
 }  // namespace octile

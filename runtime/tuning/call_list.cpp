@@ -1,4 +1,4 @@
-#include "octile/autotune/call_list.h"
+#include "octile/runtime/tuning/call_list.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -12,15 +12,16 @@
 
 #include "octile/autotune/example_call.h"
 #include "octile/autotune/files.h"
-#include "octile/autotune/json_text.h"
 #include "octile/autotune/registry.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/overloaded.h"
+#include "octile/runtime/io/json_text.h"
 
-namespace octile::autotune {
+namespace octile {
 namespace {
 
+using namespace autotune;
 using Json = nlohmann::ordered_json;
 
 Json describe(const AnyProblem& problem) {
@@ -90,7 +91,7 @@ Call read_call(const Json& entry) {
 }
 
 Json read_list(const std::string& file) {
-  Json list = parse_json<Json>(read_json_text(file, kLargeJsonBytes), file);
+  Json list = io::parse_json_as<Json>(io::read_json_text(file, io::kLargeJsonBytes), file);
   require(list.is_array(), "'{}' does not hold a JSON list", file);
   return list;
 }
@@ -158,4 +159,4 @@ void record_call(const std::string& file, const Call& call) {
   }
 }
 
-}  // namespace octile::autotune
+}  // namespace octile

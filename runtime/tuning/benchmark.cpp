@@ -1,4 +1,4 @@
-#include "octile/runtime/tuning/race.h"
+#include "octile/runtime/tuning/benchmark.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace octile {
 namespace {
 
-struct Lane {
+struct Timed {
   std::unique_ptr<Graph> burst;
   int runs = 0;
   std::vector<double> samples;
@@ -19,7 +19,7 @@ struct Lane {
   }
 };
 
-Lane prepare(Stream& stream, const Runner& runner, const RaceOptions& options) {
+Timed prepare(Stream& stream, const Runner& runner, const BenchmarkOptions& options) {
   constexpr double kMostRuns = 200;
   runner(0);  // whatever happens only once happens here
   const double estimate = stream.time([&] { runner(1); });
@@ -28,45 +28,45 @@ Lane prepare(Stream& stream, const Runner& runner, const RaceOptions& options) {
   const auto burst = [&] {
     for (int run = 0; run < runs; ++run) runner(run);
   };
-  Lane lane{stream.capture(burst), runs};
-  lane.burst->replay();  // the first replay also sends the graph to the device
-  return lane;
+  Timed one{stream.capture(burst), runs};
+  one.burst->replay();  // the first replay also sends the graph to the device
+  return one;
 }
 
-void run_round(Stream& stream, const std::vector<Lane*>& lanes) {
-  lanes.back()->burst->replay();  // keeps the device busy while the host queues the others
+void run_round(Stream& stream, const std::vector<Timed*>& all) {
+  all.back()->burst->replay();  // keeps the device busy while the host queues the others
   std::vector<std::unique_ptr<Event>> marks;
   marks.push_back(stream.mark());
-  for (const Lane* lane : lanes) {
-    lane->burst->replay();
+  for (const Timed* one : all) {
+    one->burst->replay();
     marks.push_back(stream.mark());
   }
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
-    lanes[i]->samples.push_back(marks[i + 1]->milliseconds_since(*marks[i]) / lanes[i]->runs);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    all[i]->samples.push_back(marks[i + 1]->milliseconds_since(*marks[i]) / all[i]->runs);
   }
 }
 
 }  // namespace
 
-std::vector<double> race(Stream& stream, const std::vector<Runner>& runners,
-                         const RaceOptions& options) {
+std::vector<double> benchmark(Stream& stream, const std::vector<Runner>& runners,
+                              const BenchmarkOptions& options) {
   if (runners.empty()) return {};
-  std::vector<Lane> lanes(runners.size());
-  std::vector<Lane*> running(runners.size());
+  std::vector<Timed> all(runners.size());
+  std::vector<Timed*> running(runners.size());
   for (std::size_t i = 0; i < runners.size(); ++i) {
-    lanes[i] = prepare(stream, runners[i], options);
-    running[i] = &lanes[i];
+    all[i] = prepare(stream, runners[i], options);
+    running[i] = &all[i];
   }
   for (int round = 1; round <= options.rounds; ++round) {
     run_round(stream, running);
     // Nobody always comes first, or always follows the same runner.
     std::ranges::reverse(running);
     if (round != 2) continue;
-    const double best = std::ranges::min(running, {}, &Lane::median)->median();
-    std::erase_if(running, [&](Lane* lane) { return lane->median() > best * options.drop_beyond; });
+    const double best = std::ranges::min(running, {}, &Timed::median)->median();
+    std::erase_if(running, [&](Timed* one) { return one->median() > best * options.drop_beyond; });
   }
-  std::vector<double> medians(lanes.size());
-  std::ranges::transform(lanes, medians.begin(), &Lane::median);
+  std::vector<double> medians(all.size());
+  std::ranges::transform(all, medians.begin(), &Timed::median);
   return medians;
 }
 

@@ -1,4 +1,4 @@
-#include "octile/ops/sketch.h"
+#include "octile/ops/checksum.h"
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/hash_mix.h"
@@ -10,18 +10,18 @@ using namespace ir;
 
 namespace {
 
-constexpr Shape kTile = {16, kSketchWidth};
+constexpr Shape kTile = {16, kChecksumWidth};
 
 // Bits for each element of the tile that starts at `row`.
 Value scrambled_positions(Builder& k, Value row, const Operand& salt) {
   const Value position =
-      (row + k.row_indices(kTile.rows)) * kSketchWidth + k.column_indices(kSketchWidth);
+      (row + k.row_indices(kTile.rows)) * kChecksumWidth + k.column_indices(kChecksumWidth);
   return hash_mix(bitcast(u32, position + salt));
 }
 
 Kernel fill_noise(const FillNoise& p) {
   Builder k("fill_noise");
-  const Global x = k.output("x", p.element, {dynamic, kSketchWidth});
+  const Global x = k.output("x", p.element, {dynamic, kChecksumWidth});
   const Value seed = k.scalar("seed", i32);
   k.grid(ceil_div(x.extent(0), kTile.rows));
 
@@ -34,10 +34,10 @@ Kernel fill_noise(const FillNoise& p) {
   return k.finish();
 }
 
-Kernel sketch_sums(const SketchSums& p) {
-  Builder k("sketch_sums");
-  const Global x = k.input("x", p.element, {dynamic, kSketchWidth});
-  const Global sums = k.output("sums", f32, {dynamic, kSketchWidth});
+Kernel checksum(const Checksum& p) {
+  Builder k("checksum");
+  const Global x = k.input("x", p.element, {dynamic, kChecksumWidth});
+  const Global sums = k.output("sums", f32, {dynamic, kChecksumWidth});
   k.grid(sums.extent(0));
 
   const Variable total = k.variable(k.full({f32, kTile}, 0));
@@ -56,8 +56,8 @@ std::vector<Candidate> candidates(const FillNoise& problem, const Target&) {
   return {{"plain", [problem] { return plan_of(fill_noise(problem)); }}};
 }
 
-std::vector<Candidate> candidates(const SketchSums& problem, const Target&) {
-  return {{"plain", [problem] { return plan_of(sketch_sums(problem)); }}};
+std::vector<Candidate> candidates(const Checksum& problem, const Target&) {
+  return {{"plain", [problem] { return plan_of(checksum(problem)); }}};
 }
 
 }  // namespace octile::ops

@@ -11,7 +11,7 @@ namespace octile {
 // Puts one run on the stream. The number counts its runs, so that it can rotate its buffers.
 using Runner = std::function<void(int run)>;
 
-struct RaceOptions {
+struct BenchmarkOptions {
   int rotation = 1;  // a burst has a multiple of this many runs
   double burst_milliseconds = 0.4;
   int rounds = 5;
@@ -21,7 +21,7 @@ struct RaceOptions {
 
 // The median milliseconds of one run of each. Bursts replay from graphs, so the host costs
 // nothing, and take turns, so all meet the same clocks on a card that is limited by power.
-std::vector<double> race(Stream& stream, const std::vector<Runner>& runners,
-                         const RaceOptions& options);
+std::vector<double> benchmark(Stream& stream, const std::vector<Runner>& runners,
+                              const BenchmarkOptions& options);
 
 }  // namespace octile
