@@ -42,8 +42,27 @@ Value bias_correction(Value beta, Value steps) {
   return 1.0F - exp2(log2(beta) * cast(f32, steps));
 }
 
+Shape state_tile(const Tiling& tiling) {
+  constexpr int kPerThread = 16;
+  const int rows = tiling.warps * kWarpSize * kPerThread / tiling.tile.columns;
+  return {std::min(rows, tiling.tile.rows), tiling.tile.columns};
+}
+
+// Puts the f32 tile whose top is `row` together from the parts that `make` gives.
+Value gather(Shape whole, Shape part, Value row, const std::function<Value(Value row)>& make) {
+  Builder& k = row.builder();
+  const SharedTile gathered = k.shared("gathered", {f32, whole}, 1)[0];
+  k.sync();  // the last tile has been read
+  k.loop(0, whole.rows / part.rows, 1, [&](Value index) {
+    gathered.rows(index * part.rows, part.rows).store(make(row + index * part.rows));
+  });
+  k.sync();
+  return gathered.load();
+}
+
 Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling& tiling) {
-  const Shape tile = tiling.tile;
+  // The state of a whole block would not fit in registers, so its weights gather in shared memory.
+  const Shape tile = p.blocks ? state_tile(tiling) : tiling.tile;
   Builder k("adamw", tiling.options());
   const Global weights = k.inout("weight", types.weight, {dynamic, p.columns});
   const Global first_moments = k.inout("first_moment", types.first_moment, {dynamic, p.columns});
@@ -63,8 +82,7 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
   const Value key = p.lean ? random_bits(k.scalar("seed", i64), cast(i64, steps)) : Value();
   std::optional<MatrixOutput> copy;
   if (p.copy != f32) {
-    copy.emplace(k, tiling, p.copy, p.columns,
-                 p.transposed_copy ? Orientation::both : Orientation::plain);
+    copy.emplace(k, tiling, p.copy, p.columns, orientation_of(true, p.transposed_copy), p.blocks);
   }
 
   const Value step_size = rate / bias_correction(beta1, steps);
@@ -77,7 +95,8 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
   };
 
   const Value column = assign_strips(k, tiling, weights.extent(0), p.columns);
-  for_each_tile_in_strip(k, tiling, weights.extent(0), [&](Value row) {
+  // Returns the weights that are then in memory.
+  const auto update = [&](Value row) {
     const Index at = {row, column};
     const State before{weights.load(at, tile), first_moments.load(at, tile),
                        second_moments.load(at, tile)};
@@ -94,14 +113,19 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
       first_moments.store(at, after.first);
       second_moments.store(at, after.second);
     });
-    if (!copy) return;
-    copy->store(row, column, select(applies, cast(f32, after.weight), cast(f32, before.weight)));
+    return copy ? select(applies, cast(f32, after.weight), cast(f32, before.weight)) : Value();
+  };
+  for_each_tile_in_strip(k, tiling, weights.extent(0), [&](Value row) {
+    const Value updated =
+        tile == tiling.tile ? update(row) : gather(tiling.tile, tile, row, update);
+    if (copy) copy->store(row, column, updated);
   });
   if (copy) copy->finish();
   return k.finish();
 }
 
 std::vector<Tiling> tilings(const AdamWUpdate& p, const Target& target) {
+  if (p.blocks) return scale_block_tilings(target, p.blocks.block);
   if (target.is_cpu()) return {interpreter_tiling(std::min(p.columns, 256))};
   const auto block = [&](Shape tile, int warps) {
     Tiling tiling = block_tiling(target, p.columns, tile, warps);
@@ -123,6 +147,7 @@ AdamWTypes lean_adamw_types(const Target& target) {
 std::vector<Candidate> candidates(const AdamWUpdate& problem, const Target& target) {
   require_float_matrix(AdamWUpdate::kName, problem.columns, problem.copy);
   require_floats(AdamWUpdate::kName, problem.gradient);
+  validate(problem.blocks, problem.copy);
   const AdamWTypes types = problem.lean ? lean_adamw_types(target) : AdamWTypes{};
   return tiled_candidates(tilings(problem, target), [problem, types](const Tiling& tiling) {
     return plan_of(adamw_kernel(problem, types, tiling));

@@ -2,6 +2,7 @@
 
 #include "octile/ops/example.h"
 #include "octile/ops/plan.h"
+#include "octile/ops/quant_format.h"
 
 namespace octile::ops {
 
@@ -31,10 +32,11 @@ struct AdamWUpdate {
   DType gradient = f32;
   // The gradient counts only where the mask is set, so that pruned weights stay at zero.
   bool masked = false;
+  BlockScaling blocks;  // of an FP8 copy
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("copy", copy), f("transposed_copy", transposed_copy);
-    f("lean", lean), f("gradient", gradient), f("masked", masked);
+    f("lean", lean), f("gradient", gradient), f("masked", masked), blocks.fields(f);
   }
 };
 

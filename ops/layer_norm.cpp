@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
 #include "octile/ops/matrix_output.h"
 #include "octile/ops/normalize.h"
 
@@ -41,6 +42,50 @@ Kernel forward_kernel(const LayerNormForward& p, const Tiling& tiling) {
     y.store(row, column, is_fp8(p.output) ? select(rows < x.extent(0), result, 0.0F) : result);
     if (means) means->store({rows}, normed.mean);
     inverse_deviations.store({rows}, normed.inverse_deviation);
+  });
+  y.finish();
+  return k.finish();
+}
+
+// A row spans many blocks and a block of the transposed copy many rows, so no one tile suits both
+// the statistics and the cast. Reading `x` twice still beats writing the result wide and reading
+// it.
+Kernel statistics_kernel(const LayerNormForward& p, const Tiling& tiling) {
+  Builder k("layer_norm_statistics", tiling.options());
+  const Global x = k.input("x", p.element, {dynamic, p.width});
+  const Value epsilon = k.scalar("epsilon", f32);
+  const Value column = assign_strips(k, tiling, x.extent(0), p.width);
+  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value turn) {
+    const Value row = from_the_end(turn, x, tiling.tile.rows);
+    const Value rows = row + k.row_indices(tiling.tile.rows);
+    const Normalized normed =
+        normalize_rows(cast(f32, x.load({row, column}, tiling.tile)), epsilon, p.rms);
+    if (!p.rms) k.output("mean", f32, {dynamic}).store({rows}, normed.mean);
+    k.output("inverse_deviation", f32, {dynamic}).store({rows}, normed.inverse_deviation);
+  });
+  return k.finish();
+}
+
+Kernel blocks_kernel(const LayerNormForward& p, const Tiling& tiling) {
+  Builder k("layer_norm_blocks", tiling.options());
+  const Global x = k.input("x", p.element, {dynamic, p.width});
+  const MatrixOutput y(k, tiling, p.output, p.width,
+                       orientation_of(p.plain_copy, p.transposed_copy), p.blocks);
+  const Value column = assign_strips(k, tiling, x.extent(0), p.width);
+  const auto of_columns = [&](const char* name) {
+    return k.input(name, f32, {p.width}).load({column}, {1, tiling.tile.columns});
+  };
+  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
+    const Value rows = row + k.row_indices(tiling.tile.rows);
+    const auto of_rows = [&](const char* name) {
+      return k.input(name, f32, {dynamic}).load({rows}, rows.shape());
+    };
+    Value values = cast(f32, x.load({row, column}, tiling.tile));
+    if (!p.rms) values = values - of_rows("mean");
+    values = values * of_rows("inverse_deviation") * of_columns("gain");
+    // Rows past the end would put the bias into the transposed copy's amaxes.
+    if (!p.rms) values = select(rows < x.extent(0), values + of_columns("bias"), 0.0F);
+    y.store(row, column, values);
   });
   y.finish();
   return k.finish();
@@ -155,6 +200,9 @@ Tiling resident(const Target& target, Tiling tiling, bool prefetch) {
 std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target) {
   require_float_matrix(LayerNormForward::kName, problem.width, problem.element);
   require_floats(LayerNormForward::kName, problem.output);
+  validate(problem.blocks, problem.output);
+  require(problem.blocks || (problem.plain_copy && !problem.transposed_copy),
+          "without blocks, a norm writes the plain copy alone");
   const auto rows = [&](int per_thread, int warps) {
     return row_tiling(target, problem.width, per_thread, warps);
   };
@@ -162,7 +210,12 @@ std::vector<Candidate> candidates(const LayerNormForward& problem, const Target&
                            ? std::vector{interpreter_tiling(problem.width)}
                            : std::vector{rows(32, is_fp8(problem.output) ? 4 : 8), rows(32, 4),
                                          rows(32, 8), rows(64, 4), rows(16, 4)};
-  return kernel_candidates(forward_kernel, problem, tilings);
+  if (!problem.blocks) return kernel_candidates(forward_kernel, problem, tilings);
+  return tiled_candidates(
+      scale_block_tilings(target, problem.blocks.block),
+      [problem, by_rows = tilings.front()](const Tiling& tiling) {
+        return Plan{{statistics_kernel(problem, by_rows), blocks_kernel(problem, tiling)}};
+      });
 }
 
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target) {

@@ -2,6 +2,7 @@
 
 #include "octile/ops/example.h"
 #include "octile/ops/plan.h"
+#include "octile/ops/quant_format.h"
 
 namespace octile::ops {
 
@@ -13,9 +14,12 @@ struct LayerNormForward {
   int rows = 4096, width = 768;
   DType element = bf16, output = bf16;
   bool rms = false;  // RMSNorm: there is no `mean` and no `bias`
+  BlockScaling blocks;
+  bool plain_copy = true, transposed_copy = false;  // only blocks have a choice
 
   void fields(auto&& f) {
     f("rows", rows), f("width", width), f("element", element), f("output", output), f("rms", rms);
+    blocks.fields(f), f("plain_copy", plain_copy), f("transposed_copy", transposed_copy);
   }
 };
 

@@ -1,5 +1,7 @@
 #include "octile/ops/matrix_output.h"
 
+#include <algorithm>
+
 #include "octile/compiler/ir/functions.h"
 
 namespace octile::ops {
@@ -7,30 +9,36 @@ namespace octile::ops {
 using namespace ir;
 
 MatrixOutput::MatrixOutput(Builder& k, const Tiling& tiling, DType element, int columns,
-                           Orientation orientation)
-    : element_(element) {
-  if (orientation != Orientation::transposed) plain_ = k.output("y", element, {dynamic, columns});
-  if (orientation != Orientation::plain) {
-    transposed_ = k.output("y_transposed", element, {columns, dynamic});
-  }
-  if (!is_fp8(element)) return;
+                           Orientation orientation, const BlockScaling& blocks)
+    : plain_(orientation == Orientation::transposed
+                 ? std::nullopt
+                 : std::optional(k.output("y", element, {dynamic, columns}))),
+      transposed_(orientation == Orientation::plain
+                      ? std::nullopt
+                      : std::optional(k.output("y_transposed", element, {columns, dynamic}))),
+      quantizer_(TileQuantizer(k, "y", element, blocks, orientation)
+                     .start(tiling.tile, /*amax_by_row=*/tiling.tile.rows == tiling.warps)) {}
 
-  const ScalingSlot slot(k, "y");
-  // A warp that has a row to itself can keep that row's maximum without a barrier.
-  const bool by_row = tiling.tile.rows == tiling.warps;
-  const Variable amax = k.variable(k.full({f32, {by_row ? tiling.tile.rows : 1, 1}}, 0.0F));
-  scaled_ = Scaled{slot, slot.scale(), by_row ? 1 : kBothAxes, amax};
+void MatrixOutput::store(Value row, Value column, Value values,
+                         const std::optional<Value>& columns) const {
+  quantizer_.write(values, {row, column}, [&](Value elements, bool is_transposed) {
+    if (!is_transposed)
+      return (columns ? plain_->masked(*columns) : *plain_).store({row, column}, elements);
+    (columns ? transposed_->masked(transpose(*columns)) : *transposed_)
+        .store({column, row}, transpose(elements));
+  });
+  quantizer_.record(values);
 }
 
-void MatrixOutput::store(Value row, Value column, Value values) const {
-  const Value stored = cast(element_, scaled_ ? values * scaled_->scale : values);
-  if (plain_) plain_->store({row, column}, stored);
-  if (transposed_) transposed_->store({column, row}, transpose(stored));
-  if (scaled_) scaled_->amax.set(maximum(scaled_->amax, max(abs(values), scaled_->axis)));
-}
-
-void MatrixOutput::finish() const {
-  if (scaled_) scaled_->slot.record(max(scaled_->amax));
+std::vector<Tiling> scale_block_tilings(const Target& target, BlockShape block) {
+  constexpr int kPerThread = 64;  // 8 by 8, so that both copies are stored straight from registers
+  const Shape tile{block.columns, block.columns};
+  const int warps = std::max(tile.size() / (kPerThread * kWarpSize), 1);
+  if (target.is_cpu()) return {{tile, warps, interpreter_tiling(tile.columns).programs}};
+  Tiling few = block_tiling(target, tile.columns, tile, warps);
+  Tiling many = block_tiling(target, tile.columns, tile, 2 * warps);
+  few.occupancy = 2, many.occupancy = 1;
+  return {few, many};
 }
 
 }  // namespace octile::ops

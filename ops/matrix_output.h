@@ -2,36 +2,32 @@
 
 #include <optional>
 
-#include "octile/ops/scaling_slot.h"
+#include "octile/ops/tile_quantizer.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
 
-enum class Orientation : std::uint8_t { plain, transposed, both };
-
-// A kernel's result in any float type: `y` [rows, columns], `y_transposed`, or both. An FP8
-// result is scaled by the ScalingSlot "y", which gets its amax.
+// A plain kernel's result in any format: `y` [rows, columns], `y_transposed`, or both, with the
+// scales of the TileQuantizer "y".
 class MatrixOutput {
  public:
+  // With `blocks`, the tiling is one of scale_block_tilings.
   MatrixOutput(ir::Builder& k, const Tiling& tiling, DType element, int columns,
-               Orientation orientation);
+               Orientation orientation, const BlockScaling& blocks = {});
 
-  // `values` is f32, and zero outside the matrix.
-  void store(ir::Value row, ir::Value column, ir::Value values) const;
+  // `values` is f32, and zero outside the matrix. `columns` is a row that masks its columns, and it
+  // is zero outside those too.
+  void store(ir::Value row, ir::Value column, ir::Value values,
+             const std::optional<ir::Value>& columns = {}) const;
   // Ends the program's stores.
-  void finish() const;
+  void finish() const { quantizer_.finish(); }
 
  private:
-  struct Scaled {
-    ScalingSlot slot;
-    ir::Value scale;
-    int axis;  // along which each tile's magnitudes are reduced at once
-    ir::Variable amax;
-  };
-
-  DType element_;
   std::optional<ir::Global> plain_, transposed_;
-  std::optional<Scaled> scaled_;
+  TileQuantizer quantizer_;
 };
+
+// Square tiles that hold whole blocks of both copies.
+std::vector<Tiling> scale_block_tilings(const Target& target, BlockShape block);
 
 }  // namespace octile::ops

@@ -44,10 +44,19 @@ void ScalingSlot::record(Value amax) const {
 RunningCast::RunningCast(Builder& k, const ScalingSlot& slot, int rows)
     : slot_(slot), scale_(slot.scale()), amax_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
 
+void RunningCast::record(Value tile, std::optional<Value> real_rows) const {
+  const bool by_row = amax_.type().shape.rows > 1;
+  if (!real_rows) return amax_.set(maximum(amax_, max(abs(tile), by_row ? 1 : kBothAxes)));
+  const Value is_real = tile.builder().row_indices(tile.shape().rows) < *real_rows;
+  const Value of_rows = select(is_real, max(abs(tile), 1), 0.0F);
+  amax_.set(maximum(amax_, by_row ? of_rows : max(of_rows)));
+}
+
+Value RunningCast::scale(Value tile) const { return tile * scale_; }
+
 Value RunningCast::scale(Value tile, Value real_rows) const {
-  const Value is_real = tile.builder().row_indices(tile.shape().rows) < real_rows;
-  amax_.set(maximum(amax_, select(is_real, max(abs(tile), 1), 0.0F)));
-  return tile * scale_;
+  record(tile, real_rows);
+  return scale(tile);
 }
 
 void RunningCast::finish() const { slot_.record(max(amax_)); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "octile/compiler/ir/builder.h"
@@ -32,12 +33,16 @@ class ScalingSlot {
   ir::Global scale_, inverse_scale_, amax_, non_finite_;
 };
 
-// Scales many tiles of `rows` rows for FP8, and records their amax once, at the end.
+// Scales many tiles for FP8, and records their amax once, at the end. Until then it keeps a maximum
+// for each of a tile's `rows` rows, or with 1 for the whole tile.
 class RunningCast {
  public:
   RunningCast(ir::Builder& k, const ScalingSlot& slot, int rows);
 
-  // Only the first `real_rows` of the tile count towards the amax.
+  // Counts the first `real_rows` of the tile, or all of them, towards the amax.
+  void record(ir::Value tile, std::optional<ir::Value> real_rows = {}) const;
+  [[nodiscard]] ir::Value scale(ir::Value tile) const;
+  // Both at once.
   [[nodiscard]] ir::Value scale(ir::Value tile, ir::Value real_rows) const;
   void finish() const;
 

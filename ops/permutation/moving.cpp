@@ -5,7 +5,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/gemm/gemm.h"
+#include "octile/ops/matrix_output.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/scaling_slot.h"
 #include "octile/ops/tiling.h"
@@ -137,6 +137,30 @@ Kernel zero_padding_kernel(const Permute& p, const Tiling& tiling) {
   return k.finish();
 }
 
+// A block of the transposed copy spans many rows of the result, so this gathers, tile by tile.
+Kernel permute_blocks_kernel(const Permute& p, const Tiling& tiling) {
+  Builder k("permute_blocks", tiling.options());
+  const Global x = k.input("x", p.input, {dynamic, p.width});
+  const Global sources = k.input("sources", i32, {dynamic});
+  const MatrixOutput y(k, tiling, p.output, p.width,
+                       orientation_of(p.plain_copy, p.transposed_copy), p.blocks);
+
+  const Value column = assign_strips(k, tiling, sources.extent(0), p.width);
+  for_each_tile_in_strip(k, tiling, sources.extent(0), [&](Value row) {
+    const Value rows = row + k.row_indices(tiling.tile.rows);
+    const Value source = sources.load({rows}, rows.shape());
+    const Value token = select((rows < sources.extent(0)) & (source >= 0), source / p.choices, -1);
+    Value values = cast(f32, x.load({token, column}, tiling.tile));
+    if (p.weighted) {
+      values = values * k.input("probabilities", f32, {dynamic, p.choices}, size_of(f32))
+                            .load({token, source % p.choices}, rows.shape());
+    }
+    y.store(row, column, values);
+  });
+  y.finish();
+  return k.finish();
+}
+
 Kernel unpermute_kernel(const Unpermute& p, const Tiling& tiling) {
   const Shape tile = tiling.tile;
   Builder k("unpermute", tiling.options());
@@ -146,14 +170,14 @@ Kernel unpermute_kernel(const Unpermute& p, const Tiling& tiling) {
   const Index here = {tokens.first(), tokens.column()};
   std::optional<Global> scales;
   if (is_fp8(p.input)) {
-    const Builder::Extents by_block = {ceil_div(p.width, kScaleBlock), dynamic};
+    const Builder::Extents by_block = {ceil_div(p.width, k1x128.columns), dynamic};
     scales = k.input("x_inverse_scale", f32, p.block_scaled ? by_block : Builder::Extents{1},
                      size_of(f32));
   }
   const auto dequantized = [&](Value values, Value row) {
     if (!scales) return values;
     if (!p.block_scaled) return values * scales->load({0});
-    const Value blocks = (tokens.column() + k.column_indices(tile.columns)) / kScaleBlock;
+    const Value blocks = (tokens.column() + k.column_indices(tile.columns)) / k1x128.columns;
     return values * scales->load({broadcast(blocks, tile), broadcast(row, tile)}, tile);
   };
 
@@ -257,6 +281,14 @@ std::vector<Candidate> candidates(const Permute& problem, const Target& target) 
   require_floats(Permute::kName, problem.output);
   require(!is_fp8(problem.input) || (problem.output == problem.input && !problem.weighted),
           "permute moves FP8 as it is; dequantise it to weigh or convert it");
+  validate(problem.blocks, problem.output);
+  if (problem.blocks) {
+    require(!is_fp8(problem.input), "permute cannot give FP8 new block scales");
+    return kernel_candidates(permute_blocks_kernel, problem,
+                             {scale_block_tilings(target, problem.blocks.block).front()});
+  }
+  require(problem.plain_copy && !problem.transposed_copy,
+          "without blocks, permute writes the plain copy alone");
   return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
     return Plan{{zero_padding_kernel(problem, chosen), permute_kernel(problem, chosen)}};
   });

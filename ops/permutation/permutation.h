@@ -1,6 +1,7 @@
 #pragma once
 
 #include "octile/ops/plan.h"
+#include "octile/ops/quant_format.h"
 
 // Moving tokens to the rows of their experts, and back. A permutation is four i32 tensors:
 //   rows        [tokens, choices]: each token's rows, then -1s
@@ -59,9 +60,17 @@ struct RowMove {
 };
 
 // Copies `x` [tokens, width] to `y` [size, width], whose other rows become zero. A cast to FP8
-// takes the ScalingSlot "y".
+// takes the TileQuantizer "y".
 struct Permute : RowMove {
   static constexpr std::string_view kName = "permute";
+
+  BlockScaling blocks;
+  bool plain_copy = true, transposed_copy = false;  // only blocks have a choice
+
+  void fields(auto&& f) {
+    RowMove::fields(f), blocks.fields(f);
+    f("plain_copy", plain_copy), f("transposed_copy", transposed_copy);
+  }
 };
 
 // Sums each token's rows of `x` [size, width] into `y` [tokens, width]. An FP8 `x` is multiplied by

@@ -6,31 +6,43 @@
 
 namespace octile {
 
-Quantizer::Quantizer(DType activation, DType format, ScalingState& scaling, std::string name,
-                     Granularity granularity, int groups)
-    : activation_(activation),
-      format_(format),
-      scaling_(&scaling),
-      slot_(scaling.add_slot(std::move(name), format)),
-      granularity_(granularity),
-      groups_(groups) {}
+namespace {
+
+ScaleType scale_type(const Recipe& recipe, BlockShape block) {
+  return !block.is_per_tensor() && recipe.power_of_two_scales ? ScaleType::power_of_two
+                                                              : ScaleType::f32;
+}
+
+}  // namespace
+
+Quantizer::Quantizer(DType activation, const QuantFormat& format, ScalingState& scaling,
+                     std::string name, int groups)
+    : activation_(activation), format_(format), scaling_(&scaling), groups_(groups) {
+  format.validate();
+  slot_ = scaling.add_slot(std::move(name), format.element);
+}
+
+Quantizer::Quantizer(DType activation, DType element, ScalingState& scaling, std::string name,
+                     Granularity block, int groups)
+    : Quantizer(activation, QuantFormat{element, block, scale_type(scaling.recipe(), block)},
+                scaling, std::move(name), groups) {}
 
 Quantizer Quantizer::frozen_for(const Context& context, const Tensor& x) const {
   Quantizer frozen = *this;
-  if (scaling_ == nullptr || granularity_ != Granularity::tensor) return frozen;
+  if (scaling_ == nullptr || format_.has_blocks()) return frozen;
   if (can_fuse()) {
     frozen.frozen_scale_ = context.empty(f32, {1});
     context.stream().copy(frozen.frozen_scale_.data(),
                           scaling_->cast_state(slot_, false).scale.data(), sizeof(float));
   } else {
-    frozen.frozen_scale_ = current_scale(context, x, format_).scale;
+    frozen.frozen_scale_ = current_scale(context, x, format()).scale;
   }
   return frozen;
 }
 
 QuantizedTensor Quantizer::quantize(const Context& context, Use use, const Tensor& x,
                                     const Tensor& column_sums) const {
-  if (x.element() == format_) {
+  if (x.element() == format()) {
     if (column_sums) add_column_sums(context, x, column_sums);
     return {.data = x};
   }
@@ -50,7 +62,7 @@ QuantizedTensor Quantizer::produce(const Context& context, Use use, std::int64_t
 
 QuantizedTensor Quantizer::produce_over(const Context& context, Use use, const Tensor& spare,
                                         const Producer& producer) const {
-  if (is_fp8(format_) && can_fuse())
+  if (is_fp8(format()) && !format_.has_blocks() && can_fuse())
     return produce(context, use, spare.extent(0), spare.extent(1), producer);
   producer(into(spare));
   return quantize(context, use, spare);
@@ -58,11 +70,11 @@ QuantizedTensor Quantizer::produce_over(const Context& context, Use use, const T
 
 QuantizedTensor Quantizer::allocate(const Context& context, Use use, std::int64_t rows,
                                     std::int64_t columns) const {
-  if (!is_fp8(format_)) return {.data = context.empty(format_, {rows, columns})};
-  QuantizedTensor result{.granularity = granularity_};
-  if (use.plain) result.data = context.empty(format_, {rows, columns});
-  if (use.transposed) result.transposed = context.empty(format_, {columns, rows});
-  if (granularity_ == Granularity::tensor) {
+  if (!is_fp8(format())) return {.data = context.empty(format(), {rows, columns})};
+  QuantizedTensor result{.granularity = format_.block, .scale_type = format_.scale};
+  if (use.plain) result.data = context.empty(format(), {rows, columns});
+  if (use.transposed) result.transposed = context.empty(format(), {columns, rows});
+  if (!format_.has_blocks()) {
     result.inverse_scale = context.empty(f32, {1});
   } else {
     allocate_block_scales(context, result, groups_);
@@ -73,13 +85,11 @@ QuantizedTensor Quantizer::allocate(const Context& context, Use use, std::int64_
 void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
                               const QuantizedTensor& result, const Tensor& column_sums) const {
   produce_into(context, use, result, [&](Destination to) {
-    if (granularity_ != Granularity::tensor) {
-      return block_cast(context, x, to, scaling_->recipe().power_of_two_scales, column_sums);
-    }
+    if (format_.has_blocks()) return block_cast(context, x, to, column_sums);
     if (frozen_scale_) {
       to.cast.scale = frozen_scale_;
     } else if (!can_fuse()) {
-      to.cast.scale = current_scale(context, x, format_).scale;
+      to.cast.scale = current_scale(context, x, format()).scale;
     }
     cast(context, x, to, column_sums);
   });
@@ -88,7 +98,7 @@ void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
 void Quantizer::produce_into(const Context& context, Use use, const QuantizedTensor& result,
                              const Producer& producer) const {
   if (scaling_ == nullptr) return producer({result});
-  producer({result, scaling_->cast_state(slot_, use.recorded)});
+  producer({result, scaling_->cast_state(slot_, use.recorded), activation_});
   if (use.recorded) scaling_->monitor(context, slot_, result.data);
 }
 

@@ -34,11 +34,14 @@ class Quantizer {
   using Producer = std::function<void(const Destination&)>;
 
   // Leaves tensors in `activation`.
-  explicit Quantizer(DType activation) : activation_(activation), format_(activation) {}
+  explicit Quantizer(DType activation) : activation_(activation), format_{activation} {}
   // Casts them to `format`, with a new slot of `scaling`. Blocks stay within each of the `groups`
   // matrices that a tensor is a stack of.
-  Quantizer(DType activation, DType format, ScalingState& scaling, std::string name,
-            Granularity granularity = Granularity::tensor, int groups = 1);
+  Quantizer(DType activation, const QuantFormat& format, ScalingState& scaling, std::string name,
+            int groups = 1);
+  // The same, with the recipe's type of block scales.
+  Quantizer(DType activation, DType element, ScalingState& scaling, std::string name,
+            Granularity block = kPerTensor, int groups = 1);
 
   // A quantiser that casts `x` as this one does now, however the scales move later.
   [[nodiscard]] Quantizer frozen_for(const Context& context, const Tensor& x) const;
@@ -49,7 +52,7 @@ class Quantizer {
   [[nodiscard]] QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
                                         std::int64_t columns, const Producer& producer) const;
 
-  // The same, but a result that is not cast as it is made goes to `spare`.
+  // The same, but for a producer that knows no blocks. What it does not cast goes to `spare`.
   [[nodiscard]] QuantizedTensor produce_over(const Context& context, Use use, const Tensor& spare,
                                              const Producer& producer) const;
 
@@ -58,18 +61,19 @@ class Quantizer {
                                          std::int64_t columns) const;
   void quantize_into(const Context& context, Use use, const Tensor& x,
                      const QuantizedTensor& result, const Tensor& column_sums = {}) const;
-  // Gives `producer` the slot's scale, which is of use only if can_fuse().
+  // Gives `producer` the slot's scale, so it needs can_fuse().
   void produce_into(const Context& context, Use use, const QuantizedTensor& result,
                     const Producer& producer) const;
+  // Whether a producer can cast too: blocks find their own scales, and a tensor needs a history.
   [[nodiscard]] bool can_fuse() const;
 
-  [[nodiscard]] DType format() const { return format_; }
+  [[nodiscard]] DType format() const { return format_.element; }
 
  private:
-  DType activation_, format_;
+  DType activation_;
+  QuantFormat format_;
   const ScalingState* scaling_ = nullptr;
   int slot_ = 0;
-  Granularity granularity_ = Granularity::tensor;
   int groups_ = 1;
   Tensor frozen_scale_;
 };

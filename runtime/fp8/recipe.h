@@ -2,9 +2,14 @@
 
 #include <cstdint>
 
-#include "octile/compiler/ir/dtype.h"
+#include "octile/ops/quant_format.h"
 
 namespace octile {
+
+// What the three operands of a Linear's products are cast to.
+struct OperandFormats {
+  QuantFormat input, weight, gradient;
+};
 
 // How FP8 tensors get their formats and scales.
 struct Recipe {
@@ -28,6 +33,11 @@ struct Recipe {
 
   [[nodiscard]] DType gradient_format() const {
     return format == Format::hybrid && scaling != Scaling::block ? e5m2 : e4m3;
+  }
+  [[nodiscard]] OperandFormats operand_formats() const {
+    if (scaling != Scaling::block) return {{e4m3}, {e4m3}, {gradient_format()}};
+    const ScaleType scale = power_of_two_scales ? ScaleType::power_of_two : ScaleType::f32;
+    return {{e4m3, k1x128, scale}, {e4m3, k128x128, scale}, {e4m3, k1x128, scale}};
   }
   bool operator==(const Recipe&) const = default;
 };

@@ -1,8 +1,6 @@
 #include "octile/runtime/functional/blocks.h"
 
-#include "octile/compiler/support/arithmetic.h"
 #include "octile/ops/block_cast.h"
-#include "octile/ops/gemm/gemm.h"
 #include "octile/ops/groups.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
@@ -24,34 +22,39 @@ Tensor unstack_transposed(const Tensor& transposed, std::int64_t groups) {
 }
 
 void allocate_block_scales(const Context& context, QuantizedTensor& x, std::int64_t groups) {
+  const QuantFormat format = x.format();
   const auto scales_for = [&](std::int64_t outer, std::int64_t inner) {
-    const std::int64_t blocks = ceil_div(inner, ops::kScaleBlock);
-    return x.granularity == Granularity::squares
-               ? context.empty(f32, {groups, ceil_div(outer, ops::kScaleBlock), blocks})
-               : context.empty(f32, {blocks, outer});
+    std::vector<std::int64_t> extents = format.scale_extents(outer, inner);
+    if (format.block.is_2d()) extents.insert(extents.begin(), groups);
+    return context.empty(f32, extents);
   };
-  const std::int64_t rows = x.rows() / groups;
+  const std::int64_t rows = format.block.is_2d() ? x.rows() / groups : x.rows();
   if (x.data) x.inverse_scale = scales_for(rows, x.columns());
   if (x.transposed) x.transposed_inverse_scale = scales_for(x.columns(), rows);
 }
 
-void block_cast(const Context& context, const Tensor& x, const Destination& y, bool power_of_two,
+void block_cast(const Context& context, const Tensor& x, Destination y, bool power_of_two) {
+  y.tensor.scale_type = power_of_two ? ScaleType::power_of_two : ScaleType::f32;
+  block_cast(context, x, y);
+}
+
+void block_cast(const Context& context, const Tensor& x, const Destination& y,
                 const Tensor& column_sums) {
   const QuantizedTensor& to = y.tensor;
-  const auto stacked = [](const Tensor& scales) {
-    return scales.rank() == 3 ? scales : unstack(scales, 1);
-  };
-  const Tensor scales = stacked(to.inverse_scale),
-               transposed_scales = stacked(to.transposed_inverse_scale);
+  const QuantFormat format = to.format();
+  format.validate();
+  const Tensor scales = stacked_scales(to.inverse_scale),
+               transposed_scales = stacked_scales(to.transposed_inverse_scale);
   const std::int64_t groups = (scales ? scales : transposed_scales).extent(0);
   const ops::BlockCast problem{.columns = static_cast<int>(x.extent(1)),
                                .input = x.element(),
-                               .output = to.element(),
-                               .square = to.granularity == Granularity::squares,
-                               .power_of_two = power_of_two,
+                               .output = format.element,
+                               .square = format.block.is_2d(),
+                               .power_of_two = format.scale == ScaleType::power_of_two,
                                .plain_copy = static_cast<bool>(to.data),
                                .transposed_copy = static_cast<bool>(to.transposed),
-                               .column_sums = column_sums && !needs_fixed_order(context)};
+                               .column_sums = column_sums && !needs_fixed_order(context),
+                               .block_size = format.block.columns};
   context.run(problem, {{"x", unstack(x, groups)},
                         {"y", unstack(to.data, groups)},
                         {"y_inverse_scale", scales},
@@ -60,6 +63,19 @@ void block_cast(const Context& context, const Tensor& x, const Destination& y, b
                         {"y_non_finite", y.cast.non_finite},
                         {"column_sums", column_sums}});
   if (column_sums && !problem.column_sums) add_column_sums(context, x, column_sums);
+}
+
+bool blocks_tile_the_stack(const QuantizedTensor& x) {
+  const Tensor& scales = x.data ? x.inverse_scale : x.transposed_inverse_scale;
+  const std::int64_t groups = stacked_scales(scales).extent(0);
+  return groups == 1 || x.rows() / groups % x.granularity.rows == 0;
+}
+
+void write_then_block_cast(const Context& context, const Destination& y,
+                           const std::function<void(const Destination&)>& write) {
+  const Tensor wide = context.empty(y.block_source, {y.tensor.rows(), y.tensor.columns()});
+  write(into(wide));
+  block_cast(context, wide, y);
 }
 
 void extend_last_group(const Context& context, const Tensor& group_ends, std::int64_t rows) {

@@ -1,5 +1,6 @@
 #include "octile/runtime/functional/norm.h"
 
+#include "octile/compiler/support/error.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
@@ -8,22 +9,25 @@ namespace octile {
 
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
                          const Tensor& bias, float epsilon, Destination y) {
-  if (!y.tensor.data)
+  const ops::BlockScaling blocks = block_scaling(y);
+  if (!y.tensor.data && !blocks)
     y.tensor.data = context.empty(y.tensor.element(), {y.tensor.rows(), y.tensor.columns()});
-  require_rows("LayerNorm's result", y.tensor.data, x.extent(0));
+  require(y.tensor.rows() == x.extent(0), "LayerNorm's result has {} rows where {} are needed",
+          y.tensor.rows(), x.extent(0));
   RowStatistics statistics{bias ? context.empty(f32, {x.extent(0)}) : Tensor(),
                            context.empty(f32, {x.extent(0)})};
-  context.run(
-      ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element(), !bias},
-      with_output({{"x", x},
-                   {"gain", gain},
-                   {"bias", bias},
-                   {"epsilon", epsilon},
-                   {"mean", statistics.mean},
-                   {"inverse_deviation", statistics.inverse_deviation}},
-                  y));
+  context.run(ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element(),
+                                    !bias, blocks, static_cast<bool>(y.tensor.data),
+                                    blocks && y.tensor.transposed},
+              with_output({{"x", x},
+                           {"gain", gain},
+                           {"bias", bias},
+                           {"epsilon", epsilon},
+                           {"mean", statistics.mean},
+                           {"inverse_deviation", statistics.inverse_deviation}},
+                          y));
   // A program holds too few rows to write whole sectors of the other orientation.
-  if (y.tensor.transposed) transpose(context, y.tensor.data, y.tensor.transposed);
+  if (y.tensor.transposed && !blocks) transpose(context, y.tensor.data, y.tensor.transposed);
   return statistics;
 }
 

@@ -2,6 +2,7 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/functional/blocks.h"
 
 namespace octile {
 
@@ -9,10 +10,21 @@ bool needs_fixed_order(const Context& context) {
   return context.device().settings().deterministic && !context.target().is_cpu();
 }
 
+ops::BlockScaling block_scaling(const Destination& y) {
+  if (!y.has_blocks()) return {};
+  return {y.tensor.granularity, y.tensor.scale_type, y.block_source};
+}
+
+Tensor stacked_scales(const Tensor& inverse_scale) {
+  return inverse_scale.rank() == 2 ? unstack(inverse_scale, 1) : inverse_scale;
+}
+
 std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y) {
   arguments.insert(arguments.end(), {{"y", y.tensor.data},
                                      {"y_transposed", y.tensor.transposed},
-                                     {"y_inverse_scale", y.tensor.inverse_scale},
+                                     {"y_inverse_scale", stacked_scales(y.tensor.inverse_scale)},
+                                     {"y_transposed_inverse_scale",
+                                      stacked_scales(y.tensor.transposed_inverse_scale)},
                                      {"y_scale", y.cast.scale},
                                      {"y_amax", y.cast.amax},
                                      {"y_non_finite", y.cast.non_finite}});

@@ -13,6 +13,10 @@ namespace octile {
 // Whether sums must come out the same on every run. The interpreter's always do.
 bool needs_fixed_order(const Context& context);
 
+// What a problem says of `y`'s blocks, if it has any.
+ops::BlockScaling block_scaling(const Destination& y);
+// Block scales as kernels write them, with a leading axis of matrices. Any others as they are.
+Tensor stacked_scales(const Tensor& inverse_scale);
 // Adds the arguments that name `y` as an ops::MatrixOutput.
 std::vector<Named> with_output(std::vector<Named> arguments, const Destination& y);
 

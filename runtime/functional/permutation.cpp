@@ -108,7 +108,7 @@ std::vector<Named> following(const Permutation& permutation, std::vector<Named> 
 bool has_block_scales(const QuantizedTensor& x) {
   if (x.inverse_scale.rank() != 2) return false;
   require_extents("the inverse scale", x.inverse_scale,
-                  {ceil_div(x.columns(), ops::kScaleBlock), x.rows()});
+                  QuantFormat{x.element(), k1x128}.scale_extents(x.rows(), x.columns()));
   return true;
 }
 
@@ -160,16 +160,23 @@ Permutation sort_chunks(const Context& context, std::int64_t tokens, const Tenso
 
 void permute(const Context& context, const Permutation& permutation, const Tensor& x,
              const Destination& y, const Tensor& probabilities) {
+  const ops::BlockScaling blocks = block_scaling(y);
   const ops::Permute problem{
-      row_move(permutation, x, permutation.tokens(), y.tensor.element(), probabilities)};
+      row_move(permutation, x, permutation.tokens(), y.tensor.element(), probabilities), blocks,
+      !blocks || y.tensor.data, blocks && y.tensor.transposed};
   const Extents extents = {permutation.size(), problem.width};
-  Destination plain = y;
-  if (!plain.tensor.data) plain.tensor.data = context.empty(problem.output, extents);
-  require_extents("y", plain.tensor.data, extents);
+  Destination to = y;
+  if (problem.plain_copy) {
+    if (!to.tensor.data) to.tensor.data = context.empty(problem.output, extents);
+    require_extents("y", to.tensor.data, extents);
+  }
+  if (y.tensor.transposed) {
+    require_extents("y's transposed copy", y.tensor.transposed, {extents[1], extents[0]});
+  }
   context.run(
       problem,
-      with_output(following(permutation, {{"x", x}, {"probabilities", probabilities}}), plain));
-  if (y.tensor.transposed) transpose(context, plain.tensor.data, y.tensor.transposed);
+      with_output(following(permutation, {{"x", x}, {"probabilities", probabilities}}), to));
+  if (y.tensor.transposed && !blocks) transpose(context, to.tensor.data, y.tensor.transposed);
 }
 
 Tensor permute(const Context& context, const Permutation& permutation, const Tensor& x,
@@ -183,7 +190,8 @@ QuantizedTensor permute(const Context& context, const Permutation& permutation,
                         const QuantizedTensor& x) {
   QuantizedTensor y{.data = permute(context, permutation, x.data),
                     .inverse_scale = x.inverse_scale,
-                    .granularity = x.granularity};
+                    .granularity = x.granularity,
+                    .scale_type = x.scale_type};
   if (!has_block_scales(x)) return y;
   y.inverse_scale = context.empty(f32, {x.inverse_scale.extent(0), permutation.size()});
   context.run(ops::PermuteScales{permutation.choices()},

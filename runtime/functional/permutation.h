@@ -45,7 +45,7 @@ Permutation sort_chunks(const Context& context, std::int64_t tokens, const Tenso
 // Throughout, `probabilities` is f32 [tokens, choices], and a row that holds no token is zero.
 
 // Copies each row of `x` [tokens, width] to its rows of `y` [size, width], times its probability if
-// those are given. An FP8 `y` is quantised on the way, under one scale.
+// those are given. An FP8 `y` is quantised on the way, in any format.
 void permute(const Context& context, const Permutation& permutation, const Tensor& x,
              const Destination& y, const Tensor& probabilities = {});
 Tensor permute(const Context& context, const Permutation& permutation, const Tensor& x,

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "octile/autotune/files.h"
@@ -64,12 +65,18 @@ class LimitedBuilder final : public Json::json_sax_t {
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
   bool key(std::string& name) override {
-    Json& object = *open_.back();
-    const std::size_t before = object.size();
-    next_ = &object[name];
-    require(object.size() > before || rules_.may_repeat, "'{}' gives the key '{}' twice", source_,
+    auto& members = open_.back().value->template get_ref<typename Json::object_t&>();
+    const std::size_t before = members.size();
+    if constexpr (std::same_as<Json, nlohmann::ordered_json>) {
+      // Its own search is linear, which a large object would make quadratic.
+      const bool is_new = open_.back().keys.insert(name).second;
+      next_ = is_new ? &members.emplace_back(name, nullptr).second : &members[name];
+    } else {
+      next_ = &members[name];
+    }
+    require(members.size() > before || rules_.may_repeat, "'{}' gives the key '{}' twice", source_,
             name);
-    require(object.size() <= rules_.most, "'{}' has an object of more than {} keys", source_,
+    require(members.size() <= rules_.most, "'{}' has an object of more than {} keys", source_,
             rules_.most);
     return true;
   }
@@ -90,8 +97,15 @@ class LimitedBuilder final : public Json::json_sax_t {
   }
 
  private:
+  struct Container {
+    Json* value;
+    std::set<std::string> keys;
+  };
+
   bool add(Json value) {
-    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    if (!open_.empty() && open_.back().value->is_array()) {
+      next_ = &open_.back().value->emplace_back();
+    }
     *next_ = std::move(value);
     return true;
   }
@@ -99,7 +113,7 @@ class LimitedBuilder final : public Json::json_sax_t {
     constexpr std::size_t kMaxDepth = 32;
     require(open_.size() < kMaxDepth, "'{}' nests more than {} deep", source_, kMaxDepth);
     add(std::move(container));
-    open_.push_back(next_);
+    open_.push_back({next_});
     return true;
   }
   bool close() {
@@ -110,8 +124,8 @@ class LimitedBuilder final : public Json::json_sax_t {
   const std::string& source_;
   KeyRules rules_;
   Json root_;
-  Json* next_ = &root_;      // where a value goes, unless it is in a list
-  std::vector<Json*> open_;  // only the innermost grows, so none of them moves
+  Json* next_ = &root_;          // where a value goes, unless it is in a list
+  std::vector<Container> open_;  // only the innermost grows, so none of them moves
   std::string error_;
 };
 

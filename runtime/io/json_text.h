@@ -20,7 +20,7 @@ void require_json_size(std::size_t bytes, std::size_t most, const std::string& s
 struct KeyRules {
   static constexpr std::size_t kAny = std::numeric_limits<std::size_t>::max();
 
-  // In one object. Parsing one that keeps its keys in order takes quadratic time.
+  // In one object. One that keeps its keys in order takes linear time to find each.
   std::size_t most = 1 << 15;
   bool may_repeat = false;
 };

@@ -6,6 +6,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/gradient_norm.h"
+#include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
 
@@ -103,13 +104,18 @@ AdamW::Verdict AdamW::judge_gradients(const Context& context) {
 void AdamW::update(const Context& context, const Group& group, const Verdict& verdict,
                    const Destination& copy) const {
   const Parameter& parameter = *group.parameter;
+  if (copy.has_blocks() && !blocks_tile_the_stack(copy.tensor)) {
+    update(context, group, verdict, {});
+    return block_cast(context, parameter.value, copy);
+  }
   context.run(ops::AdamWUpdate{.rows = static_cast<int>(parameter.extents[0]),
                                .columns = static_cast<int>(parameter.extents[1]),
                                .copy = copy.tensor.data ? copy.tensor.element() : f32,
                                .transposed_copy = static_cast<bool>(copy.tensor.transposed),
                                .lean = is_lean(parameter),
                                .gradient = parameter.gradient.element(),
-                               .masked = static_cast<bool>(group.mask)},
+                               .masked = static_cast<bool>(group.mask),
+                               .blocks = {copy.tensor.granularity, copy.tensor.scale_type}},
               with_output({{"weight", parameter.value},
                            {"gradient", parameter.gradient},
                            {"gradient_inverse_scale", parameter.gradient_inverse_scale},
