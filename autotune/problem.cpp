@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/autotune/step_flags.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/overloaded.h"
 
@@ -12,6 +13,13 @@ std::string Field::text() const {
                                [](ops::FunctionId id) { return std::string(id.text()); },
                                [](auto number) { return fmt::format("{}", number); }},
                     value);
+}
+
+void AnyProblem::spell(const std::vector<Field>& defaults) {
+  for (std::size_t i = 0; i < fields_.size(); ++i) {
+    fields_[i].is_default = fields_[i].value == defaults[i].value;
+  }
+  spell_with_flags(op_, fields_);
 }
 
 std::vector<ops::Candidate> AnyProblem::list_candidates(const Target& target) const {

@@ -32,17 +32,6 @@ auto key_value(const T& member) {
   }
 }
 
-// A problem with a member function `spelling()` goes by the fields of what that returns, which lets
-// its members change while its name stays.
-template <class P>
-auto spelling_of(const P& problem) {
-  if constexpr (requires { problem.spelling(); }) {
-    return problem.spelling();
-  } else {
-    return problem;
-  }
-}
-
 // A problem of any op.
 class AnyProblem {
  public:
@@ -52,10 +41,7 @@ class AnyProblem {
         problem_(problem),
         fields_(fields_of(problem)),
         candidates_(candidates_of(problem)) {
-    const std::vector<Field> defaults = fields_of(P{});
-    for (std::size_t i = 0; i < fields_.size(); ++i) {
-      fields_[i].is_default = fields_[i].value == defaults[i].value;
-    }
+    spell(fields_of(P{}));
   }
 
   [[nodiscard]] std::string_view op() const { return op_; }
@@ -78,9 +64,9 @@ class AnyProblem {
  private:
   using Candidates = std::function<std::vector<ops::Candidate>(const Target&)>;
 
-  static std::vector<Field> fields_of(const auto& problem) {
+  static std::vector<Field> fields_of(auto problem) {
     std::vector<Field> fields;
-    spelling_of(problem).fields([&](std::string_view name, const auto& member) {
+    problem.fields([&](std::string_view name, const auto& member) {
       fields.push_back({name, key_value(member)});
     });
     return fields;
@@ -88,6 +74,9 @@ class AnyProblem {
   static Candidates candidates_of(auto problem) {
     return [problem](const Target& target) { return candidates(problem, target); };
   }
+
+  // Gives the fields the form that they have in a name.
+  void spell(const std::vector<Field>& defaults);
 
   std::string_view op_;
   std::any problem_;

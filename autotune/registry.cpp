@@ -4,8 +4,10 @@
 #include <array>
 #include <limits>
 
+#include "octile/autotune/step_flags.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/ops/activation_ops.h"
 #include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/attention/decode.h"
@@ -15,7 +17,6 @@
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/embedding.h"
-#include "octile/ops/gelu.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
 #include "octile/ops/greedy.h"
@@ -27,7 +28,6 @@
 #include "octile/ops/router.h"
 #include "octile/ops/scales.h"
 #include "octile/ops/sparse.h"
-#include "octile/ops/swiglu.h"
 
 namespace octile::autotune {
 namespace {
@@ -56,18 +56,22 @@ void parse(std::string_view, std::string_view text, T& value) {
 
 template <ops::Problem P>
 AnyProblem make(const FieldSettings& settings) {
-  auto problem = spelling_of(P{});
+  P problem;
   for (const auto& [wanted, text] : settings) {
-    std::vector<std::string> names;
     problem.fields([&](std::string_view name, auto& value) {
-      names.emplace_back(name);
       if (name == wanted) parse(name, text, value);
     });
-    if (std::ranges::count(names, wanted) == 0) {
-      reject_unknown(std::string(P::kName) + " field", wanted, names);
-    }
   }
-  return static_cast<P>(problem);
+  return problem;
+}
+
+void require_known_fields(const AnyProblem& defaults, const FieldSettings& settings) {
+  std::vector<std::string> names;
+  for (const Field& field : defaults.fields()) names.emplace_back(field.name);
+  for (const auto& [wanted, text] : settings) {
+    if (std::ranges::count(names, wanted) != 0) continue;
+    reject_unknown(std::string(defaults.op()) + " field", wanted, names);
+  }
 }
 
 // Cost models multiply an op's sizes in 64 bits.
@@ -118,7 +122,8 @@ ExampleHooks example_hooks(std::string_view op) {
 AnyProblem make_problem(std::string_view op, const FieldSettings& settings) {
   const auto* found = std::ranges::find(kOps, op, &Op::name);
   if (found == kOps.end()) reject_unknown("op", op, op_names());
-  AnyProblem problem = found->make(settings);
+  require_known_fields(found->make({}), settings);
+  AnyProblem problem = found->make(without_flags(op, settings));
   require_countable(problem);
   return problem;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bench/epilogue_cases.h"
 #include "bench/gemm_sizes.h"
 #include "bench/permutation_cases.h"
 #include "octile/autotune/example_call.h"
@@ -88,7 +89,7 @@ class Collector {
     for (const DType element : gemm_types()) {
       for (const Pass pass : kPasses) {
         ops::GemmProblem p = gemm_problem(products[static_cast<int>(pass)], pass, element);
-        p.groups = s[0], p.grouped_terms = pass == Pass::wgrad;
+        p.groups = s[0], p.grouped_k = pass == Pass::wgrad;
         for (const bool is_even : {true, false}) {
           add(p, s, variant_of(element, pass) + (is_even ? " even" : " skewed"),
               fmt::format("{} grouped", family_of(element)));
@@ -133,6 +134,12 @@ class Collector {
     add(ops::Cast{.rows = s[0], .columns = s[1]}, s, "e4m3 + amax", "cast");
     add(ops::Cast{.rows = s[0], .columns = s[1], .transposed_copy = true}, s,
         "e4m3 + amax + transpose", "cast and transpose");
+  }
+
+  void epilogues(const Sizes& s) {
+    for (const DType element : gemm_types()) {
+      std::ranges::move(epilogue_cases(s, element), std::back_inserter(cases));
+    }
   }
 
   std::vector<Case> cases;
@@ -199,6 +206,7 @@ void gemm_suite(Collector& collector) {
 
 std::string_view form_of(std::string_view kind) {
   if (kind == "gemm" || kind == "sparse") return "MxNxK";
+  if (kind == "epilogue") return "TOKENSxHIDDENxWIDTH";
   if (kind == "moe") return "GROUPSxMxNxK";
   return kind == "attention" ? "BATCHxHEADSxLENGTHxSIZE" : "ROWSxCOLUMNS";
 }
@@ -208,6 +216,10 @@ std::vector<Sizes> suite_shapes(std::string_view kind, bool small) {
   if (kind == "sparse") {
     if (small) return {{256, 256, 256}};
     return {{4096, 4096, 4096}, {8192, 8192, 8192}, {16, 8192, 8192}};
+  }
+  if (kind == "epilogue") {
+    if (small) return {{256, 256, 128}};
+    return {{16384, 8192, 2048}, {16384, 14336, 4096}};
   }
   if (kind == "moe") {
     if (small) return {{4, 1024, 256, 256}};
@@ -291,6 +303,8 @@ std::vector<Case> make_cases(std::string_view kind, const std::vector<std::strin
       collector.norm(sizes);
     } else if (kind == "cast") {
       collector.cast(sizes);
+    } else if (kind == "epilogue") {
+      collector.epilogues(sizes);
     } else if (kind == "sparse") {
       collector.sparse(sizes);
     } else if (kind == "moe") {

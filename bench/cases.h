@@ -20,9 +20,9 @@ std::vector<int> parse_shape(std::string_view text, std::string_view form);
 
 Case make_case(autotune::Call call, std::string shape, std::string variant, std::string group);
 
-// The cases of "gemm", "attention", "norm", "cast", "moe" or "sparse" at the given shapes, or with
-// none the suite. `small` picks a suite that a CPU can get through. Throws InputError for a
-// malformed shape.
+// The cases of "gemm", "attention", "norm", "cast", "epilogue", "moe" or "sparse" at the given
+// shapes, or with none the suite. `small` picks a suite that a CPU can get through. Throws
+// InputError for a malformed shape.
 std::vector<Case> make_cases(std::string_view kind, const std::vector<std::string>& shapes,
                              const Target& target, bool small);
 

@@ -53,14 +53,15 @@ std::optional<autotune::Call> gemm_corner(const Context& context, const autotune
   ops::GemmProblem p = *call.problem.as<ops::GemmProblem>();
   const GemmSizes sizes(call);
   p.m = std::min(kCorner, sizes.m), p.n = (sizes.n - 1) % ops::kScaleBlock + 1, p.k = sizes.k;
+  if (p.epilogue.has_parts()) return std::nullopt;  // no corner holds matching columns of each
   if (p.groups == 0) return autotune::example_call(p);
 
   std::vector<std::int32_t> ends = context.read_integers(scratch.tensor("group_ends"));
   ends.insert(ends.begin(), 0);
   const int last_size = ends.back() - ends[ends.size() - 2];
-  if (last_size == 0 || ends.back() != (p.grouped_terms ? sizes.k : sizes.m)) return std::nullopt;
+  if (last_size == 0 || ends.back() != (p.grouped_k ? sizes.k : sizes.m)) return std::nullopt;
   p.groups = 1;
-  if (p.grouped_terms) {
+  if (p.grouped_k) {
     p.k = last_size;
   } else {
     p.m = ops::kGroupAlignment;
@@ -86,7 +87,7 @@ std::optional<autotune::Call> corner_call(const Context& context, const autotune
   if (const auto p = problem.as<ops::AttentionBackward>()) return one_head(*p);
   if (const auto p = problem.as<ops::LayerNormForward>()) return few_rows(*p);
   if (const auto p = problem.as<ops::LayerNormBackward>()) return few_rows(*p);
-  if (const auto p = problem.as<ops::Cast>()) return few_rows(*p);
+  if (const auto p = problem.as<ops::Cast>(); p && p->groups == 0) return few_rows(*p);
   return std::nullopt;
 }
 

@@ -11,7 +11,7 @@ struct GemmSizes {
     const ops::GemmProblem problem = call.problem.as<ops::GemmProblem>().value();
     const ir::TensorView &a = tensor_of(call, "a"), &c = tensor_of(call, "c");
     m = a.extents[problem.a_transposed ? 1 : 0];
-    n = c.extents[c.rank - 1];
+    n = c.extents[c.rank - 1] / problem.epilogue.gives() * problem.epilogue.takes();
     k = a.extents[problem.a_transposed ? 0 : 1];
   }
 

@@ -55,6 +55,7 @@ Bench::Bench(Runtime& runtime, bool with_cublas)
 
 std::optional<Peer> Bench::find_peer(const Context& context, const ops::GemmProblem& problem,
                                      const Scratch& scratch) const {
+  if (problem.epilogue.has_parts()) return std::nullopt;  // `c` has not the product's shape
   if (!problem.b_sparse) return cublas_ ? cublas_->peer(problem, scratch) : std::nullopt;
   return context.device().info().is_gpu() ? cusparse_peer(context, scratch) : std::nullopt;
 }

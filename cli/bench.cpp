@@ -33,14 +33,14 @@ void require_writable(const std::string& file) {
 class Bench final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.choice(
-        "benchmark",
-        {"gemm", "attention", "norm", "cast", "moe", "sparse", "overhead", "step", "decode"},
-        request_.kind, "What to measure (gemm)");
+    flags.choice("benchmark",
+                 {"gemm", "attention", "norm", "cast", "epilogue", "moe", "sparse", "overhead",
+                  "step", "decode"},
+                 request_.kind, "What to measure (gemm)");
     flags.texts(
         "--shape", "MxNxK", request_.shapes,
         "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe, "
-        "WIDTHxHIDDENxLAYERS for decode");
+        "TOKENSxHIDDENxWIDTH for epilogue, WIDTHxHIDDENxLAYERS for decode");
     flags.path("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");

@@ -9,9 +9,10 @@ set(public_headers
     compiler/schedule/barriers.h
     compiler/support/error.h
     ops/attention/mask.h runtime/functional/attention.h
-    ops/plan.h ops/scaling_slot.h
+    ops/activation.h ops/epilogue/step.h ops/plan.h ops/scaling_slot.h
     runtime/device/device.h runtime/device/open.h runtime/device/stream.h
     runtime/fp8/recipe.h runtime/fp8/scaling_state.h
+    runtime/functional/elementwise.h runtime/functional/epilogue.h runtime/functional/matmul.h
     runtime/infer/generate.h
     runtime/models/gpt.h runtime/models/gpt_config.h runtime/nn/grouped_linear.h runtime/models/inference_gpt.h
     runtime/nn/inference_options.h runtime/nn/layer.h runtime/nn/layer_norm.h

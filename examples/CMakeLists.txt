@@ -17,3 +17,6 @@ target_link_libraries(embedded_layer PRIVATE Octile::octile)
 
 add_executable(custom_mask custom_mask.cpp)
 target_link_libraries(custom_mask PRIVATE Octile::octile)
+
+add_executable(custom_epilogue custom_epilogue.cpp)
+target_link_libraries(custom_epilogue PRIVATE Octile::octile)

@@ -1,10 +1,13 @@
 #include "octile/ops/cast.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/activation.h"
+#include "octile/ops/epilogue/emitter.h"
+#include "octile/ops/gemm/example.h"
+#include "octile/ops/gemm/gemm.h"
 #include "octile/ops/matrix_output.h"
 
 namespace octile::ops {
@@ -27,29 +30,151 @@ Orientation orientation_of(const Cast& p) {
   return p.plain_copy ? Orientation::both : Orientation::transposed;
 }
 
+// One program's strip of columns, in each part.
+class Strip {
+ public:
+  Strip(Builder& k, const Cast& p, const Tiling& tiling, Value rows)
+      : k_(k),
+        width_(p.columns),
+        tile_(tiling.tile),
+        first_(assign_strips(k, tiling, rows, p.columns)) {}
+
+  [[nodiscard]] Value column(int part) const { return part == 0 ? first_ : first_ + part * width_; }
+  [[nodiscard]] bool is_ragged() const { return width_ % tile_.columns != 0; }
+  [[nodiscard]] Value inside() const { return first_ + k_.column_indices(tile_.columns) < width_; }
+  // What keeps a store out of the next part, where the tensor's own end does not.
+  [[nodiscard]] std::optional<Value> mask(int part, int parts) const {
+    return is_ragged() && part + 1 < parts ? std::optional(inside()) : std::nullopt;
+  }
+
+ private:
+  Builder& k_;
+  int width_;
+  Shape tile_;
+  Value first_;
+};
+
+// The outputs that are per column. A program sums its whole strip and adds that to memory once,
+// unless its tiles lie in different groups.
+class ColumnTotals {
+ public:
+  ColumnTotals(const StepEmitter& steps, const Strip& strip, int columns) : strip_(strip) {
+    for (const SideTensor& side : steps.side_tensors()) {
+      if (!side.is_output || side.kind != SideOperand::Kind::per_column) continue;
+      Builder& k = side.tensor.builder();
+      for (int part = 0; part < side.parts; ++part) {
+        totals_.push_back({side, part, k.variable(k.full({f32, {1, columns}}, 0.0F))});
+      }
+    }
+  }
+
+  void note(const SideTensor& side, int part, Value tile) {
+    for (Total& total : totals_) {
+      if (total.side.tensor.id() == side.tensor.id() && total.part == part) total.tile = tile;
+    }
+  }
+  // After a tile's stores, which then need not wait for the reduction.
+  void add_noted(Value group) const {
+    for (const auto& [side, part, sums, tile] : totals_) {
+      if (side.per_group) {
+        side.tensor.atomic(Combiner::add, {group, strip_.column(part)}, sum(tile, 0));
+      } else {
+        sums.set(sums + sum(tile, 0));
+      }
+    }
+  }
+  void finish() const {
+    for (const auto& [side, part, sums, tile] : totals_) {
+      if (!side.per_group) side.tensor.atomic(Combiner::add, {strip_.column(part)}, sums);
+    }
+  }
+
+ private:
+  struct Total {
+    SideTensor side;
+    int part;
+    Variable sums;
+    Value tile;
+  };
+
+  const Strip& strip_;
+  std::vector<Total> totals_;
+};
+
 Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
   Builder k("cast", tiling.options());
-  const Global x = k.input("x", p.input, {dynamic, p.columns * (p.swiglu ? 2 : 1)});
+  const Shape tile = tiling.tile;
+  const int takes = p.epilogue.takes(), gives = p.epilogue.gives();
+  const Global x = k.input("x", p.input, {dynamic, std::int64_t{p.columns} * takes});
   const Value inverse_scale =
       p.dequantize ? k.input("x_inverse_scale", f32, {1}).load({0}) : Value();
-  const MatrixOutput y(k, tiling, p.output, p.columns, orientation_of(p));
+  const MatrixOutput y(k, tiling, p.output, p.columns * gives, orientation_of(p));
+  const StepEmitter steps(k, p.epilogue, {p.activation, p.columns, p.groups > 0});
+  std::optional<Global> ends;
+  if (p.groups > 0) ends = k.input("group_ends", i32, {p.groups}, size_of(i32));
 
-  const Value column = assign_strips(k, tiling, x.extent(0), p.columns);
-  const Variable sums = k.variable(k.full({f32, {1, tiling.tile.columns}}, 0.0F));
-  for_each_tile_in_strip(k, tiling, x.extent(0), [&](Value row) {
-    const auto load = [&](Value first) {
-      const Value stored = cast(f32, x.load({row, first}, tiling.tile));
-      return p.dequantize ? stored * inverse_scale : stored;
-    };
-    Value values = load(column);
-    if (p.gelu) values = gelu(values);
-    if (p.swiglu) values = swiglu(values, load(column + p.columns));
-    y.store(row, column, values);
-    if (p.column_sums) sums.set(sums + sum(values, 0));
+  const Strip strip(k, p, tiling, x.extent(0));
+  ColumnTotals totals(steps, strip, tile.columns);
+  const Value rows = ends ? minimum(x.extent(0), ends->load({p.groups - 1})) : x.extent(0);
+  for_each_tile_in_strip(k, tiling, rows, [&](Value row) {
+    const Value group = ends ? sum(cast(i32, ends->load({0}, {1, p.groups}) <= row)) : Value();
+    const StepPlace place{
+        .row = row,
+        .column = [&](int part, int) { return strip.column(part); },
+        .without_overhang =
+            [&](Value values, Overhang overhang) {
+              if (overhang.rows)
+                values = select(k.row_indices(tile.rows) < x.extent(0) - row, values, 0.0F);
+              return overhang.columns && strip.is_ragged() ? select(strip.inside(), values, 0.0F)
+                                                           : values;
+            },
+        .load =
+            [&](const SideTensor& side, int part) {
+              return side.tensor.load(side.origin(group, row, strip.column(part)),
+                                      side.shape(tile));
+            },
+        .write =
+            [&](const SideTensor& side, int part, Value values) {
+              if (side.kind != SideOperand::Kind::matrix) return totals.note(side, part, values);
+              const std::optional<Value> mask = strip.mask(part, side.parts);
+              (mask ? side.tensor.masked(*mask) : side.tensor)
+                  .store({row, strip.column(part)}, values);
+            }};
+
+    Tiles inputs;
+    for (int part = 0; part < takes; ++part) {
+      const Value stored = cast(f32, x.load({row, strip.column(part)}, tile));
+      inputs.push_back(p.dequantize ? stored * inverse_scale : stored);
+    }
+    // Past its end, a part reads the next one's columns.
+    const auto [results, overhang] =
+        steps.apply(inputs, {.columns = p.epilogue.has_parts()}, place);
+    for (int part = 0; part < gives; ++part) {
+      const Value values =
+          place.without_overhang(results[part], is_fp8(p.output) ? overhang : Overhang());
+      y.store(row, strip.column(part), values, strip.mask(part, gives));
+    }
+    totals.add_noted(group);
   });
   y.finish();
-  if (p.column_sums) k.inout("column_sums", f32, {p.columns}).atomic(Combiner::add, {column}, sums);
+  totals.finish();
   return k.finish();
+}
+
+std::vector<Tiling> cast_tilings(const Cast& p, const Target& target) {
+  if (p.transposed_copy) {
+    std::vector<Tiling> tilings = square_tilings(target, p.columns);
+    // The last has the fewest elements a thread, which leaves the steps their registers.
+    if (p.epilogue.registers() > 0) std::ranges::reverse(tilings);
+    return tilings;
+  }
+  if (target.is_cpu() || p.epilogue.bytes_read(p.activation) == 0) {
+    return wide_tilings(target, p.columns);
+  }
+  // Each matrix that is read beside `x` adds to a thread's loads.
+  const Tiling on_four = block_tiling(target, p.columns, {16, 256}, 4);
+  const Tiling on_eight = block_tiling(target, p.columns, {16, 256}, 8);
+  return {p.epilogue.has_parts() ? on_eight : on_four, on_four, on_eight};
 }
 
 Kernel transpose_kernel(const TransposeMatrix& p, const Tiling& tiling) {
@@ -70,11 +195,18 @@ std::vector<Candidate> candidates(const Cast& problem, const Target& target) {
   require_float_matrix(Cast::kName, problem.columns, problem.input);
   require_floats(Cast::kName, problem.output);
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
-  require(!problem.gelu || !problem.swiglu, "a cast takes gelu or swiglu, not both");
-  auto tilings = (problem.transposed_copy ? square_tilings : wide_tilings)(target, problem.columns);
-  // The last has the fewest elements a thread, which leaves an activation its registers.
-  if ((problem.gelu || problem.swiglu) && problem.transposed_copy) std::ranges::reverse(tilings);
+  require_floats(Cast::kName, problem.activation);
+  std::vector<Tiling> tilings = cast_tilings(problem, target);
+  for (Tiling& tiling : tilings) {
+    // The rows of a tile must be of one group.
+    if (problem.groups > 0) tiling.tile.rows = std::gcd(tiling.tile.rows, kGroupAlignment);
+  }
   return kernel_candidates(cast_kernel, problem, tilings);
+}
+
+ExampleData example_data(const Cast& problem, std::string_view name, const TensorLookup& tensor) {
+  if (name != "group_ends") return {};
+  return {group_ends(std::vector(problem.groups, 1.0), tensor("x").extents[0])};
 }
 
 std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& target) {

@@ -5,7 +5,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/activation.h"
+#include "octile/ops/epilogue/emitter.h"
 #include "octile/ops/normalize.h"
 #include "octile/ops/planning.h"
 #include "octile/ops/scaling_slot.h"
@@ -18,13 +18,19 @@ using namespace ir;
 Kernel token_operand_kernel(const TokenOperand& p, int columns) {
   const Shape tile{1, columns};
   Builder k("token_operand", {.warps = token_warps(columns)});
-  const Global x = k.input("x", p.element, {1, p.width * (p.swiglu ? 2 : 1)});
+  const Global x = k.input("x", p.element, {1, p.width * p.activation.takes()});
   const TokenOutput y(k.output("y", p.output, {1, p.width}), p.own_scale);
   k.grid(ceil_div(p.width, columns));
 
   const Value column = columns == p.width ? k.constant(0) : k.program_id(0) * columns;
-  Value values = cast(f32, x.load({0, column}, tile));
-  if (p.swiglu) values = swiglu(values, cast(f32, x.load({0, column + p.width}, tile)));
+  const auto first_of = [&](int part, int) { return part == 0 ? column : column + part * p.width; };
+  Tiles parts;
+  for (int part = 0; part < p.activation.takes(); ++part) {
+    parts.push_back(cast(f32, x.load({0, first_of(part, 0)}, tile)));
+  }
+  // A tile overhangs only where nothing is summed over it.
+  const StepEmitter activation(k, p.activation, {p.element});
+  Value values = activation.apply(parts, {}, {.row = k.constant(0), .column = first_of}).tiles[0];
   if (p.norm) {
     // Loaded ahead of the sums, to be in flight together with `x`.
     const Value gain = k.input("gain", f32, {p.width}).load({0}, tile);
@@ -61,6 +67,9 @@ int token_warps(int elements) {
 std::vector<Candidate> candidates(const TokenOperand& problem, const Target& target) {
   require_float_matrix(TokenOperand::kName, problem.width, problem.element);
   require_floats(TokenOperand::kName, problem.output);
+  require(problem.activation.parameters().empty() && problem.activation.gives() == 1,
+          "{} takes only steps that have no side operands and give one part, unlike {}",
+          TokenOperand::kName, problem.activation.id().text());
   const bool is_whole = problem.norm || problem.own_scale || target.is_cpu();
   const int columns = is_whole ? problem.width : std::min(problem.width, 1024);
   return {{"default", [=] { return plan_of(token_operand_kernel(problem, columns)); }}};

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "octile/compiler/ir/builder.h"
+#include "octile/ops/epilogue/step_list.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -30,18 +31,19 @@ class TokenOutput {
   std::optional<ir::Value> given_scale_;
 };
 
-// All that lies between two Linears, in one kernel: `x` is [1, width], and so is `y`.
+// All that lies between two Linears, in one kernel: `y` is [1, width], as is each part of `x`.
 struct TokenOperand : TokenFormat {
   static constexpr std::string_view kName = "token_operand";
 
   int width = 4096;
   DType element = bf16;
   bool norm = false, rms = false;  // with the arguments of LayerNormForward
-  bool swiglu = false;             // as in Cast
+  StepList activation;  // comes first: steps that have no side operands, and give one part
 
   void fields(auto&& f) {
     TokenFormat::fields(f);
-    f("width", width), f("element", element), f("norm", norm), f("rms", rms), f("swiglu", swiglu);
+    f("width", width), f("element", element), f("norm", norm), f("rms", rms);
+    f("activation", activation);
   }
 };
 

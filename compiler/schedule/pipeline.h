@@ -71,8 +71,9 @@ class Pipeline {
     ir::Shape tile;
     std::function<ir::Index(const WorkTile&, ir::Value step)> origin;
     bool multicast = false;
-    int prefetch_distance = 0;  // as in Feed
-    int head_start = 0;         // its name in release 0.1
+    int prefetch_distance = 0;             // as in Feed
+    int head_start = 0;                    // its name in release 0.1
+    std::optional<ir::Value> half_stride;  // as in Feed
   };
   using EachWorkTile = std::function<void(const std::function<void(const WorkTile&)>&)>;
   using EachJob = EachWorkTile;  // its name in release 0.1
@@ -90,7 +91,7 @@ class Pipeline {
         return at(*current_, step);
       };
       feeds.push_back({source.tensor, source.tile, origin, source.multicast,
-                       source.prefetch_distance, source.head_start});
+                       source.prefetch_distance, source.head_start, source.half_stride});
     }
     return core_.stream(name, cadence, stages, std::move(feeds));
   }

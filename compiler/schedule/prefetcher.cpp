@@ -11,7 +11,9 @@ void Prefetcher::copy(Value step) const {
     const std::vector<SharedTile> tiles = buffers_.tiles(step % buffers_.stages());
     for (std::size_t i = 0; i < tiles.size(); ++i) {
       const Feed& feed = buffers_.feeds()[i];
-      k_.async_load(feed.tensor, feed.origin(step), tiles[i]);
+      for (const auto& [at, tile] : feed.boxes(tiles[i], step)) {
+        k_.async_load(feed.tensor, at, tile);
+      }
     }
   });
   k_.async_commit();

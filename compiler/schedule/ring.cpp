@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
 
 namespace octile::schedule {
 
@@ -37,8 +38,9 @@ void Ring::fill(Value step, Value steps) {
   k_.arrive(full_[stage], bytes);
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Feed& feed = buffers_.feeds()[i];
-    const auto [at, tile] = own_share(feed, tiles[i], step);
-    k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
+    for (const auto& [at, tile] : own_share(feed, tiles[i], step)) {
+      k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
+    }
   }
   // Memory would fall idle while the prefetched steps are read from L2, so as much again follows
   // it. A prefetch past the tensor's end is very slow.
@@ -49,14 +51,16 @@ void Ring::fill(Value step, Value steps) {
 }
 
 // Under multicast, each program fetches its share of the rows for all.
-std::pair<Index, SharedTile> Ring::own_share(const Feed& feed, const SharedTile& tile,
-                                             Value step) const {
+std::vector<Feed::Box> Ring::own_share(const Feed& feed, const SharedTile& tile, Value step) const {
+  if (!feed.multicast || sharers_ == 1) return feed.boxes(tile, step);
+  require(!feed.half_stride || sharers_ == 2, "a tile in two halves suits no cluster of {}",
+          sharers_);
   Index at = feed.origin(step);
-  if (!feed.multicast || sharers_ == 1) return {at, tile};
   const int share = feed.tile.rows / sharers_;
   const Value first = k_.cluster_rank() * share;
-  at[at.size() - 2] = at[at.size() - 2] + first;
-  return {at, tile.rows(first, share)};
+  at[at.size() - 2] =
+      at[at.size() - 2] + (feed.half_stride ? k_.cluster_rank() * *feed.half_stride : first);
+  return {{at, tile.rows(first, share)}};
 }
 
 int Ring::prefetch_distance() const {
@@ -72,8 +76,9 @@ void Ring::prefetch(Value step) const {
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Feed& feed = buffers_.feeds()[i];
     if (feed.prefetch_distance == 0) continue;
-    const auto [at, tile] = own_share(feed, tiles[i], step);
-    k_.bulk_prefetch(feed.tensor, at, tile);
+    for (const auto& [at, tile] : own_share(feed, tiles[i], step)) {
+      k_.bulk_prefetch(feed.tensor, at, tile);
+    }
   }
 }
 

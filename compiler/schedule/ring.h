@@ -34,9 +34,8 @@ class Ring final : public Stream {
 
   void advance(const Cursor& cursor) const;
   void prefetch(ir::Value step) const;
-  [[nodiscard]] std::pair<ir::Index, ir::SharedTile> own_share(const Feed& feed,
-                                                               const ir::SharedTile& tile,
-                                                               ir::Value step) const;
+  [[nodiscard]] std::vector<Feed::Box> own_share(const Feed& feed, const ir::SharedTile& tile,
+                                                 ir::Value step) const;
 
   ir::Builder& k_;
   StageBuffers buffers_;

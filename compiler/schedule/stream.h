@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,16 @@ struct Feed {
   // The feeds of one stream that have any all get the longest.
   int prefetch_distance = 0;
   int head_start = 0;  // its name in release 0.1; the larger of the two counts
+  // If given, the tile's lower half starts so many of the tensor's rows after its upper half.
+  std::optional<ir::Value> half_stride;
+
+  // One copy into a tile.
+  struct Box {
+    ir::Index at;
+    ir::SharedTile tile;
+  };
+  // The copies that fill a tile.
+  [[nodiscard]] std::vector<Box> boxes(const ir::SharedTile& whole, ir::Value step) const;
 };
 
 // Tiles that arrive in shared memory, in order, ahead of their use.

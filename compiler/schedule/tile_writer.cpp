@@ -1,6 +1,7 @@
 #include "octile/compiler/schedule/tile_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "octile/compiler/ir/functions.h"
 
@@ -27,11 +28,16 @@ void TileWriter::add(const Global& tensor, const Index& at, Value tile) {
 }
 
 SharedTile TileWriter::staging(const Entry& entry) {
-  if (!buffers_.contains(entry.tensor.id())) {
-    buffers_.emplace(entry.tensor.id(), k_.shared("staged_" + entry.tensor.name(),
-                                                  entry.tile.type(), consumers_ * depth_));
+  const auto tensor_of = [](const Entry& one) { return one.tensor.id(); };
+  const int earlier = static_cast<int>(
+      std::ranges::count(std::as_const(entries_).data(), &entry, entry.tensor.id(), tensor_of));
+  const std::pair key(entry.tensor.id(), earlier);
+  if (!buffers_.contains(key)) {
+    const std::string prefix = earlier == 0 ? "staged_" : "staged" + std::to_string(earlier) + '_';
+    buffers_.emplace(
+        key, k_.shared(prefix + entry.tensor.name(), entry.tile.type(), consumers_ * depth_));
   }
-  return buffers_.at(entry.tensor.id())[consumer_ * depth_ + slot_];
+  return buffers_.at(key)[consumer_ * depth_ + slot_];
 }
 
 void TileWriter::flush() {

@@ -12,12 +12,12 @@ namespace octile::schedule {
 // memory, while the consumer works on; elsewhere they are ordinary stores.
 class TileWriter {
  public:
-  // Each tensor gets `depth` tiles of shared memory for each consumer.
+  // Each tile of a flush gets `depth` tiles of shared memory for each consumer.
   TileWriter(ir::Builder& k, const Target& target, ir::Value consumer, int consumers, int depth);
   // Ordinary stores on every target, for a plain kernel.
   explicit TileWriter(ir::Builder& k) : TileWriter(k, Target::cpu(), k.constant(0), 1, 1) {}
 
-  // Each flush takes at most one tile for a tensor, always of the same shape.
+  // Each flush takes the same number of tiles for a tensor, always of the same shape.
   void store(const ir::Global& tensor, const ir::Index& at, ir::Value tile);
   void add(const ir::Global& tensor, const ir::Index& at, ir::Value tile);
   void flush();
@@ -40,7 +40,7 @@ class TileWriter {
   int consumers_, depth_;
   ir::Variable slot_;
   std::vector<Entry> entries_;
-  std::map<ir::ParameterId, ir::Shared> buffers_;
+  std::map<std::pair<ir::ParameterId, int>, ir::Shared> buffers_;  // by tensor and its tile
 };
 
 }  // namespace octile::schedule

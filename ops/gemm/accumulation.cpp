@@ -13,7 +13,7 @@ namespace {
 
 // Runs `count` steps. The products take turns in `registers`, so with two sets one is in flight
 // while the other is added.
-void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blocks,
+void promote_steps(Builder& k, const MainLoop& loop, const std::vector<Block>& blocks,
                    const std::vector<Variable>& registers, Value first, int count) {
   struct Product {
     const Block& block;
@@ -24,7 +24,7 @@ void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blo
   const auto add_oldest = [&] {
     const auto& [block, value, scaling] = in_flight.front();
     k.mma_wait(static_cast<int>(in_flight.size()) - 1);
-    if (&block == &blocks.back()) terms.release();
+    if (&block == &blocks.back()) loop.release();
     block.sum.set(block.sum + scaling(value.get()));
     in_flight.pop_front();
   };
@@ -33,14 +33,14 @@ void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blo
   const Value never = registers.size() == 1 ? k.constant(false) : first < 0;
   std::size_t issued = 0;
   for (int step = 0; step < count; ++step) {
-    const Factors factors = terms.acquire(first + step);
+    const OperandTiles operands = loop.acquire(first + step);
     for (const Block& block : blocks) {
       const Variable& product = registers[issued++ % registers.size()];
       const Shape shape = product.type().shape;
-      k.mma(product, factors.a.rows(block.row, shape.rows),
-            factors.b.columns(block.column, shape.columns), never);
+      k.mma(product, operands.a.rows(block.row, shape.rows),
+            operands.b.columns(block.column, shape.columns), never);
       in_flight.push_back(
-          {block, product, factors.scaling ? factors.scaling(block) : std::identity()});
+          {block, product, operands.scaling ? operands.scaling(block) : std::identity()});
       if (in_flight.size() == registers.size()) add_oldest();
     }
   }
@@ -49,37 +49,37 @@ void promote_steps(Builder& k, const Terms& terms, const std::vector<Block>& blo
 
 }  // namespace
 
-std::vector<Block> accumulate_fast(Builder& k, const Terms& terms) {
-  const Variable sum = k.undefined_variable({f32, terms.shape});
-  k.loop(0, terms.steps, 1, [&](Value step) {
-    const Factors factors = terms.acquire(step);
-    k.mma(sum, factors.a, factors.b, step != 0);
+std::vector<Block> accumulate_fast(Builder& k, const MainLoop& loop) {
+  const Variable sum = k.undefined_variable({f32, loop.shape});
+  k.loop(0, loop.steps, 1, [&](Value step) {
+    const OperandTiles operands = loop.acquire(step);
+    k.mma(sum, operands.a, operands.b, step != 0);
     k.mma_wait(1);
-    k.when(step != 0, terms.release);
+    k.when(step != 0, loop.release);
   });
-  terms.all_issued();
+  loop.all_issued();
   k.mma_wait(0);
-  terms.release();
+  loop.release();
   return {{0, 0, sum}};
 }
 
-std::vector<Block> accumulate_sparse(Builder& k, const Terms& terms) {
-  const Variable sum = k.undefined_variable({f32, terms.shape});
-  k.loop(0, terms.steps, 1, [&](Value step) {
-    const Factors factors = terms.acquire(step);
-    k.sparse_mma(sum, factors.a, *factors.positions, factors.b, step != 0);
+std::vector<Block> accumulate_sparse(Builder& k, const MainLoop& loop) {
+  const Variable sum = k.undefined_variable({f32, loop.shape});
+  k.loop(0, loop.steps, 1, [&](Value step) {
+    const OperandTiles operands = loop.acquire(step);
+    k.sparse_mma(sum, operands.a, *operands.positions, operands.b, step != 0);
     k.mma_wait(0);
-    terms.release();
+    loop.release();
   });
-  terms.all_issued();
+  loop.all_issued();
   return {{0, 0, sum}};
 }
 
-std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape block,
+std::vector<Block> accumulate_promoted(Builder& k, const MainLoop& loop, Shape block,
                                        bool overlapped) {
   std::vector<Block> blocks;
-  for (int row = 0; row < terms.shape.rows; row += block.rows) {
-    for (int column = 0; column < terms.shape.columns; column += block.columns) {
+  for (int row = 0; row < loop.shape.rows; row += block.rows) {
+    for (int column = 0; column < loop.shape.columns; column += block.columns) {
       blocks.push_back({row, column, k.variable(k.full({f32, block}, 0))});
     }
   }
@@ -90,13 +90,13 @@ std::vector<Block> accumulate_promoted(Builder& k, const Terms& terms, Shape blo
   // overlap ends with each pass, and a pass takes several steps.
   constexpr int kProductsInPass = 4;
   const int pass = std::max<int>(kProductsInPass / blocks.size(), 1);
-  const Value singly = overlapped ? terms.steps % pass : terms.steps;
-  k.loop(0, singly, 1, [&](Value step) { promote_steps(k, terms, blocks, registers, step, 1); });
+  const Value singly = overlapped ? loop.steps % pass : loop.steps;
+  k.loop(0, singly, 1, [&](Value step) { promote_steps(k, loop, blocks, registers, step, 1); });
   if (overlapped) {
-    k.loop(singly, terms.steps, pass,
-           [&](Value step) { promote_steps(k, terms, blocks, registers, step, pass); });
+    k.loop(singly, loop.steps, pass,
+           [&](Value step) { promote_steps(k, loop, blocks, registers, step, pass); });
   }
-  terms.all_issued();
+  loop.all_issued();
   return blocks;
 }
 

@@ -16,33 +16,33 @@ struct Block {
 
 using Scaling = std::function<ir::Value(ir::Value product)>;
 
-// One step's terms.
-struct Factors {
+// One step's operands.
+struct OperandTiles {
   ir::SharedTile a, b;  // [M, K] and [K, N]
   // With block scales: fetches those of a block, to be applied once its product is ready.
   std::function<Scaling(const Block&)> scaling;
   std::optional<ir::SharedTile> positions;  // of a sparse `a`
 };
 
-// The main loop as an accumulation policy sees it.
-struct Terms {
+// The loop over K, as an accumulation policy sees it.
+struct MainLoop {
   ir::Shape shape;
   ir::Value steps;
-  std::function<Factors(ir::Value step)> acquire;
+  std::function<OperandTiles(ir::Value step)> acquire;
   std::function<void()> release;
   std::function<void()> all_issued;  // the tensor cores are about to fall idle
 };
 
 // Leaves the whole sum in the tensor cores, with one step always in flight.
-std::vector<Block> accumulate_fast(ir::Builder& k, const Terms& terms);
+std::vector<Block> accumulate_fast(ir::Builder& k, const MainLoop& loop);
 
 // The same for a sparse `a`. Its positions pass through registers, which a step in flight would
 // still be reading.
-std::vector<Block> accumulate_sparse(ir::Builder& k, const Terms& terms);
+std::vector<Block> accumulate_sparse(ir::Builder& k, const MainLoop& loop);
 
 // Adds each step's sum into FP32 registers, since FP8 tensor cores keep only about 14 bits.
 // With `overlapped`, one product is added while the next runs, for a second set of registers.
-std::vector<Block> accumulate_promoted(ir::Builder& k, const Terms& terms, ir::Shape block,
+std::vector<Block> accumulate_promoted(ir::Builder& k, const MainLoop& loop, ir::Shape block,
                                        bool overlapped);
 
 }  // namespace octile::ops::gemm

@@ -1,6 +1,7 @@
 // Which configurations suit a problem, and which of them are worth timing.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <optional>
 
 #include "octile/compiler/schedule/pipeline.h"
@@ -8,6 +9,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/config.h"
 #include "octile/ops/gemm/cost_model.h"
+#include "octile/ops/gemm/epilogue.h"
 #include "octile/ops/gemm/resources.h"
 #include "octile/ops/gemm/rules.h"
 
@@ -64,21 +66,21 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
   return all;
 }
 
-// A narrow tile has little to do for each term, so it takes longer steps.
-int depth_of(const GemmProblem& p, const Arrangement& arrangement) {
+// A narrow tile has little to do for each element of K, so it takes longer steps.
+int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
   const int panels =
       arrangement.swapped ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
   return panels * kStageRowBytes / size_of(p.a);
 }
 
 // Enough of `b` to keep memory busy through a small kernel. More would delay that kernel's loads.
-int prefetch_distance_of(const GemmProblem& p, const Config& config, std::int64_t jobs,
+int prefetch_distance_of(const GemmProblem& p, const Config& config, std::int64_t work_tiles,
                          const Target& target) {
   constexpr int kBytes = 6 << 20;
   if (p.m > kFewTokens || !config.swap.is_needed) return 0;
   const int programs =
-      std::clamp<std::int64_t>(jobs, target.multiprocessors / 2, target.multiprocessors);
-  return kBytes / programs / (config.tile.rows * left_bytes(p, config.depth));
+      std::clamp<std::int64_t>(work_tiles, target.multiprocessors / 2, target.multiprocessors);
+  return kBytes / programs / (config.tile.rows * left_bytes(p, config.tile_k));
 }
 
 // The tiles in flight should cover a square. If they span a narrow `c` anyway, a tall band only
@@ -93,7 +95,8 @@ int band_of(const GemmProblem& p, const Config& config) {
 // A promoted product must fit in registers beside the total, and in one block of scales.
 Shape block_of(const GemmProblem& p, Shape share) {
   if (!p.promote) return share;
-  const int widest = p.block_scaled ? kScaleBlock : 192;
+  const int widest =
+      p.block_scaled ? std::min(kScaleBlock, share.columns / p.epilogue.takes()) : 192;
   return {kConsumerRows, share.columns > widest ? share.columns / 2 : share.columns};
 }
 
@@ -106,13 +109,19 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   return !p.groups_rows() || kGroupAlignment % (config.tile.rows * config.cluster().rows) == 0;
 }
 
+bool suits_parts(const GemmProblem& p, const Config& config) {
+  constexpr int kNarrowestChunk = 32;
+  return !p.epilogue.has_parts() || (!config.swap.is_needed && config.splits == 1 &&
+                                     config.part().columns % kNarrowestChunk == 0);
+}
+
 // Each way to divide shared memory between operands and results that no other way beats on both.
 void add_divisions(const GemmProblem& p, Config config, const Target& target,
                    std::vector<Config>& configs) {
   constexpr int kLongSum = 64;  // steps, beside which the epilogue hardly counts
-  const int enough = p.k / config.splits >= kLongSum * config.depth ? 8 : 5;
+  const int enough = p.k / config.splits >= kLongSum * config.tile_k ? 8 : 5;
   int stages = 0;
-  const int whole = target.has(Feature::tma) ? config.share().size() / config.chunk.size() : 1;
+  const int whole = target.has(Feature::tma) ? config.chunks() : 1;
   for (int staged = std::min(whole, ir::kMaxPending + 1); staged >= 1; --staged) {
     config.staged_chunks = staged;
     const std::optional<Config> fitted = with_most_stages(p, config, target);
@@ -127,14 +136,21 @@ void add_divisions(const GemmProblem& p, Config config, const Target& target,
 void add_chunks(const GemmProblem& p, Config config, const Target& target,
                 std::vector<Config>& configs) {
   const bool is_f32 = config.splits > 1 || p.output == f32;
-  config.chunk = {kConsumerRows, power_of_two_factor(config.block.columns, is_f32 ? 32 : 64)};
-  const bool writes_bytes = is_fp8(p.output) || is_fp8(p.activation);
-  if (writes_bytes && config.swap(config.chunk).columns < 32) return;
+  const int columns = std::gcd(config.block.columns, config.part().columns);
+  config.chunk = {kConsumerRows, power_of_two_factor(columns, is_f32 ? 32 : 64)};
+  if (has_fp8_epilogue(p) && config.swap(config.chunk).columns < 32) return;
   add_divisions(p, config, target, configs);
+  if (!target.has(Feature::tma)) return;
 
+  // Each part that is written takes shared memory of its own.
+  if (p.epilogue.has_parts() && config.chunk.columns == 64) {
+    Config narrow = config;
+    narrow.narrow_chunk = true;
+    narrow.chunk.columns /= 2;
+    add_divisions(p, narrow, target, configs);
+  }
   config.chunk.columns = kWideChunk;
-  if (is_fp8(p.output) && !is_f32 && target.has(Feature::tma) &&
-      config.block.columns % kWideChunk == 0) {
+  if (is_fp8(p.output) && !is_f32 && columns % kWideChunk == 0) {
     add_divisions(p, config, target, configs);
   }
 }
@@ -145,7 +161,8 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
   for (const Arrangement& arrangement : arrangements(p, target)) {
     Config config{.swap = {arrangement.swapped},
                   .tile = arrangement.tile,
-                  .depth = depth_of(p, arrangement),
+                  .parts = p.epilogue.takes(),
+                  .tile_k = tile_k_of(p, arrangement),
                   .consumers = arrangement.consumers,
                   .ping_pong = arrangement.ping_pong};
     config.band = band_of(p, config);
@@ -161,7 +178,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
       const bool helps = tiles < 2 * target.multiprocessors &&
-                         p.k >= splits * kFewestSteps * config.depth && !arrangement.ping_pong;
+                         p.k >= splits * kFewestSteps * config.tile_k && !arrangement.ping_pong;
       config.splits = splits;
       if (splits > 1 && !helps) break;
       if (!fits_registers(p, config, target)) continue;
@@ -169,7 +186,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
         if ((target.has(Feature::clusters) || multicast == Multicast::none) &&
-            suits_operands(p, config)) {
+            suits_operands(p, config) && suits_parts(p, config)) {
           add_chunks(p, config, target, configs);
         }
       }
@@ -208,10 +225,17 @@ Config cpu_config(const GemmProblem& p) {
     return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
   };
   const Swap swap{p.b_sparse};
-  const Shape tile = swap(
-      {p.groups_rows() ? kGroupAlignment : side(p.m), p.block_scaled ? kScaleBlock : side(p.n)});
-  const int depth = p.block_scaled ? kScaleBlock : (p.grouped_terms ? kGroupAlignment : side(p.k));
-  return {.swap = swap, .tile = tile, .depth = depth, .block = tile, .chunk = tile};
+  const int parts = p.epilogue.takes();
+  const int columns =
+      p.epilogue.has_parts() ? kPartAlignment : (p.block_scaled ? kScaleBlock : side(p.n));
+  const Shape part = swap({p.groups_rows() ? kGroupAlignment : side(p.m), columns});
+  const int tile_k = p.block_scaled ? kScaleBlock : (p.grouped_k ? kGroupAlignment : side(p.k));
+  return {.swap = swap,
+          .tile = {part.rows, parts * part.columns},
+          .parts = parts,
+          .tile_k = tile_k,
+          .block = part,
+          .chunk = part};
 }
 
 }  // namespace

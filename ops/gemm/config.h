@@ -8,7 +8,7 @@
 // Internal: the choices that make one GEMM kernel.
 namespace octile::ops::gemm {
 
-// Only a product's left factor can be sparse, and only its right one narrow. For sparse weights or
+// Only a product's left operand can be sparse, and only its right one narrow. For sparse weights or
 // few tokens, the kernel therefore computes the transpose of `c`, and turns it back for the
 // epilogue.
 struct Swap {
@@ -23,14 +23,14 @@ struct Swap {
   bool is_needed = false;
 };
 
-// What a row of the left factor takes for this many terms, with the positions of a sparse one.
-constexpr int left_bytes(const GemmProblem& p, int terms) {
-  return p.b_sparse ? terms / 2 * size_of(p.b) + terms / 8 : terms * size_of(p.a);
+// What a row of the left operand takes for this much of K, with the positions of a sparse one.
+inline int left_bytes(const GemmProblem& p, int k) {
+  return p.b_sparse ? k / 2 * size_of(p.b) + k / 8 : k * size_of(p.a);
 }
 
 enum class Multicast : std::uint8_t {
   none,
-  a,  // a cluster of two takes neighbouring columns, and shares the left factor
+  a,  // a cluster of two takes neighbouring columns, and shares the left operand
   b,  // the other way round
 };
 
@@ -39,26 +39,32 @@ inline constexpr int kWideChunk = 128;
 
 struct Config {
   Swap swap;
-  ir::Shape tile;  // of the product, for one job
-  int depth = 0;   // terms of the sum in one stage
+  ir::Shape tile;  // of the product, for one work tile
+  int parts = 1;   // of the product, which share the tile's columns
+  int tile_k = 0;  // how much of K one stage holds
   int stages = 1;
   int consumers = 1;
   bool ping_pong = false;
   bool lean_producer = false;  // for a consumer that needs every register
   Multicast multicast = Multicast::none;
-  int splits = 1;             // jobs that share one tile's sum
+  int splits = 1;             // work tiles that share one tile's sum
   int band = 16;              // rows of tiles that are walked together
   ir::Shape block;            // what one product covers
   bool overlapped = false;    // promotion adds one product while the next runs
-  ir::Shape chunk;            // what the epilogue takes at a time
+  ir::Shape chunk;            // what the epilogue takes at a time, of each part
+  bool narrow_chunk = false;  // it is half as wide as it could be, to leave room for a stage
   int staged_chunks = 1;      // how many of them may be on their way out
   int prefetch_distance = 0;  // steps of `b` that are fetched while the kernel before ends
 
+  // What the tile holds of each part.
+  [[nodiscard]] ir::Shape part() const { return {tile.rows, tile.columns / parts}; }
   // What one consumer computes.
   [[nodiscard]] ir::Shape share() const {
     return {ping_pong ? tile.rows : tile.rows / consumers, tile.columns};
   }
-  // Whether that has blocks one above the other.
+  // How many times the epilogue runs on that.
+  [[nodiscard]] int chunks() const { return share().size() / parts / chunk.size(); }
+  // Whether it has blocks one above the other.
   [[nodiscard]] bool stacks_blocks() const { return share().rows > block.rows; }
   // In tiles.
   [[nodiscard]] ir::Shape cluster() const {

@@ -50,8 +50,8 @@ double row_scales_factor(const Config& config) {
 double sparse_step_clocks(const GemmProblem& p, const Config& config) {
   constexpr double kSharedBytes = 128;
   constexpr double kWaitClocks = 150;
-  const double left = config.tile.rows * left_bytes(p, config.depth);
-  const double right = config.tile.columns * config.depth * size_of(p.a);
+  const double left = config.tile.rows * left_bytes(p, config.tile_k);
+  const double right = config.tile.columns * config.tile_k * size_of(p.a);
   const double products = (2 * left + (1 + config.tile.rows / 64.0) * right) / kSharedBytes;
   const double shared =
       config.multicast == Multicast::none ? 0 : (config.multicast == Multicast::a ? left : right);
@@ -61,8 +61,8 @@ double sparse_step_clocks(const GemmProblem& p, const Config& config) {
 
 double step_clocks(const GemmProblem& p, const Config& config) {
   if (p.b_sparse) return sparse_step_clocks(p, config);
-  const double depth_bytes = config.depth * size_of(p.a);
-  double products = config.tile.size() * depth_bytes / kProductBytes;
+  const double k_bytes = config.tile_k * size_of(p.a);
+  double products = config.tile.size() * k_bytes / kProductBytes;
   products *= 1 + 8.0 / config.block.columns;  // narrow ones read more shared memory
   if (p.promote) products *= promotion_factor(config);
   if (p.b_row_scales) products *= row_scales_factor(config);
@@ -71,21 +71,19 @@ double step_clocks(const GemmProblem& p, const Config& config) {
   const double rows = config.tile.rows * (config.multicast == Multicast::a ? kMulticastShare : 1);
   const double columns =
       config.tile.columns * (config.multicast == Multicast::b ? kMulticastShare : 1);
-  return overlap(products + kStepClocks, (rows + columns) * depth_bytes / kLoadBytes, 0.2);
+  return overlap(products + kStepClocks, (rows + columns) * k_bytes / kLoadBytes, 0.2);
 }
 
-// For each element.
+// For each element of one part.
 int epilogue_instructions(const GemmProblem& p) {
-  const int derivative = (p.keep_preactivation && p.as_derivative ? 5 : 0) +
-                         (p.gelu_gradient ? (p.as_derivative ? 2 : 12) : 0);
-  return 3 + derivative + (p.gelu ? 8 : 0) + (p.residual ? 2 : 0) + (p.column_sums ? 3 : 0) +
-         (is_fp8(p.output) ? 3 : 0) + (p.transposed_copy ? 3 : 0);
+  const int to_store = 3 + (is_fp8(p.output) ? 3 : 0) + (p.transposed_copy ? 3 : 0);
+  return p.epilogue.instructions() + p.epilogue.gives() * to_store;
 }
 
 double epilogue_clocks(const GemmProblem& problem, const Config& config) {
   const GemmProblem p = config.splits > 1 ? GemmProblem{.output = f32} : problem;
-  const double elements = config.tile.size();
-  const double chunks = 1.0 * config.share().size() / config.chunk.size();
+  const double elements = config.part().size();
+  const double chunks = config.chunks();
   const double unstaged = std::max(1 - config.staged_chunks / chunks, 0.0);
   const double clocks =
       std::max(elements * epilogue_instructions(p) / kInstructions + chunks * kChunkClocks,
@@ -97,22 +95,22 @@ double epilogue_clocks(const GemmProblem& problem, const Config& config) {
 
 double estimate(const GemmProblem& p, const Config& config, const Target& target) {
   const ir::Shape cluster = config.cluster();
-  const int layers = p.grouped_terms ? p.groups : config.splits;
+  const int layers = p.grouped_k ? p.groups : config.splits;
   const auto [rows, columns] = config.swap(p.m, p.n);
-  const std::int64_t jobs = std::int64_t{ceil_div(rows, config.tile.rows * cluster.rows)} *
-                            ceil_div(columns, config.tile.columns * cluster.columns) * layers;
+  const std::int64_t work_tiles = std::int64_t{ceil_div(rows, config.tile.rows * cluster.rows)} *
+                                  ceil_div(columns, config.tile.columns * cluster.columns) * layers;
   const int resident = std::max(target.multiprocessors / cluster.size(), 1);
-  const double rounds = std::max<std::int64_t>(ceil_div(jobs, resident), 1);
+  const double rounds = std::max<std::int64_t>(ceil_div(work_tiles, resident), 1);
   // The card is limited by power, so idle multiprocessors speed the others up.
-  const double idle = 1 - jobs / (rounds * resident);
+  const double idle = 1 - work_tiles / (rounds * resident);
   const double main_loop =
-      ceil_div(ceil_div(p.k, config.depth), layers) * step_clocks(p, config) * (1 - 0.19 * idle);
+      ceil_div(ceil_div(p.k, config.tile_k), layers) * step_clocks(p, config) * (1 - 0.19 * idle);
   const double epilogue = epilogue_clocks(p, config);
   const double busy = config.ping_pong
                           ? rounds * std::max(main_loop, (main_loop + epilogue) / 2) + epilogue
                           : rounds * (main_loop + epilogue);
 
-  const double elements = 1.0 * p.m * p.n;
+  const double elements = 1.0 * p.m * p.n / config.parts;
   const double traffic = (rows * (left_bytes(p, 8) / 8.0) + 1.0 * columns * size_of(p.a)) * p.k +
                          elements * (side_input_bytes(p) + output_bytes(p));
   double clocks = kLaunchClocks + overlap(busy, traffic / kMemoryBytes, 0.07);

@@ -1,67 +1,80 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
-#include "octile/compiler/ir/builder.h"
 #include "octile/compiler/schedule/tile_writer.h"
-#include "octile/ops/gemm/gemm.h"
+#include "octile/ops/epilogue/emitter.h"
+#include "octile/ops/gemm/output.h"
+#include "octile/ops/gemm/parts.h"
 
 namespace octile::ops::gemm {
 
-// A tensor that an epilogue reads beside the product: [m, n], or [n] for one value a column.
+// One part of a matrix or of a vector that the steps read beside the product.
 struct SideInput {
-  ir::Global tensor;
-  bool per_column;
-  bool per_group = false;
-
-  [[nodiscard]] ir::Shape shape(ir::Shape of_product) const {
-    return {per_column ? 1 : of_product.rows, of_product.columns};
-  }
-  [[nodiscard]] ir::Index origin(ir::Value group, ir::Value row, ir::Value column) const;
+  SideTensor side;
+  int part;
 };
 
-// Where in `c` a tile belongs, and how the epilogue reaches memory from there.
+// Where in each part a chunk belongs, and how the epilogue reaches memory from there.
 struct Site {
   ir::Value group, row, column;
-  std::function<ir::Value(int side_input)> read;
+  // Whether the chunk may lie past its part's end, and hold what belongs to the next part.
+  bool may_straddle;
+  std::function<ir::Value(std::size_t side_input)> read;
   schedule::TileWriter& writer;
 };
 
-// A chain of functions from f32 tile to f32 tile. Its last steps write the results.
+// All that follows the product: its operands' scales, the problem's steps, and the Output.
 class Epilogue {
  public:
-  using Step = std::function<ir::Value(ir::Value tile, const Site& site)>;
+  // One logical thread's use of the epilogue, over all its chunks.
+  class Run {
+   public:
+    Run(const Epilogue& epilogue, ir::Shape chunk);
 
-  // One logical thread's use of the epilogue, over all its tiles.
-  struct Run {
-    std::vector<Step> steps;
-    std::vector<std::function<void()>> endings;
+    // `product` has a chunk of each part.
+    void apply(Tiles product, const Site& site) const;
+    void finish() const { output_.finish(); }
 
-    void apply(ir::Value tile, const Site& site) const;
-    void finish() const;
+   private:
+    const Epilogue& epilogue_;
+    std::optional<ir::Value> scale_;  // if it is the same for every chunk
+    Output::Run output_;
   };
-  // Adds a step to a run whose tiles have the given shape. It may keep state in variables.
-  using Part = std::function<void(Run&, ir::Shape)>;
 
-  void then(Part part) { parts_.push_back(std::move(part)); }
-  void then(const Step& step);
-  // Returns the number by which a Site reads it.
-  int add_side_input(SideInput input);
+  // Declares the parameters.
+  Epilogue(ir::Builder& k, const GemmProblem& problem, const Parts& parts);
 
   [[nodiscard]] const std::vector<SideInput>& side_inputs() const { return side_inputs_; }
-  [[nodiscard]] Run start(ir::Shape tile) const;
+  [[nodiscard]] ir::Index origin(const SideInput& input, ir::Value group, ir::Value row,
+                                 ir::Value column) const;
 
  private:
-  std::vector<Part> parts_;
+  // The operands' inverse scales, where they are not in blocks.
+  struct TensorScales {
+    ir::Global a, b;
+  };
+
+  static std::optional<TensorScales> declare_scales(ir::Builder& k, const GemmProblem& problem);
+  [[nodiscard]] std::optional<ir::Value> common_scale() const;
+  [[nodiscard]] ir::Value group_scale(ir::Value group) const;
+  [[nodiscard]] StepPlace place_of(const Site& site) const;
+
+  const GemmProblem& p_;
+  Parts parts_;
+  ir::Global c_;
+  std::optional<TensorScales> scales_;
+  StepEmitter steps_;
+  Output output_;
   std::vector<SideInput> side_inputs_;
 };
 
-// The epilogue that a problem describes. Declares its parameters.
-Epilogue make_epilogue(ir::Builder& k, const GemmProblem& problem);
-
-// Bytes for each element of `c`, from which a configuration's shared memory follows.
+// Bytes for each element of one part, from which a configuration's shared memory follows.
 int side_input_bytes(const GemmProblem& problem);
 int output_bytes(const GemmProblem& problem);
+// Whether it reads or writes any matrix in FP8.
+bool has_fp8_epilogue(const GemmProblem& problem);
 
 }  // namespace octile::ops::gemm

@@ -24,18 +24,22 @@ Extents gemm_extents(const GemmProblem& p, std::string_view name) {
   if (name == "b_positions") return {position_words(p.k), p.n};
   if (name == "b" && p.b_sparse) return {p.n, kept_columns(p.k)};
   if (name == "b") {
-    return for_each_group(!p.grouped_terms, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
+    return for_each_group(!p.grouped_k, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
   }
-  if (name == "c") return for_each_group(p.grouped_terms, {p.m, p.n});
-  if (name == "c_transposed") return {p.n, p.m};
-  if (name == "bias" || name == "column_sums") return for_each_group(!p.grouped_terms, {p.n});
   if (name == "group_ends") return {p.groups};
-  if (name == "preactivation" || name == "residual") return {p.m, p.n};
+  const std::int64_t width = p.n / p.epilogue.takes();
+  if (name == "c") return for_each_group(p.grouped_k, {p.m, width * p.epilogue.gives()});
+  if (name == "c_transposed") return {width * p.epilogue.gives(), p.m};
+  for (const StepParameter& side : p.epilogue.parameters()) {
+    if (side.name != name) continue;
+    if (side.kind() != SideOperand::Kind::per_column) return {p.m, width * side.parts};
+    return for_each_group(true, {width * side.parts});
+  }
   if (!p.block_scaled) return {1};
   if (name == "a_inverse_scale") return {k_blocks, p.m};
   if (name != "b_inverse_scale") return {1};
   if (p.b_row_scales) return {k_blocks, p.n};
-  return for_each_group(!p.grouped_terms, {ceil_div(p.n, kScaleBlock), k_blocks});
+  return for_each_group(!p.grouped_k, {ceil_div(p.n, kScaleBlock), k_blocks});
 }
 
 std::vector<std::int32_t> random_positions(std::size_t count) {
@@ -65,12 +69,11 @@ std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int
 
 Example<GemmProblem> example(const GemmProblem& p) {
   require(p.m > 0 && p.n > 0 && p.k > 0, "a gemm needs m, n and k of at least 1");
-  const int grouped = p.grouped_terms ? p.k : p.m;
+  const int grouped = p.grouped_k ? p.k : p.m;
   require(p.groups == 0 || grouped % kGroupAlignment == 0,
           "groups take multiples of {} tokens, and {} is none", kGroupAlignment, grouped);
   GemmProblem bucketed = p;
-  const bool is_weight_gradient =
-      p.grouped_terms || (p.output == f32 && (p.a_transposed || p.promote));
+  const bool is_weight_gradient = p.grouped_k || (p.output == f32 && (p.a_transposed || p.promote));
   int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
   tokens = is_weight_gradient ? token_bucket(tokens) : gemm_token_bucket(tokens);
   return {bucketed, [p](const ir::Parameter& tensor) { return gemm_extents(p, tensor.name); }};
@@ -80,7 +83,7 @@ ExampleData example_data(const GemmProblem& p, std::string_view name, const Tens
   const auto count = static_cast<std::size_t>(element_count(tensor(name)));
   if (name == "b_positions") return {random_positions(count)};
   if (name != "group_ends") return {};
-  const int token_axis = p.grouped_terms == p.a_transposed ? 0 : 1;
+  const int token_axis = p.grouped_k == p.a_transposed ? 0 : 1;
   return {group_ends(std::vector(count, 1.0), tensor("a").extents[token_axis])};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/epilogue/step_list.h"
 #include "octile/ops/example.h"
 #include "octile/ops/plan.h"
 
@@ -7,24 +8,28 @@ namespace octile::ops {
 
 inline constexpr int kGroupAlignment = 128;
 inline constexpr int kScaleBlock = 128;
+inline constexpr int kPartAlignment = 128;
 
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
 //   a, b                              both FP8, or of one type
 //   a_inverse_scale, b_inverse_scale  f32 [1], with FP8 operands
 //   c                                 [m, n] of `output`
-// and those that the epilogue's steps name. The steps run in the order of their members.
+// and the epilogue's StepParameters.
+//
+// An epilogue whose rows have several parts makes `c` wider or narrower than the product. Each part
+// must then have a multiple of kPartAlignment columns, at launch as well as in `n`.
 //
 // With `groups`, one launch does a product for each group. `group_ends`, i32 [groups], is read on
 // the device: rising multiples of kGroupAlignment, between which the padding is zero. It divides
-//   the rows of `a` and `c`: then `b`, `bias` and `column_sums` have a leading group axis, and the
+//   the rows of `a` and `c`: then `b` and what is per column have a leading group axis, and the
 //     rows past the last end are left alone; or
-//   with `grouped_terms`, the terms: then `c` has that axis, and an empty group gives zeros.
+//   with `grouped_k`, the K dimension: then `c` has that axis, and an empty group gives zeros.
 // An inverse scale is then f32 [1] or [groups].
 //
-// With `block_scaled`, FP8 operands have an inverse scale for each kScaleBlock terms:
+// With `block_scaled`, FP8 operands have an inverse scale for each kScaleBlock of K:
 //   a_inverse_scale  f32 [k / 128, m]
 //   b_inverse_scale  f32 [n / 128, k / 128], with b's group axis; or with `b_row_scales`
-//                    [k / 128, n], which goes with grouped terms or no groups
+//                    [k / 128, n], which goes with `grouped_k` or no groups
 //
 // With `b_sparse`, `b` and `b_positions` are a 2:4 matrix as CompressSparse writes it.
 struct GemmProblem {
@@ -34,37 +39,29 @@ struct GemmProblem {
   DType a = bf16, b = bf16;
   bool a_transposed = false;  // `a` is stored [k, m]; not for FP8
   bool b_transposed = false;  // `b` is stored [k, n]; not for FP8
-  bool promote = false;       // FP8: move the tensor cores' short sum into FP32 every 128 terms
+  bool promote = false;       // FP8: move the tensor cores' short sum into FP32 every 128 of K
 
   int groups = 0;
-  bool grouped_terms = false;
+  bool grouped_k = false;
   bool block_scaled = false;
   bool b_row_scales = false;
   bool b_sparse = false;
 
-  DType activation = bf16;          // of `preactivation` and `residual`
-  bool bias = false;                // adds `bias`, f32 [n]
-  bool keep_preactivation = false;  // writes `preactivation` [m, n]
-  bool gelu = false;
-  bool gelu_gradient = false;    // multiplies by GELU's derivative at `preactivation` [m, n]
-  bool as_derivative = false;    // `preactivation` holds that derivative itself, both ways
-  bool residual = false;         // adds `residual` [m, n]
-  bool column_sums = false;      // adds each column's sum to `column_sums`, f32 [n], atomically
+  StepList epilogue;
+  DType activation = bf16;       // of the epilogue's matrices
   DType output = bf16;           // FP8 takes the ScalingSlot "c"
   bool transposed_copy = false;  // also writes `c_transposed` [n, m]
   bool accumulate = false;       // adds to an f32 `c`
 
-  [[nodiscard]] bool groups_rows() const { return groups > 0 && !grouped_terms; }
+  [[nodiscard]] bool groups_rows() const { return groups > 0 && !grouped_k; }
 
   void fields(auto&& f) {
     f("m", m), f("n", n), f("k", k), f("a", a), f("b", b);
     f("a_transposed", a_transposed), f("b_transposed", b_transposed), f("promote", promote);
-    f("activation", activation), f("bias", bias), f("keep_preactivation", keep_preactivation);
-    f("gelu", gelu), f("gelu_gradient", gelu_gradient), f("residual", residual);
-    f("column_sums", column_sums), f("output", output), f("transposed_copy", transposed_copy);
-    f("accumulate", accumulate), f("groups", groups), f("grouped_terms", grouped_terms);
-    f("block_scaled", block_scaled), f("b_row_scales", b_row_scales),
-        f("as_derivative", as_derivative), f("b_sparse", b_sparse);
+    f("activation", activation), f("epilogue", epilogue), f("output", output);
+    f("transposed_copy", transposed_copy), f("accumulate", accumulate), f("groups", groups);
+    f("grouped_terms", grouped_k), f("block_scaled", block_scaled);
+    f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
   }
 };
 
@@ -73,6 +70,10 @@ inline int gemm_token_bucket(std::int64_t tokens) {
   constexpr int kNarrowest = 16;
   return tokens <= kNarrowest ? kNarrowest : token_bucket(tokens);
 }
+
+// False if the epilogue's parts do not suit the operands. The steps from the first that has parts
+// must then be left to a Cast.
+bool can_fuse_epilogue(const GemmProblem& problem);
 
 std::vector<Candidate> candidates(const GemmProblem& problem, const Target& target);
 Example<GemmProblem> example(const GemmProblem& problem);

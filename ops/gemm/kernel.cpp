@@ -1,4 +1,6 @@
 // The one GEMM: a tile scheduler, operand feeds, an accumulation policy and an epilogue.
+#include <algorithm>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/schedule/barriers.h"
 #include "octile/compiler/schedule/pipeline.h"
@@ -12,89 +14,112 @@ namespace {
 using namespace ir;
 using namespace schedule;
 
-// Side inputs arrive like operands, during a job's last steps.
-Stream* stream_side_inputs(Pipeline<Job>& pipeline, const Epilogue& epilogue,
+// Side inputs arrive like operands, during a work tile's last steps.
+Stream* stream_side_inputs(Pipeline<WorkTile>& pipeline, const Epilogue& epilogue,
                            const Config& config) {
   const Swap swap = config.swap;
-  std::vector<Pipeline<Job>::Source> sources;
+  std::vector<Pipeline<WorkTile>::Source> sources;
   for (const SideInput& input : epilogue.side_inputs()) {
-    sources.push_back({input.tensor, input.shape(swap(config.tile)), [=](const Job& job, Value) {
-                         const auto [row, column] = swap(job.row, job.column);
-                         return input.origin(job.group, row, column);
-                       }});
+    const auto origin = [=, &epilogue](const WorkTile& work, Value) {
+      const auto [row, column] = swap(work.row, work.column);
+      return epilogue.origin(input, work.group, row, column);
+    };
+    sources.push_back({input.side.tensor, input.side.shape(swap(config.part())), origin});
   }
   if (sources.empty()) return nullptr;
   return &pipeline.stream("side", Cadence::once_after, config.ping_pong ? config.consumers : 1,
                           sources);
 }
 
-void for_each_chunk(const std::vector<Block>& blocks, Shape chunk,
-                    const std::function<void(int row, int column, Value tile)>& visit) {
+Value chunk_at(const std::vector<Block>& blocks, int row, int column, Shape chunk) {
+  const auto block = std::ranges::find_if(blocks, [&](const Block& one) {
+    const Shape shape = one.sum.type().shape;
+    return row < one.row + shape.rows && column < one.column + shape.columns;
+  });
+  return slice(block->sum, row - block->row, column - block->column, chunk);
+}
+
+// Visits each chunk of the product's first part, together with the same chunk of the others.
+void for_each_chunk(const std::vector<Block>& blocks, const Config& config,
+                    const std::function<void(int row, int column, Tiles)>& visit) {
+  const int width = config.part().columns;
   for (const Block& block : blocks) {
-    const Value sum = block.sum.get();
-    for (int row = 0; row < sum.shape().rows; row += chunk.rows) {
-      for (int column = 0; column < sum.shape().columns; column += chunk.columns) {
-        visit(block.row + row, block.column + column, slice(sum, row, column, chunk));
+    const Shape shape = block.sum.type().shape;
+    const int end = std::min(block.column + shape.columns, width);
+    for (int row = block.row; row < block.row + shape.rows; row += config.chunk.rows) {
+      for (int column = block.column; column < end; column += config.chunk.columns) {
+        Tiles tiles;
+        for (int part = 0; part < config.parts; ++part) {
+          tiles.push_back(chunk_at(blocks, row, column + part * width, config.chunk));
+        }
+        visit(row, column, std::move(tiles));
       }
     }
   }
 }
 
 std::vector<Block> accumulate(Builder& k, const GemmProblem& p, const Config& config,
-                              const Terms& terms) {
-  if (p.promote) return accumulate_promoted(k, terms, config.block, config.overlapped);
-  return p.b_sparse ? accumulate_sparse(k, terms) : accumulate_fast(k, terms);
+                              const MainLoop& loop) {
+  if (p.promote) return accumulate_promoted(k, loop, config.block, config.overlapped);
+  return p.b_sparse ? accumulate_sparse(k, loop) : accumulate_fast(k, loop);
 }
 
 Kernel multiply(const GemmProblem& p, const Config& config, const Target& target) {
   Builder k("gemm", {.warps = kConsumerWarps, .cluster = config.cluster().size()});
   const Operands operands(k, p, config);
   // Splits leave their raw sums to a second kernel, which has the epilogue.
-  const bool is_split = config.splits > 1;
-  const Epilogue epilogue = is_split ? Epilogue() : make_epilogue(k, p);
+  std::optional<Epilogue> epilogue;
   std::optional<Global> partials;
-  if (is_split) partials = k.output("partials", f32, {config.splits, dynamic, dynamic});
+  if (config.splits == 1) {
+    epilogue.emplace(k, p, operands.parts());
+  } else {
+    partials = k.output("partials", f32, {config.splits, dynamic, dynamic});
+  }
 
   const TileScheduler tiles(k, p, config, target, operands.size());
-  Pipeline<Job> pipeline(k, target, {config.consumers, config.ping_pong, config.lean_producer});
-  Stream& factors =
-      pipeline.stream("factors", Cadence::every_step, config.stages, operands.sources());
+  Pipeline<WorkTile> pipeline(k, target,
+                              {config.consumers, config.ping_pong, config.lean_producer});
+  Stream& stages =
+      pipeline.stream("operands", Cadence::every_step, config.stages, operands.sources());
+  Stream* side = epilogue ? stream_side_inputs(pipeline, *epilogue, config) : nullptr;
   const Swap swap = config.swap;
-  Stream* side = stream_side_inputs(pipeline, epilogue, config);
+  const bool may_straddle = p.epilogue.has_parts() && kPartAlignment % config.part().columns != 0;
 
-  const auto consume = [&](Value consumer, const Pipeline<Job>::EachJob& each_job) {
+  const auto consume = [&](Value consumer, const Pipeline<WorkTile>::EachWorkTile& each_work_tile) {
     const Shape share = config.share();
     const Value top = consumer * (config.ping_pong ? 0 : share.rows);
-    const OrderedBarrier turns(k, consumer, config.ping_pong ? config.consumers : 1);
+    const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
     TileWriter writer(k, target, consumer, config.consumers, config.staged_chunks);
     const Shape chunk = swap(config.chunk);
-    const Epilogue::Run run = epilogue.start(chunk);
+    std::optional<Epilogue::Run> run;
+    if (epilogue) run.emplace(*epilogue, chunk);
 
-    each_job([&](const Job& job) {
-      const Terms terms{
-          share, job.steps,
-          [&](Value step) { return operands.factors(factors.acquire(), job, step, top); },
-          [&] { factors.release(); }, [&] { turns.pass(); }};
-      turns.take();
-      const std::vector<Block> blocks = accumulate(k, p, config, terms);
+    each_work_tile([&](const WorkTile& work) {
+      const MainLoop loop{
+          share, work.steps,
+          [&](Value step) { return operands.tiles(stages.acquire(), work, step, top); },
+          [&] { stages.release(); }, [&] { order.pass(); }};
+      order.take();
+      const std::vector<Block> blocks = accumulate(k, p, config, loop);
 
       const auto inputs = side != nullptr ? side->acquire() : std::vector<SharedTile>();
-      const auto [job_row, job_column] = swap(job.row, job.column);
-      for_each_chunk(blocks, config.chunk, [&](int down, int across, Value product) {
+      const auto [first_row, first_column] = swap(work.row, work.column);
+      for_each_chunk(blocks, config, [&](int down, int across, Tiles product) {
         const auto [row, column] = swap(top + down, k.constant(across));
-        const auto read = [&](int input) {
+        const auto read = [&](std::size_t input) {
           const SharedTile strip = inputs[input].columns(column, chunk.columns);
-          return (epilogue.side_inputs()[input].per_column ? strip : strip.rows(row, chunk.rows))
-              .load();
+          return (strip.shape().rows == 1 ? strip : strip.rows(row, chunk.rows)).load();
         };
-        const Site site{job.group, job_row + row, job_column + column, read, writer};
-        const Value tile = swap.is_needed ? transpose(product) : product;
-        if (partials) writer.store(*partials, {job.group, site.row, site.column}, tile);
-        run.apply(tile, site);
+        const Site site{work.group, first_row + row, first_column + column, may_straddle,
+                        read,       writer};
+        if (swap.is_needed) product[0] = transpose(product[0]);
+        if (run) return run->apply(std::move(product), site);
+        writer.store(*partials, {work.group, site.row, site.column}, product[0]);
+        writer.flush();
       });
       if (side != nullptr) side->release();
     });
-    run.finish();
+    if (run) run->finish();
     writer.drain();
   };
   pipeline.run(tiles.rounds(), [&](Value round) { return tiles.locate(round); }, consume);
@@ -106,7 +131,7 @@ Kernel join_splits(const GemmProblem& p, int splits) {
   const Shape tile = {p.transposed_copy ? 32 : 8, 128};
   Builder k("gemm_join");
   const Global partials = k.input("partials", f32, {splits, dynamic, dynamic});
-  const Epilogue epilogue = make_epilogue(k, p);
+  const Epilogue epilogue(k, p, Parts());
   const Value across = ceil_div(partials.extent(2), tile.columns);
   k.grid(ceil_div(partials.extent(1), tile.rows) * across);
 
@@ -118,13 +143,13 @@ Kernel join_splits(const GemmProblem& p, int splits) {
   }
 
   const Value group = k.constant(0);
-  const auto read = [&](int index) {
-    const SideInput& input = epilogue.side_inputs()[index];
-    return input.tensor.load(input.origin(group, row, column), input.shape(tile));
+  const auto read = [&](std::size_t index) {
+    const SideTensor& side = epilogue.side_inputs()[index].side;
+    return side.tensor.load(side.origin(group, row, column), side.shape(tile));
   };
   TileWriter writer(k);
-  const Epilogue::Run run = epilogue.start(tile);
-  run.apply(total, {group, row, column, read, writer});
+  const Epilogue::Run run(epilogue, tile);
+  run.apply({total}, {group, row, column, false, read, writer});
   run.finish();
   return k.finish();
 }

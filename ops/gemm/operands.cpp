@@ -8,13 +8,14 @@
 namespace octile::ops::gemm {
 
 using namespace ir;
-using Source = schedule::Pipeline<Job>::Source;
+using Source = schedule::Pipeline<WorkTile>::Source;
 
 Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
     : p_(problem),
       config_(config),
       a_(k.input("a", p_.a, {dynamic, dynamic})),
-      b_(k.input("b", p_.b, with_groups(p_.groups_rows(), 2))) {
+      b_(k.input("b", p_.b, with_groups(p_.groups_rows(), 2))),
+      parts_(p_.epilogue, b_.extent(n_axis())) {
   if (p_.b_sparse) positions_ = k.input("b_positions", i32, {dynamic, dynamic});
   if (!p_.block_scaled) return;
   a_scales_ = k.input("a_inverse_scale", f32, {dynamic, dynamic});
@@ -22,42 +23,58 @@ Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
                       p_.b_row_scales ? kDefaultAlignment : size_of(f32));
 }
 
+int Operands::n_axis() const {
+  return static_cast<int>(p_.groups_rows()) + static_cast<int>(p_.b_transposed);
+}
+
+Value Operands::row_of_b(const WorkTile& work, int column) const {
+  const int width = config_.part().columns;
+  return parts_.in_tensor(work.column + column % width, column / width, config_.parts);
+}
+
 TileScheduler::Size Operands::size() const {
-  const int b_rows = static_cast<int>(p_.groups_rows()) + static_cast<int>(p_.b_transposed);
-  const auto [rows, columns] = config_.swap(a_.extent(p_.a_transposed ? 1 : 0), b_.extent(b_rows));
+  const auto [rows, columns] =
+      config_.swap(a_.extent(p_.a_transposed ? 1 : 0), b_.extent(n_axis()));
   return {rows, columns, a_.extent(p_.a_transposed ? 0 : 1)};
 }
 
 std::vector<Source> Operands::sources() const {
-  // One of the product's two axes, and the factor that spans it.
+  // One of the product's two axes, and the operand that spans it.
   struct Side {
     int size;
-    Value Job::* first;
+    Value WorkTile::* first;
     bool is_shared;
   };
-  const auto [of_a, of_b] =
-      config_.swap(Side{config_.tile.rows, &Job::row, config_.multicast == Multicast::a},
-                   Side{config_.tile.columns, &Job::column, config_.multicast == Multicast::b});
-  // Of a tensor that has `depth` entries for each step.
-  const auto source = [](const Global& tensor, Side side, int depth, bool transposed,
+  const auto [of_a, of_b] = config_.swap(
+      Side{config_.tile.rows, &WorkTile::row, config_.multicast == Multicast::a},
+      Side{config_.tile.columns, &WorkTile::column, config_.multicast == Multicast::b});
+  // Of a tensor that has `tile_k` entries for each step.
+  const auto source = [](const Global& tensor, Side side, int tile_k, bool transposed,
                          bool grouped = false) {
-    const auto origin = [=](const Job& job, Value step) {
-      const Value term = (job.first_step + step) * depth;
-      return in_group(grouped, job.group,
-                      transposed ? Index{term, job.*side.first} : Index{job.*side.first, term});
+    const auto origin = [=](const WorkTile& work, Value step) {
+      const Value k = (work.first_step + step) * tile_k;
+      return in_group(grouped, work.group,
+                      transposed ? Index{k, work.*side.first} : Index{work.*side.first, k});
     };
-    return Source{tensor, transposed ? Shape{depth, side.size} : Shape{side.size, depth}, origin};
+    return Source{tensor, transposed ? Shape{tile_k, side.size} : Shape{side.size, tile_k}, origin};
   };
 
-  const int depth = config_.depth;
-  Source a = source(a_, of_a, depth, p_.a_transposed);
-  Source b = source(b_, of_b, p_.b_sparse ? depth / 2 : depth, p_.b_transposed, p_.groups_rows());
+  const int tile_k = config_.tile_k;
+  Source a = source(a_, of_a, tile_k, p_.a_transposed);
+  Source b = source(b_, of_b, p_.b_sparse ? tile_k / 2 : tile_k, p_.b_transposed, p_.groups_rows());
   a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
   b.prefetch_distance = config_.prefetch_distance;
+  if (config_.parts > 1) {
+    b.origin = [this, origin = b.origin](WorkTile work, Value step) {
+      work.column = row_of_b(work, 0);
+      return origin(work, step);
+    };
+    b.half_stride = parts_.width();
+  }
   const auto [left, right] = config_.swap(a, b);
   std::vector<Source> sources = {left, right};
   if (p_.b_sparse) {
-    sources.push_back(source(*positions_, of_b, depth / kTermsPerPositionWord, true));
+    sources.push_back(source(*positions_, of_b, tile_k / kTermsPerPositionWord, true));
     sources.back().prefetch_distance = config_.prefetch_distance;
   }
   if (p_.block_scaled) sources.push_back(source(*a_scales_, of_a, 1, true));
@@ -65,16 +82,16 @@ std::vector<Source> Operands::sources() const {
   return sources;
 }
 
-Factors Operands::factors(const std::vector<SharedTile>& stage, const Job& job, Value step,
-                          Value top) const {
-  Factors factors{
+OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTile& work, Value step,
+                             Value top) const {
+  OperandTiles operands{
       (p_.a_transposed ? stage[0].transposed() : stage[0]).rows(top, config_.share().rows),
       p_.b_transposed ? stage[1] : stage[1].transposed()};
-  if (p_.b_sparse) factors.positions = stage[2].transposed().rows(top, config_.share().rows);
-  if (!p_.block_scaled) return factors;
+  if (p_.b_sparse) operands.positions = stage[2].transposed().rows(top, config_.share().rows);
+  if (!p_.block_scaled) return operands;
   // Every warp reads all of its columns' scales, so blocks one above the other share them.
   std::map<int, Value> column_scales;
-  factors.scaling = [=, this](const Block& block) mutable -> Scaling {
+  operands.scaling = [=, this](const Block& block) mutable -> Scaling {
     const Shape shape = block.sum.type().shape;
     const Value of_rows = stage[2].columns(top + block.row, shape.rows).transposed().load();
     if (p_.b_row_scales) {
@@ -86,11 +103,11 @@ Factors Operands::factors(const std::vector<SharedTile>& stage, const Job& job, 
       return [=](Value product) { return product * of_rows * of_columns; };
     }
     const Value of_block = b_scales_->load(
-        in_group(p_.groups_rows(), job.group,
-                 {(job.column + block.column) / kScaleBlock, job.first_step + step}));
+        in_group(p_.groups_rows(), work.group,
+                 {row_of_b(work, block.column) / kScaleBlock, work.first_step + step}));
     return [=](Value product) { return product * (of_rows * of_block); };
   };
-  return factors;
+  return operands;
 }
 
 }  // namespace octile::ops::gemm

@@ -4,6 +4,7 @@
 
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/ops/gemm/accumulation.h"
+#include "octile/ops/gemm/parts.h"
 #include "octile/ops/gemm/tile_scheduler.h"
 
 namespace octile::ops::gemm {
@@ -15,16 +16,22 @@ class Operands {
   Operands(ir::Builder& k, const GemmProblem& problem, const Config& config);
 
   [[nodiscard]] TileScheduler::Size size() const;
+  [[nodiscard]] const Parts& parts() const { return parts_; }
   // What one stage holds.
-  [[nodiscard]] std::vector<schedule::Pipeline<Job>::Source> sources() const;
-  // A stage's factors, for the consumer whose rows start at `top`.
-  [[nodiscard]] Factors factors(const std::vector<ir::SharedTile>& stage, const Job& job,
-                                ir::Value step, ir::Value top) const;
+  [[nodiscard]] std::vector<schedule::Pipeline<WorkTile>::Source> sources() const;
+  // A stage's operands, for the consumer whose rows start at `top`.
+  [[nodiscard]] OperandTiles tiles(const std::vector<ir::SharedTile>& stage, const WorkTile& work,
+                                   ir::Value step, ir::Value top) const;
 
  private:
+  [[nodiscard]] int n_axis() const;
+  // The row of `b` that gives this column of a work tile.
+  [[nodiscard]] ir::Value row_of_b(const WorkTile& work, int column) const;
+
   const GemmProblem& p_;
   const Config& config_;
   ir::Global a_, b_;
+  Parts parts_;
   std::optional<ir::Global> a_scales_, b_scales_, positions_;
 };
 

@@ -17,9 +17,15 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
   const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
   if (config.splits > 1)
     return kBarrierBytes + (target.has(Feature::tma) ? chunks * size_of(f32) : 0);
-  const int side = config.tile.size() * side_input_bytes(p) +
-                   (p.bias ? round_up(config.swap(config.tile).columns * size_of(f32), 128) : 0);
-  const int reductions = p.column_sums || config.swap.is_needed
+  int side = config.part().size() * side_input_bytes(p);
+  bool sums_columns = false;
+  for (const StepParameter& parameter : p.epilogue.parameters()) {
+    if (parameter.kind() != SideOperand::Kind::per_column) continue;
+    const int row = round_up(config.swap(config.part()).columns * size_of(f32), 128);
+    side += parameter.is_output ? 0 : parameter.parts * row;
+    sums_columns |= parameter.is_output;
+  }
+  const int reductions = sums_columns || config.swap.is_needed
                              ? schedule::kConsumerWarps * config.chunk.columns * size_of(f32)
                              : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
@@ -38,18 +44,21 @@ bool fits_registers(const GemmProblem& p, const Config& config, const Target& ta
   const int product =
       p.promote ? config.block.size() / kThreads + (p.b_row_scales ? scaled_columns / 4 : 0) : 0;
   const int products = product * (config.overlapped ? 2 : 1);
-  const bool is_heavy = config.splits == 1 && (p.gelu || p.gelu_gradient || is_fp8(p.output));
-  if (!target.has(Feature::wgmma)) return sums + products <= (is_heavy || p.a == f32 ? 64 : 128);
+  constexpr int kToQuantize = 64;
+  const int epilogue =
+      config.splits > 1 ? 0 : std::max(p.epilogue.registers(), is_fp8(p.output) ? kToQuantize : 0);
+  if (!target.has(Feature::wgmma))
+    return sums + products <= (epilogue > 0 || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
   // Of the 240 that a lean producer leaves, the loop's addresses and counters take 16.
   const int room_in_loop = config.lean_producer ? 224 : room;
-  return sums + products <= room_in_loop && sums + (is_heavy ? 64 : 0) <= room;
+  return sums + products <= room_in_loop && sums + epilogue <= room;
 }
 
 std::optional<Config> with_most_stages(const GemmProblem& p, Config config, const Target& target) {
   const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
-  const int stage = config.tile.rows * left_bytes(p, config.depth) +
-                    config.tile.columns * config.depth * size_of(p.a) +
+  const int stage = config.tile.rows * left_bytes(p, config.tile_k) +
+                    config.tile.columns * config.tile_k * size_of(p.a) +
                     (p.block_scaled ? scales(config.tile.rows) : 0) +
                     (p.b_row_scales ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;

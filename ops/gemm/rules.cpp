@@ -1,6 +1,18 @@
 #include "octile/ops/gemm/rules.h"
 
 #include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/epilogue.h"
+
+namespace octile::ops {
+
+bool can_fuse_epilogue(const GemmProblem& p) {
+  if (!p.epilogue.has_parts()) return true;
+  if (p.b_sparse || p.grouped_k || p.n % (p.epilogue.takes() * kPartAlignment) != 0) return false;
+  // A tile of `b` gets its parts as two runs of rows.
+  return p.epilogue.takes() == 1 || !(p.b_transposed || p.b_row_scales);
+}
+
+}  // namespace octile::ops
 
 namespace octile::ops::gemm {
 
@@ -11,19 +23,21 @@ void validate(const GemmProblem& p, const Target& target) {
           name_of(p.b));
   require(is_float(p.output) && is_float(p.activation),
           "gemm: the output and the activations must be of float types");
-  require(target.has_fp8() || !(is_fp8(p.a) || is_fp8(p.output) || is_fp8(p.activation)),
+  require(target.has_fp8() || !(is_fp8(p.a) || has_fp8_epilogue(p)),
           "gemm: {} has no FP8; it needs sm_89 or later", target.name());
   require(!is_fp8(p.a) || !(p.a_transposed || p.b_transposed),
           "gemm: tensor cores cannot transpose FP8; pass a transposed copy");
   require(!p.accumulate || (p.output == f32 && !p.transposed_copy),
           "gemm: only an f32 output with no transposed copy can be accumulated into");
-  require(!p.keep_preactivation || !p.gelu_gradient,
-          "gemm: `preactivation` cannot be both written and read");
-  require(p.groups >= 0 && (p.groups > 0 || !p.grouped_terms),
-          "gemm: grouped terms need a positive number of groups, not {}", p.groups);
-  require(!p.grouped_terms || !(p.bias || p.keep_preactivation || p.gelu_gradient || p.residual ||
-                                p.column_sums || p.transposed_copy || is_fp8(p.output)),
-          "gemm: a product with grouped terms can only be stored or accumulated");
+  require(can_fuse_epilogue(p),
+          "gemm: the epilogue {} needs parts of a multiple of {} columns, and a dense `b` that is "
+          "stored [n, k] if it takes several",
+          p.epilogue.id().text(), kPartAlignment);
+  require(p.groups >= 0 && (p.groups > 0 || !p.grouped_k),
+          "gemm: grouping along K needs a positive number of groups, not {}", p.groups);
+  require(
+      !p.grouped_k || (p.epilogue.parameters().empty() && !p.transposed_copy && !is_fp8(p.output)),
+      "gemm: a product that is grouped along K can only be stored or accumulated");
   require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
   require(!p.b_row_scales || (p.block_scaled && !p.groups_rows()),
           "gemm: b_row_scales needs block_scaled, and no groups of rows");

@@ -14,17 +14,17 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
       problem_(problem),
       config_(config),
       cluster_(config.cluster()),
-      layers_(problem.grouped_terms ? problem.groups : config.splits),
+      layers_(problem.grouped_k ? problem.groups : config.splits),
       rows_(ceil_div(size.m, config.tile.rows * cluster_.rows)),
       columns_(ceil_div(size.n, config.tile.columns * cluster_.columns)),
-      steps_(ceil_div(size.k, config.depth)) {
-  const Value most_jobs = rows_ * columns_ * layers_;
+      steps_(ceil_div(size.k, config.tile_k)) {
+  const Value most_tiles = rows_ * columns_ * layers_;
   if (problem.groups > 0) ends_ = k.input("group_ends", i32, {problem.groups}, size_of(i32));
   if (problem.groups_rows()) {
     rows_ = minimum(rows_, end_of(problem.groups - 1) / (config.tile.rows * cluster_.rows));
   }
-  scheduler_.emplace(k, target,
-                     schedule::PersistentScheduler::Jobs{rows_ * columns_ * layers_, most_jobs});
+  scheduler_.emplace(
+      k, target, schedule::PersistentScheduler::WorkTiles{rows_ * columns_ * layers_, most_tiles});
 }
 
 // Group -1 ends at 0, since it is out of bounds.
@@ -42,30 +42,31 @@ Value TileScheduler::group_of(Value row) const {
   return group;
 }
 
-void TileScheduler::assign_terms(Job& job) const {
+void TileScheduler::assign_k_range(WorkTile& work) const {
   const auto boundary = [&](Value layer) {
-    return minimum(problem_.grouped_terms ? end_of(layer - 1) / config_.depth
-                                          : layer * ceil_div(steps_, layers_),
-                   steps_);
+    return minimum(
+        problem_.grouped_k ? end_of(layer - 1) / config_.tile_k : layer * ceil_div(steps_, layers_),
+        steps_);
   };
-  const Value first = boundary(job.group);
-  const Value count = boundary(job.group + 1) - first;
-  // With no terms, one step past the last makes the zeros.
-  job.first_step = select(count > 0, first, steps_);
-  job.steps = maximum(count, 1);
+  const Value first = boundary(work.group);
+  const Value count = boundary(work.group + 1) - first;
+  // With none of K, one step past the last makes the zeros.
+  work.first_step = select(count > 0, first, steps_);
+  work.steps = maximum(count, 1);
 }
 
-Job TileScheduler::locate(Value round) const {
-  const Value index = scheduler_->job(round);
+WorkTile TileScheduler::locate(Value round) const {
+  const Value index = scheduler_->work_tile(round);
   const Value layer = layers_ == 1 ? k_.constant(0) : index / (rows_ * columns_);
   const auto [row, column] = schedule::grouped_raster(index - layer * rows_ * columns_, rows_,
                                                       columns_, config_.band / cluster_.rows);
   const Value rank = k_.cluster_rank();
-  Job job{(row * cluster_.rows + rank % cluster_.rows) * config_.tile.rows,
-          (column * cluster_.columns + rank % cluster_.columns) * config_.tile.columns, layer};
-  assign_terms(job);
-  if (problem_.groups_rows()) job.group = group_of(job.row);
-  return job;
+  WorkTile work{(row * cluster_.rows + rank % cluster_.rows) * config_.tile.rows,
+                (column * cluster_.columns + rank % cluster_.columns) * config_.part().columns,
+                layer};
+  assign_k_range(work);
+  if (problem_.groups_rows()) work.group = group_of(work.row);
+  return work;
 }
 
 }  // namespace octile::ops::gemm

@@ -7,15 +7,15 @@
 
 namespace octile::ops::gemm {
 
-// One tile of `c`, over all its terms or over one split's.
-struct Job {
-  ir::Value row, column;
-  ir::Value group;  // or split; 0 if there are neither
+// One tile of `c`, over all of K or over one split's share.
+struct WorkTile {
+  ir::Value row, column;  // in each part
+  ir::Value group;        // or split; 0 if there are neither
   ir::Value first_step, steps;
 };
 
-// Hands out a product's jobs. A tile or a step past the edge reads zeros and writes nothing, so
-// odd counts need no case of their own.
+// Hands out a product's work tiles. A tile or a step past the edge reads zeros and writes nothing,
+// so odd counts need no case of their own.
 class TileScheduler {
  public:
   struct Size {
@@ -26,18 +26,18 @@ class TileScheduler {
                 const Target& target, Size size);
 
   [[nodiscard]] ir::Value rounds() const { return scheduler_->rounds(); }
-  [[nodiscard]] Job locate(ir::Value round) const;
+  [[nodiscard]] WorkTile locate(ir::Value round) const;
 
  private:
   [[nodiscard]] ir::Value end_of(const ir::Operand& group) const;
   [[nodiscard]] ir::Value group_of(ir::Value row) const;
-  void assign_terms(Job& job) const;
+  void assign_k_range(WorkTile& work) const;
 
   ir::Builder& k_;
   const GemmProblem& problem_;
   const Config& config_;
   ir::Shape cluster_;  // in tiles
-  int layers_;         // jobs for each tile
+  int layers_;         // work_tiles for each tile
   std::optional<ir::Global> ends_;
   ir::Value rows_, columns_, steps_;
   std::optional<schedule::PersistentScheduler> scheduler_;

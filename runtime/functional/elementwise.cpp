@@ -2,10 +2,9 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/cast.h"
-#include "octile/ops/gelu.h"
-#include "octile/ops/swiglu.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
+#include "octile/runtime/functional/step_arguments.h"
 
 namespace octile {
 namespace {
@@ -25,10 +24,23 @@ ops::Cast cast_problem(const Tensor& x, const Destination& y) {
 
 void cast(const Context& context, const Tensor& x, const Destination& y,
           const Tensor& column_sums) {
+  const bool sums_apart = column_sums && needs_fixed_order(context);
+  cast(context, x, steps::column_sums(sums_apart ? Tensor() : column_sums), y);
+  if (sums_apart) add_column_sums(context, x, column_sums);
+}
+
+void cast(const Context& context, const Tensor& x, const EpilogueSteps& steps, const Destination& y,
+          const Tensor& group_ends) {
   ops::Cast problem = cast_problem(x, y);
-  problem.column_sums = column_sums && !needs_fixed_order(context);
-  context.run(problem, with_output({{"x", x}, {"column_sums", column_sums}}, y));
-  if (column_sums && !problem.column_sums) add_column_sums(context, x, column_sums);
+  problem.epilogue = steps.list();
+  const int takes = problem.epilogue.takes();
+  require(problem.columns % takes == 0,
+          "the epilogue takes rows of {} equal parts, but gets {} columns", takes, problem.columns);
+  problem.columns /= takes;
+  problem.groups = group_ends ? static_cast<int>(group_ends.size()) : 0;
+  const StepArguments sides(steps, x.extent(0), problem.columns, problem.groups);
+  problem.activation = sides.matrices();
+  context.run(problem, with_output(sides.after({{"x", x}, {"group_ends", group_ends}}), y));
 }
 
 Tensor dequantize(const Context& context, const QuantizedTensor& x) {
@@ -45,32 +57,15 @@ void transpose(const Context& context, const Tensor& x, const Tensor& y) {
               {{"x", x}, {"y", y}});
 }
 
-void gelu(const Context& context, const Tensor& x, const Destination& y) {
-  ops::Cast problem = cast_problem(x, y);
-  problem.gelu = true;
-  context.run(problem, with_output({{"x", x}}, y));
+void activate(const Context& context, const ops::Activation& activation, const Tensor& x,
+              const Destination& y) {
+  cast(context, x, steps::activation(activation), y);
 }
 
-Tensor gelu_backward(const Context& context, const Tensor& d_y, const Tensor& x) {
-  require_rows("GELU's gradient", d_y, x.extent(0));
+Tensor activation_backward(const Context& context, const ops::Activation& activation,
+                           const Tensor& d_y, const Tensor& x) {
   Tensor d_x = empty_like(context, x);
-  context.run(ops::GeluBackward{{columns_of(x), x.element()}},
-              {{"x", x}, {"d_y", d_y}, {"d_x", d_x}});
-  return d_x;
-}
-
-void swiglu(const Context& context, const Tensor& x, const Destination& y) {
-  ops::Cast problem = cast_problem(x, y);
-  problem.columns /= 2;
-  problem.swiglu = true;
-  context.run(problem, with_output({{"x", x}}, y));
-}
-
-Tensor swiglu_backward(const Context& context, const Tensor& d_y, const Tensor& x) {
-  require_rows("SwiGLU's gradient", d_y, x.extent(0));
-  Tensor d_x = empty_like(context, x);
-  context.run(ops::SwigluBackward{columns_of(d_y), x.element()},
-              {{"x", x}, {"d_y", d_y}, {"d_x", d_x}});
+  cast(context, d_y, steps::activation_gradient(activation, x), into(d_x));
   return d_x;
 }
 

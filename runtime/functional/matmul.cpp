@@ -1,14 +1,19 @@
 #include "octile/runtime/functional/matmul.h"
 
+#include <algorithm>
+
 #include "octile/compiler/support/error.h"
+#include "octile/ops/epilogue/built_in.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/step_arguments.h"
 
 namespace octile {
 namespace {
 
 // One operand of c[m, n] = a[m, k] * b[n, k]^T, perhaps with a leading group axis.
-struct Factor {
+struct GemmOperand {
   Tensor stored;
   Tensor inverse_scale;
   Granularity granularity = Granularity::tensor;
@@ -35,12 +40,12 @@ Tensor scales_for(const QuantizedTensor& matrix, const Tensor& scales, std::int6
   return matrix.granularity != Granularity::squares || groups > 0 ? scales : scales[0];
 }
 
-Factor summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {
+GemmOperand summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {
   return {grouped(matrix.data, groups), scales_for(matrix, matrix.inverse_scale, groups),
           matrix.granularity};
 }
 
-Factor summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups = 0) {
+GemmOperand summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups = 0) {
   if (!is_fp8(matrix.element()))
     return {.stored = grouped(matrix.data, groups), .is_transposed = true};
   require(static_cast<bool>(matrix.transposed),
@@ -52,24 +57,49 @@ Factor summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups =
           scales_for(matrix, scales, groups), matrix.granularity};
 }
 
-// `problem` brings what depends on which of the three products this is.
-void multiply(const Context& context, ops::GemmProblem problem, const Factor& a, const Factor& b,
-              const Epilogue& epilogue, const Destination& c, const Tensor& group_ends) {
+struct Product {
+  ops::GemmProblem problem;  // brings what depends on which of the three products this is
+  const GemmOperand &a, &b;
+  const Tensor& group_ends;
+};
+
+void multiply(const Context& context, Product product, const EpilogueSteps& steps,
+              const Destination& c);
+
+// The GEMM runs the steps before the first that has parts, and a cast runs the rest.
+void multiply_then_cast(const Context& context, const Product& product, const EpilogueSteps& steps,
+                        const Destination& c) {
+  const std::vector<ops::Step>& all = steps.list().steps();
+  const std::size_t first = std::ranges::find_if_not(all, &ops::Step::is_one_to_one) - all.begin();
+  EpilogueSteps head = steps.slice(0, first);
+  Tensor between;
+  const bool keeps = first > 0 && all[first - 1] == ops::built_in::keep();
+  const Tensor* kept = keeps ? std::get_if<Tensor>(&head.operands().back()) : nullptr;
+  if (kept != nullptr && !is_fp8(kept->element())) {
+    between = *kept;
+    head = steps.slice(0, first - 1);
+  } else {
+    const DType result = is_fp8(c.tensor.element()) ? bf16 : c.tensor.element();
+    between = context.empty(is_fp8(product.problem.a) ? result : product.problem.a,
+                            {product.a.outer(), product.b.outer()});
+  }
+  multiply(context, product, head, into(between));
+  cast(context, between, steps.slice(first, all.size()), c, product.group_ends);
+}
+
+void multiply(const Context& context, Product product, const EpilogueSteps& steps,
+              const Destination& c) {
+  auto& [problem, a, b, group_ends] = product;
   const std::int64_t groups = count_of(group_ends);
-  const std::int64_t results = problem.grouped_terms ? groups : 1;
+  const std::int64_t results = problem.grouped_k ? groups : 1;
+  const int takes = steps.list().takes();
+  require(b.outer() % takes == 0, "the epilogue takes rows of {} equal parts, but gets {} columns",
+          takes, b.outer());
+  const std::int64_t width = b.outer() / takes;
   require(a.inner() == b.inner() && c.tensor.rows() == results * a.outer() &&
-              c.tensor.columns() == b.outer(),
+              c.tensor.columns() == width * steps.list().gives(),
           "cannot multiply {} by {} with {} by {} into {} by {}", a.outer(), a.inner(), b.inner(),
           b.outer(), c.tensor.rows() / results, c.tensor.columns());
-  const Tensor& preactivation =
-      epilogue.keep_preactivation ? epilogue.keep_preactivation : epilogue.gelu_gradient_at;
-  for (const Tensor* operand : {&preactivation, &epilogue.residual}) {
-    if (!*operand) continue;
-    require(operand->extent(0) == a.outer() && operand->extent(1) == b.outer(),
-            "an epilogue's operand is {} by {}, but the product is {} by {}", operand->extent(0),
-            operand->extent(1), a.outer(), b.outer());
-    problem.activation = operand->element();
-  }
 
   problem.a = a.stored.element();
   problem.b = b.stored.element();
@@ -80,72 +110,82 @@ void multiply(const Context& context, ops::GemmProblem problem, const Factor& a,
   problem.block_scaled = a.granularity != Granularity::tensor;
   problem.b_row_scales = b.granularity == Granularity::strips;
   problem.promote = problem.block_scaled || (problem.promote && is_fp8(problem.a));
-  problem.bias = static_cast<bool>(epilogue.bias);
-  problem.keep_preactivation = static_cast<bool>(epilogue.keep_preactivation);
-  problem.gelu = epilogue.gelu;
-  problem.as_derivative = epilogue.as_derivative;
-  problem.gelu_gradient = static_cast<bool>(epilogue.gelu_gradient_at);
-  problem.residual = static_cast<bool>(epilogue.residual);
-  problem.column_sums = static_cast<bool>(epilogue.column_sums);
+  problem.epilogue = steps.list();
   problem.output = c.tensor.element();
   problem.transposed_copy = static_cast<bool>(c.tensor.transposed);
-  context.run(problem, {{"a", a.stored},
-                        {"a_inverse_scale", a.inverse_scale},
-                        {"b", b.stored},
-                        {"b_inverse_scale", b.inverse_scale},
-                        {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
-                        {"group_ends", group_ends},
-                        {"bias", grouped(epilogue.bias, groups)},
-                        {"preactivation", preactivation},
-                        {"residual", epilogue.residual},
-                        {"column_sums", grouped(epilogue.column_sums, groups)},
-                        {"c", grouped(c.tensor.data, problem.grouped_terms ? groups : 0)},
-                        {"c_transposed", c.tensor.transposed},
-                        {"c_inverse_scale", c.tensor.inverse_scale},
-                        {"c_scale", c.cast.scale},
-                        {"c_amax", c.cast.amax},
-                        {"c_non_finite", c.cast.non_finite}});
+  if (!can_fuse_epilogue(problem)) return multiply_then_cast(context, product, steps, c);
+
+  const StepArguments sides(steps, a.outer(), width, groups);
+  problem.activation = sides.matrices();
+  context.run(problem,
+              sides.after({{"a", a.stored},
+                           {"a_inverse_scale", a.inverse_scale},
+                           {"b", b.stored},
+                           {"b_inverse_scale", b.inverse_scale},
+                           {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
+                           {"group_ends", group_ends},
+                           {"c", grouped(c.tensor.data, problem.grouped_k ? groups : 0)},
+                           {"c_transposed", c.tensor.transposed},
+                           {"c_inverse_scale", c.tensor.inverse_scale},
+                           {"c_scale", c.cast.scale},
+                           {"c_amax", c.cast.amax},
+                           {"c_non_finite", c.cast.non_finite}}));
 }
 
 }  // namespace
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
                     const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
-  const Factor b = summed_along_rows(weight, count_of(group_ends));
-  multiply(context, {.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
-           summed_along_rows(x), b, epilogue, y, group_ends);
+  const GemmOperand b = summed_along_rows(weight, count_of(group_ends));
+  multiply(context,
+           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+            summed_along_rows(x),
+            b,
+            group_ends},
+           all_steps(epilogue), y);
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
                     const Epilogue& epilogue, const Destination& y) {
-  const Factor b{.stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
-  multiply(context, {.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
-           summed_along_rows(x), b, epilogue, y, {});
+  const GemmOperand b{
+      .stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
+  multiply(context,
+           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+            summed_along_rows(x),
+            b,
+            Tensor()},
+           all_steps(epilogue), y);
 }
 
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
                            const Destination& d_x, const Tensor& group_ends) {
-  const Factor b = summed_along_columns(weight, count_of(group_ends));
+  const GemmOperand b = summed_along_columns(weight, count_of(group_ends));
   multiply(
       context,
-      {.m = ops::gemm_token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
-      summed_along_rows(d_y), b, epilogue, d_x, group_ends);
+      {{.m = ops::gemm_token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
+       summed_along_rows(d_y),
+       b,
+       group_ends},
+      all_steps(epilogue), d_x);
 }
 
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
                             const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
                             const Tensor& group_ends) {
   if (accumulate && x.rows() == 0 && d_y.rows() == 0) return;
-  const Factor a = summed_along_columns(d_y), b = summed_along_columns(x);
+  const GemmOperand a = summed_along_columns(d_y), b = summed_along_columns(x);
   multiply(context,
-           {.m = a.outer(),
-            .n = b.outer(),
-            .k = ops::token_bucket(x.rows()),
-            .promote = true,
-            .grouped_terms = static_cast<bool>(group_ends),
-            .accumulate = accumulate},
-           a, b, {}, d_weight, group_ends);
+           {{.m = a.outer(),
+             .n = b.outer(),
+             .k = ops::token_bucket(x.rows()),
+             .promote = true,
+             .grouped_k = static_cast<bool>(group_ends),
+             .accumulate = accumulate},
+            a,
+            b,
+            group_ends},
+           {}, d_weight);
 }
 
 }  // namespace octile

@@ -1,23 +1,15 @@
 #pragma once
 
+#include "octile/runtime/functional/epilogue.h"
 #include "octile/runtime/functional/sparse.h"
 #include "octile/runtime/tensor/context.h"
 
 // The three matrix products of a linear layer, whose weight is [outputs, inputs]. With
 // `group_ends`, as ops::GemmProblem takes them, each group of tokens has a weight and a bias of its
 // own, and those and their gradients are stacked along their first axis.
+//
+// Every epilogue suits every product. Where the GEMM cannot run a gated step itself, a cast does.
 namespace octile {
-
-// What happens to a product before it is stored: each step that is given, in this order.
-struct Epilogue {
-  Tensor bias;
-  Tensor keep_preactivation;  // written
-  bool gelu = false;
-  Tensor gelu_gradient_at;     // a kept preactivation
-  bool as_derivative = false;  // what is kept is GELU's derivative there, which is cheaper to use
-  Tensor residual;
-  Tensor column_sums;  // added to
-};
 
 // y = x * weight^T
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,

@@ -14,9 +14,11 @@ ops::TokenFormat token_format(const Destination& y) {
 
 void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,
                    const Destination& y) {
+  ops::StepList activation;
+  if (prologue.activation) activation.append(prologue.activation->step());
   context.run(ops::TokenOperand{token_format(y), static_cast<int>(y.tensor.columns()), x.element(),
                                 static_cast<bool>(prologue.gain), prologue.gain && !prologue.bias,
-                                prologue.swiglu},
+                                activation},
               with_output({{"x", x},
                            {"gain", prologue.gain},
                            {"bias", prologue.bias},

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "octile/ops/activation.h"
 #include "octile/runtime/functional/attention.h"
 
 // Functions on the one token of a decoding step. An FP8 result whose Destination has no scale is
@@ -10,9 +13,9 @@ namespace octile {
 struct Prologue {
   Tensor gain, bias;  // of a LayerNorm, or with no bias of an RMSNorm
   float epsilon = 0;
-  bool swiglu = false;
+  std::optional<ops::Activation> activation;
 
-  explicit operator bool() const { return gain || swiglu; }
+  explicit operator bool() const { return gain || activation; }
 };
 
 void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,

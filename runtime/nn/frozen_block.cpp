@@ -61,9 +61,10 @@ Tensor FrozenBlock::mlp(const Context& context, const QuantizedTensor& x, const 
   const auto with_gelu = [&](const Destination& to) {
     fc1_.project(context, x, {.gelu = true}, to, group_ends);
   };
-  const QuantizedTensor hidden =
-      config_.is_llama() ? fc2_.operand(context, fc1_.forward(context, x), {.swiglu = true})
-                         : fc2_.produce(context, x.rows(), with_gelu);
+  const QuantizedTensor hidden = config_.is_llama()
+                                     ? fc2_.operand(context, fc1_.forward(context, x),
+                                                    {.activation = ops::Activation::silu().gated()})
+                                     : fc2_.produce(context, x.rows(), with_gelu);
   return fc2_.forward(context, hidden, residual, group_ends);
 }
 

@@ -29,7 +29,7 @@ QuantizedTensor FrozenLinear::operand(const Context& context, const Tensor& x,
   }
   if (prologue) {
     return produce(context, rows, [&](const Destination& to) {
-      if (prologue.swiglu) return swiglu(context, x, to);
+      if (prologue.activation) return activate(context, *prologue.activation, x, to);
       layer_norm(context, x, prologue.gain, prologue.bias, prologue.epsilon, to);
     });
   }

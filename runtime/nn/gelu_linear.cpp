@@ -41,8 +41,9 @@ QuantizedTensor GeluLinear::backward(const Context& context, Saved saved, const 
   const std::int64_t tokens = d_y.extent(0);
   if (lean_) {
     saved.input = linear_.input_quantizer().produce(
-        context, Use::transposed_only(), tokens, linear_.inputs(),
-        [&](const Destination& to) { gelu(context, saved.preactivation, to); });
+        context, Use::transposed_only(), tokens, linear_.inputs(), [&](const Destination& to) {
+          activate(context, ops::Activation::gelu_tanh(), saved.preactivation, to);
+        });
   }
   return first.produce_gradient(context, tokens, [&](const Destination& to, const Tensor& sums) {
     linear_.backpropagate(context, take(saved.input), linear_.quantize_gradient(context, d_y),

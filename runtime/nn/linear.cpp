@@ -119,7 +119,7 @@ void Linear::add_weight_gradient(const Context& context, const QuantizedTensor& 
     return;
   }
   const Use use = Use::plain_only(Mode::training);
-  if (group_ends_) {  // a product with grouped terms cannot cast its result
+  if (group_ends_) {  // a product grouped along K cannot cast its result
     const Tensor d_weight = context.empty(f32, weight_->extents);
     linear_weight_gradient(context, d_y, x, into(d_weight), false, group_ends_);
     weight_->set_gradient(weight_gradient_.quantize(context, use, d_weight));

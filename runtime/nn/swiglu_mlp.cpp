@@ -22,7 +22,8 @@ Forward<SwigluMlp::Saved> SwigluMlp::forward(const Context& context, Mode mode,
 Tensor SwigluMlp::backward(const Context& context, Saved saved, const Tensor& d_y) const {
   if (lean_) saved.fc2 = activate(context, Use::transposed_only(), saved.gate_and_up);
   Tensor d_hidden = fc2_.backward(context, {take(saved.fc2)}, d_y);
-  Tensor d_gate_and_up = swiglu_backward(context, take(d_hidden), take(saved.gate_and_up));
+  Tensor d_gate_and_up = activation_backward(context, ops::Activation::silu().gated(),
+                                             take(d_hidden), take(saved.gate_and_up));
   QuantizedTensor quantized = fc1_.linear().quantize_gradient(context, take(d_gate_and_up));
   return fc1_.backpropagate(context, take(saved.fc1), take(quantized), residual_ ? d_y : Tensor());
 }
@@ -30,8 +31,9 @@ Tensor SwigluMlp::backward(const Context& context, Saved saved, const Tensor& d_
 QuantizedTensor SwigluMlp::activate(const Context& context, Use use,
                                     const Tensor& gate_and_up) const {
   return fc2_.input_quantizer().produce(
-      context, use, gate_and_up.extent(0), fc2_.inputs(),
-      [&](const Destination& to) { swiglu(context, gate_and_up, to); });
+      context, use, gate_and_up.extent(0), fc2_.inputs(), [&](const Destination& to) {
+        octile::activate(context, ops::Activation::silu().gated(), gate_and_up, to);
+      });
 }
 
 }  // namespace octile

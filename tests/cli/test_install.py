@@ -1,5 +1,6 @@
 """Installs the build, and uses it as another CMake project does."""
 
+import math
 import os
 import re
 import shutil
@@ -78,6 +79,18 @@ class Installed(unittest.TestCase):
         for timed in (3, 0):
             output = self.call("built/check_kernels", "cpu", "sm_90a", OCTILE_AUTOTUNE="1")
             self.assertIn(f"\n{timed} candidates timed", output)
+
+    def test_an_epilogue_step_from_outside_is_right_and_is_tuned_once(self) -> None:
+        products = (1, 2, 3, -1, 0.5, -0.5)
+        expected = [2 * x / (1 + math.exp(-(i % 3) * x)) for i, x in enumerate(products)]
+        timed = []
+        for arch in ("", "sm_90a", "sm_90a"):
+            output = self.call("built/custom_epilogue", "cpu", arch, OCTILE_AUTOTUNE="1")
+            values = re.findall(r"-?\d\.\d{4}", output)
+            for value, wanted in zip(values, expected, strict=True):
+                self.assertAlmostEqual(float(value), wanted, places=3)
+            timed += re.findall(r"(\d+) candidates timed", output)
+        self.assertEqual([count != "0" for count in timed], [False, True, False])
 
     def test_headers_that_are_not_public_are_marked_or_absent(self) -> None:
         headers = self.prefix / "include/octile"

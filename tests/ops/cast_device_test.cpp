@@ -89,7 +89,12 @@ TEST_F(CastTest, ScalesTransposesAndSumsInOnePass) {
       std::vector<double> y(x.size());
       for (std::size_t i = 0; i < x.size(); ++i) y[i] = round_to_fp8(format, x[i] * kScale);
 
-      expect_results(ops::Cast{rows, columns, input, format, true, true},
+      expect_results(ops::Cast{.rows = rows,
+                               .columns = columns,
+                               .input = input,
+                               .output = format,
+                               .transposed_copy = true,
+                               .epilogue = ops::StepList::parse("column_sums")},
                      {{"y", y},
                       {"transposed", transposed(y, columns)},
                       {"amax", {largest_magnitude(x)}},

@@ -33,7 +33,7 @@ TEST_F(DecodeOpTest, TokenOperand) {
     const auto check = [&](ops::TokenOperand problem, const std::function<double(int)>& formula) {
       std::vector<double> y(width);
       for (int i = 0; i < width; ++i) y[i] = formula(i);
-      const int columns = problem.swiglu ? 2 * width : width;
+      const int columns = problem.activation.takes() * width;
       expect_results(
           problem, as_stored(y, problem), [&](const Context& c, const ops::Plan& plan) -> Results {
             const Destination out = make_destination(c, problem.output, 1, width, kGivenScale);
@@ -53,7 +53,7 @@ TEST_F(DecodeOpTest, TokenOperand) {
       });
       check({format, width, bf16, true, true},
             [&](int i) { return x[i] / std::sqrt(square + kEpsilon) * gain[i]; });
-      check({format, width, bf16, false, false, true},
+      check({format, width, bf16, false, false, ops::StepList::parse("gated_silu")},
             [&](int i) { return x[i] / (1 + std::exp(-x[i])) * x[width + i]; });
     }
   }

@@ -13,6 +13,8 @@ namespace {
 
 using ops::GemmProblem;
 
+constexpr auto parse = ops::StepList::parse;
+
 struct Size {
   int m, n, k;
 };
@@ -59,16 +61,17 @@ class Case {
       const float* column = b.data() + std::ptrdiff_t{i % size_.n} * size_.k;
       double x = 0;
       for (int term = 0; term < size_.k; ++term) x += 1.0 * row[term] * column[term];
-      x = x * 0.5 * inverse_scale_ + (p_.bias ? bias_[i % size_.n] : 0);
-      preactivation.push_back(p_.as_derivative ? gelu_slope(x) : x);
-      if (p_.gelu) x = gelu(x);
-      if (p_.gelu_gradient) x *= p_.as_derivative ? side_[i] : gelu_slope(side_[i]);
-      if (p_.residual || p_.accumulate) x += side_[i];
+      x = x * 0.5 * inverse_scale_ + (has("bias") ? bias_[i % size_.n] : 0);
+      preactivation.push_back(has("keep") ? x : gelu_slope(x));
+      if (has("gelu_tanh")) x = gelu(x);
+      if (has("gelu_tanh_gradient")) x *= gelu_slope(side_[i]);
+      if (has("times_derivative")) x *= side_[i];
+      if (has("residual") || p_.accumulate) x += side_[i];
       sums[i % size_.n] += x;
       c.push_back(x);
     }
     // FP8 tensor cores keep about 14 bits of a sum, and the GPU's tanh 11.
-    const double arithmetic = is_fp8(p_.a) || p_.gelu || p_.gelu_gradient ? 2e-3 : 2e-5;
+    const double arithmetic = is_fp8(p_.a) || has("gelu_tanh") ? 2e-3 : 2e-5;
     const auto stored = [&](DType type, std::vector<double> values, float scale) {
       if (!is_fp8(type)) return Expectation{"", values, std::max(rounding_error(type), arithmetic)};
       for (double& value : values) value = round_to_fp8(type, value * scale);
@@ -83,8 +86,10 @@ class Case {
     add("c", stored(p_.output, c, kOutputScale));
     if (p_.transposed_copy)
       add("c_transposed", stored(p_.output, transposed(c, size_.n), kOutputScale));
-    if (p_.keep_preactivation) add("preactivation", stored(p_.activation, preactivation, 1));
-    if (p_.column_sums) add("column_sums", {"", sums, arithmetic});
+    if (has("keep") || has("keep_gelu_tanh_derivative")) {
+      add("preactivation", stored(p_.activation, preactivation, 1));
+    }
+    if (has("column_sums")) add("column_sums", {"", sums, arithmetic});
     if (is_fp8(p_.output)) {
       add("c_amax", {"", {largest_magnitude(c)}, arithmetic});
       add("c_inverse_scale", {"", {1 / kOutputScale}, 0});
@@ -132,6 +137,12 @@ class Case {
  private:
   static constexpr float kOutputScale = 16;
 
+  [[nodiscard]] bool has(std::string_view name) const {
+    return std::ranges::any_of(p_.epilogue.steps(), [&](const ops::Step& step) {
+      return step.declaration().name == name;
+    });
+  }
+
   GemmProblem p_;
   Size size_;
   std::vector<float> a_, b_, bias_, side_;
@@ -176,7 +187,7 @@ TEST_F(Gemm, Fp8SplitAndAccumulated) {
 }
 
 TEST_F(Gemm, Bf16WithBiasAndResidual) {
-  check({.bias = true, .residual = true}, kSmall, {kLarge, kDeep});
+  check({.epilogue = parse("bias+residual")}, kSmall, {kLarge, kDeep});
 }
 
 TEST_F(Gemm, Bf16WithTransposedWeights) { check({.b_transposed = true}, kSmall, {kLarge}); }
@@ -190,9 +201,8 @@ TEST_F(Gemm, F16AndF32) {
   check({.a = f32,
          .b = f32,
          .b_transposed = true,
+         .epilogue = parse("bias+residual"),
          .activation = f32,
-         .bias = true,
-         .residual = true,
          .output = f32},
         kSmall, {kLarge});
 }
@@ -201,11 +211,9 @@ TEST_F(Gemm, GeluToFp8) {
   for (const DType activation : {bf16, e4m3}) {
     check({.a = e4m3,
            .b = e4m3,
+           .epilogue = parse(activation == bf16 ? "bias+keep_gelu_tanh_derivative+gelu_tanh"
+                                                : "bias+keep+gelu_tanh"),
            .activation = activation,
-           .bias = true,
-           .keep_preactivation = true,
-           .gelu = true,
-           .as_derivative = activation == bf16,
            .output = e4m3,
            .transposed_copy = true},
           {301, 531, 200}, {activation == bf16 ? kDeep : kLarge});
@@ -217,10 +225,9 @@ TEST_F(Gemm, GeluGradientToFp8) {
     check({.a = e5m2,
            .b = e4m3,
            .promote = true,
+           .epilogue = parse(activation == bf16 ? "times_derivative+column_sums"
+                                                : "gelu_tanh_gradient+column_sums"),
            .activation = activation,
-           .gelu_gradient = true,
-           .as_derivative = activation == bf16,
-           .column_sums = true,
            .output = e5m2,
            .transposed_copy = true},
           {301, 531, 200}, {kLarge});
@@ -229,7 +236,7 @@ TEST_F(Gemm, GeluGradientToFp8) {
 
 TEST_F(Gemm, FewTokens) {
   constexpr Size kDecoding = {16, 4096, 4096};
-  check({.bias = true, .residual = true}, {19, 200, 1500}, {kDecoding});
+  check({.epilogue = parse("bias+residual")}, {19, 200, 1500}, {kDecoding});
   check({.a = e4m3, .b = e4m3, .output = f32}, {1, 200, 3002}, {kDecoding});
 }
 
@@ -239,18 +246,19 @@ TEST_F(Gemm, SparseFp8) {
 }
 
 TEST_F(Gemm, SparseBf16WithBiasAndResidual) {
-  check({.b_sparse = true, .bias = true, .residual = true}, kSmall, {kLarge, kDeep});
+  check({.b_sparse = true, .epilogue = parse("bias+residual")}, kSmall, {kLarge, kDeep});
 }
 
 TEST_F(Gemm, SparseWithFewTokens) {
   constexpr Size kDecoding = {16, 4096, 4096};
-  check({.b_sparse = true, .residual = true}, {1, 200, 3002}, {kDecoding});
-  check({.a = e4m3, .b = e4m3, .b_sparse = true, .bias = true, .gelu = true, .output = e4m3},
-        {19, 200, 6003}, {kDecoding});
+  check({.b_sparse = true, .epilogue = parse("residual")}, {1, 200, 3002}, {kDecoding});
+  check(
+      {.a = e4m3, .b = e4m3, .b_sparse = true, .epilogue = parse("bias+gelu_tanh"), .output = e4m3},
+      {19, 200, 6003}, {kDecoding});
 }
 
 TEST_F(Gemm, ColumnSumsIgnoreTheBiasOfRowsPastTheEnd) {
-  check({.bias = true, .column_sums = true}, {9, 40, 24}, {{9, 40, 24}});
+  check({.epilogue = parse("bias+column_sums")}, {9, 40, 24}, {{9, 40, 24}});
 }
 
 TEST_F(Gemm, OneElement) { check({.a = e4m3, .b = e4m3, .output = f32}, {1, 1, 1}, {{1, 1, 1}}); }
@@ -266,7 +274,7 @@ TEST_F(Gemm, OlderTargetsPassTheChecker) {
                               .b = type,
                               .promote = !sparse,
                               .b_sparse = sparse,
-                              .bias = true};
+                              .epilogue = parse("bias")};
     const Case data(problem, {131, 200, 700});
     const std::vector<Expectation> expected = data.expected();
     const Context& checked = checked_context(capability);

@@ -1,5 +1,6 @@
 // Products in groups, with block scales, and with both.
 #include "octile/compiler/support/arithmetic.h"
+#include "octile/ops/epilogue/built_in.h"
 #include "octile/ops/gemm/gemm.h"
 #include "tests/ops/fp8_fixture.h"
 
@@ -17,7 +18,7 @@ class GroupedGemm : public OpTest {
     p.groups = static_cast<int>(ends.size());
     p.m = 8192, p.n = 4096, p.k = 4096;
     const int weights = p.groups_rows() ? p.groups : 1;
-    const int results = p.grouped_terms ? p.groups : 1;
+    const int results = p.grouped_k ? p.groups : 1;
     const int k_blocks = ceil_div(k, 128);
     const int n_blocks = ceil_div(n, 128);
     const std::vector<float> a = representable_floats(p.a, m * k, 1);
@@ -60,23 +61,23 @@ class GroupedGemm : public OpTest {
         return divided ? std::pair(begin, std::min(ends[group], size)) : std::pair(0, size);
       };
       const auto [first_row, end_row] = range(p.groups_rows(), m);
-      const auto [first_term, end_term] = range(p.grouped_terms, k);
+      const auto [first_term, end_term] = range(p.grouped_k, k);
       for (int i = first_row * n; i < end_row * n; ++i) {
         const int weight = (p.groups_rows() ? group * n : 0) + i % n;
-        double sum = p.bias ? bias[weight] : 0;
+        double sum = p.epilogue.id() ? bias[weight] : 0;
         for (int block = first_term; block < end_term; block += 128) {
           double part = 0;
           for (int t = block; t < std::min(block + 128, end_term); ++t)
             part += 1.0 * a[i / n * k + t] * b[weight * k + t];
           sum += part * scale(group, i / n, i % n, block);
         }
-        c[(p.grouped_terms ? group * m * n : 0) + i] = sum;
+        c[(p.grouped_k ? group * m * n : 0) + i] = sum;
       }
     }
 
     const double tolerance = std::max(rounding_error(p.output), is_fp8(p.a) ? 2e-3 : 0);
     expect_results(p, {{"c", c, tolerance}}, [&](const Context& on, const ops::Plan& plan) {
-      const Tensor result = make_tensor(on, p.output, grouped(p.grouped_terms, {m, n}), old);
+      const Tensor result = make_tensor(on, p.output, grouped(p.grouped_k, {m, n}), old);
       on.run(plan,
              {{"a", p.a_transposed ? make_tensor(on, p.a, {k, m}, transposed(a, k))
                                    : make_tensor(on, p.a, {m, k}, a)},
@@ -96,7 +97,7 @@ class GroupedGemm : public OpTest {
 };
 
 TEST_F(GroupedGemm, RowsInFp8) {
-  check({.a = e4m3, .b = e4m3, .bias = true}, 768, 140, 200, uneven());
+  check({.a = e4m3, .b = e4m3, .epilogue = {ops::built_in::bias()}}, 768, 140, 200, uneven());
 }
 
 TEST_F(GroupedGemm, RowsInBf16) { check({}, 600, 77, 100, uneven()); }
@@ -104,17 +105,18 @@ TEST_F(GroupedGemm, RowsInBf16) { check({}, 600, 77, 100, uneven()); }
 TEST_F(GroupedGemm, NoRowsAtAll) { check({}, 128, 40, 40, {0, 0, 0}); }
 
 TEST_F(GroupedGemm, TermsInFp8) {
-  check({.a = e5m2, .b = e4m3, .promote = true, .grouped_terms = true, .output = f32}, 131, 77, 768,
+  check({.a = e5m2, .b = e4m3, .promote = true, .grouped_k = true, .output = f32}, 131, 77, 768,
         uneven());
 }
 
 TEST_F(GroupedGemm, TermsInBf16) {
-  check({.a_transposed = true, .b_transposed = true, .grouped_terms = true, .output = f32}, 77, 131,
+  check({.a_transposed = true, .b_transposed = true, .grouped_k = true, .output = f32}, 77, 131,
         768, uneven());
 }
 
 TEST_F(GroupedGemm, BlockScales) {
-  check({.a = e4m3, .b = e4m3, .block_scaled = true, .bias = true}, 201, 300, 1000);
+  check({.a = e4m3, .b = e4m3, .block_scaled = true, .epilogue = {ops::built_in::bias()}}, 201, 300,
+        1000);
 }
 
 TEST_F(GroupedGemm, BlockScalesOnRows) {
@@ -129,7 +131,7 @@ TEST_F(GroupedGemm, RowScales) {
 TEST_F(GroupedGemm, RowScalesOnTerms) {
   check({.a = e4m3,
          .b = e4m3,
-         .grouped_terms = true,
+         .grouped_k = true,
          .block_scaled = true,
          .b_row_scales = true,
          .output = f32},

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "octile/ops/activation_ops.h"
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/embedding.h"
-#include "octile/ops/gelu.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
 #include "tests/ops/fp8_fixture.h"
@@ -109,9 +109,11 @@ TEST_F(GeluTest, ForwardAndBackward) {
       const Tensor in = make_tensor(context(), element, {rows, columns}, x);
       const Tensor gradient = make_tensor(context(), element, {rows, columns}, d_y);
       const Tensor out = context().empty(element, {columns, rows});
-      gelu(context(), in, {{.transposed = out}});
+      const ops::Activation gelu = ops::Activation::gelu_tanh();
+      activate(context(), gelu, in, {{.transposed = out}});
       EXPECT_LE(relative_error(context().read_floats(out), transposed(y, columns)), tolerance);
-      EXPECT_LE(relative_error(context().read_floats(gelu_backward(context(), gradient, in)), d_x),
+      EXPECT_LE(relative_error(
+                    context().read_floats(activation_backward(context(), gelu, gradient, in)), d_x),
                 tolerance);
     }
   }

@@ -1,10 +1,10 @@
 #include <cmath>
 
+#include "octile/ops/activation_ops.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/rotary.h"
-#include "octile/ops/swiglu.h"
 #include "octile/runtime/functional/loss.h"
 #include "tests/ops/fp8_fixture.h"
 
@@ -80,17 +80,22 @@ TEST_F(LlamaOpTest, SwigluOfAnyWidth) {
         return {c.read_floats(out)};
       };
     };
-    expect_results(
-        ops::Cast{.columns = columns, .input = element, .output = element, .swiglu = true},
-        {{"y", y, rounding_error(element)}}, run_into(columns));
+    expect_results(ops::Cast{.columns = columns,
+                             .input = element,
+                             .output = element,
+                             .epilogue = ops::StepList::parse("gated_silu")},
+                   {{"y", y, rounding_error(element)}}, run_into(columns));
     expect_results(ops::SwigluBackward{columns, element}, {{"d_x", d_x, rounding_error(element)}},
                    run_into(2 * columns));
   }
 }
 
 TEST_F(LlamaOpTest, SwigluDequantisesBothHalves) {
-  const ops::Cast problem{
-      .columns = 1, .input = f16, .output = f32, .dequantize = true, .swiglu = true};
+  const ops::Cast problem{.columns = 1,
+                          .input = f16,
+                          .output = f32,
+                          .dequantize = true,
+                          .epilogue = ops::StepList::parse("gated_silu")};
   // The gate is 2, and what it lets through is 3.
   expect_results(problem, {{"y", {2 / (1 + std::exp(-2.0)) * 3}, rounding_error(f32)}},
                  [](const Context& c, const ops::Plan& plan) -> Results {

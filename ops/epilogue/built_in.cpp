@@ -1,0 +1,120 @@
+#include "octile/ops/epilogue/built_in.h"
+
+#include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/text.h"
+#include "octile/ops/activation.h"
+
+namespace octile::ops::built_in {
+namespace {
+
+using namespace ir;
+using enum SideOperand::Kind;
+
+// From one column to one, with no need of spare registers.
+Step light(StepDeclaration declaration, const Step::Map& map) {
+  declaration.keeps_zero = true;
+  declaration.registers = 0;
+  return Step::built_in(std::move(declaration), [map](const Tiles& x, const StepSite& site) {
+    return Tiles{map(x[0], site)};
+  });
+}
+
+Step::Map adding(const char* input) {
+  return [=](Value x, const StepSite& site) { return x + site.input(input); };
+}
+
+Step::Map writing(const char* output) {
+  return [=](Value x, const StepSite& site) {
+    site.output(output, x);
+    return x;
+  };
+}
+
+Step times_kept(std::string name, int parts) {
+  return Step::built_in({.name = std::move(name),
+                         .inputs = {{"preactivation", matrix, parts}},
+                         .gives = parts,
+                         .keeps_zero = true,
+                         .instructions = 2 * parts},
+                        [parts](const Tiles& x, const StepSite& site) {
+                          Tiles products;
+                          for (int part = 0; part < parts; ++part) {
+                            products.push_back(x[0] * site.input("preactivation", part));
+                          }
+                          return products;
+                        });
+}
+
+std::vector<Step> all() {
+  std::vector steps = {bias(), scale(),       soft_cap(),          residual(),
+                       keep(), column_sums(), times_derivative(1), times_derivative(2)};
+  for (const Activation& plain : {Activation::gelu_tanh(), Activation::gelu(), Activation::silu(),
+                                  Activation::relu(), Activation::squared_relu()}) {
+    for (const Activation& one : {plain, plain.gated()}) {
+      steps.insert(steps.end(), {one.step(), one.keep_derivative_step(), one.gradient_step()});
+    }
+  }
+  return steps;
+}
+
+}  // namespace
+
+const Step& bias() {
+  static const Step step =
+      light({.name = "bias", .inputs = {{"bias", per_column}}, .instructions = 0}, adding("bias"));
+  return step;
+}
+
+const Step& scale() {
+  static const Step step =
+      light({.name = "scale", .inputs = {{"scale", scalar}}, .instructions = 1},
+            [](Value x, const StepSite& site) { return x * site.input("scale"); });
+  return step;
+}
+
+const Step& soft_cap() {
+  static const Step step =
+      light({.name = "soft_cap", .inputs = {{"cap", scalar}}, .instructions = 4},
+            [](Value x, const StepSite& site) {
+              const Value cap = site.input("cap");
+              return tanh(x * reciprocal(cap)) * cap;
+            });
+  return step;
+}
+
+const Step& residual() {
+  static const Step step =
+      light({.name = "residual", .inputs = {{"residual"}}, .instructions = 2}, adding("residual"));
+  return step;
+}
+
+const Step& keep() {
+  static const Step step =
+      light({.name = "keep", .outputs = {{"preactivation"}}, .instructions = 0},
+            writing("preactivation"));
+  return step;
+}
+
+const Step& column_sums() {
+  static const Step step =
+      light({.name = "column_sums", .outputs = {{"column_sums", per_column}}, .instructions = 3},
+            writing("column_sums"));
+  return step;
+}
+
+const Step& times_derivative(int parts) {
+  static const Step plain = times_kept("times_derivative", 1);
+  static const Step gated = times_kept("times_gated_derivative", 2);
+  return parts == 1 ? plain : gated;
+}
+
+Step named(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Step& step : all()) {
+    if (step.declaration().name == name) return step;
+    names.push_back(step.declaration().name);
+  }
+  reject_unknown("step", name, names);
+}
+
+}  // namespace octile::ops::built_in

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "octile/ops/epilogue/step.h"
+
+// Octile's own steps, but for those that an Activation brings. Each comment names the side operand.
+namespace octile::ops::built_in {
+
+const Step& bias();         // adds `bias`, per column
+const Step& scale();        // multiplies by the scalar `scale`
+const Step& soft_cap();     // cap * tanh(x / cap), with the scalar `cap`
+const Step& residual();     // adds the matrix `residual`
+const Step& keep();         // writes the matrix `preactivation`
+const Step& column_sums();  // adds to `column_sums`, per column
+// Multiplies by each part of the matrix `preactivation`, which holds an activation's derivative.
+const Step& times_derivative(int parts);
+
+// Any of these, or a step of a built-in Activation. Throws InputError.
+Step named(std::string_view name);
+
+}  // namespace octile::ops::built_in
