@@ -87,8 +87,9 @@ class Backward {
     const WorkTiles work = schedule_work(k_, p_, config_, target_, layout_, Side::keys);
     const auto locate = [&](Value round) {
       const WorkTile tile = work.locate(round);
-      const Blocks blocks =
-          visibility_.blocks(tile.sequence, tile.first, config_.keys, config_.queries);
+      Blocks blocks = visibility_.blocks(tile.sequence, tile.first, config_.keys, config_.queries);
+      // If the masked loop is sure to run, the other one reuses its addresses.
+      if (has_spare_registers()) blocks.partial = maximum(blocks.partial, 1);
       return KeyTile{tile, blocks, blocks.count * (p_.group * config_.passes)};
     };
     pipeline_.run(work.rounds, locate, [&](Value index, const auto& each_tile) {
@@ -127,6 +128,11 @@ class Backward {
     Variable d_keys, d_values;
   };
   using Sheet = std::optional<DropoutMask::Sheet>;
+
+  [[nodiscard]] bool has_spare_registers() const {
+    return p_.causal && p_.window == 0 && !p_.is_ragged() && !p_.mask && !score_mod_ &&
+           width_ < kLargestHead;
+  }
 
   Global heads(const char* name) { return k_.input(name, p_.element, head_extents(p_)); }
   Global per_query(const char* name, const char* aligned_name) {

@@ -46,7 +46,7 @@ std::vector<Config> forward_configs(const AttentionForward& p, const Target& tar
   if (target.is_cpu()) return {{.queries = 64, .keys = 64}};
   if (!target.has(Feature::wgmma)) {
     if (is_roomy(p, target)) return {{.queries = 64, .keys = is_widest(p) ? 16 : 64, .stages = 2}};
-    return {{.queries = is_widest(p) && p.element == f32 ? 16 : 64, .keys = 16}};
+    return {{.queries = is_widest(p) ? 64 / size_of(p.element) : 64, .keys = 16}};
   }
   if (is_widest(p)) {
     std::vector<Config> configs = {hopper(2, 2, true), hopper(2, 2, false)};
@@ -89,7 +89,13 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
   // Dropout and a score function's derivative each keep a second set of weights, for which the
   // larger block has no registers.
   const bool is_crowded = is_wide || p.dropout || p.soft_cap != 0 || p.score;
-  return {{.queries = is_crowded ? 64 : 128, .keys = 128, .consumers = 2, .stages = 2}};
+  const auto of_queries = [](int queries) {
+    return Config{.queries = queries, .keys = 128, .consumers = 2, .stages = 2};
+  };
+  if (is_crowded) return {of_queries(64)};
+  // The smaller block wastes less of a mask's edges, and leaves it more registers.
+  if (p.mask || p.window != 0 || p.is_ragged()) return {of_queries(128), of_queries(64)};
+  return {of_queries(128)};
 }
 
 std::vector<Config> with_schedulers(const AttentionShape& p, const Target& target,

@@ -48,10 +48,11 @@ WorkTiles dense_tiles(Builder& k, const Config& config, const Target& target, Le
 WorkTiles whole_head_tiles(Builder& k, Levels levels) {
   const Value heads = levels.layout.tensor(levels.side).extent(1);
   k.grid(levels.layout.sequences() * heads);
-  const Sequence sequence = levels.layout.sequence(k.program_id(0) / heads);
-  const Value blocks = levels.count(span_of(sequence, levels.side).length);
-  const Value head = k.program_id(0) % heads;
-  return {blocks, [=](Value round) { return levels.tile(sequence, head, round, blocks); }};
+  const Value index = k.program_id(0) / heads, head = k.program_id(0) % heads;
+  const Value blocks = levels.count(levels.layout.span(index, levels.side).length);
+  return {blocks, [=](Value round) {
+            return levels.tile(levels.layout.sequence(index), head, round, blocks);
+          }};
 }
 
 // The blocks of list_work's table, dearest first, go to the programs forwards and backwards in

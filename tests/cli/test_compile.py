@@ -105,13 +105,14 @@ class Assemble(CommandTest):
 
     def test_attentions_forms_fit_the_registers(self) -> None:
         forms = (
+            "head_size=256 heads=2 group=2",
             "head_size=256 window=512 soft_cap=50",
             "head_size=128 packed=true heads=4 group=4",
         )
         self.assert_clean_on_sm_90a(self.attention_forms("sm_90a", *forms))
 
     def test_the_widest_heads_fit_the_smallest_shared_memories(self) -> None:
-        for arch, element in (("sm_75", "f32"), ("sm_86", "bf16")):
+        for arch, element in (("sm_75", "f32"), ("sm_75", "bf16"), ("sm_86", "bf16")):
             with self.subTest(arch):
                 kernels = self.attention_forms(arch, f"head_size=256 element={element}")
                 self.assertIn(f".target {arch}", "".join(kernels))

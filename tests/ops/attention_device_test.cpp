@@ -202,6 +202,7 @@ TEST_F(Attention, AnotherScale) { check({.length = 70, .scale = 0.05}); }
 TEST_F(Attention, DropsTheSameWeightsBothWays) {
   for (const int size : {64, 128})
     check({.batch = 2, .heads = 2, .length = 200, .head_size = size, .group = 2, .dropout = true});
+  check({.heads = 2, .length = 200, .head_size = 256, .dropout = true});
 }
 
 TEST_F(Attention, F16AndF32) {

@@ -188,6 +188,16 @@ class Dropout(TwinTest):
         self.assertFalse(torch.equal(module(zeros, zeros, v), weights))
         self.assertTrue(module.eval()(zeros, zeros, v).all())
 
+    def test_packed_sequences_drop_different_weights_and_keep_them_for_backward(self) -> None:
+        module = te.DotProductAttention(1, 16, None, 0.25, "thd", "padding")
+        zeros, ends = torch.zeros(128, 1, 16, device=DEVICE), torch.arange(9, device=DEVICE) * 16
+        v = torch.eye(16, device=DEVICE).repeat(8, 1)[:, None].requires_grad_()
+        weights = module(zeros, zeros, v, cu_seqlens_q=ends, cu_seqlens_kv=ends).view(8, 16, 16)
+        self.assertFalse(torch.equal(weights[0], weights[1]))
+        d_y = random(8, 16, 16)
+        weights.backward(d_y)
+        self.assert_close(v.grad.view(8, 16, 16), weights.mT @ d_y, 1e-5)
+
     def test_a_block_drops_its_branches(self) -> None:
         module = te.TransformerLayer(32, 32, 2, hidden_dropout=0.25)
         with torch.no_grad():
