@@ -23,6 +23,7 @@
 #include "octile/ops/groups.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/permutation/permutation.h"
+#include "octile/ops/qk_norm.h"
 #include "octile/ops/random_fill.h"
 #include "octile/ops/rotary.h"
 #include "octile/ops/router.h"
@@ -101,7 +102,8 @@ constexpr auto kOps =
              LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
              Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
              BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
-             SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice>;
+             SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice, QkNormForward,
+             QkNormBackward>;
 
 }  // namespace
 

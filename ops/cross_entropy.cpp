@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
 #include "octile/ops/scaling_slot.h"
 #include "octile/ops/tiling.h"
 
@@ -17,19 +18,33 @@ constexpr float kLog2E = std::numbers::log2e_v<float>;
 // Stands for minus infinity, which would give NaN when subtracted from itself.
 constexpr float kLowest = -1e30F;
 
+Value transformed(const LogitTransform& transform, Value logits) {
+  const auto [scale, cap] = transform;
+  if (cap != 0) return tanh(logits * (scale / cap)) * cap;
+  return scale == 1 ? logits : logits * scale;
+}
+
+// Takes the gradient of the transformed `logits` to that of the stored ones.
+Value through(const LogitTransform& transform, Value logits, Value gradient) {
+  const auto [scale, cap] = transform;
+  if (cap != 0) return gradient * (scale - logits * logits * (scale / (cap * cap)));
+  return scale == 1 ? gradient : gradient * scale;
+}
+
 // Reads a tile of rows chunk by chunk, twice. If `staged`, the rows wait in shared memory, and all
 // of them are in flight at once; otherwise the second pass counts on L2.
 class Chunks {
  public:
   using Body = std::function<void(Value column, Value values)>;
 
-  Chunks(const Global& logits, Value row, int classes, Shape tile, bool staged)
+  Chunks(const Global& logits, Value row, const CrossEntropy& p, Shape tile, bool staged)
       : k_(logits.builder()),
         logits_(logits),
         row_(row),
-        classes_(classes),
+        classes_(p.classes),
+        transform_(p.transform),
         tile_(tile),
-        count_(ceil_div(classes, tile.columns)) {
+        count_(ceil_div(p.classes, tile.columns)) {
     if (!staged) return;
     stages_ = k_.shared("chunks", {logits.element(), tile}, count_);
     for (int chunk = 0; chunk < count_; ++chunk) {
@@ -56,8 +71,9 @@ class Chunks {
  private:
   void visit(Value chunk, bool is_last, const Body& body) const {
     const Value column = chunk * tile_.columns;
-    const Value values =
-        cast(f32, stages_ ? (*stages_)[chunk].load() : logits_.load({row_, column}, tile_));
+    const Value values = transformed(
+        transform_,
+        cast(f32, stages_ ? (*stages_)[chunk].load() : logits_.load({row_, column}, tile_)));
     const int rest = classes_ % tile_.columns;
     body(column, is_last && rest > 0
                      ? select(k_.column_indices(tile_.columns) < rest, values, kLowest)
@@ -68,6 +84,7 @@ class Chunks {
   Global logits_;
   Value row_;
   int classes_;
+  LogitTransform transform_;
   Shape tile_;
   int count_;
   std::optional<Shared> stages_;
@@ -87,23 +104,24 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   k.grid(ceil_div(logits.extent(0), tile.rows));
 
   const Value row = k.program_id(0) * tile.rows;
-  const Chunks chunks(logits, row, p.classes, tile, staged);
+  const Chunks chunks(logits, row, p, tile, staged);
   const Value rows = row + k.row_indices(tile.rows);
   const Value length = maximum(targets.extent(1), 1);
   const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
-  const Value target_logit = cast(f32, logits.load({rows, target}, per_row));
+  const Value target_logit =
+      transformed(p.transform, cast(f32, logits.load({rows, target}, per_row)));
   if (p.masked) weight = select(target >= 0, weight / k.input("count", f32, {1}).load({0}), 0.0F);
 
   // In units of log 2.
-  const Variable largest = k.variable(k.full({f32, per_row}, kLowest));
-  const Variable total = k.variable(k.full({f32, per_row}, 0.0F));
+  const Variable row_max = k.variable(k.full({f32, per_row}, kLowest));
+  const Variable row_sum = k.variable(k.full({f32, per_row}, 0.0F));
   chunks.first_pass([&](Value, Value values) {
-    const Value raised = maximum(largest, max(values, 1) * kLog2E);
-    total.set(total * exp2(largest - raised) + sum(exp2(values * kLog2E - raised), 1));
-    largest.set(raised);
+    const Value raised = maximum(row_max, max(values, 1) * kLog2E);
+    row_sum.set(row_sum * exp2(row_max - raised) + sum(exp2(values * kLog2E - raised), 1));
+    row_max.set(raised);
   });
-  const Value log_total = largest + log2(total);
-  losses.store({rows}, (log_total * std::numbers::ln2_v<float> - target_logit) * weight);
+  const Value lse = row_max + log2(row_sum);
+  losses.store({rows}, (lse * std::numbers::ln2_v<float> - target_logit) * weight);
 
   if (!p.gradient) return k.finish();
 
@@ -112,16 +130,19 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   if (to_fp8) {
     const ScalingSlot slot(k, "y");
     unit = weight * slot.scale();
-    // The target's element is a row's largest, since it is minus the sum of the others.
-    const Value largest_element = (1.0F - exp2(target_logit * kLog2E - log_total)) * weight;
+    // The target's element is a row's largest, since it is minus the sum of the others. A soft cap
+    // only shrinks them.
+    const Value largest_element = through({p.transform.scale}, target_logit,
+                                          (1.0F - exp2(target_logit * kLog2E - lse)) * weight);
     const Value is_real = rows < logits.extent(0);
     const Value counts = p.masked ? is_real & (target >= 0) : is_real;
     slot.record(max(select(counts, abs(largest_element), 0.0F)));
   }
   chunks.second_pass([&](Value column, Value values) {
-    const Value share = exp2(values * kLog2E - log_total) * unit;
+    const Value share = exp2(values * kLog2E - lse) * unit;
     const Value is_target = k.column_indices(tile.columns) == target - column;
-    gradient.store({row, column}, cast(gradient.element(), select(is_target, share - unit, share)));
+    const Value d_logits = through(p.transform, values, select(is_target, share - unit, share));
+    gradient.store({row, column}, cast(gradient.element(), d_logits));
   });
   return k.finish();
 }
@@ -192,6 +213,9 @@ std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) 
 
 std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& target) {
   require_float_matrix(CrossEntropy::kName, problem.classes, problem.element);
+  require(problem.transform.scale > 0 && problem.transform.soft_cap >= 0,
+          "the logits need a positive scale and a soft cap that is not negative, not {} and {}",
+          problem.transform.scale, problem.transform.soft_cap);
   const auto planner = [&](bool staged) {
     return [=](const Tiling& tiling) {
       const auto extents = [](std::span<const Argument> arguments) {

@@ -4,6 +4,14 @@
 
 namespace octile::ops {
 
+// What a model does to its head's product before the softmax.
+struct LogitTransform {
+  float scale = 1;
+  float soft_cap = 0;  // unless this is 0, a scaled logit x becomes soft_cap * tanh(x / soft_cap)
+
+  bool operator==(const LogitTransform&) const = default;
+};
+
 // Adds `weight` times the sum of the rows' losses to `loss`, in a fixed order.
 //   logits   [rows, classes]
 //   targets  i32 [batch, length], of any alignment, read row by row from element `first` on
@@ -19,10 +27,12 @@ struct CrossEntropy {
   // A negative target has no loss, and `weight` is divided by the number of the others in
   // `targets`.
   bool masked = false;
+  LogitTransform transform;  // the gradient is that of the logits before it
 
   void fields(auto&& f) {
     f("rows", rows), f("classes", classes), f("element", element), f("gradient", gradient);
-    f("output", output), f("masked", masked);
+    f("output", output), f("masked", masked), f("logit_scale", transform.scale),
+        f("soft_cap", transform.soft_cap);
   }
 };
 

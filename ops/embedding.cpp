@@ -19,6 +19,15 @@ Value load_ids(const Global& tokens, Value sequence, Value positions) {
   return tokens.load({broadcast(sequence, positions.shape()), positions}, positions.shape());
 }
 
+Value scaled(const EmbeddingShape& p, Value rows) { return p.scale == 1 ? rows : rows * p.scale; }
+
+// Adds to the table's gradient. The padding token is sent outside the table.
+void scatter(const EmbeddingBackward& p, const Global& d_table, Value ids, Value column,
+             Value gradient) {
+  if (p.padding) ids = select(ids == d_table.builder().scalar("padding_token", i32), -1, ids);
+  d_table.atomic(Combiner::add, {ids, column}, scaled(p, gradient));
+}
+
 Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   Builder k("embedding_forward", tiling.options());
   const Global tokens = declare_tokens(k);
@@ -34,7 +43,7 @@ Kernel forward_kernel(const EmbeddingForward& p, const Tiling& tiling) {
   const Value position = k.program_id(0) % per_sequence * tile.rows;
   const Value column = k.program_id(1) * tile.columns;
   const Value ids = load_ids(tokens, sequence, position + k.row_indices(tile.rows));
-  Value embedded = cast(f32, token_table.load({ids, column}, tile));
+  Value embedded = scaled(p, cast(f32, token_table.load({ids, column}, tile)));
   if (position_table) {
     const Value row =
         p.shifted ? position + k.input("first_position", i32, {1}).load({0}) : position;
@@ -63,8 +72,8 @@ Kernel backward_kernel(const EmbeddingBackward& p, const Tiling& tiling) {
     const Value gradient = cast(f32, d_y.load({sequence, position, column}, tile));
     d_position.set(d_position + gradient);
     if (p.deterministic) return;
-    d_token_table.masked(positions < tokens.extent(1))
-        .atomic(Combiner::add, {load_ids(tokens, sequence, positions), column}, gradient);
+    scatter(p, d_token_table.masked(positions < tokens.extent(1)),
+            load_ids(tokens, sequence, positions), column, gradient);
   });
   if (p.positions) d_position_table->store({position, column}, d_position);
   return k.finish();
@@ -85,7 +94,7 @@ Kernel ordered_scatter_kernel(const EmbeddingBackward& p, int programs) {
       const Value id = tokens.load({sequence, position});
       k.when(id % programs == k.program_id(0), [&] {
         const Value gradient = cast(f32, d_y.load({sequence, position, column}, row));
-        d_token_table.atomic(Combiner::add, {id, column}, gradient);
+        scatter(p, d_token_table, id, column, gradient);
       });
     });
   });

@@ -9,11 +9,14 @@ struct EmbeddingShape {
   int width = 768;
   DType element = bf16;
   bool positions = true;  // whether there is a table of them
+  float scale = 1;        // of a token's row
 
-  void fields(auto&& f) { f("width", width), f("element", element), f("positions", positions); }
+  void fields(auto&& f) {
+    f("width", width), f("element", element), f("positions", positions), f("scale", scale);
+  }
 };
 
-// y[b, p] = token_table[tokens[b, p]] + position_table[p]. The tables are [any, width].
+// y[b, p] = scale * token_table[tokens[b, p]] + position_table[p]. The tables are [any, width].
 struct EmbeddingForward : EmbeddingShape {
   static constexpr std::string_view kName = "embedding_forward";
 
@@ -28,8 +31,11 @@ struct EmbeddingBackward : EmbeddingShape {
   static constexpr std::string_view kName = "embedding_backward";
 
   bool deterministic = false;  // adds in a fixed order, which is slower
+  bool padding = false;        // the token `padding_token`, an i32 scalar, gets no gradient
 
-  void fields(auto&& f) { EmbeddingShape::fields(f), f("deterministic", deterministic); }
+  void fields(auto&& f) {
+    EmbeddingShape::fields(f), f("deterministic", deterministic), f("padding", padding);
+  }
 };
 
 std::vector<Candidate> candidates(const EmbeddingForward& problem, const Target& target);

@@ -38,12 +38,16 @@ Kernel choose_kernel(const RouterShape& p, const Tiling& tiling) {
   const Value probabilities = softmax(logits, row, tile, p.experts);
   // A NaN ranks as zero, so that ids are distinct and in range whatever the logits are.
   const Variable rank = k.variable(select(probabilities >= 0.0F, probabilities, 0.0F));
+  const Variable choices = k.variable(k.full({f32, {tile.rows, p.top_k}}, 0.0F));
+  const Value choice_of_column = k.column_indices(p.top_k);
   k.loop(0, p.top_k, 1, [&](Value choice) {
     const Value id = min(select(rank == max(rank, 1), expert, p.experts), 1);
     ids.store({row, choice}, id);
-    chosen.store({row, choice}, sum(select(expert == id, probabilities, 0.0F), 1));
+    choices.set(select(choice_of_column == choice,
+                       sum(select(expert == id, probabilities, 0.0F), 1), choices));
     rank.set(select(expert == id, -1.0F, rank));
   });
+  chosen.store({row, 0}, p.normalize ? choices / sum(choices, 1) : choices.get());
   const Value is_choice = (rank < 0.0F) & (row + k.row_indices(tile.rows) < logits.extent(0));
   partials.store({0, k.program_id(0), 0}, sum(select(is_choice, 1.0F, 0.0F), 0));
   partials.store({1, k.program_id(0), 0}, sum(probabilities, 0));
@@ -84,14 +88,21 @@ Kernel backward_kernel(const RouterBackward& p, const Tiling& tiling) {
 
   const Value row = k.program_id(0) * tile.rows;
   const Value per_share = d_balance * static_cast<float>(p.experts) / cast(f32, logits.extent(0));
-  const Variable gradient =
-      k.variable(broadcast(shares.load({0}, {1, tile.columns}) * per_share, tile));
+  const Variable of_chosen = k.variable(k.full({f32, tile}, 0.0F));
+  const Variable is_chosen = k.variable(k.full({f32, tile}, 0.0F));
   k.loop(0, p.top_k, 1, [&](Value choice) {
-    const Value is_chosen =
-        k.column_indices(tile.columns) == ids.load({row, choice}, {tile.rows, 1});
-    gradient.set(gradient + select(is_chosen, d_chosen.load({row, choice}, {tile.rows, 1}), 0.0F));
+    const Value is_this = k.column_indices(tile.columns) == ids.load({row, choice}, {tile.rows, 1});
+    of_chosen.set(select(is_this, d_chosen.load({row, choice}, {tile.rows, 1}), of_chosen));
+    is_chosen.set(select(is_this, 1.0F, is_chosen));
   });
+
   const Value probabilities = softmax(logits, row, tile, p.experts);
+  Value gradient = of_chosen.get();
+  if (p.normalize) {
+    const Value total = sum(probabilities * is_chosen, 1);
+    gradient = is_chosen * (gradient - sum(probabilities * gradient, 1) / total) / total;
+  }
+  gradient = gradient + shares.load({0}, {1, tile.columns}) * per_share;
   d_logits.store({row, 0},
                  cast(p.element, probabilities * (gradient - sum(probabilities * gradient, 1))));
   return k.finish();

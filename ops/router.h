@@ -5,15 +5,16 @@
 // A softmax over experts, of which each token takes the likeliest few.
 //   logits         f32 [tokens, experts]
 //   ids            i32 [tokens, top_k]: likeliest first, and the lower id among equals
-//   probabilities  f32 [tokens, top_k]: of those experts, not normalised again
+//   probabilities  f32 [tokens, top_k]: of those experts; with `normalize`, divided by their sum
 //   shares         f32 [experts]: each expert's share of all the choices
 //   balance        f32 [1]: experts * sum(share * mean probability), which is 1 for an even load
 namespace octile::ops {
 
 struct RouterShape {
   int experts = 8, top_k = 2;
+  bool normalize = false;
 
-  void fields(auto&& f) { f("experts", experts), f("top_k", top_k); }
+  void fields(auto&& f) { f("experts", experts), f("top_k", top_k), f("normalize", normalize); }
 };
 
 // Reads `logits`, and writes the rest.

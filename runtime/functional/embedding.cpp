@@ -22,11 +22,12 @@ void require_within_context(std::int64_t length, std::int64_t positions) {
 }
 
 Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_table,
-             const Tensor& position_table, DType element, const Tensor& first_position) {
+             const Tensor& position_table, DType element, const Tensor& first_position,
+             float scale) {
   if (position_table) require_within_context(columns_of(tokens), position_table.extent(0));
   const int width = columns_of(token_table);
   Tensor y = context.empty(element, {tokens.size(), width});
-  context.run(ops::EmbeddingForward{{width, element, static_cast<bool>(position_table)},
+  context.run(ops::EmbeddingForward{{width, element, static_cast<bool>(position_table), scale},
                                     token_table.element(),
                                     position_table && first_position},
               {{"tokens", tokens},
@@ -38,15 +39,18 @@ Tensor embed(const Context& context, const Tensor& tokens, const Tensor& token_t
 }
 
 void embed_backward(const Context& context, const Tensor& tokens, const Tensor& d_y,
-                    const Tensor& d_token_table, const Tensor& d_position_table) {
+                    const Tensor& d_token_table, const Tensor& d_position_table, float scale,
+                    std::optional<int> padding_token) {
   require_rows("the embedding's gradient", d_y, tokens.size());
-  context.run(
-      ops::EmbeddingBackward{{columns_of(d_y), d_y.element(), static_cast<bool>(d_position_table)},
-                             needs_fixed_order(context)},
-      {{"tokens", tokens},
-       {"d_y", by_sequence(d_y, tokens)},
-       {"d_token_table", d_token_table},
-       {"d_position_table", d_position_table}});
+  context.run(ops::EmbeddingBackward{{columns_of(d_y), d_y.element(),
+                                      static_cast<bool>(d_position_table), scale},
+                                     needs_fixed_order(context),
+                                     padding_token.has_value()},
+              {{"tokens", tokens},
+               {"d_y", by_sequence(d_y, tokens)},
+               {"padding_token", padding_token.value_or(0)},
+               {"d_token_table", d_token_table},
+               {"d_position_table", d_position_table}});
 }
 
 }  // namespace octile

@@ -18,7 +18,7 @@ void add_cross_entropy(const Context& context, const Tensor& logits, const Tenso
           "the logits' gradient must be FP8, or take their place");
   context.run(ops::CrossEntropy{row_bucket(logits), columns_of(logits), logits.element(),
                                 static_cast<bool>(gradient.data), to_fp8 ? gradient.element() : f32,
-                                options.masked},
+                                options.masked, options.transform},
               with_output({{"logits", logits},
                            {"targets", targets},
                            {"first", options.first},

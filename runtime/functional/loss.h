@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "octile/ops/cross_entropy.h"
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
@@ -12,6 +13,7 @@ struct LossOptions {
   float weight = 1;
   Destination gradient;  // of the logits, if it is wanted: in FP8, or over the logits themselves
   bool masked = false;   // as in ops::CrossEntropy
+  ops::LogitTransform transform;
 };
 void add_cross_entropy(const Context& context, const Tensor& logits, const Tensor& targets,
                        const Tensor& loss, const LossOptions& options = {});

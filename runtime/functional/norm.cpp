@@ -2,10 +2,23 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/layer_norm.h"
+#include "octile/ops/qk_norm.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
 
 namespace octile {
+namespace {
+
+ops::QkNormShape shape_of(const Tensor& qkv, AttentionHeads heads, const QkNormGains& gains) {
+  return {heads.query_columns(), heads.keys * heads.size,
+          gains.queries.size() == heads.size ? heads.size : 0, qkv.element()};
+}
+
+Tensor queries_and_keys(const Tensor& qkv, AttentionHeads heads) {
+  return qkv.slice(1, 0, (heads.queries + heads.keys) * heads.size);
+}
+
+}  // namespace
 
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
                          const Tensor& bias, float epsilon, Destination y) {
@@ -49,6 +62,30 @@ Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tens
                {"d_gain", gradients.d_gain},
                {"d_bias", gradients.d_bias}});
   return d_x;
+}
+
+void qk_norm(const Context& context, const Tensor& qkv, AttentionHeads heads,
+             const QkNormGains& gains, float epsilon, const Tensor& input) {
+  context.run(ops::QkNormForward{shape_of(qkv, heads, gains), static_cast<bool>(input)},
+              {{"qk", queries_and_keys(qkv, heads)},
+               {"input", input},
+               {"q_gain", gains.queries},
+               {"k_gain", gains.keys},
+               {"epsilon", epsilon}});
+}
+
+void qk_norm_backward(const Context& context, const Tensor& d_qkv, AttentionHeads heads,
+                      const QkNormGains& gains, float epsilon, const Tensor& input,
+                      const QkNormGains& d_gains) {
+  require_rows("the QK norm's gradient", d_qkv, input.extent(0));
+  context.run(ops::QkNormBackward{shape_of(d_qkv, heads, gains)},
+              {{"d_qk", queries_and_keys(d_qkv, heads)},
+               {"input", input},
+               {"q_gain", gains.queries},
+               {"k_gain", gains.keys},
+               {"epsilon", epsilon},
+               {"d_q_gain", d_gains.queries},
+               {"d_k_gain", d_gains.keys}});
 }
 
 }  // namespace octile

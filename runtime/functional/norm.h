@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/runtime/functional/attention.h"
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
@@ -19,5 +20,19 @@ struct LayerNormGradients {
 Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tensor& x,
                            const Tensor& gain, const RowStatistics& statistics,
                            const LayerNormGradients& gradients, const Tensor& d_residual = {});
+
+// The RMSNorms of the queries and the keys that begin each row of `qkv`: see ops::QkNormShape.
+// The gains' width says whether they are for each head or across the heads.
+struct QkNormGains {
+  Tensor queries, keys;
+};
+
+// In place. If `input` is given, it gets the queries and keys as they were.
+void qk_norm(const Context& context, const Tensor& qkv, AttentionHeads heads,
+             const QkNormGains& gains, float epsilon, const Tensor& input = {});
+// In place on `d_qkv`. Adds to `d_gains`.
+void qk_norm_backward(const Context& context, const Tensor& d_qkv, AttentionHeads heads,
+                      const QkNormGains& gains, float epsilon, const Tensor& input,
+                      const QkNormGains& d_gains);
 
 }  // namespace octile

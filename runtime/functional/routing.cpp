@@ -4,12 +4,16 @@
 
 namespace octile {
 
-Routing route(const Context& context, const Tensor& logits, int top_k) {
+Routing route(const Context& context, const Tensor& logits, int top_k, bool normalize) {
   const std::int64_t tokens = logits.extent(0);
-  const ops::RouterShape shape{static_cast<int>(logits.extent(1)), top_k};
+  const ops::RouterShape shape{static_cast<int>(logits.extent(1)), top_k, normalize};
   validate(shape);
-  Routing routing{logits, context.empty(i32, {tokens, top_k}), context.empty(f32, {tokens, top_k}),
-                  context.empty(f32, {shape.experts}), context.empty(f32, {1})};
+  Routing routing{logits,
+                  context.empty(i32, {tokens, top_k}),
+                  context.empty(f32, {tokens, top_k}),
+                  context.empty(f32, {shape.experts}),
+                  context.empty(f32, {1}),
+                  normalize};
   context.run(ops::RouterForward{shape}, {{"logits", logits},
                                           {"ids", routing.ids},
                                           {"probabilities", routing.probabilities},
@@ -21,7 +25,7 @@ Routing route(const Context& context, const Tensor& logits, int top_k) {
 Tensor route_backward(const Context& context, const Routing& routing, const Tensor& d_probabilities,
                       float d_balance, DType element) {
   const ops::RouterShape shape{static_cast<int>(routing.logits.extent(1)),
-                               static_cast<int>(routing.ids.extent(1))};
+                               static_cast<int>(routing.ids.extent(1)), routing.normalized};
   Tensor d_logits = context.empty(element, {routing.logits.extent(0), shape.experts});
   context.run(ops::RouterBackward{shape, element}, {{"logits", routing.logits},
                                                     {"ids", routing.ids},

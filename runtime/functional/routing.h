@@ -7,9 +7,10 @@ namespace octile {
 // Which experts each token goes to: see ops/router.h.
 struct Routing {
   Tensor logits, ids, probabilities, shares, balance;
+  bool normalized = false;
 };
 
-Routing route(const Context& context, const Tensor& logits, int top_k);
+Routing route(const Context& context, const Tensor& logits, int top_k, bool normalize = false);
 // Returns the gradient of the logits, in `element`.
 Tensor route_backward(const Context& context, const Routing& routing, const Tensor& d_probabilities,
                       float d_balance, DType element);
