@@ -16,6 +16,7 @@
 #include "octile/runtime/infer/sampler.h"
 #include "octile/runtime/memory/dry_run.h"
 #include "octile/runtime/memory/pool.h"
+#include "octile/runtime/models/inference_gpt.h"
 #include "octile/runtime/tuning/tuner.h"
 
 namespace octile::bench {

@@ -18,7 +18,7 @@ using convert::ConvertStep;
 
 class StepTable final : public convert::ConvertObserver {
  public:
-  StepTable(const Device& device, const train::StoredModel& model, std::int64_t tokens, bool json)
+  StepTable(const Device& device, const models::StoredModel& model, std::int64_t tokens, bool json)
       : device_(device), model_(model), tokens_(tokens), json_(json) {}
 
   void on_start() override {
@@ -49,7 +49,7 @@ class StepTable final : public convert::ConvertObserver {
 
  private:
   const Device& device_;
-  const train::StoredModel& model_;
+  const models::StoredModel& model_;
   std::int64_t tokens_;
   bool json_;
   std::optional<ProgressBar> bar_;
@@ -74,7 +74,7 @@ class Convert final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    const train::StoredModel model = open_model_folder(folder_);
+    const models::StoredModel model = open_model_folder(folder_);
     const convert::ConvertOptions options = options_for(model);
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
@@ -83,11 +83,10 @@ class Convert final : public Command {
     if (!common.json) return print_line(fmt::format("saved to '{}'", out_));
 
     const ConvertStep &first = steps.front(), &last = steps.back();
-    Json summary = {
-        {"out", out_},
-        {"precision", name_of(options.precision.value_or(model.config.options.precision))},
-        {"bytes", last.bytes},
-        {"original_bytes", first.bytes}};
+    Json summary = {{"out", out_},
+                    {"precision", name_of(options.precision.value_or(model.precision))},
+                    {"bytes", last.bytes},
+                    {"original_bytes", first.bytes}};
     if (last.perplexity) {
       summary.update({{"perplexity", *last.perplexity},
                       {"original_perplexity", *first.perplexity},
@@ -97,7 +96,7 @@ class Convert final : public Command {
   }
 
  private:
-  [[nodiscard]] convert::ConvertOptions options_for(const train::StoredModel& model) const {
+  [[nodiscard]] convert::ConvertOptions options_for(const models::StoredModel& model) const {
     constexpr std::int64_t kUsualTokens = 8192;
     require(!out_.empty(), "--out is missing; give a new folder for the converted model");
     require(layers_.empty() || !sparsity_.empty(), "--layers needs --sparsity 2:4");
@@ -111,7 +110,8 @@ class Convert final : public Command {
     if (!precision_.empty()) options.precision = parse_precision(precision_);
     if (data_.empty()) return options;
     options.length = length_;
-    options.tokens = model.vocabulary().read(data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);
+    options.tokens =
+        vocabulary_of(model).read(data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);
     return options;
   }
 

@@ -23,13 +23,13 @@ class Eval final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    const train::StoredModel stored = model_.open();
+    const models::StoredModel stored = model_.open();
     require(!data_.empty(), "--data is missing; give a file of text or of token ids");
-    const int length = infer::window_length(stored.config.model, length_);
-    const io::Corpus tokens = stored.vocabulary().open(data_, max_tokens_);
+    const int length = infer::window_length(stored.spec, length_);
+    const io::Corpus tokens = vocabulary_of(stored).open(data_, max_tokens_);
 
     const Runtime runtime(open_quietly(common));
-    const std::unique_ptr<InferenceGpt> model = model_.load(runtime.context(), stored);
+    const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
     const double loss = measure(runtime.context(), *model, tokens, length);
     const std::string_view precision = name_of(model->options().precision);
     if (!common.json) {
@@ -47,7 +47,7 @@ class Eval final : public Command {
  private:
   static constexpr std::int64_t kAll = std::numeric_limits<std::int64_t>::max();
 
-  static double measure(const Context& context, InferenceGpt& model, const io::Corpus& tokens,
+  static double measure(const Context& context, InferenceModel& model, const io::Corpus& tokens,
                         int length) {
     ProgressBar bar("evaluating", tokens.size());
     return infer::mean_loss(context, model, tokens, length,

@@ -29,23 +29,23 @@ class Generate final : public Command {
 
   void run(const CommonFlags& common) override {
     require(top_p_ != 0, "--top-p must be above 0");
-    const train::StoredModel stored = model_.open();
+    const models::StoredModel stored = model_.open();
     require(!prompt_.empty(), "--prompt is missing or empty");
-    const infer::Vocabulary vocabulary = stored.vocabulary();
+    const infer::Vocabulary vocabulary = vocabulary_of(stored);
     const std::vector<std::int32_t> prompt = vocabulary.encode(prompt_);
-    const int positions = stored.config.model.positions;
-    const bool may_cut = !stored.is_imported && !stored.data.tokenizer;
+    const int positions = stored.spec.positions;
+    const bool may_cut = !stored.is_imported && !stored.tokenizer;
     require(may_cut || prompt.size() <= positions,
             "the prompt has {} tokens, and the model's context holds {}", prompt.size(), positions);
 
     const Runtime runtime(open_quietly(common));
-    const std::unique_ptr<InferenceGpt> model = model_.load(runtime.context(), stored);
+    const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
     if (prompt.size() > positions) {
       notice(fmt::format("the model sees only the last {} of the prompt's {} tokens", positions,
                          prompt.size()));
     }
 
-    options_.end_tokens = stored.data.end_tokens;
+    options_.end_tokens = stored.end_tokens;
     // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
     if (!stored.is_imported) options_.symbols = vocabulary.symbols();
     const bool draws = options_.sampling.top_k > 0 || top_p_ > 0;

@@ -13,15 +13,14 @@ void ModelFlags::declare(Flags& flags) {
   flags.toggle("--fp8-attention", fp8_attention_, "Attend over whole sequences in E4M3");
 }
 
-train::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
+models::StoredModel ModelFlags::open() const { return open_model_folder(folder_); }
 
-std::unique_ptr<InferenceGpt> ModelFlags::load(const Context& context,
-                                               const train::StoredModel& stored) const {
-  const Precision precision =
-      precision_.empty() ? stored.config.options.precision : parse_precision(precision_);
+std::unique_ptr<InferenceModel> ModelFlags::load(const Context& context,
+                                                 const models::StoredModel& stored) const {
+  const Precision precision = precision_.empty() ? stored.precision : parse_precision(precision_);
   InferenceOptions options = stored.options(precision, context.target());
   options.fp8_attention = fp8_attention_;
-  std::unique_ptr<InferenceGpt> model = stored.load(context, options);
+  std::unique_ptr<InferenceModel> model = stored.load(context, options);
   announce(context.device());
   for (const std::string& line : stored.notices) notice(line);
   return model;
@@ -31,11 +30,11 @@ void declare_model_folder(Flags& flags, std::string& folder) {
   flags.text("--model", "DIR", folder, "A Hugging Face folder, a run or a converted model");
 }
 
-train::StoredModel open_model_folder(const std::string& folder) {
+models::StoredModel open_model_folder(const std::string& folder) {
   require(!folder.empty(),
           "--model is missing; give a Hugging Face folder, or one that 'octile train' or 'octile "
           "convert' wrote");
-  return train::open_model(folder);
+  return models::open_model(folder);
 }
 
 }  // namespace octile::cli

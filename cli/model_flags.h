@@ -4,7 +4,8 @@
 #include <string>
 
 #include "cli/command.h"
-#include "octile/runtime/train/stored_model.h"
+#include "octile/runtime/infer/vocabulary.h"
+#include "octile/runtime/models/model_folder.h"
 
 namespace octile::cli {
 
@@ -13,10 +14,10 @@ class ModelFlags {
  public:
   void declare(Flags& flags);
 
-  [[nodiscard]] train::StoredModel open() const;
+  [[nodiscard]] models::StoredModel open() const;
   // Then gives the notices about the device and the model, so check all other input first.
-  [[nodiscard]] std::unique_ptr<InferenceGpt> load(const Context& context,
-                                                   const train::StoredModel& stored) const;
+  [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,
+                                                     const models::StoredModel& stored) const;
 
  private:
   std::string folder_, precision_;
@@ -25,6 +26,10 @@ class ModelFlags {
 
 // Just --model.
 void declare_model_folder(Flags& flags, std::string& folder);
-train::StoredModel open_model_folder(const std::string& folder);
+models::StoredModel open_model_folder(const std::string& folder);
+
+inline infer::Vocabulary vocabulary_of(const models::StoredModel& stored) {
+  return {stored.spec.vocabulary, stored.is_text, stored.tokenizer};
+}
 
 }  // namespace octile::cli

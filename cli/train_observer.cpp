@@ -39,8 +39,9 @@ std::string describe(const Job& job, const Device& device) {
   const int ranks = job.world.size();
   return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
-                                 : "training " + config.preset,
-                     config.model.parameter_count() / 1e6, name_of(config.options.precision),
+                     : config.model.has_whole_hub_config() ? "training " + config.model.family
+                                                           : "training " + config.preset,
+                     config.model.spec().parameter_count() / 1e6, name_of(config.options.precision),
                      ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
                      job.data_description, config.tokens_per_step() * ranks);
 }

@@ -70,9 +70,9 @@ class Warmup final : public Command {
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return read_calls(list_);
     if (is_only_run()) {
-      const train::StoredModel stored = train::open_model(folder_);
+      const models::StoredModel stored = models::open_model(folder_);
       InferenceOptions options =
-          stored.options(precision_.value_or(stored.config.options.precision), device.target());
+          stored.options(precision_.value_or(stored.precision), device.target());
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }

@@ -2,6 +2,7 @@
 #
 # Its headers are reached as "octile/NAME/..." through an include folder of its own, which only
 # the layers above it inherit. An include that points the wrong way therefore fails the build.
+# The variable `precompiled_headers` may name large headers that many of its files include.
 function(octile_layer name)
   set(include_root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${include_root}/octile)
@@ -12,7 +13,7 @@ function(octile_layer name)
   target_include_directories(octile_${name} PUBLIC ${include_root})
   list(TRANSFORM ARGN PREPEND octile_ OUTPUT_VARIABLE below)
   target_link_libraries(octile_${name} PUBLIC ${below} fmt::fmt)
-  octile_precompile(octile_${name})
+  octile_precompile(octile_${name} ${precompiled_headers})
 
   target_link_libraries(octile PRIVATE octile_${name})
   target_include_directories(octile INTERFACE $<BUILD_INTERFACE:${include_root}>)

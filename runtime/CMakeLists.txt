@@ -1,3 +1,4 @@
+set(precompiled_headers <nlohmann/json.hpp>)
 octile_layer(runtime autotune)
 target_link_libraries(octile_runtime PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(octile PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)

@@ -6,14 +6,15 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/convert/rounding.h"
 #include "octile/runtime/io/new_folder.h"
+#include "octile/runtime/models/model_folder.h"
 #include "octile/runtime/models/sparsity.h"
 
 namespace octile::convert {
 namespace {
 
 using models::HostTensor;
+using models::StoredModel;
 using models::Weight;
-using train::StoredModel;
 
 std::int64_t stored_bytes(const StoredModel& model) {
   const auto bytes_of = [](const Weight& weight) {
@@ -22,8 +23,7 @@ std::int64_t stored_bytes(const StoredModel& model) {
   };
   std::int64_t bytes = 0;
   for (const auto& [name, weight] : model.weights) bytes += bytes_of(weight);
-  for (const std::string& linear :
-       models::sparse_linears(model.config.model, model.config.sparse)) {
+  for (const std::string& linear : models::sparse_linears(model.spec, model.sparse)) {
     const Weight& weight = model.weights.at(linear + ".weight");
     bytes += weight.extents[0] * models::position_words(weight.extents[1]) * size_of(i32) -
              bytes_of(weight) / 2;
@@ -44,25 +44,25 @@ void append_new(std::vector<std::string>& patterns, const std::vector<std::strin
 }
 
 void prune(StoredModel& model, const std::vector<std::string>& patterns) {
-  for (const std::string& linear : models::sparse_linears(model.config.model, patterns)) {
+  for (const std::string& linear : models::sparse_linears(model.spec, patterns)) {
     Weight& weight = model.weights.at(linear + ".weight");
     weight.read = [read = weight.read] { return models::pruned(read()); };
   }
-  append_new(model.config.sparse, patterns);
+  append_new(model.sparse, patterns);
   model.input_scales.clear();
 }
 
 void narrow(StoredModel& model, Precision precision, const std::vector<std::string>& keep_bf16) {
-  GptOptions& options = model.config.options;
-  options.precision = precision;
-  append_new(options.keep_bf16, keep_bf16);
+  model.precision = precision;
+  append_new(model.keep_bf16, keep_bf16);
+
   std::map<std::string, DType> linears;
-  for (const std::string& name : models::linears_covered(model.config.model, {"*"})) {
-    linears[name + ".weight"] = precision == Precision::fp8 ? e4m3 : activation_type(precision);
+  for (const auto& linear : model.spec.linears({"*"})) {
+    linears[linear.name + ".weight"] =
+        precision == Precision::fp8 ? e4m3 : activation_type(precision);
   }
-  for (const std::string& name : models::linears_covered(model.config.model, options.keep_bf16)) {
-    linears.erase(name + ".weight");
-  }
+  for (const auto& linear : model.spec.linears(model.keep_bf16))
+    linears.erase(linear.name + ".weight");
   for (auto& [name, weight] : model.weights) {
     if (weight.extents.size() != 2) continue;
     const DType type = linears.contains(name) ? linears[name] : activation_type(precision);
@@ -99,7 +99,7 @@ class Conversion {
   }
 
   void fix_input_scales(StoredModel& model) const {
-    const std::unique_ptr<InferenceGpt> loaded = load(model);
+    const std::unique_ptr<InferenceModel> loaded = load(model);
     infer::for_each_window(
         context_, tokens_, length_, progress("finding scales"),
         [&](const Tensor& inputs, const Tensor&) { loaded->calibrate(context_, inputs); });
@@ -112,8 +112,8 @@ class Conversion {
   [[nodiscard]] const std::vector<ConvertStep>& steps() const { return steps_; }
 
  private:
-  [[nodiscard]] std::unique_ptr<InferenceGpt> load(const StoredModel& model) const {
-    return model.load(context_, model.options(model.config.options.precision, context_.target()));
+  [[nodiscard]] std::unique_ptr<InferenceModel> load(const StoredModel& model) const {
+    return model.load(context_, model.options(model.precision, context_.target()));
   }
   [[nodiscard]] infer::TokenProgress progress(const std::string& pass) const {
     return [this, pass](std::int64_t done) { observer_.on_progress(pass, done); };
@@ -138,17 +138,17 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   require(!calibrates || context.target().has_fp8(),
           "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
           context.target().name());
-  for (const std::string& pattern : options.keep_bf16) model.config.model.require_match(pattern);
-  models::sparse_linears(model.config.model, options.sparse);
-  const int length = infer::window_length(model.config.model, options.length);
-  model.require_weights_fit(context.device());
+  for (const std::string& pattern : options.keep_bf16) model.spec.require_match(pattern);
+  models::sparse_linears(model.spec, options.sparse);
+  const int length = infer::window_length(model.spec, options.length);
+  models::require_fit(model.weights, model.spec.parameters(), model.folder);
   const io::NewFolder folder(out);
   observer.on_start();
 
   // A run that was trained in FP8 still has wide weights, and those are what FP8 is measured
   // against.
   const auto is_narrow = [](const auto& entry) { return is_fp8(entry.second.element); };
-  Precision& precision = model.config.options.precision;
+  Precision& precision = model.precision;
   if (to_fp8 && precision == Precision::fp8 && std::ranges::none_of(model.weights, is_narrow)) {
     precision = Precision::bf16;
   }
@@ -172,7 +172,7 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
     conversion.fix_input_scales(model);
     conversion.measure("static", model);
   }
-  folder.publish([&](const std::string& aside) { train::save_model(model, aside); });
+  folder.publish([&](const std::string& aside) { models::save_model(model, aside); });
   return conversion.steps();
 }
 

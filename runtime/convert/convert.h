@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/train/stored_model.h"
+#include "octile/runtime/models/stored_model.h"
 
 // Shrinks a stored model: by 2:4 pruning, and then by narrower weights, which data can calibrate.
 namespace octile::convert {
@@ -39,7 +39,7 @@ class ConvertObserver {
 };
 
 // `out` must be new or empty, and is left so by a failure. Returns the steps.
-std::vector<ConvertStep> shrink(const Context& context, train::StoredModel model,
+std::vector<ConvertStep> shrink(const Context& context, models::StoredModel model,
                                 const ConvertOptions& options, const std::string& out,
                                 ConvertObserver& observer);
 

@@ -84,7 +84,7 @@ void add_moments(const Context& context, const Tensor& x, const Tensor& moments)
 
 }  // namespace
 
-std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceGpt& model,
+std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceModel& model,
                                                    std::span<const std::int32_t> tokens, int length,
                                                    const infer::TokenProgress& progress) {
   std::map<std::string, Tensor> sums;

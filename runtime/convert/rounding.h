@@ -20,7 +20,7 @@ inline constexpr int kRoundingGroup = 1024;
 using InputMoments = std::vector<float>;
 
 // For each Linear in the blocks of a model that is not in FP8.
-std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceGpt& model,
+std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceModel& model,
                                                    std::span<const std::int32_t> tokens, int length,
                                                    const infer::TokenProgress& progress);
 

@@ -30,21 +30,20 @@ class Decoder::Keeper final : public Allocator {
   std::vector<std::shared_ptr<void>> blocks_;
 };
 
-Decoder::Decoder(const Context& context, const InferenceGpt& model, std::int64_t capacity,
+Decoder::Decoder(const Context& context, const InferenceModel& model, std::int64_t capacity,
                  int symbols)
     : context_(context),
       model_(&model),
       cache_(model.make_cache(context, capacity)),
       cursor_(context.empty(i32, {2})),
       chosen_(context.empty(i32, {capacity})),
-      scores_(symbols > 0 ? std::min(symbols, model.config().vocabulary)
-                          : model.config().vocabulary),
+      scores_(symbols > 0 ? std::min(symbols, model.spec().vocabulary) : model.spec().vocabulary),
       temporaries_(std::make_unique<Keeper>(context.allocator())) {}
 
 Decoder::~Decoder() = default;
 
 std::span<const float> Decoder::start(std::span<const std::int32_t> tokens) {
-  for (const std::int32_t id : tokens) require_in_vocabulary(id, model_->config().vocabulary);
+  for (const std::int32_t id : tokens) require_in_vocabulary(id, model_->spec().vocabulary);
   const Tensor ids = context_.empty(i32, {1, std::ssize(tokens)});
   context_.upload(ids, std::as_bytes(tokens));
   const Tensor logits = model_->next_logits(context_, ids, cache_);
@@ -72,7 +71,7 @@ std::vector<std::int32_t> Decoder::append_greedily(std::int32_t token, std::int6
 }
 
 void Decoder::place(std::int32_t token) {
-  require_in_vocabulary(token, model_->config().vocabulary);
+  require_in_vocabulary(token, model_->spec().vocabulary);
   require(!is_full(), "the cache is full, at {} tokens", length_);
   const std::array cursor = {token, length_};
   context_.upload(cursor_, std::as_bytes(std::span(cursor)));

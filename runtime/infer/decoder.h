@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "octile/runtime/models/inference_gpt.h"
+#include "octile/runtime/models/inference_model.h"
 
 namespace octile::infer {
 
@@ -15,7 +15,7 @@ class Decoder {
  public:
   // The context and the model must outlive it, and the model must not change. Only ids below
   // `symbols` are scored, unless that is 0.
-  Decoder(const Context& context, const InferenceGpt& model, std::int64_t capacity,
+  Decoder(const Context& context, const InferenceModel& model, std::int64_t capacity,
           int symbols = 0);
   ~Decoder();
 
@@ -29,7 +29,8 @@ class Decoder {
   // them. May throw NonFiniteScores.
   std::vector<std::int32_t> append_greedily(std::int32_t token, std::int64_t most);
 
-  [[nodiscard]] std::int64_t room() const { return cache_.extent(1) - length_; }
+  [[nodiscard]] std::int64_t capacity() const { return cache_.extent(1); }
+  [[nodiscard]] std::int64_t room() const { return capacity() - length_; }
   [[nodiscard]] bool is_full() const { return room() == 0; }
 
  private:
@@ -43,7 +44,7 @@ class Decoder {
   std::span<const float> fetch(const Tensor& logits);
 
   Context context_;
-  const InferenceGpt* model_;
+  const InferenceModel* model_;
   Tensor cache_;
   Tensor cursor_, chosen_;  // as ops::GreedyChoice has them
   std::int32_t length_ = 0;

@@ -21,13 +21,13 @@ void for_each_window(const Context& context, std::span<const std::int32_t> token
   }
 }
 
-int window_length(const GptConfig& config, int wanted) {
-  require(wanted <= config.positions, "--seq {} is longer than the model's context of {}", wanted,
-          config.positions);
-  return wanted > 0 ? wanted : config.positions;
+int window_length(const ModelSpec& model, int wanted) {
+  require(wanted <= model.positions, "--seq {} is longer than the model's context of {}", wanted,
+          model.positions);
+  return wanted > 0 ? wanted : model.positions;
 }
 
-double mean_loss(const Context& context, const InferenceGpt& model,
+double mean_loss(const Context& context, const InferenceModel& model,
                  std::span<const std::int32_t> tokens, int length, const TokenProgress& progress) {
   double sum = 0;
   for_each_window(context, tokens, length, progress,
@@ -40,14 +40,14 @@ double mean_loss(const Context& context, const InferenceGpt& model,
   return sum / (tokens.size() - 1);
 }
 
-double mean_loss(const Context& context, const InferenceGpt& model, const io::Corpus& tokens,
+double mean_loss(const Context& context, const InferenceModel& model, const io::Corpus& tokens,
                  int length, const TokenProgress& progress) {
   const std::int64_t predicted = tokens.size() - 1;
   double sum = 0;
   for (std::int64_t first = 0; first < predicted; first += length) {
     const std::int64_t count = std::min<std::int64_t>(length, predicted - first);
     std::vector<std::int32_t> window(count + 1);
-    tokens.read(first, window, model.config().vocabulary);
+    tokens.read(first, window, model.spec().vocabulary);
     sum += mean_loss(context, model, window, length, {}) * count;
     if (progress) progress(first + count + 1);
   }

@@ -5,12 +5,12 @@
 #include <span>
 
 #include "octile/runtime/io/corpus.h"
-#include "octile/runtime/models/inference_gpt.h"
+#include "octile/runtime/models/inference_model.h"
 
 namespace octile::infer {
 
 // `wanted`, or the model's context for 0. Rejects more than that.
-int window_length(const GptConfig& config, int wanted);
+int window_length(const ModelSpec& model, int wanted);
 
 // Hears how many of the tokens are done.
 using TokenProgress = std::function<void(std::int64_t)>;
@@ -22,10 +22,10 @@ void for_each_window(const Context& context, std::span<const std::int32_t> token
                      const std::function<void(const Tensor&, const Tensor&)>& visit);
 
 // The mean cross-entropy of those targets, in nats. May throw NonFiniteScores.
-double mean_loss(const Context& context, const InferenceGpt& model,
+double mean_loss(const Context& context, const InferenceModel& model,
                  std::span<const std::int32_t> tokens, int length, const TokenProgress& progress);
 // The same, with only a window of the tokens in memory at a time.
-double mean_loss(const Context& context, const InferenceGpt& model, const io::Corpus& tokens,
+double mean_loss(const Context& context, const InferenceModel& model, const io::Corpus& tokens,
                  int length, const TokenProgress& progress);
 
 }  // namespace octile::infer

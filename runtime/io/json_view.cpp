@@ -55,6 +55,8 @@ std::vector<JsonView> JsonView::items() const {
   return items;
 }
 
+nlohmann::ordered_json JsonView::to_json() const { return *value_; }
+
 bool JsonView::is_null() const { return value_->is_null(); }
 bool JsonView::is_list() const { return value_->is_array(); }
 bool JsonView::is_text() const { return value_->is_string(); }

@@ -27,6 +27,8 @@ class JsonView {
   // None if this is null.
   [[nodiscard]] std::vector<JsonView> items() const;
 
+  [[nodiscard]] nlohmann::ordered_json to_json() const;
+
   [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] bool is_text() const;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "octile/runtime/functional/attention.h"
+#include "octile/runtime/models/model_spec.h"
 #include "octile/runtime/nn/layer.h"
 #include "octile/runtime/nn/rotary.h"
 
@@ -18,7 +19,7 @@ enum class Family : std::uint8_t {
 std::string_view name_of(Family family);
 Family parse_family(std::string_view name);
 
-// A pre-norm decoder.
+// A GPT-2 or a Llama, in short.
 struct GptConfig {
   int vocabulary = 0;
   int positions = 0;  // the longest sequence
@@ -35,7 +36,8 @@ struct GptConfig {
   float norm_epsilon = 1e-5F;
   Rotary rotary;  // Llama's alone
 
-  // Throws InputError, naming the rule that is broken.
+  // Both throw InputError, naming the rule that is broken.
+  [[nodiscard]] ModelSpec spec() const;
   void validate() const;
   // The same, unless the shell pattern covers one of the model's Linears.
   void require_match(const std::string& pattern) const;

@@ -16,33 +16,27 @@ int position_at(const std::uint32_t* row, std::int64_t index) {
   return row[index / kPositionsPerWord] >> (index % kPositionsPerWord * kPositionBits) & 3;
 }
 
-std::int64_t inputs_of(const GptConfig& config, const std::string& linear) {
-  const auto heads = config.attention_heads();
-  if (linear.ends_with(".projection")) return std::int64_t{heads.queries} * heads.size;
-  return linear.ends_with(".fc2") ? config.hidden_size() : config.width;
-}
-
 }  // namespace
 
-std::vector<std::string> sparse_linears(const GptConfig& config,
+std::vector<std::string> sparse_linears(const ModelSpec& model,
                                         const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
-    require(!linears_covered(config, {pattern}).empty(),
+    require(!model.linears({pattern}).empty(),
             "the pattern '{}' matches no layer that can be pruned; the names are "
             "blocks.N.attention.qkv, blocks.N.attention.projection, blocks.N.mlp.fc1 and "
             "blocks.N.mlp.fc2, with N below {}",
-            pattern, config.layers);
+            pattern, model.blocks.size());
   }
-  std::vector<std::string> linears = linears_covered(config, patterns);
-  for (const std::string& linear : linears) {
-    require(config.experts == 0 || linear.find(".mlp.") == std::string::npos,
+  std::vector<std::string> names;
+  for (const auto& [name, inputs, experts] : model.linears(patterns)) {
+    require(experts == 0,
             "{} belongs to a mixture of experts, which cannot be pruned; choose '*.attention'",
-            linear);
-    require(inputs_of(config, linear) % kGroup == 0,
-            "{} has {} inputs, and 2:4 sparsity needs a multiple of 4", linear,
-            inputs_of(config, linear));
+            name);
+    require(inputs % kGroup == 0, "{} has {} inputs, and 2:4 sparsity needs a multiple of 4", name,
+            inputs);
+    names.push_back(name);
   }
-  return linears;
+  return names;
 }
 
 std::vector<std::byte> sparse_mask(const HostTensor& matrix) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "octile/runtime/models/model_spec.h"
 #include "octile/runtime/models/weights.h"
 
 // 2:4 sparsity: of each four neighbours in a row, only the two of the largest magnitude are kept.
@@ -13,7 +14,7 @@ namespace octile::models {
 
 // The Linears that the patterns choose. Rejects a pattern that chooses none, and a Linear that
 // cannot be pruned.
-std::vector<std::string> sparse_linears(const GptConfig& config,
+std::vector<std::string> sparse_linears(const ModelSpec& model,
                                         const std::vector<std::string>& patterns);
 
 // A byte for each element: 1 if it is kept.

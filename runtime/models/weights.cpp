@@ -4,10 +4,22 @@
 
 #include <algorithm>
 
+#include <set>
+
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/nn/layer_name.h"
 
 namespace octile::models {
+
+void Weight::add_to_rows(float factor, const std::vector<float>& row) {
+  element = f32;
+  read = [factor, row, read = read, extents = extents] {
+    std::vector<float> values = read().values();
+    for (std::size_t first = 0; first < values.size(); first += row.size()) {
+      for (std::size_t i = 0; i < row.size(); ++i) values[first + i] += factor * row[i];
+    }
+    return HostTensor::of(f32, extents, std::move(values));
+  };
+}
 
 Weights weights_of(const Context& context, const Parameters& parameters) {
   Weights weights;
@@ -20,38 +32,27 @@ Weights weights_of(const Context& context, const Parameters& parameters) {
 
 void load(const Context& context, const Weights& weights, Parameters& parameters,
           const std::string& source) {
-  std::map<std::string, Extents> shapes;
-  for (const Parameter& parameter : parameters) shapes[parameter.name] = parameter.extents;
-  require_fit(weights, shapes, source);
+  require_fit(weights, parameters.shapes(), source);
   for (const Parameter& parameter : parameters) {
     weights.at(parameter.name).read().upload(context, parameter.value);
   }
   parameters.changed();
 }
 
-void require_fit(const Weights& weights, const std::map<std::string, Extents>& model,
+void require_fit(const Weights& weights, const std::vector<ParameterShape>& model,
                  const std::string& source) {
+  std::set<std::string_view> names;
   for (const auto& [name, extents] : model) {
+    names.insert(name);
     const auto found = weights.find(name);
     require(found != weights.end(), "'{}' has no tensor '{}'", source, name);
     require(found->second.extents == extents, "'{}': tensor '{}' is [{}], but the model needs [{}]",
             source, name, fmt::join(found->second.extents, ", "), fmt::join(extents, ", "));
   }
   for (const auto& [name, weight] : weights) {
-    require(model.contains(name), "'{}' has a tensor '{}', which the model has no place for",
+    require(names.contains(name), "'{}' has a tensor '{}', which the model has no place for",
             source, name);
   }
-}
-
-std::vector<std::string> linears_covered(const GptConfig& config,
-                                         const std::vector<std::string>& patterns) {
-  std::vector<std::string> names;
-  for (int block = 0; block < config.layers; ++block) {
-    for (const std::string& name : linears_of_block(block)) {
-      if (any_pattern_covers(patterns, name)) names.push_back(name);
-    }
-  }
-  return names;
 }
 
 }  // namespace octile::models

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "octile/runtime/models/gpt.h"
 #include "octile/runtime/models/host_tensor.h"
+#include "octile/runtime/nn/parameter.h"
 
 namespace octile::models {
 
@@ -15,6 +15,9 @@ struct Weight {
   DType element = f32;
   Extents extents;
   std::function<HostTensor()> read;
+
+  // Adds `factor` times `row`, which repeats to fill the tensor. The result is f32.
+  void add_to_rows(float factor, const std::vector<float>& row);
 };
 
 // A model's weights by the names of its parameters, wherever they lie. Readers of files make these,
@@ -25,14 +28,10 @@ using Weights = std::map<std::string, Weight>;
 Weights weights_of(const Context& context, const Parameters& parameters);
 
 // Rejects, naming `source`, weights whose names and shapes are not exactly the model's.
-void require_fit(const Weights& weights, const std::map<std::string, Extents>& model,
+void require_fit(const Weights& weights, const std::vector<ParameterShape>& model,
                  const std::string& source);
 // Nothing is written unless all of them fit.
 void load(const Context& context, const Weights& weights, Parameters& parameters,
           const std::string& source);
-
-// The Linears of the blocks that a pattern covers, as for GptOptions::keep_bf16, by name.
-std::vector<std::string> linears_covered(const GptConfig& config,
-                                         const std::vector<std::string>& patterns);
 
 }  // namespace octile::models

@@ -8,13 +8,14 @@
 
 namespace octile {
 
-LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, std::int64_t logits_at_once,
-                           bool masked_targets)
+LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, ops::LogitTransform transform,
+                           const HeadOptions& options)
     : norm_(scope / "final_norm", static_cast<int>(weight.extents[1])),
-      projection_(scope / "head", weight),
+      projection_((options.fp8 ? scope : scope.without_fp8()) / "head", weight),
+      transform_(transform),
       chunk_(static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
-          std::max<std::int64_t>(logits_at_once / weight.extents[0], 1)))),
-      masked_(masked_targets) {}
+          std::max<std::int64_t>(options.logits_at_once / weight.extents[0], 1)))),
+      masked_(options.masked_targets) {}
 
 Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x,
                               const Tensor& targets, const Tensor& loss, float weight) const {
@@ -26,9 +27,9 @@ Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x
     const Tensor chunk = normed.slice(0, first, std::min(chunk_, tokens - first));
     const auto [logits, saved] = projection_.forward(context, mode, chunk);
     const auto score = [&](const Destination& gradient) {
-      add_cross_entropy(
-          context, logits, targets, loss,
-          {first, masked_ ? weight : weight / static_cast<float>(tokens), gradient, masked_});
+      add_cross_entropy(context, logits, targets, loss,
+                        {first, masked_ ? weight : weight / static_cast<float>(tokens), gradient,
+                         masked_, transform_});
     };
     if (!trains) {
       score({});
@@ -44,13 +45,15 @@ Tensor LanguageHead::add_loss(const Context& context, Mode mode, const Tensor& x
 }
 
 Tensor LanguageHead::logits(const Context& context, const Tensor& x) const {
-  constexpr Mode kMode = Mode::evaluation;
   Tensor result = context.empty(f32, {x.extent(0), projection_.outputs()});
-  const Tensor normed = norm_.forward(context, x).output;
-  projection_.project(context, kMode,
-                      projection_.input_quantizer().quantize(context, kMode, normed), {},
+  projection_.project(context, Mode::evaluation, operand(context, x),
+                      steps::scale(transform_.scale) | steps::soft_cap(transform_.soft_cap),
                       into(result));
   return result;
+}
+
+QuantizedTensor LanguageHead::operand(const Context& context, const Tensor& x) const {
+  return projection_.operand(context, Mode::evaluation, x, norm_.as_prologue());
 }
 
 }  // namespace octile

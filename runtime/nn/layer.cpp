@@ -2,6 +2,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/nn/layer_name.h"
+#include "octile/runtime/nn/weight_policy.h"
 
 namespace octile {
 
@@ -9,6 +10,7 @@ Scope::Scope(Parameters& parameters, ScalingState& scaling, Precision precision,
              std::span<const std::string> keep_bf16)
     : parameters_(&parameters),
       scaling_(&scaling),
+      weights_(&trainable_weights()),
       precision_(precision),
       memory_(memory),
       keep_bf16_(keep_bf16) {
@@ -31,6 +33,12 @@ Scope Scope::without_fp8() const {
 Scope Scope::with_style(const Style& style) const {
   Scope result = *this;
   result.style_ = style;
+  return result;
+}
+
+Scope Scope::with_weights(WeightPolicy& policy) const {
+  Scope result = *this;
+  result.weights_ = &policy;
   return result;
 }
 

@@ -24,6 +24,8 @@ Tensors take(Tensors& tensors) {
   return std::exchange(tensors, {});
 }
 
+class WeightPolicy;
+
 // What the norms and Linears of one model have in common.
 struct Style {
   bool rms_norm = false;  // norms neither centre their rows nor add a bias
@@ -43,7 +45,12 @@ class Scope {
   [[nodiscard]] Scope operator/(std::string_view name) const;
   [[nodiscard]] Scope without_fp8() const;
   [[nodiscard]] Scope with_style(const Style& style) const;
+  // The policy must outlive the layers.
+  [[nodiscard]] Scope with_weights(WeightPolicy& policy) const;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Style& style() const { return style_; }
+  [[nodiscard]] WeightPolicy& weights() const { return *weights_; }
 
   [[nodiscard]] Parameter& matrix(std::string_view name, int rows, int columns) const;
   [[nodiscard]] Parameter& vector(std::string_view name, int size, float initial) const;
@@ -62,6 +69,7 @@ class Scope {
 
   Parameters* parameters_;
   ScalingState* scaling_;
+  WeightPolicy* weights_;
   Precision precision_;
   Memory memory_;
   Style style_;

@@ -10,10 +10,15 @@ std::string qualified(const std::string& layer, std::string_view part) {
   return (layer.empty() ? "" : layer + ".").append(part);
 }
 
-std::array<std::string, 4> linears_of_block(int block) {
-  const std::string layer = qualified("blocks", std::to_string(block));
-  return {layer + ".attention.qkv", layer + ".attention.projection", layer + ".mlp.fc1",
-          layer + ".mlp.fc2"};
+ParameterName::ParameterName(std::string_view whole) {
+  constexpr std::string_view kBlocks = "blocks.";
+  if (whole.starts_with(kBlocks)) {
+    whole.remove_prefix(kBlocks.size());
+    block = std::stoi(std::string(whole));
+    whole.remove_prefix(whole.find('.') + 1);
+  }
+  layer = whole.substr(0, whole.rfind('.'));
+  kind = whole.substr(whole.rfind('.') + 1);
 }
 
 bool pattern_covers(const std::string& pattern, const std::string& layer) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,8 +11,13 @@ namespace octile {
 // The name of a part of `layer`, which is empty for a whole model.
 std::string qualified(const std::string& layer, std::string_view part);
 
-// A router is not among them, since it is always dense and never FP8.
-std::array<std::string, 4> linears_of_block(int block);
+// "blocks.3.mlp.fc1.bias" is block 3, the layer "mlp.fc1" and the kind "bias".
+struct ParameterName {
+  explicit ParameterName(std::string_view whole);
+
+  std::optional<int> block;
+  std::string layer, kind;
+};
 
 // Whether the pattern matches the layer's name, or that of a layer around it.
 bool pattern_covers(const std::string& pattern, const std::string& layer);

@@ -14,8 +14,12 @@ Forward<LayerNorm::Saved> LayerNorm::forward(const Context& context, const Tenso
 
 LayerNorm::Saved LayerNorm::forward_into(const Context& context, const Tensor& x,
                                          const Destination& y) const {
-  return {x, layer_norm(context, x, gain_->value, bias_ != nullptr ? bias_->value : Tensor(),
-                        epsilon_, y)};
+  const Prologue norm = as_prologue();
+  return {x, layer_norm(context, x, norm.gain, norm.bias, norm.epsilon, y)};
+}
+
+Prologue LayerNorm::as_prologue() const {
+  return {gain_->value, bias_ != nullptr ? bias_->value : Tensor(), epsilon_};
 }
 
 Tensor LayerNorm::backward(const Context& context, const Saved& saved, const Tensor& d_y,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "octile/runtime/functional/norm.h"
+#include "octile/runtime/functional/token.h"
 #include "octile/runtime/nn/layer.h"
 
 namespace octile {
@@ -19,6 +20,9 @@ class LayerNorm {
   [[nodiscard]] Forward<Saved> forward(const Context& context, const Tensor& x) const;
   [[nodiscard]] Saved forward_into(const Context& context, const Tensor& x,
                                    const Destination& y) const;
+  // The same, for a Linear to apply on the way in.
+  [[nodiscard]] Prologue as_prologue() const;
+
   // Adds `d_residual` to the input's gradient if it is given.
   [[nodiscard]] Tensor backward(const Context& context, const Saved& saved, const Tensor& d_y,
                                 const Tensor& d_residual = {}) const;

@@ -1,17 +1,13 @@
 #pragma once
 
-#include "octile/runtime/nn/layer_norm.h"
-#include "octile/runtime/nn/linear.h"
+#include "octile/runtime/nn/input_norm.h"
 
 namespace octile {
 
 // A LayerNorm, "norm", that writes the operand of a Linear directly.
 class LayerNormLinear {
  public:
-  struct Saved {
-    LayerNorm::Saved norm;
-    QuantizedTensor linear;  // not with lean memory
-  };
+  using Saved = InputNorm::Saved;
 
   LayerNormLinear(const Scope& scope, int inputs, int outputs,
                   std::string_view linear_name = "linear");
@@ -29,12 +25,8 @@ class LayerNormLinear {
   [[nodiscard]] const Linear& linear() const { return linear_; }
 
  private:
-  [[nodiscard]] QuantizedTensor normalize(const Context& context, Use use, const Tensor& x,
-                                          LayerNorm::Saved& saved) const;
-
-  LayerNorm norm_;
+  InputNorm norm_;
   Linear linear_;
-  bool lean_;
 };
 
 }  // namespace octile

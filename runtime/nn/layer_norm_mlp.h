@@ -1,27 +1,33 @@
 #pragma once
 
-#include "octile/runtime/nn/gelu_linear.h"
+#include "octile/runtime/nn/input_norm.h"
 #include "octile/runtime/nn/layer_norm_linear.h"
+#include "octile/runtime/nn/mlp.h"
 
 namespace octile {
 
-// fc2(gelu(fc1(norm(x)))). GELU and its gradient run in the GEMMs' epilogues.
+// fc2(activation(fc1(norm(x)))). With `residual`, the input is added to the output.
 class LayerNormMlp {
  public:
   struct Saved {
-    LayerNormLinear::Saved fc1;
-    GeluLinear::Saved fc2;
+    InputNorm::Saved fc1;
+    Mlp::Saved fc2;
   };
 
-  // With `residual`, the input is added to the output.
-  LayerNormMlp(const Scope& scope, int width, int hidden, bool residual = false);
+  // With tanh GELU.
+  LayerNormMlp(const Scope& scope, int width, int hidden, bool residual = false)
+      : LayerNormMlp(scope, width, MlpSpec{hidden}, residual) {}
+  LayerNormMlp(const Scope& scope, int width, const MlpSpec& spec, bool residual = false,
+               bool has_norm = true);
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x) const;
-  [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y) const;
+  // Without `residual`, adds `d_residual` to the input's gradient if it is given.
+  [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y,
+                                const Tensor& d_residual = {}) const;
 
  private:
-  LayerNormLinear fc1_;
-  GeluLinear fc2_;
+  InputNorm norm_;
+  Mlp mlp_;
   bool residual_;
 };
 

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "octile/runtime/functional/matmul.h"
+#include "octile/runtime/functional/norm.h"
+#include "octile/runtime/functional/token.h"
 #include "octile/runtime/nn/layer.h"
+#include "octile/runtime/nn/weight_policy.h"
 
 namespace octile {
 
@@ -40,10 +43,21 @@ class Linear {
                                 const Tensor& d_y) const;
 
   // The same in parts, for layers that fuse them with their neighbours.
-  [[nodiscard]] const Quantizer& input_quantizer() const { return input_; }
-  [[nodiscard]] const Quantizer& gradient_quantizer() const { return gradient_; }
+  [[nodiscard]] const LinearWeight& weight() const { return *weight_; }
+  [[nodiscard]] const Quantizer& input_quantizer() const { return weight_->input_quantizer(); }
+  [[nodiscard]] const Quantizer& gradient_quantizer() const {
+    return weight_->gradient_quantizer();
+  }
+  // The operand that project() takes, from `x` after its prologue. A norm there leaves what its
+  // backward pass needs in `statistics`.
+  [[nodiscard]] QuantizedTensor operand(const Context& context, Use use, const Tensor& x,
+                                        const Prologue& prologue = {},
+                                        RowStatistics* statistics = nullptr) const;
   void project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
                const Destination& y) const;
+  // The same into a new matrix.
+  [[nodiscard]] Tensor project(const Context& context, Mode mode, const QuantizedTensor& x,
+                               const Tensor& residual = {}) const;
   // What the backward pass needs of `x`.
   [[nodiscard]] static QuantizedTensor save(QuantizedTensor x);
   // Both of these add to the bias's gradient. `producer` must add the column sums of what it
@@ -56,24 +70,21 @@ class Linear {
   void backpropagate(const Context& context, const QuantizedTensor& x, const QuantizedTensor& d_y,
                      const Epilogue& epilogue, const Destination& d_x) const;
 
-  [[nodiscard]] std::int64_t inputs() const { return weight_->extents[1]; }
-  [[nodiscard]] std::int64_t outputs() const { return weight_->extents[0] / groups_; }
+  [[nodiscard]] std::int64_t inputs() const { return parameter_->extents[1]; }
+  [[nodiscard]] std::int64_t outputs() const { return parameter_->extents[0] / groups_; }
 
  private:
-  Linear(const Scope& scope, Parameter& weight, int groups);
-  [[nodiscard]] QuantizedTensor working_weight(const Context& context, Mode mode) const;
-  void add_weight_gradient(const Context& context, const QuantizedTensor& x,
-                           const QuantizedTensor& d_y) const;
+  Linear(const Scope& scope, const WeightPolicy::Request& request);
+
   [[nodiscard]] Tensor bias_gradient(const Context& context) const;
 
-  Parameter* weight_;
+  const Parameter* parameter_;
+  std::shared_ptr<const LinearWeight> weight_;
   Parameter* bias_ = nullptr;
   int groups_;
   Tensor group_ends_;
   bool saves_original_ = false;
   DType activation_;
-  Quantizer input_, gradient_;
-  Quantizer weight_gradient_{f32};
 };
 
 }  // namespace octile

@@ -14,41 +14,39 @@ Experts validated(Experts experts) {
 
 }  // namespace
 
-MixtureOfExperts::MixtureOfExperts(const Scope& scope, int width, int hidden, Experts experts,
-                                   bool residual)
-    : experts_(validated(experts)),
-      norm_(scope / "norm", width),
-      router_(scope.without_fp8() / "router", width, experts.count, {.bias = false}),
-      fc1_(scope / "fc1", experts.count, width, hidden, {}),
-      fc2_(scope / "fc2", experts.count, hidden, width),
+MixtureOfExperts::MixtureOfExperts(const Scope& scope, int width, const MlpSpec& spec,
+                                   bool residual, bool has_norm)
+    : experts_(validated(spec.experts)),
+      norm_(has_norm ? std::optional(LayerNorm(scope / "norm", width)) : std::nullopt),
+      router_(scope.without_fp8() / "router", width, experts_.count, {.bias = false}),
+      mlp_(scope, width, spec),
       residual_(residual) {}
 
 Forward<MixtureOfExperts::Saved> MixtureOfExperts::forward(const Context& context, Mode mode,
                                                            const Tensor& x) const {
-  const auto [normed, norm] = norm_.forward(context, x);
+  LayerNorm::Saved norm{x};
+  const Tensor normed =
+      router_.operand(context, mode, x, norm_ ? norm_->as_prologue() : Prologue(), &norm.statistics)
+          .data;
   const Tensor logits = context.empty(f32, {x.extent(0), experts_.count});
   router_.project(context, mode, {normed}, {}, into(logits));
-  const Routing routing = route(context, logits, experts_.top_k);
+  const Routing routing = route(context, logits, experts_.top_k, experts_.normalize);
+
   const Permutation permutation = route_by_index(
       context, routing.ids, experts_.count, {.alignment = ops::kGroupAlignment, .check = false});
+  extend_last_group(context, permutation.group_ends, permutation.size());
 
-  const Tensor& ends = permutation.group_ends;
-  extend_last_group(context, ends, permutation.size());
-  const QuantizedTensor inputs = fc1_.input_quantizer().produce(
-      context, mode, permutation.size(), x.extent(1),
+  const Mlp mlp = mlp_.on_groups(permutation.group_ends);
+  const QuantizedTensor inputs = mlp.fc1().weight().produce(
+      context, mode, permutation.size(),
       [&](const Destination& to) { permute(context, permutation, normed, to); });
-  const auto first = [&](const Epilogue& epilogue, const Destination& to) {
-    fc1_.on_groups(ends).project(context, mode, inputs, epilogue, to);
-  };
-  const auto [outputs, fc2] =
-      fc2_.on_groups(ends).forward(context, mode, permutation.size(), first);
-
+  const auto [outputs, hidden] = mlp.forward(context, mode, inputs);
   return {unpermute(context, permutation, outputs, routing.probabilities, residual_ ? x : Tensor()),
-          {norm, normed, routing, permutation, Linear::save(inputs), fc2, outputs}};
+          {norm, normed, routing, permutation, Linear::save(inputs), hidden, outputs}};
 }
 
 Tensor MixtureOfExperts::backward(const Context& context, Saved saved, const Tensor& d_y,
-                                  float d_balance) const {
+                                  float d_balance, const Tensor& d_residual) const {
   const Permutation& permutation = saved.permutation;
   const DType activation = d_y.element();
   const Tensor d_probabilities =
@@ -56,19 +54,19 @@ Tensor MixtureOfExperts::backward(const Context& context, Saved saved, const Ten
   const Tensor d_logits =
       route_backward(context, saved.routing, d_probabilities, d_balance, activation);
 
-  const Linear fc1 = fc1_.on_groups(permutation.group_ends);
-  QuantizedTensor d_hidden =
-      fc2_.on_groups(permutation.group_ends)
-          .backward(context, take(saved.fc2),
-                    permute(context, permutation, d_y, saved.routing.probabilities), fc1);
+  const Mlp mlp = mlp_.on_groups(permutation.group_ends);
+  QuantizedTensor d_hidden = mlp.backward(
+      context, take(saved.fc2), permute(context, permutation, d_y, saved.routing.probabilities));
   Tensor d_inputs = context.empty(activation, {permutation.size(), d_y.extent(1)});
-  fc1.backpropagate(context, take(saved.fc1), take(d_hidden), {}, into(d_inputs));
+  mlp.fc1().backpropagate(context, take(saved.fc1), take(d_hidden), {}, into(d_inputs));
 
-  const Tensor through_experts = unpermute(context, permutation, take(d_inputs));
-  const Tensor d_normed = context.empty(activation, {d_y.extent(0), d_y.extent(1)});
-  router_.backpropagate(context, {saved.normed}, {d_logits}, {.residual = through_experts},
+  const Tensor& d_bypass = residual_ ? d_y : d_residual;
+  const Tensor through_experts =
+      unpermute(context, permutation, take(d_inputs), {}, norm_ ? Tensor() : d_bypass);
+  Tensor d_normed = context.empty(activation, {d_y.extent(0), d_y.extent(1)});
+  router_.backpropagate(context, {saved.normed}, {d_logits}, steps::residual(through_experts),
                         into(d_normed));
-  return norm_.backward(context, saved.norm, d_normed, residual_ ? d_y : Tensor());
+  return norm_ ? norm_->backward(context, saved.norm, d_normed, d_bypass) : d_normed;
 }
 
 }  // namespace octile

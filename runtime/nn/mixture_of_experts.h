@@ -2,15 +2,10 @@
 
 #include "octile/runtime/functional/permutation.h"
 #include "octile/runtime/functional/routing.h"
-#include "octile/runtime/nn/gelu_linear.h"
 #include "octile/runtime/nn/layer_norm.h"
+#include "octile/runtime/nn/mlp.h"
 
 namespace octile {
-
-struct Experts {
-  int count = 0;
-  int top_k = 2;  // how many of them each token goes to
-};
 
 // Sends each normalised token to the MLPs that a router finds likeliest, and adds up their outputs
 // weighted by those probabilities. No token is dropped, and nothing waits for the device. The
@@ -23,24 +18,28 @@ class MixtureOfExperts {
     Routing routing;  // its `balance` is the load-balancing loss
     Permutation permutation;
     QuantizedTensor fc1;
-    GeluLinear::Saved fc2;
+    Mlp::Saved fc2;
     Tensor outputs;  // of the experts, before they are weighted
   };
 
-  // With `residual`, the input is added to the output.
+  // With `residual`, the input is added to the output. The first has tanh GELU.
   MixtureOfExperts(const Scope& scope, int width, int hidden, Experts experts,
-                   bool residual = false);
+                   bool residual = false)
+      : MixtureOfExperts(scope, width, MlpSpec{.hidden = hidden, .experts = experts}, residual) {}
+  MixtureOfExperts(const Scope& scope, int width, const MlpSpec& spec, bool residual = false,
+                   bool has_norm = true);
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x) const;
-  // `d_balance` is the weight of the load-balancing loss in the objective.
+  // `d_balance` is the weight of the load-balancing loss in the objective. Without `residual`,
+  // adds `d_residual` to the input's gradient if it is given.
   [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y,
-                                float d_balance) const;
+                                float d_balance, const Tensor& d_residual = {}) const;
 
  private:
   Experts experts_;
-  LayerNorm norm_;
-  Linear router_, fc1_;
-  GeluLinear fc2_;
+  std::optional<LayerNorm> norm_;
+  Linear router_;
+  Mlp mlp_;
   bool residual_;
 };
 

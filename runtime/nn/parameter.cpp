@@ -133,6 +133,13 @@ std::int64_t Parameters::element_count() const {
   return count;
 }
 
+std::vector<ParameterShape> Parameters::shapes() const {
+  std::vector<ParameterShape> all;
+  all.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) all.push_back({parameter.name, parameter.extents});
+  return all;
+}
+
 std::vector<NamedTensor> Parameters::state() const {
   std::vector<NamedTensor> values;
   values.reserve(parameters_.size());

@@ -31,6 +31,11 @@ class WorkingCopy {
   std::optional<Mode> made_for_;  // a copy for training serves evaluation too
 };
 
+struct ParameterShape {
+  std::string name;
+  std::vector<std::int64_t> extents;
+};
+
 // A matrix or a vector. A caller that owns the memory sets `value` and `gradient` itself.
 struct Parameter {
   std::string name;
@@ -79,6 +84,7 @@ class Parameters {
   [[nodiscard]] auto end() const { return parameters_.end(); }
   [[nodiscard]] Parameter& at(std::string_view name);
   [[nodiscard]] std::int64_t element_count() const;
+  [[nodiscard]] std::vector<ParameterShape> shapes() const;
   // The values under their names: what a weights file holds.
   [[nodiscard]] std::vector<NamedTensor> state() const;
 

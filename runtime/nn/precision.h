@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "octile/compiler/ir/dtype.h"
+#include "octile/compiler/ir/target.h"
 
 namespace octile {
 
@@ -16,6 +19,10 @@ enum class Memory : std::uint8_t { standard, lean };
 
 std::string_view name_of(Precision precision);
 Precision parse_precision(std::string_view name);
+// In the order of the enumeration.
+std::vector<std::string> precision_names();
+// `wanted`, or the nearest that the target's tensor cores have.
+Precision supported_precision(Precision wanted, const Target& target);
 
 // The type of the tensors that pass between layers.
 constexpr DType activation_type(Precision precision) {

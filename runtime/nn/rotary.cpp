@@ -1,10 +1,9 @@
 #include "octile/runtime/nn/rotary.h"
 
-#include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/nn/rope_spec.h"
 
 namespace octile {
 
@@ -21,15 +20,7 @@ void Rotary::validate() const {
 }
 
 Tensor Rotary::frequencies(const Context& context, int head_size) const {
-  std::vector<float> values(head_size / 2);
-  for (std::size_t pair = 0; pair < values.size(); ++pair) {
-    const double frequency = std::pow(theta, -2.0 * pair / head_size);
-    const double turns = frequency * original_positions / (2 * std::numbers::pi);
-    const double kept =
-        (turns - low_frequency_factor) / (high_frequency_factor - low_frequency_factor);
-    values[pair] =
-        static_cast<float>(std::lerp(frequency / factor, frequency, std::clamp(kept, 0.0, 1.0)));
-  }
+  const std::vector<float> values = make_rope(*this, head_size).frequencies;
   Tensor tensor = context.empty(f32, {std::ssize(values)});
   context.write(tensor, values);
   return tensor;

@@ -4,12 +4,12 @@
 
 namespace octile {
 
-// How fast each pair of a head's elements turns with the position.
+// The frequencies of RoPE over a whole head.
 struct Rotary {
-  double theta = 10000;  // pair i turns by theta^(-2 i / head size) radians a position
+  double theta = 10000;  // pair i rotates by theta^(-2 i / head size) radians a position
 
-  // Llama 3's scaling, unless `original_positions` is 0. A pair that turns less than
-  // `low_frequency_factor` times over that many positions is slowed by `factor`, one that turns
+  // Llama 3's scaling, unless `original_positions` is 0. A pair that rotates fewer than
+  // `low_frequency_factor` times over that many positions is slowed by `factor`, one that rotates
   // more than `high_frequency_factor` times is left alone, and those between are blended.
   double factor = 1;
   double low_frequency_factor = 1, high_frequency_factor = 4;

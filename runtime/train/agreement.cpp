@@ -37,7 +37,7 @@ void require_ranks_agree(const Job& job, const DeviceInfo& device) {
   });
 }
 
-bool are_ranks_identical(const Context& context, const ranks::World& world, const Gpt& model) {
+bool are_ranks_identical(const Context& context, const ranks::World& world, const Model& model) {
   std::string digests;
   for (const auto& state : {model.parameters().state(), model.scaling().state()}) {
     for (const auto& [name, tensor] : state) {

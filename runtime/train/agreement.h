@@ -9,6 +9,6 @@ namespace octile::train {
 void require_ranks_agree(const Job& job, const DeviceInfo& device);
 
 // Whether every rank holds the same bits in its weights, scales and amax histories.
-bool are_ranks_identical(const Context& context, const ranks::World& world, const Gpt& model);
+bool are_ranks_identical(const Context& context, const ranks::World& world, const Model& model);
 
 }  // namespace octile::train

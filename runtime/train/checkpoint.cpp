@@ -8,17 +8,17 @@
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/tensor_file.h"
-#include "octile/runtime/models/transformers_config.h"
-#include "octile/runtime/models/transformers_weights.h"
+#include "octile/runtime/models/hub_model.h"
 
 namespace octile::train {
 namespace {
 
 using io::file_in;
 using io::Json;
+using models::kCheckpointVersion;
+using models::kScalingFile;
 
 constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
-constexpr std::string_view kScalingFile = "scaling.safetensors";
 
 std::vector<std::string> slot_names(const ScalingState& scaling) {
   std::vector<std::string> names;
@@ -71,24 +71,18 @@ class Record {
 }  // namespace
 
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
-                      const DataSummary& data, const Progress& progress, const Gpt& model,
+                      const DataSummary& data, const Progress& progress, const Model& model,
                       const AdamW& optimizer, WeightsFormat format) {
-  const std::string weights = file_in(folder, io::kWeightsFile);
-  if (format == WeightsFormat::transformers) {
-    models::write_transformers_weights(weights, config.model,
-                                       models::weights_of(context, model.parameters()));
-    io::write_file(file_in(folder, models::kConfigFile),
-                   models::transformers_config_text(config.model, data.end_tokens));
-  } else {
-    io::save_tensors(context, weights, model.parameters().state());
-  }
+  models::write_checkpoint_weights(folder, config.model, format,
+                                   models::weights_of(context, model.parameters()),
+                                   data.end_tokens);
   if (data.tokenizer) data.tokenizer->save(folder);
   io::save_tensors(context, file_in(folder, kOptimizerFile), optimizer.state());
   const std::vector<std::string> slots = slot_names(model.scaling());
   if (!slots.empty()) {
     io::save_tensors(context, file_in(folder, kScalingFile), model.scaling().state());
   }
-  const Json record = {{"format_version", Checkpoint::kFormatVersion},
+  const Json record = {{"format_version", kCheckpointVersion},
                        {"step", progress.step},
                        {"data_position", progress.data_position},
                        {"ranks", progress.ranks},
@@ -116,8 +110,9 @@ std::vector<std::string> transformers_files(const DataSummary& data, WeightsForm
 Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(folder)) {
   const Record record(file_in(folder_, io::kCheckpointFile));
   const std::int64_t version = record.count("format_version");
-  require(version == kFormatVersion, "'{}' has format version {}, and this Octile reads version {}",
-          record.path(), version, kFormatVersion);
+  require(version == kCheckpointVersion,
+          "'{}' has format version {}, and this Octile reads version {}", record.path(), version,
+          kCheckpointVersion);
 
   assignments_ = parse_assignments(record.at("config"), record.path());
   require(find_assignment(assignments_, "preset") != nullptr, "'{}' names no preset",
@@ -135,38 +130,14 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
 }
 
-models::OctileWeights Checkpoint::weights() const {
-  if (format_ == WeightsFormat::transformers) {
-    return {models::read_transformers_weights(folder_, config_.model)};
-  }
-  return {models::read_octile_weights(file_in(folder_, io::kWeightsFile)).weights, input_scales()};
-}
-
-models::InputScales Checkpoint::input_scales() const {
-  if (scaling_slots_.empty()) return {};
-  const io::SafetensorsFile file(file_in(folder_, kScalingFile));
-  const io::StoredTensor& scales = file.at("scaling.scales");
-  require(scales.element == f32 && scales.extents == models::Extents{std::ssize(scaling_slots_)},
-          "'{}' does not have one f32 scale for each slot of the checkpoint", file.path());
-  const auto is_set = [](std::byte part) { return part != std::byte{0}; };
-  if (std::ranges::any_of(file.at("scaling.lacks_history").bytes, is_set)) return {};
-
-  const std::vector<float> values = models::HostTensor::of(scales).values();
-  models::InputScales found;
-  for (std::size_t slot = 0; slot < values.size(); ++slot) {
-    const std::string& name = scaling_slots_[slot];
-    if (name.ends_with(".input")) found[name.substr(0, name.rfind('.'))] = values[slot];
-  }
-  return found;
-}
-
-bool Checkpoint::has_scaling_for(const Gpt& model) const {
+bool Checkpoint::has_scaling_for(const Model& model) const {
   return !scaling_slots_.empty() && scaling_slots_ == slot_names(model.scaling()) &&
          config_.options.recipe == model.scaling().recipe();
 }
 
-void Checkpoint::load(const Context& context, Gpt& model) const {
-  models::load(context, weights().weights, model.parameters(), file_in(folder_, io::kWeightsFile));
+void Checkpoint::load(const Context& context, Model& model) const {
+  models::load(context, models::read_checkpoint_weights(folder_, config_.model, format_),
+               model.parameters(), file_in(folder_, io::kWeightsFile));
   if (!has_scaling_for(model)) return;
   io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());
   model.scaling().restored(context);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "octile/runtime/io/tokenizer_folder.h"
-#include "octile/runtime/models/octile_weights.h"
+#include "octile/runtime/models/model_folder.h"
 #include "octile/runtime/train/run_config.h"
 
 namespace octile::train {
@@ -31,12 +31,10 @@ struct DataSummary {
   std::vector<std::int32_t> end_tokens;  // any of these ends a text
 };
 
-// Whose names and layouts saved weights have. With those of `transformers`, a checkpoint is also
-// a Hugging Face folder.
-enum class WeightsFormat : std::uint8_t { octile, transformers };
+using models::WeightsFormat;
 
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
-                      const DataSummary& data, const Progress& progress, const Gpt& model,
+                      const DataSummary& data, const Progress& progress, const Model& model,
                       const AdamW& optimizer, WeightsFormat format = WeightsFormat::octile);
 // The files that such a checkpoint has for `transformers`, beside its weights.
 std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format);
@@ -44,8 +42,6 @@ std::vector<std::string> transformers_files(const DataSummary& data, WeightsForm
 // A saved run. Its JSON is read and checked at once, and its tensors when they are asked for.
 class Checkpoint {
  public:
-  static constexpr int kFormatVersion = 1;
-
   // Takes a checkpoint's folder, or a run's, for its newest checkpoint.
   explicit Checkpoint(const std::string& folder);
 
@@ -55,18 +51,12 @@ class Checkpoint {
   [[nodiscard]] const DataSummary& data() const { return data_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] WeightsFormat format() const { return format_; }
-  // With input scales if the run has a delayed one for every FP8 Linear. A Hugging Face folder
-  // gives none: it may have been fine-tuned on data that is far narrower than what it will meet.
-  [[nodiscard]] models::OctileWeights weights() const;
-
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
-  [[nodiscard]] bool has_scaling_for(const Gpt& model) const;
-  void load(const Context& context, Gpt& model) const;
+  [[nodiscard]] bool has_scaling_for(const Model& model) const;
+  void load(const Context& context, Model& model) const;
   void load(const Context& context, AdamW& optimizer) const;
 
  private:
-  [[nodiscard]] models::InputScales input_scales() const;
-
   std::string folder_;
   Assignments assignments_;
   RunConfig config_;

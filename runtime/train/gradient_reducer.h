@@ -3,7 +3,7 @@
 #include <string_view>
 #include <unordered_set>
 
-#include "octile/runtime/models/gpt.h"
+#include "octile/runtime/models/model.h"
 #include "octile/runtime/ranks/collective.h"
 
 namespace octile::train {
@@ -12,7 +12,7 @@ namespace octile::train {
 // flag for non-finite values, and so their optimizers do the same.
 class GradientReducer {
  public:
-  GradientReducer(const Context& context, Gpt& model, ranks::Collective& collective)
+  GradientReducer(const Context& context, Model& model, ranks::Collective& collective)
       : context_(context), model_(model), collective_(collective) {}
 
   // Starts summing the gradients of the matrices whose names start with `prefix`.
@@ -24,7 +24,7 @@ class GradientReducer {
   std::vector<ranks::Reduction> take_gradients(std::string_view prefix);
 
   const Context& context_;
-  Gpt& model_;
+  Model& model_;
   ranks::Collective& collective_;
   std::unordered_set<const Parameter*> taken_;
 };

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/models/transformers_config.h"
+#include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/train/job_data.h"
 
 namespace octile::train {
@@ -14,11 +14,20 @@ std::string_view default_preset(const DeviceInfo& device) {
   return is_interpreted ? "tiny" : "tutorial";
 }
 
+// What fine-tuning cannot change.
+io::Json shape_of(const models::StoredModel& stored) {
+  return model_to_json({.preset = stored.fine_tuning.value("preset", ""),
+                        .model = stored.settings,
+                        .sparse = stored.sparse},
+                       {});
+}
+
 Assignments inherited_assignments(const Job& job) {
   if (job.resumed) return job.resumed->assignments();
   if (!job.initial) return {};
-  return parse_assignments(model_to_json(job.initial->config, {"seq", "batch", "lr"}),
-                           job.initial->folder);
+  io::Json settings = job.initial->fine_tuning;
+  settings.update(shape_of(*job.initial));
+  return parse_assignments(settings, job.initial->folder);
 }
 
 Assignments given_assignments(const Request& request) {
@@ -52,11 +61,23 @@ void require_continuation(const Job& job) {
           saved.folder(), saved.progress().step);
 }
 
+// Beside a whole config.json, the model's other settings could only contradict it.
+void require_as_described(models::ModelSettings model) {
+  if (!model.has_whole_hub_config()) return;
+  models::ModelSettings described = models::ModelSettings::of(model.hub_config, "hub_config");
+  require_same(io::to_json(described.bind()), io::to_json(model.bind()),
+               "a model that a config.json describes", "hub_config");
+}
+
 // A model that was given keeps its own tokenizer, and one that reads ids may gain one.
 void choose_tokenizer(Job& job, const std::string& folder) {
   DataSummary& data = job.data;
   if (job.resumed) data = job.resumed->data();
-  if (job.initial) data = job.initial->data;
+  if (const auto& initial = job.initial) {
+    data = {.is_text = initial->is_text,
+            .tokenizer = initial->tokenizer,
+            .end_tokens = initial->end_tokens};
+  }
   if (folder.empty()) return;
 
   const auto given = std::make_shared<const io::TokenizerFolder>(folder);
@@ -98,9 +119,10 @@ void note_idle_flags(Job& job, const Assignments& flags) {
 
 WeightsFormat choose_format(Job& job) {
   if (job.resumed) return job.resumed->format();
-  const GptConfig& model = job.config.model;
-  if (!job.initial && !job.data.tokenizer && !model.is_llama()) return WeightsFormat::octile;
-  if (models::has_transformers_form(model)) return WeightsFormat::transformers;
+  const models::ModelSettings& model = job.config.model;
+  if (!job.initial && !job.data.tokenizer && model.family == "gpt2" && model.hub_config.is_null())
+    return WeightsFormat::octile;
+  if (model.has_hub_form()) return WeightsFormat::transformers;
   job.notices.emplace_back("transformers has no such architecture, and will not load this model");
   return WeightsFormat::octile;
 }
@@ -112,10 +134,9 @@ Job prepare(const Request& request, const DeviceInfo& device) {
           "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
   if (!request.init.empty()) {
-    job.initial = open_model(request.init);
+    job.initial = models::open_model(request.init);
     job.notices = job.initial->notices;
-    if (job.initial->has_dropout)
-      job.notices.emplace_back("Octile trains without the dropout that config.json asks for");
+    std::ranges::copy(job.initial->training_notices, std::back_inserter(job.notices));
   }
   if (!request.resume.empty()) {
     job.resumed.emplace(request.resume);
@@ -128,8 +149,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   assignments.insert(assignments.end(), given.begin(), given.end());
   job.config = resolve(assignments, default_preset(device));
   if (job.initial) {
-    require_same(model_to_json(job.initial->config, {}), to_json(job.config), "a fine-tuned model",
-                 request.init);
+    require_same(shape_of(*job.initial), to_json(job.config), "a fine-tuned model", request.init);
   }
   job.config.options.precision = supported_precision(job.config.options.precision, device.target);
   require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
@@ -144,6 +164,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   open_data(job, {.vocabulary = find_assignment(assignments, "vocabulary") == nullptr,
                   .length = job.initial && find_assignment(given, "seq") == nullptr});
   if (job.resumed) require_continuation(job);
+  require_as_described(job.config.model);
   job.format = choose_format(job);
   return job;
 }

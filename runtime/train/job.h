@@ -9,7 +9,6 @@
 #include "octile/runtime/io/dataset.h"
 #include "octile/runtime/ranks/world.h"
 #include "octile/runtime/train/checkpoint.h"
-#include "octile/runtime/train/stored_model.h"
 
 namespace octile::train {
 
@@ -28,8 +27,8 @@ struct Request {
 struct Job {
   RunConfig config;
   std::optional<Checkpoint> resumed;
-  std::optional<StoredModel> initial;  // what is fine-tuned
-  std::string out;                     // empty if nothing is saved
+  std::optional<models::StoredModel> initial;  // what is fine-tuned
+  std::string out;                             // empty if nothing is saved
   WeightsFormat format = WeightsFormat::octile;
   std::vector<std::string> notices;
   ranks::World world;  // `config` describes each rank's share of a step

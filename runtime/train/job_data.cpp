@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/infer/vocabulary.h"
 #include "octile/runtime/io/examples.h"
 
 namespace octile::train {

@@ -10,22 +10,25 @@
 namespace octile::train {
 namespace {
 
-void dry_run_window(const Context& context, const InferenceGpt& model, int length) {
+void dry_run_window(const Context& context, const InferenceModel& model, int length) {
   const Tensor tokens = context.empty(i32, {1, length});
   model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
 }
 
-void dry_run_use(const Context& context, const InferenceGpt& model) {
+void dry_run_use(const Context& context, const InferenceModel& model) {
   infer::dry_run_generation(context, model);
-  dry_run_window(context, model, model.config().positions);
+  dry_run_window(context, model, model.spec().positions);
 }
 
 // Uses the model as it would be loaded, if it were saved now.
-void dry_run_saved(const Context& context, const RunConfig& config, const Gpt& trained) {
-  InferenceOptions options =
-      StoredModel{.config = config}.options(config.options.precision, context.target());
+void dry_run_saved(const Context& context, const RunConfig& config, const Model& trained) {
+  InferenceOptions options = models::StoredModel{.spec = trained.spec(),
+                                                 .keep_bf16 = config.options.keep_bf16,
+                                                 .sparse = config.sparse,
+                                                 .fp8_head = config.options.fp8_head}
+                                 .options(config.options.precision, context.target());
   options.calibrated = trained.has_delayed_scales();
-  InferenceGpt model(context, config.model, options);
+  InferenceModel model(context, trained.spec(), options);
   for (const Parameter& parameter : trained.parameters())
     model.set(context, parameter.name, parameter.value);
   dry_run_use(context, model);
@@ -63,17 +66,17 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   return dry.calls();
 }
 
-std::vector<autotune::Call> model_calls(Device& device, const StoredModel& stored,
+std::vector<autotune::Call> model_calls(Device& device, const models::StoredModel& stored,
                                         const InferenceOptions& options) {
   DryRun dry(device);
   const Context& context = dry.context();
-  InferenceGpt model(context, stored.config.model, options);
+  InferenceModel model(context, stored.spec, options);
   for (const auto& [name, weight] : stored.weights) {
     model.set(context, name, staging_for(context, weight));
   }
   dry_run_use(context, model);
   // A file's last window has any length, and so have the head's products in it.
-  for (int length = stored.config.model.positions, bucket = 0; length > 0; --length) {
+  for (int length = stored.spec.positions, bucket = 0; length > 0; --length) {
     const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
     if (bucket != longer || length == 1) dry_run_window(context, model, length);
   }

@@ -11,7 +11,7 @@ namespace octile::train {
 // prompt of any length. Takes no device memory.
 std::vector<autotune::Call> model_calls(Device& device, const Job& job);
 // The same for a model that is only run, with windows of any length too.
-std::vector<autotune::Call> model_calls(Device& device, const StoredModel& stored,
+std::vector<autotune::Call> model_calls(Device& device, const models::StoredModel& stored,
                                         const InferenceOptions& options);
 
 }  // namespace octile::train

@@ -10,12 +10,12 @@ namespace {
 
 struct Preset {
   std::string_view name;
-  GptConfig model;
+  models::ModelSettings model;
   int batch;
   float rate;
 };
 
-constexpr std::array<Preset, 4> kPresets = {{
+const std::array<Preset, 4> kPresets = {{
     // vocabulary, positions, width, heads, layers, tied head
     {"tiny", {96, 32, 64, 2, 2, false}, 16, 3e-3F},
     {"tutorial", {96, 256, 768, 12, 4, false}, 16, 3e-4F},
@@ -41,15 +41,6 @@ RunConfig preset(std::string_view name, bool with_data) {
           .steps = with_data ? 1000 : 400,
           .batch = chosen.batch,
           .length = chosen.model.positions};
-}
-
-RunConfig fine_tuning_preset(const GptConfig& model) {
-  RunConfig config = preset("gpt2", true);
-  config.model = model;
-  config.schedule.rate = 5e-5F;
-  config.batch = 8;
-  config.length = std::min(model.positions, 256);
-  return config;
 }
 
 }  // namespace octile::train

@@ -11,7 +11,4 @@ std::vector<std::string> preset_names();
 
 // A run on data is longer than one on the stride task, and clips its gradients.
 RunConfig preset(std::string_view name, bool with_data);
-// For a model that was trained elsewhere.
-RunConfig fine_tuning_preset(const GptConfig& model);
-
 }  // namespace octile::train

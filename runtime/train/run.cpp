@@ -207,7 +207,7 @@ class Run {
     summary_.device = device.name();
     summary_.preset = config_.preset;
     summary_.precision = config_.options.precision;
-    summary_.parameters = config_.model.parameter_count();
+    summary_.parameters = config_.model.spec().parameter_count();
     summary_.progress = trainer_.progress();
     summary_.skipped_steps = skipped_steps_;
     if (step() > first_step_) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <numbers>
@@ -18,111 +17,30 @@
 namespace octile::train {
 namespace {
 
+using io::Binding;
+using io::Bindings;
+using io::Codec;
 using io::Json;
+using namespace io::codec;
 
 // Kernels count a step's tokens in 32 bits.
 constexpr int kMaxCount = std::numeric_limits<int>::max();
 
-// How one member of a RunConfig is read from text and written as JSON.
-struct Codec {
-  std::string value;
-  std::function<void(const Assignment&)> read;
-  std::function<Json()> write;
-  bool several = false;
-};
-
-const std::string& only_value(const Assignment& given) {
-  require(given.values.size() == 1, "{} takes one value, not {}", given.label, given.values.size());
-  return given.values.front();
-}
-
-template <class Integer>
-Codec integer(Integer& member, std::int64_t least, std::int64_t most) {
-  return {"N",
-          [=, &member](const Assignment& given) {
-            member = parse_integer(given.label, only_value(given), least, most);
-          },
-          [&member] { return Json(member); }};
-}
-
-template <class Real>
-Codec real(Real& member, double least, double most) {
-  return {"X",
-          [=, &member](const Assignment& given) {
-            member = static_cast<float>(parse_real(given.label, only_value(given), least, most));
-          },
-          [&member] {
-            const std::optional<float> value = member;
-            return value ? Json(io::shortest(*value)) : Json();
-          }};
-}
-
-// `names` are in the order of the enumeration.
-template <class Enum>
-Codec choice(Enum& member, const std::vector<std::string>& names) {
-  return {fmt::format("{}", fmt::join(names, "|")),
-          [=, &member](const Assignment& given) {
-            member = static_cast<Enum>(index_of_choice(given.label, only_value(given), names));
-          },
-          [=, &member] { return Json(names[static_cast<std::size_t>(member)]); }};
-}
-
-Codec wide_real(double& member, double least, double most) {
-  return {"X",
-          [=, &member](const Assignment& given) {
-            member = parse_real(given.label, only_value(given), least, most);
-          },
-          [&member] { return Json(member); }};
-}
-
-Codec toggle(bool& member) {
-  return {"", choice(member, {"false", "true"}).read, [&member] { return Json(member); }};
-}
-
-Codec list(std::vector<std::string>& member, std::string value) {
-  return {std::move(value), [&member](const Assignment& given) { member = given.values; },
-          [&member] { return Json(member); }, true};
-}
-
 // The preset is chosen before anything is applied to it.
 Codec preset_name(const std::string& member) {
-  return {fmt::format("{}", fmt::join(preset_names(), "|")), [](const Assignment&) {},
+  return {alternatives(preset_names()), [](const Assignment&) {},
           [&member] { return Json(member); }};
 }
 
-struct Binding {
-  std::string key;
-  Codec codec;
-  std::string help;  // a setting with none has no flag
-};
-
-std::vector<Binding> bind_model(RunConfig& c) {
-  Rotary& rotary = c.model.rotary;
-  return {
-      {"preset", preset_name(c.preset), "The model (tutorial on a GPU, tiny on a CPU)"},
-      {"family", choice(c.model.family, {"gpt2", "llama"}), "The kind of layers (gpt2)"},
-      {"vocabulary", integer(c.model.vocabulary, 2, 1 << 24)},
-      {"context", integer(c.model.positions, 1, 1 << 24)},
-      {"width", integer(c.model.width, 1, 1 << 20)},
-      {"heads", integer(c.model.heads, 1, 1 << 16)},
-      {"kv_heads", integer(c.model.kv_heads, 0, 1 << 16)},
-      {"head_size", integer(c.model.head_size, 0, 1 << 20)},
-      {"hidden", integer(c.model.hidden, 0, 1 << 22)},
-      {"layers", integer(c.model.layers, 1, 1 << 10)},
-      {"tied_head", toggle(c.model.tied_head)},
-      {"norm_epsilon", real(c.model.norm_epsilon, 0, 1)},
-      {"rope_theta", wide_real(rotary.theta, 0, 1e30)},
-      {"rope_factor", wide_real(rotary.factor, 1, 1e30)},
-      {"rope_low_frequency_factor", wide_real(rotary.low_frequency_factor, 0, 1e30)},
-      {"rope_high_frequency_factor", wide_real(rotary.high_frequency_factor, 0, 1e30)},
-      {"rope_original_context", integer(rotary.original_positions, 0, 1 << 24)},
-      {"experts", integer(c.model.experts, 0, 1 << 16), "Make each MLP a mixture of this many (0)"},
-      {"top_k", integer(c.model.top_k, 1, 1 << 16), "Experts that each token goes to (2)"},
-      {"sparse", list(c.sparse, "PATTERN")},
-  };
+Bindings bind_model(RunConfig& c) {
+  Bindings all = c.model.bind();
+  all.insert(all.begin(),
+             {"preset", preset_name(c.preset), "The model (tutorial on a GPU, tiny on a CPU)"});
+  all.push_back({"sparse", list(c.sparse, "PATTERN")});
+  return all;
 }
 
-std::vector<Binding> bind_training(RunConfig& c) {
+Bindings bind_training(RunConfig& c) {
   Recipe& recipe = c.options.recipe;
   return {
       {"balance_weight", real(c.options.balance_weight, 0, 100)},
@@ -145,7 +63,7 @@ std::vector<Binding> bind_training(RunConfig& c) {
       {"beta1", real(c.optimizer.beta1, 0, 0.999999)},
       {"beta2", real(c.optimizer.beta2, 0, 0.999999)},
 
-      {"precision", choice(c.options.precision, {"fp8", "bf16", "fp32"}), "Of the GEMMs (fp8)"},
+      {"precision", choice(c.options.precision, precision_names()), "Of the GEMMs (fp8)"},
       {"keep_bf16", list(c.options.keep_bf16, "PATTERN"), "Linears that stay in BF16, as '*.fc2'"},
       {"recipe", choice(recipe.scaling, {"delayed", "current", "block"}), "FP8 scaling (delayed)"},
       {"fp8_format", choice(recipe.format, {"hybrid", "e4m3"})},
@@ -164,8 +82,8 @@ std::vector<Binding> bind_training(RunConfig& c) {
   };
 }
 
-std::vector<Binding> bind(RunConfig& config) {
-  std::vector<Binding> all = bind_model(config);
+Bindings bind(RunConfig& config) {
+  Bindings all = bind_model(config);
   std::ranges::move(bind_training(config), std::back_inserter(all));
   return all;
 }
@@ -177,24 +95,9 @@ std::vector<std::string> model_keys() {
   return keys;
 }
 
-std::string with_separator(std::string name, char separator) {
-  std::ranges::replace_if(name, [](char c) { return c == '-' || c == '_'; }, separator);
-  return name;
-}
-
-// Numbers may be quoted, and a list of one may be just its item.
-std::vector<std::string> values_of(const Json& value, const std::string& label) {
-  std::vector<std::string> values;
-  for (const Json& item : value.is_array() ? value : Json::array({value})) {
-    require(item.is_primitive(), "{} cannot hold an {}", label, item.type_name());
-    values.push_back(item.is_string() ? item.get<std::string>() : item.dump());
-  }
-  return values;
-}
-
 void validate(const RunConfig& config) {
-  config.model.validate();
-  models::sparse_linears(config.model, config.sparse);
+  const ModelSpec model = config.model.spec();
+  models::sparse_linears(model, config.sparse);
   require(config.length <= config.model.positions,
           "--seq {} is longer than the model's context of {}", config.length,
           config.model.positions);
@@ -204,8 +107,7 @@ void validate(const RunConfig& config) {
   const Schedule& schedule = config.schedule;
   require(schedule.final_rate.value_or(0) <= schedule.rate, "--min-lr {} is above --lr {}",
           schedule.final_rate.value_or(0), schedule.rate);
-  require(config.model.experts != 0 || config.model.top_k == GptConfig().top_k,
-          "--top-k needs --experts");
+  require(model.has_experts() || config.model.top_k == Experts().top_k, "--top-k needs --experts");
   require(!config.data.empty() || config.validation_data.empty(), "--val-data needs --data");
   require(!config.data.empty() || config.eval_every == 0, "--eval-every needs --data");
 }
@@ -219,60 +121,43 @@ float Schedule::rate_at(std::int64_t step, std::int64_t steps) const {
   return static_cast<float>(last + (rate - last) * (1 + std::cos(angle)) / 2);
 }
 
-Precision supported_precision(Precision wanted, const Target& target) {
-  if (target.has_fp8()) return wanted;
-  return wanted != Precision::fp32 && target.has_bf16_mma() ? Precision::bf16 : Precision::fp32;
-}
-
 std::vector<Setting> settings() {
   RunConfig unused;
   std::vector<Setting> all;
-  for (const auto& [key, codec, help] : bind(unused)) {
-    const std::string flag = help.empty() ? "" : "--" + with_separator(key, '-');
-    all.push_back({key, flag, codec.value, help, codec.several});
+  for (const Binding& binding : bind(unused)) {
+    all.push_back({binding.key, binding.flag(), binding.codec.value, binding.help,
+                   binding.codec.form == Codec::Form::list});
   }
   return all;
 }
 
 Assignments parse_assignments(const Json& object, const std::string& path) {
-  require(object.is_object(), "'{}' must hold an object, such as {{\"width\": 256}}", path);
-  std::vector<std::string> keys;
-  for (const Setting& setting : settings()) keys.push_back(setting.key);
+  if (object.contains("model_type")) return parse_assignments({{"hub_config", object}}, path);
 
-  Assignments assignments;
-  for (const auto& item : object.items()) {
-    const std::string& key = keys[index_of_choice(fmt::format("key in '{}':", path),
-                                                  with_separator(item.key(), '_'), keys)];
-    if (item.value().is_null()) continue;
-    require(find_assignment(assignments, key) == nullptr, "'{}' gives the key '{}' twice", path,
-            key);
-    const std::string label = fmt::format("\"{}\" (in '{}')", item.key(), path);
-    std::vector<std::string> values = values_of(item.value(), label);
-    if (key == "data" || key == "val_data") {
-      for (std::string& file : values) file = std::filesystem::path(path).parent_path() / file;
-    }
-    assignments.push_back({key, label, std::move(values)});
+  RunConfig unused;
+  Assignments assignments = io::parse_assignments(object, path, bind(unused));
+  for (Assignment& given : assignments) {
+    if (given.key != "data" && given.key != "val_data") continue;
+    for (std::string& file : given.values) file = std::filesystem::path(path).parent_path() / file;
   }
-  return assignments;
-}
 
-const Assignment* find_assignment(const Assignments& assignments, std::string_view key) {
-  const auto last =
-      std::ranges::find(assignments.rbegin(), assignments.rend(), key, &Assignment::key);
-  return last == assignments.rend() ? nullptr : &*last;
+  const Assignment* hub = find_assignment(assignments, "hub_config");
+  if (hub == nullptr) return assignments;
+  const Json config = Json::parse(hub->only_value());
+  if (!config.contains("model_type")) return assignments;
+  models::ModelSettings model = models::ModelSettings::of(config, path);
+  Assignments all = io::parse_assignments(io::to_json(model.bind()), path, bind(unused));
+  all.insert(all.end(), assignments.begin(), assignments.end());
+  return all;
 }
 
 RunConfig resolve(const Assignments& assignments, std::string_view default_preset) {
   const Assignment* name = find_assignment(assignments, "preset");
   const Assignment* data = find_assignment(assignments, "data");
-  RunConfig config = preset(name != nullptr ? only_value(*name) : default_preset,
+  RunConfig config = preset(name != nullptr ? name->only_value() : default_preset,
                             data != nullptr && !data->values.empty());
-  const std::vector<Binding> bindings = bind(config);
-  for (const Assignment& given : assignments) {
-    const auto binding = std::ranges::find(bindings, given.key, &Binding::key);
-    invariant(binding != bindings.end(), "an assignment names no setting");
-    binding->codec.read(given);
-  }
+  io::apply(assignments, bind(config));
+
   if (find_assignment(assignments, "context") == nullptr) {
     config.model.positions = config.length;
   } else if (find_assignment(assignments, "seq") == nullptr) {
@@ -286,9 +171,7 @@ Json to_json(RunConfig config) {
   for (auto* files : {&config.data, &config.validation_data}) {
     for (std::string& file : *files) file = std::filesystem::absolute(file);
   }
-  Json object;
-  for (const Binding& binding : bind(config)) object[binding.key] = binding.codec.write();
-  return object;
+  return io::to_json(bind(config));
 }
 
 Json model_to_json(const RunConfig& config, const std::vector<std::string>& also) {

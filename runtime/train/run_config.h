@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "octile/runtime/io/json.h"
-#include "octile/runtime/models/gpt.h"
+#include "octile/runtime/models/model.h"
+#include "octile/runtime/models/model_settings.h"
 #include "octile/runtime/train/optimizer.h"
 
 namespace octile::train {
@@ -24,8 +25,8 @@ struct Schedule {
 // Everything that decides what a run computes.
 struct RunConfig {
   std::string preset;
-  GptConfig model;
-  GptOptions options;
+  models::ModelSettings model;
+  TrainingOptions options;
   AdamWOptions optimizer;
   Schedule schedule;
   std::vector<std::string> sparse;  // patterns of the Linears that are kept 2:4
@@ -41,9 +42,6 @@ struct RunConfig {
   }
 };
 
-// `wanted`, or the nearest that the target's tensor cores have.
-Precision supported_precision(Precision wanted, const Target& target);
-
 // A part of RunConfig that a user can set: a key of config files and checkpoints, and often a flag.
 struct Setting {
   std::string key;
@@ -54,17 +52,12 @@ struct Setting {
 
 std::vector<Setting> settings();
 
-// A setting's value as someone wrote it. `label` says where, for messages.
-struct Assignment {
-  std::string key, label;
-  std::vector<std::string> values;
-};
-using Assignments = std::vector<Assignment>;
+using io::Assignment;
+using io::Assignments;
 
-// From a JSON object in the file `path`. File names in it are relative to that file.
+// From a JSON object in the file `path`. File names in it are relative to that file. A whole
+// config.json of `transformers`, on its own or as "hub_config", gives all the model's settings.
 Assignments parse_assignments(const io::Json& object, const std::string& path);
-// The one that counts, which is the last; null if there is none.
-const Assignment* find_assignment(const Assignments& assignments, std::string_view key);
 
 // The preset that they name, or else `default_preset`, with the assignments applied.
 RunConfig resolve(const Assignments& assignments, std::string_view default_preset);

@@ -7,7 +7,7 @@
 
 namespace octile::train {
 
-StrideCheck check_stride(const Context& context, Gpt& model, std::uint64_t seed) {
+StrideCheck check_stride(const Context& context, Model& model, std::uint64_t seed) {
   constexpr int kPrompt = 8, kGenerated = 24;
   std::vector<std::int32_t> sequence(kPrompt + kGenerated);
   // Training counts its windows up from 0.

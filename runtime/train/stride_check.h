@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "octile/runtime/models/gpt.h"
+#include "octile/runtime/models/model.h"
 
 namespace octile::train {
 
@@ -13,6 +13,6 @@ struct StrideCheck {
   bool passed = false;
 };
 
-StrideCheck check_stride(const Context& context, Gpt& model, std::uint64_t seed);
+StrideCheck check_stride(const Context& context, Model& model, std::uint64_t seed);
 
 }  // namespace octile::train

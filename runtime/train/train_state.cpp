@@ -13,12 +13,12 @@ TrainState::TrainState(const Context& context, const RunConfig& config,
       accumulate_(config.accumulate),
       length_(config.length),
       collective_(collective),
-      model_(context, config.model, config.options),
+      model_(context, config.model.spec(), config.options),
       optimizer_(context, model_.parameters(), model_.scaling(), config.optimizer),
       windows_(context.zeros(i32, {config.tokens_per_step() + config.windows_per_step()})),
       targets_(config.options.masked_targets ? context.zeros(i32, {windows_.size()}) : windows_),
       loss_(context.zeros(f32, {1})) {
-  for (const std::string& linear : models::sparse_linears(config.model, config.sparse)) {
+  for (const std::string& linear : models::sparse_linears(model_.spec(), config.sparse)) {
     const Parameter& weight = model_.parameters().at(linear + ".weight");
     masks_.push_back({weight.name, optimizer_.add_mask(context, weight)});
   }
@@ -47,7 +47,7 @@ void TrainState::feed(const Context& context, const std::vector<std::int32_t>& w
 void TrainState::step(const Context& context) {
   context.stream().zero(loss_.data(), loss_.span_bytes());
   const float weight = 1.0F / (accumulate_ * (collective_ != nullptr ? collective_->size() : 1));
-  const auto add_batch = [&](int i, const Gpt::DoneWith& done_with) {
+  const auto add_batch = [&](int i, const Model::DoneWith& done_with) {
     model_.forward_backward(context, rows(i * batch_, batch_, 0), rows(i * batch_, batch_, 1),
                             loss_, weight, done_with);
   };

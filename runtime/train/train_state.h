@@ -29,7 +29,7 @@ class TrainState {
   [[nodiscard]] float evaluate(const Context& context, const std::vector<std::int32_t>& windows);
 
   [[nodiscard]] const Tensor& loss() const { return loss_; }
-  [[nodiscard]] Gpt& model() { return model_; }
+  [[nodiscard]] Model& model() { return model_; }
   [[nodiscard]] AdamW& optimizer() { return optimizer_; }
 
  private:
@@ -39,7 +39,7 @@ class TrainState {
 
   int batch_, accumulate_, length_;
   ranks::Collective* collective_;
-  Gpt model_;
+  Model model_;
   AdamW optimizer_;
   std::vector<NamedTensor> masks_;
   // One axis, so that no row is padded and one upload fills it. The targets are the same memory,

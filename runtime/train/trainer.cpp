@@ -17,10 +17,10 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
             format_bytes(bytes), device.name(), format_bytes(available), remedy);
   };
   // Bounds come first, so that no kernel is built for sizes beyond all reason.
-  const GptConfig& model = job.config.model;
+  const ModelSpec model = job.config.model.spec();
   require_room(4.0 * model.parameter_count(), "the model is too large: its weights alone take",
                "choose a smaller one");
-  require_room(2.0 * job.config.batch * job.config.length * model.width * model.layers,
+  require_room(2.0 * job.config.batch * job.config.length * model.width * model.blocks.size(),
                "a batch's activations take over", "lower --batch or --seq");
 
   RunPlans plans = plan_run(dry, job, with_collective);
@@ -110,7 +110,7 @@ std::vector<std::int32_t> Trainer::read_next_windows() const {
 
 void Trainer::launch_step(bool may_replay) {
   if (graph_ == nullptr || !may_replay) {
-    Gpt& model = state_.model();
+    Model& model = state_.model();
     // After a first step that was skipped, the next must cast the weights too, as its plan expects.
     if (!model.scaling().is_steady()) model.parameters().changed();
     const bool steady = model.is_steady();

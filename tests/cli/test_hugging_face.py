@@ -145,6 +145,11 @@ class Variants(FolderTest):
         self.edit("config.json", novelty=2)
         self.assertIn("runs without them: novelty", self.octile(*command)[1])
 
+    def test_layers_that_the_config_leaves_out_are_named(self) -> None:
+        self.edit("config.json", n_layer=1)
+        _, errors = self.octile("eval", "--model=model", "--data=text.txt")
+        self.assertIn("are not used: transformer.h.1.attn.c_attn.bias,", errors)
+
     def test_a_run_gets_the_loss_that_training_reported(self) -> None:
         data = self.write("held.txt", self.expected["text"].encode().replace(b"\r", b" ")[:97])
         flags = ["--data=text.txt", "--val-data", data, "--steps=2", "--precision=fp32"]
@@ -160,13 +165,13 @@ class Refusals(FolderTest):
     def test_config(self) -> None:
         cases: list[tuple[str, dict[str, Any]]] = [
             ('model_type is "bert"', {"model_type": "bert"}),
-            ('activation_function is "relu"', {"activation_function": "relu"}),
+            ('activation_function is "mish"', {"activation_function": "mish"}),
             ("quantization_config is", {"quantization_config": {"bits": 4}}),
             ("scale_attn_by_inverse_layer_idx is true", {"scale_attn_by_inverse_layer_idx": True}),
             ("makes it [16, 48]", {"n_inner": 48}),
             ("n_head must be a whole number", {"n_head": "2"}),
-            ("has no tensor 'transformer.h.2.ln_1.weight'", {"n_layer": 1000000}),
-            ("which its config.json has no place for", {"n_layer": 1}),
+            ("has no tensor 'transformer.h.2.ln_1.weight'", {"n_layer": 1000}),
+            ("n_layer must be a whole number from 1 to 1024", {"n_layer": 1000000}),
             ("is [32, 16], but config.json makes it [64, 16]", {"n_positions": 64}),
             ("has no tensor 'lm_head.weight'", {"tie_word_embeddings": False}),
         ]
@@ -202,9 +207,6 @@ class Refusals(FolderTest):
         tensors = self.weights
         self.write(WEIGHTS, safetensors(tensors)[:-1])
         self.assert_eval_rejects("is cut short")
-        shape, values = tensors["transformer.wte.weight"]
-        self.write(WEIGHTS, safetensors({**tensors, "lm_head.weight": (shape, values[::-1])}))
-        self.assert_eval_rejects("but they differ")
         (self.folder / WEIGHTS).rename(self.folder / "model/pytorch_model.bin")
         self.assert_eval_rejects("only as a pickle")
 
@@ -250,13 +252,12 @@ class LlamaRefusals(FolderTest):
 
     def test_config(self) -> None:
         cases: list[tuple[str, dict[str, Any]]] = [
-            ('hidden_act is "gelu"', {"hidden_act": "gelu"}),
-            ("attention_bias is true", {"attention_bias": True}),
+            ('hidden_act is "mish"', {"hidden_act": "mish"}),
+            ("has no tensor 'model.layers.0.self_attn.q_proj.bias'", {"attention_bias": True}),
             ("sliding_window is 8", {"sliding_window": 8}),
-            ('rope_scaling.type is "yarn"', {"rope_scaling": {"type": "yarn", "factor": 2}}),
+            ('rope_scaling.type is "dynamic"', {"rope_scaling": {"type": "dynamic", "factor": 2}}),
             ("rope_parameters.factor must be a", {"rope_parameters": {"rope_type": "llama3"}}),
             ("k_proj.weight' is [16, 16], but", {"num_key_value_heads": 4}),
-            ("but they differ", {"tie_word_embeddings": True}),
         ]
         for cause, changes in cases:
             self.edit("config.json", **changes)

@@ -95,5 +95,5 @@ class Installed(unittest.TestCase):
     def test_headers_that_are_not_public_are_marked_or_absent(self) -> None:
         headers = self.prefix / "include/octile"
         self.assertNotIn("Internal to Octile", (headers / "runtime/nn/linear.h").read_text())
-        self.assertIn("Internal to Octile", (headers / "runtime/nn/gelu_linear.h").read_text())
+        self.assertIn("Internal to Octile", (headers / "runtime/nn/weight_policy.h").read_text())
         self.assertFalse((headers / "compiler/nvptx/emitter.h").exists())

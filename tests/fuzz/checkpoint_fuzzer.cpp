@@ -1,5 +1,5 @@
+#include "octile/runtime/models/model_folder.h"
 #include "octile/runtime/train/checkpoint.h"
-#include "octile/runtime/train/stored_model.h"
 #include "tests/fuzz/fuzzer.h"
 
 using namespace octile;
@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* input, std::size_t siz
   });
   fuzz_folder("converted.json", input, size, [](const std::string& folder) {
     io::write_safetensors(folder + "/model.safetensors", {}, {});
-    invariant(train::open_model(folder).config.tokens_per_step() > 0, "a step has no tokens");
+    invariant(models::open_model(folder).spec.parameter_count() > 0, "a model has no parameters");
   });
   return 0;
 }

@@ -1,6 +1,6 @@
 #include "octile/runtime/io/tokenizer_folder.h"
 #include "octile/runtime/io/weight_files.h"
-#include "octile/runtime/models/transformers_config.h"
+#include "octile/runtime/models/hub_model.h"
 #include "tests/fuzz/fuzzer.h"
 
 using namespace octile;

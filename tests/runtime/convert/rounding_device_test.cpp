@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "octile/runtime/models/inference_gpt.h"
 #include "tests/support/gpt_fixture.h"
 
 namespace octile::convert {

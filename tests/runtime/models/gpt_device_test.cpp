@@ -366,7 +366,7 @@ TEST_F(GptTest, NamesWhatIsWrongWithItsInput) {
   };
   expect_rejected({50, 8, 100, 3, 1}, "cannot be divided among 3 heads");
   expect_rejected({50, 8, 100, 5, 1}, "head size of 20");
-  expect_rejected({50, 8, 512, 2, 1}, "head size of 256");
+  expect_rejected({50, 8, 528, 2, 1}, "head size of 264");
   expect_rejected({50, 8, 64, 2, 1, false, 4, 5}, "all 4 of the experts, not 5");
   expect_rejected({50, 8, 64, 4, 1, false, 0, 2, Family::llama, 0, 3}, "cannot share 3 heads");
   expect_rejected({50, 8, 64, 4, 1, false, 2, 2, Family::llama}, "can have experts");

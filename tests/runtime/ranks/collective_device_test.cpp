@@ -65,7 +65,7 @@ TEST_F(CollectiveTest, EachGradientIsSentOnceAsSoonAsItIsComplete) {
     take_step(alone, job);
     take_step(paired, job);
 
-    const GptConfig& model = job.config.model;
+    const models::ModelSettings& model = job.config.model;
     EXPECT_EQ(twin.starts, (model.tied_head ? 0 : 1) + model.layers + 1);
     EXPECT_NEAR(context().read_floats(paired.loss())[0], context().read_floats(alone.loss())[0],
                 1e-5);

@@ -28,7 +28,9 @@ std::string utf16(std::string_view ascii, bool little_endian) {
 TEST(RunConfig, FlagsOverrideTheFileWhichOverridesThePreset) {
   const RunConfig config =
       from_file(R"({"layers": 3, "batch": 5, "preset": "gpt2"})", {{"batch", "--batch", {"7"}}});
-  EXPECT_EQ(config.model, (GptConfig{50257, 1024, 768, 12, 3, true}));
+  EXPECT_EQ(config.model.layers, 3);
+  EXPECT_EQ(config.model.spec().parameter_count(),
+            (GptConfig{50257, 1024, 768, 12, 3, true}).parameter_count());
   EXPECT_EQ(config.batch, 7);
 }
 

@@ -1,0 +1,89 @@
+#include "octile/runtime/models/model.h"
+
+#include <algorithm>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/device/trace.h"
+#include "octile/runtime/models/transformer.h"
+
+namespace octile {
+
+Model::Model(const Context& context, ModelSpec spec, const TrainingOptions& options)
+    : spec_(std::move(spec)), options_(options), scaling_(options.recipe) {
+  spec_.validate();
+  for (const std::string& pattern : options.keep_bf16) spec_.require_match(pattern);
+  layers_ = std::make_unique<Transformer>(
+      Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16), spec_,
+      HeadOptions{options.fp8_head, options.logits_at_once, options.masked_targets});
+  layers_->allocate(context, spec_);
+  parameters_.allocate(context);
+  scaling_.allocate(context);
+}
+
+Model::~Model() = default;
+
+void Model::forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
+                             const Tensor& loss, float weight, const DoneWith& done_with) {
+  const Sequences sequences = spec_.sequences_of(tokens, targets);
+  const std::vector<TransformerLayer>& blocks = layers_->blocks();
+  const auto forward = [&](int block, const Tensor& x) {
+    const TraceRange range("forward blocks", block);
+    return layers_->forward(context, Mode::training, block, x, sequences);
+  };
+  // Scales change only between steps, so a second run gives the same bits and the same amaxes.
+  const auto is_recomputed = [&](int block) {
+    return options_.recompute && block + 1 < blocks.size();
+  };
+
+  std::vector<Tensor> inputs(blocks.size());
+  std::vector<TransformerLayer::Saved> saved(blocks.size());
+  Tensor x = layers_->embed(context, tokens);
+  for (int block = 0; block < blocks.size(); ++block) {
+    auto result = forward(block, x);
+    if (is_recomputed(block)) {
+      inputs[block] = x;
+    } else {
+      saved[block] = take(result.saved);
+    }
+    x = result.output;
+  }
+
+  Tensor d_x = layers_->head().add_loss(context, Mode::training, take(x), targets, loss, weight);
+  if (done_with) done_with("head.");
+
+  const int mixtures = std::ranges::count_if(
+      spec_.blocks, [](const BlockSpec& block) { return block.mlp.experts.count > 0; });
+  const float d_balance =
+      weight * options_.balance_weight / static_cast<float>(std::max(mixtures, 1));
+  for (int block = std::ssize(blocks) - 1; block >= 0; --block) {
+    if (is_recomputed(block)) saved[block] = forward(block, take(inputs[block])).saved;
+    const TraceRange range("backward blocks", block);
+    d_x = blocks[block].backward(context, take(saved[block]), take(d_x), d_balance);
+    if (done_with) done_with(fmt::format("blocks.{}.", block));
+  }
+  layers_->add_embedding_gradients(context, tokens, d_x);
+}
+
+void Model::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
+                     const Tensor& loss, float weight) {
+  const Sequences sequences = spec_.sequences_of(tokens, targets);
+  layers_->head().add_loss(context, Mode::evaluation, layers_->features(context, tokens, sequences),
+                           targets, loss, weight);
+}
+
+Tensor Model::next_logits(const Context& context, const Tensor& tokens) {
+  const Sequences sequences = spec_.sequences_of(tokens);
+  require(sequences.tokens() > 0, "there is no token to continue from");
+  const Tensor x = layers_->features(context, tokens, sequences);
+  return layers_->head().logits(context, last_rows(x, sequences));
+}
+
+bool Model::has_delayed_scales() const { return !scaling_.state().empty() && scaling_.is_steady(); }
+
+bool Model::is_steady() const {
+  return scaling_.is_steady() && std::ranges::all_of(parameters_, [](const Parameter& parameter) {
+           return !parameter.working_copy || parameter.working_copy->is_current();
+         });
+}
+
+}  // namespace octile

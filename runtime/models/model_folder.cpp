@@ -1,0 +1,245 @@
+#include "octile/runtime/models/model_folder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "octile/compiler/interpreter/number_formats.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/io/safetensors.h"
+#include "octile/runtime/models/hub_model.h"
+#include "octile/runtime/models/hub_weights.h"
+#include "octile/runtime/models/sparsity.h"
+
+namespace octile::models {
+namespace {
+
+using io::file_in;
+
+constexpr std::string_view kConvertedFile = "converted.json";
+constexpr int kConvertedVersion = 1;
+// Taking an offset from a gain rounds it, and a resumed run must go on from the very same bits.
+constexpr std::string_view kExactGainsFile = "gains.safetensors";
+
+// What a checkpoint's record and a converted model's have in common.
+StoredModel open_record(const std::string& folder, const io::JsonView& record, int version) {
+  record["format_version"].require_one_of({std::to_string(version)});
+
+  StoredModel model{.folder = folder};
+  const io::Json config = record["config"].to_json();
+  require(record["config"]["preset"].is_text(), "'{}' names no preset", record.path());
+  const io::Bindings bindings = model.bind();
+  io::Json own = io::Json::object();
+  for (const io::Binding& binding : bindings)
+    own[binding.key] = config.value(binding.key, io::Json());
+  // An older run's context is its sequence length.
+  if (own["context"].is_null()) own["context"] = config.value("seq", io::Json());
+  io::apply(io::parse_assignments(own, record.path(), bindings), bindings);
+  model.spec = model.settings.spec();
+
+  for (const char* key : {"preset", "seq", "batch", "lr"}) {
+    model.fine_tuning[key] = config.value(key, io::Json());
+  }
+  if (model.settings.has_whole_hub_config())
+    model.fine_tuning["balance_weight"] = config.value("balance_weight", io::Json());
+
+  model.is_text = record["data_is_text"].boolean(false);
+  if (record["has_tokenizer"].boolean(false)) {
+    model.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
+  }
+  for (const io::JsonView& id : record["end_tokens"].items()) {
+    model.end_tokens.push_back(id.integer(0, HubConfig::kLargestSize));
+  }
+  return model;
+}
+
+// None unless the run has a delayed scale for every FP8 Linear.
+InputScales trained_input_scales(const std::string& folder,
+                                 const std::vector<io::JsonView>& slots) {
+  if (slots.empty()) return {};
+  const io::SafetensorsFile file(file_in(folder, kScalingFile));
+  const io::StoredTensor& scales = file.at("scaling.scales");
+  require(scales.element == f32 && scales.extents == Extents{std::ssize(slots)},
+          "'{}' does not have one f32 scale for each slot of the checkpoint", file.path());
+  const auto is_set = [](std::byte part) { return part != std::byte{0}; };
+  if (std::ranges::any_of(file.at("scaling.lacks_history").bytes, is_set)) return {};
+
+  const std::vector<float> values = HostTensor::of(scales).values();
+  InputScales found;
+  for (std::size_t slot = 0; slot < values.size(); ++slot) {
+    const std::string& name = slots[slot].text();
+    if (name.ends_with(".input")) found[name.substr(0, name.rfind('.'))] = values[slot];
+  }
+  return found;
+}
+
+StoredModel open_checkpoint(const std::string& folder) {
+  const io::JsonView record(file_in(folder, io::kCheckpointFile));
+  StoredModel model = open_record(folder, record, kCheckpointVersion);
+  const WeightsFormat format = record["has_transformers_weights"].boolean(false)
+                                   ? WeightsFormat::transformers
+                                   : WeightsFormat::octile;
+  model.weights = read_checkpoint_weights(folder, model.settings, format);
+  // A Hugging Face model may have been fine-tuned on data far narrower than what it will meet.
+  if (format == WeightsFormat::octile)
+    model.input_scales = trained_input_scales(folder, record["scaling_slots"].items());
+  return model;
+}
+
+StoredModel open_converted(const std::string& folder) {
+  StoredModel model =
+      open_record(folder, io::JsonView(file_in(folder, kConvertedFile)), kConvertedVersion);
+  auto [weights, input_scales] = read_octile_weights(file_in(folder, io::kWeightsFile));
+  model.weights = std::move(weights);
+  model.input_scales = std::move(input_scales);
+  return model;
+}
+
+// "a, b, c and 5 more"
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr std::size_t kShown = 6, kLongest = 80;
+  std::vector<std::string> shown;
+  for (const std::string& name : std::span(names).first(std::min(kShown, names.size()))) {
+    const std::string quoted = io::to_text(name.substr(0, kLongest));  // escapes control codes
+    shown.push_back(quoted.substr(1, quoted.size() - 2));
+  }
+  const std::string list = fmt::format("{}", fmt::join(shown, ", "));
+  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
+}
+
+StoredModel open_hugging_face(const std::string& folder) {
+  const std::string path = file_in(folder, kConfigFile);
+  io::Json config = read_hub_config(path);
+  const HubModel hub = describe_hub_model(io::JsonView(config, path));
+  auto [weights, unused] = read_hub_weights(folder, hub.spec, hub.family->names);
+
+  StoredModel model{.folder = folder, .precision = Precision::bf16, .is_imported = true};
+  if (hub.spec.tied_head && weights.contains("head.weight")) {
+    config["tie_word_embeddings"] = false;
+    model.notices.push_back(fmt::format(
+        "'{}' ties the head to the token embedding, but the weights differ, so both are kept",
+        path));
+  }
+  model.settings = ModelSettings::of(config, path);
+  model.spec = model.settings.spec();
+  model.weights = std::move(weights);
+  if (hub.family->adjust != nullptr) hub.family->adjust(model.spec, model.weights);
+
+  model.fine_tuning = {
+      {"preset", "gpt2"}, {"seq", std::min(model.spec.positions, 256)}, {"batch", 8}, {"lr", 5e-5}};
+  if (model.spec.has_experts()) model.fine_tuning["balance_weight"] = hub.balance_weight;
+
+  model.end_tokens = read_end_tokens(folder);
+  if (io::TokenizerFolder::is_in(folder)) {
+    model.is_text = true;
+    model.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
+  }
+
+  if (!hub.unknown_keys.empty()) {
+    model.notices.push_back(
+        fmt::format("Octile does not know these keys of '{}', and runs without them: {}", path,
+                    some_of(hub.unknown_keys)));
+  }
+  if (!unused.empty()) {
+    model.notices.push_back(
+        fmt::format("'{}' has tensors that the text model of its config.json has no place for, "
+                    "and that are not used: {}",
+                    folder, some_of(unused)));
+  }
+  if (hub.has_dropout) {
+    model.training_notices.emplace_back(
+        "Octile trains without the dropout that config.json asks for");
+  }
+  if (hub.balance_weight > 0) {
+    model.training_notices.emplace_back(
+        "Octile balances each layer's experts on their own, where transformers pools all layers");
+  }
+  return model;
+}
+
+StoredModel open_any(const std::string& folder) {
+  // A run's folder may hold a config.json too, of its own or of the user's.
+  if (io::holds_checkpoint(folder)) return open_checkpoint(io::find_checkpoint(folder));
+  if (io::exists(file_in(folder, kConvertedFile))) return open_converted(folder);
+  require(io::exists(file_in(folder, kConfigFile)),
+          "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
+          "'octile train' or 'octile convert' wrote",
+          folder);
+  return open_hugging_face(folder);
+}
+
+bool holds_only_finite(const HostTensor& tensor) {
+  std::array<float, 4096> values{};
+  const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
+  for (std::size_t first = 0; first < size; first += values.size()) {
+    const std::span part = std::span(values).first(std::min(values.size(), size - first));
+    interpreter::decode(tensor.element, &tensor.bytes[first * width], part.data(), part.size());
+    if (std::ranges::count_if(part, [](float x) { return !std::isfinite(x); }) > 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+StoredModel open_model(const std::string& folder) {
+  StoredModel model = open_any(folder);
+  // The scores need not show such damage, since a cast to FP8 saturates.
+  for (auto& entry : model.weights) {
+    entry.second.read = [read = entry.second.read, name = entry.first, folder] {
+      HostTensor tensor = read();
+      require(holds_only_finite(tensor), "'{}' is damaged: {} holds an infinity or a NaN", folder,
+              name);
+      return tensor;
+    };
+  }
+  return model;
+}
+
+void save_model(StoredModel model, const std::string& folder) {
+  write_octile_weights(file_in(folder, io::kWeightsFile), {model.weights, model.input_scales},
+                       sparse_linears(model.spec, model.sparse));
+  if (model.tokenizer) model.tokenizer->save(folder);
+  io::Json config = model.fine_tuning;
+  config.update(io::to_json(model.bind()));
+  const io::Json record = {{"format_version", kConvertedVersion},
+                           {"data_is_text", model.is_text},
+                           {"has_tokenizer", model.tokenizer != nullptr},
+                           {"end_tokens", model.end_tokens},
+                           {"config", config}};
+  io::write_file(file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
+}
+
+Weights read_checkpoint_weights(const std::string& folder, const ModelSettings& settings,
+                                WeightsFormat format) {
+  if (format == WeightsFormat::octile)
+    return read_octile_weights(file_in(folder, io::kWeightsFile)).weights;
+
+  auto [weights, unused] = read_hub_weights(folder, settings.spec(), settings.model_family().names);
+  require(unused.empty(), "'{}' has tensors that its model has no place for: {}", folder,
+          some_of(unused));
+  if (const std::string path = file_in(folder, kExactGainsFile); io::exists(path)) {
+    for (auto& [name, gain] : read_octile_weights(path).weights) weights[name] = std::move(gain);
+  }
+  return weights;
+}
+
+void write_checkpoint_weights(const std::string& folder, const ModelSettings& settings,
+                              WeightsFormat format, const Weights& weights,
+                              const std::vector<std::int32_t>& end_tokens) {
+  const std::string path = file_in(folder, io::kWeightsFile);
+  if (format == WeightsFormat::octile) return write_octile_weights(path, {weights}, {});
+
+  const TensorNames& names = settings.model_family().names;
+  write_hub_weights(path, settings.spec(), names, weights);
+  io::write_file(file_in(folder, kConfigFile),
+                 hub_config_text(settings.to_hub_config(), end_tokens));
+  if (names.gain_offset == 0) return;
+  Weights gains = weights;
+  std::erase_if(gains, [](const auto& entry) { return !entry.first.ends_with("norm.weight"); });
+  write_octile_weights(file_in(folder, kExactGainsFile), {gains}, {});
+}
+
+}  // namespace octile::models

@@ -1,0 +1,75 @@
+#include "octile/runtime/models/stored_model.h"
+
+#include <algorithm>
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/device/out_of_memory.h"
+#include "octile/runtime/memory/dry_run.h"
+#include "octile/runtime/models/sparsity.h"
+
+namespace octile::models {
+namespace {
+
+void require_room(Device& device, const ModelSpec& spec, const InferenceOptions& options) {
+  DryRun dry(device);
+  const InferenceModel model(dry.context(), spec, options);
+  if (dry.live_bytes() <= device.available_bytes()) return;
+  throw OutOfMemory(
+      fmt::format("not enough memory: the model takes {} in {}, and the {} has {} free",
+                  format_bytes(dry.live_bytes()), name_of(options.precision), device.name(),
+                  format_bytes(device.available_bytes())));
+}
+
+void set_input_scales(const Context& context, const StoredModel& stored, InferenceModel& model) {
+  for (const auto& [name, tensor] : model.state()) {
+    if (!name.ends_with(".input_scale")) continue;
+    const auto scale = stored.input_scales.find(name.substr(0, name.rfind('.')));
+    require(scale != stored.input_scales.end(), "'{}' has no tensor '{}'", stored.folder, name);
+    context.write(tensor, std::vector{scale->second});
+  }
+}
+
+}  // namespace
+
+InferenceOptions StoredModel::options(Precision wanted, const Target& target) const {
+  InferenceOptions options{.precision = supported_precision(wanted, target),
+                           .keep_bf16 = keep_bf16,
+                           .fp8_head = fp8_head};
+  options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
+  // Where there is no sparse product, pruned weights run dense, with their zeros.
+  if (target.is_cpu() || (target.has_bf16_mma() && options.precision != Precision::fp32)) {
+    options.sparse = sparse_linears(spec, sparse);
+  }
+  return options;
+}
+
+std::unique_ptr<InferenceModel> StoredModel::load(const Context& context,
+                                                  const InferenceOptions& options) const {
+  require_fit(weights, spec.parameters(), folder);
+  require_room(context.device(), spec, options);
+  auto model = std::make_unique<InferenceModel>(context, spec, options);
+  for (const auto& [name, weight] : weights) {
+    const Tensor value = staging_for(context, weight);
+    weight.read().upload(context, value);
+    model->set(context, name, value);
+  }
+  if (options.calibrated) set_input_scales(context, *this, *model);
+  return model;
+}
+
+io::Bindings StoredModel::bind() {
+  using namespace io::codec;
+  io::Bindings all = settings.bind();
+  all.insert(all.end(), {{"sparse", list(sparse, "")},
+                         {"precision", choice(precision, precision_names())},
+                         {"keep_bf16", list(keep_bf16, "")},
+                         {"fp8_head", toggle(fp8_head)}});
+  return all;
+}
+
+// Widened, and then scaled by its own amax again, an FP8 weight gets the codes that it had.
+Tensor staging_for(const Context& context, const Weight& weight) {
+  return context.empty(is_fp8(weight.element) ? f32 : weight.element, weight.extents);
+}
+
+}  // namespace octile::models

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "octile/runtime/io/tokenizer_folder.h"
+#include "octile/runtime/models/inference_model.h"
+#include "octile/runtime/models/model_settings.h"
+#include "octile/runtime/models/octile_weights.h"
+
+namespace octile::models {
+
+// A model on disk. Its weights are read only as they are needed.
+struct StoredModel {
+  std::string folder;
+  ModelSettings settings;
+  ModelSpec spec;  // as the settings describe it
+
+  // How it is held. The lists are of shell patterns.
+  Precision precision = Precision::fp8;
+  std::vector<std::string> keep_bf16, sparse;
+  bool fp8_head = false;
+  io::Json fine_tuning;  // the settings of `train` that are its defaults
+
+  bool is_text = false;  // its tokens stand for text: as its bytes, unless there is a tokenizer
+  std::shared_ptr<const io::TokenizerFolder> tokenizer;
+  std::vector<std::int32_t> end_tokens;  // any of these ends a text
+
+  Weights weights;
+  InputScales input_scales;  // none unless they are fixed
+
+  // Of a Hugging Face folder:
+  bool is_imported = false;
+  std::vector<std::string> notices, training_notices;
+
+  // As it was stored, but in `wanted`, or the nearest precision that the target has.
+  [[nodiscard]] InferenceOptions options(Precision wanted, const Target& target) const;
+  // Rejects weights whose names and shapes are not the model's, and a model that the device
+  // cannot hold.
+  [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,
+                                                     const InferenceOptions& options) const;
+  [[nodiscard]] io::Bindings bind();
+};
+
+// Where a weight waits on the device for InferenceModel::set().
+Tensor staging_for(const Context& context, const Weight& weight);
+
+}  // namespace octile::models

@@ -1,0 +1,88 @@
+#include "octile/runtime/models/transformer.h"
+
+#include <map>
+
+#include "octile/runtime/functional/embedding.h"
+
+namespace octile {
+namespace {
+
+std::vector<TransformerLayer> make_blocks(const Scope& scope, const ModelSpec& spec) {
+  std::vector<TransformerLayer> blocks;
+  blocks.reserve(spec.blocks.size());
+  for (const BlockSpec& block : spec.blocks) {
+    blocks.emplace_back(scope / std::to_string(blocks.size()), spec.width, block);
+  }
+  return blocks;
+}
+
+}  // namespace
+
+Transformer::Transformer(const Scope& scope, const ModelSpec& spec, const HeadOptions& head)
+    : token_table_(&scope.matrix("token_embedding.weight", spec.vocabulary, spec.width)),
+      position_table_(spec.position_embedding
+                          ? &scope.matrix("position_embedding.weight", spec.positions, spec.width)
+                          : nullptr),
+      blocks_(make_blocks(scope.with_style(spec.style) / "blocks", spec)),
+      head_(
+          scope.with_style(spec.style),
+          spec.tied_head ? *token_table_ : scope.matrix("head.weight", spec.vocabulary, spec.width),
+          spec.logits, head),
+      activation_(scope.activation()),
+      embedding_scale_(spec.embedding_scale),
+      padding_token_(spec.padding_token) {}
+
+void Transformer::allocate(const Context& context, const ModelSpec& spec) {
+  std::map<std::vector<float>, Tensor> tables;
+  const auto table_of = [&](const std::vector<float>& frequencies) {
+    Tensor& table = tables[frequencies];
+    if (table || frequencies.empty()) return table;
+    table = context.empty(f32, {std::ssize(frequencies)});
+    context.write(table, frequencies);
+    return table;
+  };
+  for (const BlockSpec& block : spec.blocks) {
+    const RopeSpec rope = block.attention.rope.value_or(RopeSpec());
+    ropes_.push_back({{table_of(rope.frequencies), rope.scale},
+                      {table_of(rope.long_frequencies), rope.scale},
+                      rope.short_positions});
+  }
+}
+
+Tensor Transformer::embed(const Context& context, const Tensor& tokens,
+                          const Tensor& first_position) const {
+  return octile::embed(context, tokens, token_table_->value,
+                       position_table_ != nullptr ? position_table_->value : Tensor(), activation_,
+                       first_position, embedding_scale_);
+}
+
+void Transformer::add_embedding_gradients(const Context& context, const Tensor& tokens,
+                                          const Tensor& d_x) const {
+  embed_backward(
+      context, tokens, d_x, token_table_->gradient_to_add_to(context),
+      position_table_ != nullptr ? position_table_->gradient_to_add_to(context) : Tensor(),
+      embedding_scale_, padding_token_);
+}
+
+Forward<TransformerLayer::Saved> Transformer::forward(const Context& context, Mode mode, int block,
+                                                      const Tensor& x, const Sequences& sequences,
+                                                      const KvCache& cache) const {
+  // All the keys in a cache must have the same RoPE, so there its capacity decides.
+  const std::int64_t length = cache.entries ? cache.entries.extent(0) : sequences.length;
+  const BlockRope& rope = ropes_[block];
+  const bool is_long = rope.long_context.frequencies && length > rope.short_positions;
+  return blocks_[block].forward(context, mode, x, sequences,
+                                is_long ? rope.long_context : rope.usual, cache);
+}
+
+Tensor Transformer::features(const Context& context, const Tensor& tokens,
+                             const Sequences& sequences, const KvCache& cache) const {
+  Tensor x = embed(context, tokens, cache.position);
+  for (int block = 0; block < blocks_.size(); ++block) {
+    const KvCache own{cache.entries ? cache.entries[block] : Tensor(), cache.position};
+    x = forward(context, Mode::evaluation, block, x, sequences, own).output;
+  }
+  return x;
+}
+
+}  // namespace octile

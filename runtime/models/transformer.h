@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "octile/runtime/models/model_spec.h"
+#include "octile/runtime/nn/language_head.h"
+#include "octile/runtime/nn/transformer_layer.h"
+
+namespace octile {
+
+// The layers of a ModelSpec. The scope's weight policy makes them fit to train, or for inference.
+class Transformer {
+ public:
+  Transformer(const Scope& scope, const ModelSpec& spec, const HeadOptions& head = {});
+
+  // Puts RoPE's frequencies on the device. The parameters are left to their owner.
+  void allocate(const Context& context, const ModelSpec& spec);
+
+  // Positions count from `first_position`, i32 [1], if that is given.
+  [[nodiscard]] Tensor embed(const Context& context, const Tensor& tokens,
+                             const Tensor& first_position = {}) const;
+  void add_embedding_gradients(const Context& context, const Tensor& tokens,
+                               const Tensor& d_x) const;
+
+  // `cache` is that block's own.
+  [[nodiscard]] Forward<TransformerLayer::Saved> forward(const Context& context, Mode mode,
+                                                         int block, const Tensor& x,
+                                                         const Sequences& sequences,
+                                                         const KvCache& cache = {}) const;
+  // The last block's output, with nothing kept. `cache` has a leading axis of blocks.
+  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens,
+                                const Sequences& sequences, const KvCache& cache = {}) const;
+
+  [[nodiscard]] const std::vector<TransformerLayer>& blocks() const { return blocks_; }
+  [[nodiscard]] const LanguageHead& head() const { return head_; }
+
+ private:
+  struct BlockRope {
+    Rope usual, long_context;
+    int short_positions = 0;
+  };
+
+  Parameter* token_table_;
+  Parameter* position_table_;  // or null
+  std::vector<TransformerLayer> blocks_;
+  LanguageHead head_;
+  std::vector<BlockRope> ropes_;
+  DType activation_;
+  float embedding_scale_;
+  std::optional<int> padding_token_;
+};
+
+}  // namespace octile

@@ -1,0 +1,87 @@
+#include "octile/runtime/nn/inference_linear.h"
+
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/functional/blocks.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/reductions.h"
+#include "octile/runtime/functional/token.h"
+
+namespace octile {
+
+QuantizedTensor InferenceLinear::quantize(const Context& context, Use /*use*/,
+                                          const Tensor& x) const {
+  if (takes_blocks()) return in_blocks(context, x);
+  Destination to = destination(context, x.extent(0));
+  if (needs_amax()) to.cast.scale = current_scale(context, x, format()).scale;
+  cast(context, x, to);
+  return to.tensor;
+}
+
+QuantizedTensor InferenceLinear::produce(const Context& context, Use use, std::int64_t rows,
+                                         const Producer& producer) const {
+  if (!needs_amax()) {
+    const Destination to = destination(context, rows);
+    producer(to);
+    return to.tensor;
+  }
+  const Tensor wide = context.empty(activation_type(owner_->options.precision), {rows, inputs()});
+  producer(into(wide));
+  if (rows != 1 || !has_token_kernels()) return quantize(context, use, wide);
+  return produce_token(context,
+                       [&](const Destination& to) { token_operand(context, wide, {}, to); });
+}
+
+QuantizedTensor InferenceLinear::produce_token(const Context& context,
+                                               const Producer& producer) const {
+  const Destination to = destination(context, 1);
+  producer(to);
+  return to.tensor;
+}
+
+void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const QuantizedTensor& x,
+                               const Epilogue& epilogue, const Destination& y,
+                               const Tensor& group_ends) const {
+  if (owner_->observer) owner_->observer(held_->name, x.data);
+  const SparseMatrix& sparse = held_->weight->sparse;
+  if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
+  linear_forward(context, x, weight_for(context, x), epilogue, y, group_ends);
+}
+
+bool InferenceLinear::needs_amax() const {
+  return is_fp8(format()) && (owner_->calibrating || !owner_->options.calibrated);
+}
+
+// Trained models have a few very large activations. A block's largest is cast exactly, and sets no
+// other token's scale, which about halves what the cast costs in loss.
+bool InferenceLinear::takes_blocks() const {
+  return needs_amax() && !owner_->calibrating && groups_ == 1 && !held_->weight->sparse.values;
+}
+
+QuantizedTensor InferenceLinear::in_blocks(const Context& context, const Tensor& x) const {
+  QuantizedTensor result{.data = context.empty(format(), {x.extent(0), inputs()}),
+                         .granularity = Granularity::strips};
+  allocate_block_scales(context, result, 1);
+  block_cast(context, x, {result, owner_->unread}, /*power_of_two=*/false);
+  return result;
+}
+
+// A product takes blocks from both operands or from neither.
+QuantizedTensor InferenceLinear::weight_for(const Context& context,
+                                            const QuantizedTensor& x) const {
+  QuantizedTensor weight = held_->weight->dense;
+  if (x.granularity == Granularity::tensor) return weight;
+  weight.inverse_scale = unstack(dequantize(context, {held_->ones, {}, weight.inverse_scale}), 1);
+  weight.granularity = Granularity::squares;
+  return weight;
+}
+
+Destination InferenceLinear::destination(const Context& context, std::int64_t rows) const {
+  Destination to = into(context.empty(format(), {rows, inputs()}));
+  if (!is_fp8(format())) return to;
+  to.tensor.inverse_scale = context.empty(f32, {1});
+  to.cast = owner_->calibrating ? held_->input : owner_->unread;
+  to.cast.scale = needs_amax() ? Tensor() : held_->input.scale;
+  return to;
+}
+
+}  // namespace octile

@@ -1,0 +1,118 @@
+#include "octile/runtime/nn/inference_weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/reductions.h"
+#include "octile/runtime/nn/inference_linear.h"
+#include "octile/runtime/nn/layer.h"
+
+namespace octile {
+namespace {
+
+void convert(const Context& context, const Tensor& from, const QuantizedTensor& to) {
+  if (from.element() == to.element() && from.stride(0) == to.data.stride(0)) {
+    return context.stream().copy(to.data.data(), from.data(), from.span_bytes());
+  }
+  Destination destination{{as_matrix(to.data), {}, to.inverse_scale}};
+  if (is_fp8(to.element())) {
+    const auto [amax, scale] = current_scale(context, from, to.element());
+    destination.cast = {scale, amax, context.empty(i32, {1})};
+  }
+  cast(context, as_matrix(from), destination);
+}
+
+}  // namespace
+
+void HeldWeight::set(const Context& context, const Tensor& value) const {
+  require(std::ranges::equal(value.extents(), source->extents),
+          "the parameter '{}' is [{}], not [{}]", source->name, fmt::join(source->extents, ", "),
+          fmt::join(value.extents(), ", "));
+  require(is_float(value.element()) && !is_fp8(value.element()),
+          "the parameter '{}' must be given in f32, f16 or bf16, not {}", source->name,
+          name_of(value.element()));
+  if (dense.data) return convert(context, value, dense);
+  // Pruning comes first, since the cast would make ties of magnitudes that differ.
+  SparseMatrix wide = sparse;
+  wide.values = context.empty(value.element(), {sparse.values.extent(0), sparse.values.extent(1)});
+  compress_sparse(context, value, wide);
+  convert(context, wide.values, {sparse.values, {}, sparse.inverse_scale});
+}
+
+std::vector<NamedTensor> HeldWeight::state() const {
+  std::vector<NamedTensor> parts = {
+      {name, dense.data ? dense.data : sparse.values},
+      {name + "_positions", sparse.positions},
+      {name + "_inverse_scale", dense.data ? dense.inverse_scale : sparse.inverse_scale}};
+  std::erase_if(parts, [](const NamedTensor& part) { return !part.tensor; });
+  return parts;
+}
+
+InferenceWeights::InferenceWeights(const Context& context, InferenceOptions options,
+                                   std::vector<std::string> sparse)
+    : options(std::move(options)),
+      unread{.amax = context.zeros(f32, {1}), .non_finite = context.zeros(i32, {1})},
+      context_(&context),
+      sparse_(std::move(sparse)) {}
+
+std::shared_ptr<const LinearWeight> InferenceWeights::make(const Scope& scope,
+                                                           const Request& request) {
+  const std::string name = scope.name() + ".weight";
+  const DType format = scope.uses_fp8() ? e4m3 : scope.activation();
+  const bool is_sparse = std::ranges::count(sparse_, scope.name()) > 0;
+  require(request.groups == 1 || !is_sparse, "{} is a stack of experts, which cannot be held 2:4",
+          scope.name());
+
+  // A tied head reads the embedding itself, unless it needs it in another form.
+  const HeldWeight* table = request.weight.name != name ? &hold_value(request.weight) : nullptr;
+  const bool reads_table = table != nullptr && table->element == format && !is_sparse;
+  HeldLinear linear{scope.name(),
+                    reads_table ? table : &hold(name, request.weight, format, is_sparse)};
+  if (is_fp8(format)) {
+    linear.input = {context_->empty(f32, {1}), context_->zeros(f32, {1}), unread.non_finite};
+    const std::vector<std::int64_t>& extents = request.weight.extents;
+    linear.ones = context_->empty(
+        e4m3, {ceil_div(extents[0], ops::kScaleBlock), ceil_div(extents[1], ops::kScaleBlock)});
+    context_->write(linear.ones, std::vector<float>(linear.ones.size(), 1));
+  }
+  return std::make_shared<InferenceLinear>(*this, linears.emplace_back(linear), request.groups);
+}
+
+void InferenceWeights::hold_rest(Parameters& parameters) {
+  std::set<const Parameter*> held;
+  for (const HeldWeight& weight : weights) held.insert(weight.source);
+  for (Parameter& parameter : parameters) {
+    if (!held.contains(&parameter)) hold_value(parameter);
+  }
+  context_ = nullptr;
+}
+
+const HeldWeight& InferenceWeights::hold(std::string name, const Parameter& source, DType element,
+                                         bool is_sparse) {
+  HeldWeight weight{std::move(name), &source, element};
+  const Tensor inverse_scale = is_fp8(element) ? context_->empty(f32, {1}) : Tensor();
+  if (is_sparse) {
+    weight.sparse = empty_sparse(*context_, element, source.extents[0], source.extents[1]);
+    weight.sparse.inverse_scale = inverse_scale;
+  } else {
+    weight.dense = {context_->empty(element, source.extents), {}, inverse_scale};
+  }
+  return weights.emplace_back(std::move(weight));
+}
+
+// Tables are in the activation type, and gains and biases in f32.
+const HeldWeight& InferenceWeights::hold_value(Parameter& parameter) {
+  parameter.element = parameter.is_matrix() ? activation_type(options.precision) : f32;
+  const HeldWeight& weight = hold(parameter.name, parameter, parameter.element);
+  parameter.value = weight.dense.data;
+  return weight;
+}
+
+}  // namespace octile

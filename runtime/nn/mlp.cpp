@@ -1,0 +1,73 @@
+#include "octile/runtime/nn/mlp.h"
+
+#include <algorithm>
+
+#include "octile/runtime/functional/elementwise.h"
+
+namespace octile {
+namespace {
+
+int groups_of(const MlpSpec& spec) { return std::max(spec.experts.count, 1); }
+
+}  // namespace
+
+Mlp::Mlp(const Scope& scope, int width, const MlpSpec& spec)
+    : activation_(spec.activation),
+      fc1_(scope / "fc1", groups_of(spec), width, first_outputs(spec), {.bias = spec.bias}),
+      fc2_(scope / "fc2", groups_of(spec), spec.hidden, width, {.bias = spec.bias}),
+      lean_(scope.is_lean()) {}
+
+int Mlp::first_outputs(const MlpSpec& spec) { return spec.hidden * spec.activation.parts(); }
+
+Mlp Mlp::on_groups(const Tensor& group_ends) const {
+  Mlp bound = *this;
+  bound.fc1_ = fc1_.on_groups(group_ends);
+  bound.fc2_ = fc2_.on_groups(group_ends);
+  return bound;
+}
+
+Forward<Mlp::Saved> Mlp::forward(const Context& context, Mode mode, QuantizedTensor x,
+                                 const Tensor& residual) const {
+  Saved saved;
+  const QuantizedTensor hidden = activate(context, mode, take(x), saved.preactivation);
+  if (!lean_) saved.hidden = Linear::save(hidden);
+  return {fc2_.project(context, mode, hidden, residual), saved};
+}
+
+QuantizedTensor Mlp::activate(const Context& context, Mode mode, QuantizedTensor x,
+                              Tensor& preactivation) const {
+  const Use use = lean_ ? Use::plain_only(mode) : mode;
+  if (activation_.is_gated()) {
+    preactivation = fc1_.project(context, mode, take(x));
+    return fc2_.operand(context, use, preactivation, {.activation = activation_});
+  }
+  // In FP8 it needs no scale: the activation itself fixes the range that matters.
+  if (mode == Mode::training)
+    preactivation = context.empty(fc2_.weight().format(), {x.rows(), fc1_.outputs()});
+  return fc2_.weight().produce(context, use, x.rows(), [&](const Destination& to) {
+    fc1_.project(context, mode, x, steps::activation(activation_, preactivation, kept()), to);
+  });
+}
+
+QuantizedTensor Mlp::backward(const Context& context, Saved saved, const Tensor& d_y) const {
+  if (lean_) {
+    saved.hidden = fc2_.operand(context, Use::transposed_only(), saved.preactivation,
+                                {.activation = activation_});
+  }
+  if (activation_.is_gated()) {
+    Tensor d_hidden = fc2_.backward(context, {take(saved.hidden)}, d_y);
+    Tensor d_preactivation =
+        activation_backward(context, activation_, take(d_hidden), take(saved.preactivation));
+    return fc1_.quantize_gradient(context, take(d_preactivation));
+  }
+  return fc1_.produce_gradient(
+      context, d_y.extent(0), [&](const Destination& to, const Tensor& sums) {
+        fc2_.backpropagate(
+            context, take(saved.hidden), fc2_.quantize_gradient(context, d_y),
+            steps::activation_gradient(activation_, take(saved.preactivation), kept()) |
+                steps::column_sums(sums),
+            to);
+      });
+}
+
+}  // namespace octile

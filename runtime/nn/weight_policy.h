@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+
+#include "octile/runtime/fp8/quantizer.h"
+#include "octile/runtime/functional/matmul.h"
+#include "octile/runtime/nn/parameter.h"
+
+// Layers are the same in training and in inference. Only how their Linears hold a weight differs.
+namespace octile {
+
+class Scope;
+
+// A Linear's weight in the form that its products read, and how an input is cast to meet it.
+class LinearWeight {
+ public:
+  using Producer = Quantizer::Producer;
+
+  virtual ~LinearWeight() = default;
+
+  // Of the products' operands.
+  [[nodiscard]] virtual DType format() const = 0;
+  // Whether a single token takes the kernels of functional/token.h, which record nothing.
+  [[nodiscard]] virtual bool has_token_kernels() const = 0;
+  // Whether attention should write the FP8 operand beside its own output.
+  [[nodiscard]] virtual bool takes_fused_copy() const { return false; }
+
+  // Each gives the operand that multiply() takes: from a matrix, from the kernel that writes one,
+  // or from one of those for a single token.
+  [[nodiscard]] virtual QuantizedTensor quantize(const Context& context, Use use,
+                                                 const Tensor& x) const = 0;
+  [[nodiscard]] virtual QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
+                                                const Producer& producer) const = 0;
+  [[nodiscard]] virtual QuantizedTensor produce_token(const Context& context,
+                                                      const Producer& producer) const = 0;
+
+  virtual void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
+                        const Epilogue& epilogue, const Destination& y,
+                        const Tensor& group_ends) const = 0;
+
+  // The rest is for training, and throws InputError if the weight is for inference alone.
+  [[nodiscard]] virtual const Quantizer& input_quantizer() const;
+  [[nodiscard]] virtual const Quantizer& gradient_quantizer() const;
+  // Adds to the weight's gradient, and writes the input's.
+  virtual void backpropagate(const Context& context, const QuantizedTensor& x,
+                             const QuantizedTensor& d_y, const Epilogue& epilogue,
+                             const Destination& d_x, const Tensor& group_ends) const;
+};
+
+class WeightPolicy {
+ public:
+  struct Request {
+    Parameter& weight;
+    int groups = 1;          // matrices that it is a stack of
+    bool is_shared = false;  // something else may read it, and add to its gradient
+  };
+
+  virtual ~WeightPolicy() = default;
+
+  // For the Linear of that scope.
+  [[nodiscard]] virtual std::shared_ptr<const LinearWeight> make(const Scope& scope,
+                                                                 const Request& request) = 0;
+};
+
+// Master weights with gradients, and working copies that follow them. A Scope starts with it.
+WeightPolicy& trainable_weights();
+
+}  // namespace octile
