@@ -49,6 +49,7 @@ add_test(NAME runtime_layering COMMAND Python3::Interpreter -B -m unittest test_
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/runtime)
 
 add_subdirectory(cli)
+add_subdirectory(families)
 add_subdirectory(fuzz)
 add_subdirectory(python)
 add_subdirectory(release)

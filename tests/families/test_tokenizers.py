@@ -9,8 +9,9 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-import tokenizer_styles as styles
 from transformers import AutoTokenizer
+
+import tokenizer_styles as styles
 
 OCTILE = os.environ.get("OCTILE", str(Path(__file__).resolve().parents[2] / "build" / "octile"))
 
