@@ -8,7 +8,6 @@ namespace octile::ops::attention {
 namespace {
 
 using namespace ir;
-using Extents = std::vector<std::int64_t>;
 
 const Builder::Extents kPerQuery = {dynamic, dynamic, dynamic};
 

@@ -151,8 +151,9 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
 
   // Each row of the block keeps a softmax of its own, so the loop needs no barrier. The very first
   // starts with the new token, which no program then has to read back from the cache.
-  const Value is_first = scores.kept_own(split + k.row_indices(block.rows) == 0);
+  Value is_first = scores.kept_own(split + k.row_indices(block.rows) == 0);
   const Value own_score = scores.exponents(sum(query * key, 1), position);
+  if (p.score) is_first = is_first & (own_score != kHidden);
   const Variable row_maxes = k.variable(select(is_first, own_score, kEmptyMax));
   const Variable row_sums = k.variable(select(is_first, 1.0F, 0.0F));
   const Variable weighted = k.variable(select(is_first, value, 0.0F));
@@ -204,8 +205,8 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   const PartialSoftmax all = std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                                              std::mem_fn(&PartialSoftmax::with));
   const Value result = all.sums * reciprocal(all.row_sum);
-  // Only a caller's mask can hide every key.
-  y.store({head, 0}, p.mask ? select(all.row_sum == 0, 0.0F, result) : result);
+  // Only a caller's function can hide every key.
+  y.store({head, 0}, p.mask || p.score ? select(all.row_sum == 0, 0.0F, result) : result);
   return k.finish();
 }
 

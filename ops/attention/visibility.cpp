@@ -40,7 +40,6 @@ Mask band_mask(int behind, int ahead, bool bottom_right) {
               },
           .queries =
               [=](const Sequence& s, Value key) {
-                // NOLINTNEXTLINE(readability-suspicious-call-argument): a key looks the other way
                 return around(bottom_right ? key - surplus(s) : key, ahead, behind);
               }};
 }

@@ -9,8 +9,8 @@ namespace octile {
 // How rows of tokens form sequences.
 struct Sequences {
   std::int64_t batch = 1, length = 0;
-  bool sequence_first = false;  // rows are [length, batch], not [batch, length]
-  ir::TensorView cu_seqlens;    // see packed()
+  bool sequence_first = false;     // rows are [length, batch], not [batch, length]
+  ir::TensorView cu_seqlens = {};  // see packed()
 
   // Sequences of any lengths, end to end in `tokens` rows. `cu_seqlens`, i32 [sequences + 1], has
   // the row where each starts and where the last one ends; later rows are padding. Only the device

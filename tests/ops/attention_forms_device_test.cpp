@@ -159,6 +159,7 @@ class Tensors {
   std::vector<float> read(std::string_view name) { return on_.read_floats(tensors_.at(name)); }
   void run(const ops::Plan& plan) const {
     std::vector<Named> named;
+    named.reserve(tensors_.size());
     for (const auto& [name, tensor] : tensors_) named.emplace_back(name, tensor);
     on_.run(plan, named);
   }
@@ -166,6 +167,7 @@ class Tensors {
  private:
   void add_bounds(const char* spans, const char* starts, const std::vector<Rows>& real) {
     std::vector<std::int32_t> bounds;
+    bounds.reserve(2 * real.size());
     for (const Rows& rows : real) bounds.push_back(rows.begin);
     for (const Rows& rows : real) bounds.push_back(rows.end);
     tensors_[spans] = make_integers(on_, {2, std::ssize(real)}, bounds);

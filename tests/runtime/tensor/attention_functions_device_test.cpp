@@ -93,6 +93,15 @@ TEST_F(AttentionFunctions, DecodingTakesACallersFunctions) {
                  {.mask = mask, .score = alibi, .arguments = {{"slopes", slopes}}});
 }
 
+TEST_F(AttentionFunctions, AScoreOfMinusInfinityHidesItsKey) {
+  const ops::ScoreFunction not_own("not_own", [](ir::Builder&) {
+    return [](ir::Value score, const Site& at) {
+      return Score{select(at.key == at.query, -INFINITY, score)};
+    };
+  });
+  check_decoding({1, 1, 16}, f32, {}, {.score = not_own});
+}
+
 TEST_F(AttentionFunctions, AWindowHidesTheKeysBeforeIt) {
   constexpr AttentionHeads kHeads{2, 1, 256};
   const Tensor qkv = random(48, kHeads.qkv_columns(), 1, bf16);
