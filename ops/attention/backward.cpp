@@ -317,7 +317,7 @@ class Backward {
     const Part& part = consumer.key_gradients;
     const Sequence& sequence = pass.tile.sequence;
     const Value top = pass.tile.first + part.row;
-    const RowWriter writer(p_, target_, consumer.writer, config_.staged);
+    const RowWriter writer(p_, target_, consumer.writer, /*staged=*/!config_.split_columns);
     const Shape panel = result_panel(p_, part.shape.rows, target_);
     const Value value_scale = dropout_ ? dropout_->scale() : k_.constant(1.0F);
     const Value key_scale = value_scale * softmax_scale(p_);

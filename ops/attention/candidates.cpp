@@ -48,17 +48,7 @@ std::vector<Config> forward_configs(const AttentionForward& p, const Target& tar
     if (is_roomy(p, target)) return {{.queries = 64, .keys = is_widest(p) ? 16 : 64, .stages = 2}};
     return {{.queries = is_widest(p) ? 64 / size_of(p.element) : 64, .keys = 16}};
   }
-  if (is_widest(p)) {
-    std::vector<Config> configs = {hopper(2, 2, true), hopper(2, 2, false)};
-    if (p.quantize || p.dropout || p.score || p.mask) return configs;
-    // Longer blocks keep the tensor cores busier, but leave no room to stage the output.
-    for (Config config : std::vector(configs)) {
-      config.keys = 80, config.staged = false;
-      configs.push_back(config);
-    }
-    return configs;
-  }
-  if (attention::tile_width(p) == 128) return {hopper(2, 2, false), hopper(2, 2, true)};
+  if (attention::tile_width(p) >= 128) return {hopper(2, 2, false), hopper(2, 2, true)};
   // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
   // blocks waste more of the diagonal, and it leaves too few registers for other work.
   std::vector<Config> configs = {hopper(2, 3, false), hopper(2, 3, true)};
@@ -80,12 +70,7 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
     return {{.queries = fits ? 16 : 8, .keys = 16, .passes = 2}};
   }
   if (is_widest(p))
-    return {{.queries = 64,
-             .keys = 64,
-             .consumers = 2,
-             .stages = 2,
-             .staged = false,
-             .split_columns = true}};
+    return {{.queries = 64, .keys = 64, .consumers = 2, .stages = 2, .split_columns = true}};
   // Dropout and a score function's derivative each keep a second set of weights, for which the
   // larger block has no registers.
   const bool is_crowded = is_wide || p.dropout || p.soft_cap != 0 || p.score;
@@ -101,31 +86,20 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
 std::vector<Config> with_schedulers(const AttentionShape& p, const Target& target,
                                     std::vector<Config> configs, bool prefers_persistent) {
   if (!target.has(Feature::tma)) return configs;
-  if (!p.is_ragged()) {
-    for (Config& config : configs) {
-      const std::int64_t tiles = std::int64_t{p.batch} * p.heads *
-                                 ceil_div(p.length, std::max(config.queries, config.keys));
-      config.paired = p.causal && tiles > target.multiprocessors;
-    }
-    return configs;
+  for (Config& config : configs) {
+    const std::int64_t tiles = std::int64_t{p.packed ? 1 : p.batch} * p.heads *
+                               ceil_div(p.length, std::max(config.queries, config.keys));
+    config.paired = p.causal && tiles > target.multiprocessors;
   }
-  if (configs.front().whole_heads) return configs;
+  if (!p.is_ragged() || configs.front().whole_heads) return configs;
   std::vector<Config> both;
   for (const bool persistent : {prefers_persistent, !prefers_persistent}) {
     for (Config config : configs) {
-      config.persistent = persistent;
+      config.persistent = persistent, config.paired &= persistent;
       both.push_back(config);
     }
   }
   return both;
-}
-
-// How many heads of queries have keys and values that fit the L2 cache together.
-int heads_in_cache(const AttentionShape& p) {
-  constexpr double kCacheBytes = 32 << 20;
-  const double tokens = std::max(1.0 * p.length * (p.packed ? 1 : p.batch), 1.0);
-  const double fitting = kCacheBytes / (2 * tokens * p.head_size * size_of(p.element));
-  return fitting * p.group >= p.heads ? 0 : std::max(static_cast<int>(fitting), 1) * p.group;
 }
 
 std::vector<Candidate> offer(const auto& p, const Target& target,
@@ -153,8 +127,7 @@ std::vector<Candidate> candidates(const AttentionForward& problem, const Target&
   require(
       !problem.is_ragged() || !(problem.fp8_operands || problem.transposed_copy),
       "attention: packed sequences and spans take no FP8 operands, and give no transposed copy");
-  std::vector<Config> configs = forward_configs(problem, target);
-  for (Config& config : configs) config.head_band = heads_in_cache(problem);
+  const std::vector<Config> configs = forward_configs(problem, target);
   return offer(problem, target, with_schedulers(problem, target, configs, true),
                attention::build_forward);
 }

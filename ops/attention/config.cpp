@@ -14,8 +14,8 @@ namespace octile::ops::attention {
 using namespace ir;
 
 std::string Config::name() const {
-  return fmt::format("{}x{}-stages{}-{}{}{}{}{}", queries, keys, stages, kept_stages,
-                     ping_pong ? "-turns" : "", staged ? "" : "-direct", paired ? "-paired" : "",
+  return fmt::format("{}x{}-stages{}-{}{}{}{}", queries, keys, stages, kept_stages,
+                     ping_pong ? "-turns" : "", paired ? "-paired" : "",
                      persistent ? "-persistent" : "");
 }
 

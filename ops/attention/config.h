@@ -13,7 +13,6 @@ struct Config {
   int stages = 1;
   int kept_stages = 1;     // of the tiles that a work tile keeps throughout
   bool ping_pong = false;  // one consumer's softmax overlaps another's products
-  bool staged = true;      // Hopper's results leave through shared memory
 
   // The two ways in which the backward pass fits a wide head's gradients into registers.
   int passes = 1;              // over the queries, each for a part of the head
@@ -24,7 +23,6 @@ struct Config {
   bool whole_heads =
       false;                // all of a head's work tiles go to one program, which fixes their order
   bool persistent = false;  // for a ragged batch: one program for each multiprocessor
-  int head_band = 0;        // for a ragged batch: how many heads run together; 0 for all
 
   [[nodiscard]] std::string name() const;
 };

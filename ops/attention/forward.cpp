@@ -160,7 +160,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
     const Shape panel = result_panel(p, rows, target);
     TileWriter writer(k, target, consumer, config.consumers,
                       quantized ? 1 : std::min(width / panel.columns, 2));
-    const RowWriter row_writer(p, target, writer, config.staged);
+    const RowWriter row_writer(p, target, writer, /*staged=*/true);
     std::optional<RunningCast> to_fp8;
     if (quantized) to_fp8.emplace(k, quantized->slot, rows);
     // A scale of zero would turn a masked score into NaN.

@@ -55,36 +55,41 @@ WorkTiles whole_head_tiles(Builder& k, Levels levels) {
           }};
 }
 
-// The blocks of list_work's table, dearest first, go to the programs forwards and backwards in
-// turn.
+// The sequences of list_work's table, longest first. The blocks of one head follow each other, so
+// that they share what they stream in the L2 cache.
 WorkTiles listed_tiles(Builder& k, const Config& config, const Target& target, Levels levels) {
   const Global table = k.input("work_tiles", i32, {2, dynamic});
   const Global& tensor = levels.layout.tensor(levels.side);
   const Value heads = tensor.extent(1);
+  const int run = config.paired ? 2 : 1;
   // Without persistence the hardware gives each block to the first multiprocessor that is free. A
   // table with much room, for many sequences, is seldom full, so the grid does not follow it far.
   const Value likely =
       minimum(table.extent(1), 2 * tensor.extent(0) * levels.count(tensor.extent(2)));
-  k.grid(config.persistent ? minimum(likely * heads, target.multiprocessors) : likely * heads);
+  const Value runs = ceil_div(likely * heads, run);
+  k.grid(config.persistent ? minimum(runs, target.multiprocessors) : runs);
 
-  const Value listed = k.input("work_tile_count", i32, {1}).load({0});
+  // Runs get cheaper as they go, so they go to the programs forwards and backwards in turn.
   const Value program = k.program_id(0), programs = k.program_count(0);
-  const auto index_of = [=](Value round) {
-    return round * programs + select((round & 1) == 0, program, programs - 1 - program);
+  const auto first_of_lap = [=](Value lap) {
+    return (lap * programs + select((lap & 1) == 0, program, programs - 1 - program)) * run;
   };
-  const Value full_rounds = listed * heads / programs;
-  return {full_rounds + cast(i32, index_of(full_rounds) < listed * heads),
-          [=, band = config.head_band](Value round) {
-            const Value index = index_of(round);
-            const auto [head, entry] = band == 0 ? GridPosition{index % heads, index / heads}
-                                                 : grouped_raster(index, heads, listed, band);
-            const Sequence sequence = levels.layout.sequence(table.load({0, entry}));
-            return levels.tile(sequence, head, table.load({1, entry}),
-                               levels.count(span_of(sequence, levels.side).length));
+  const Value count = k.input("work_tile_count", i32, {1}).load({0}) * heads;
+  const Value full_laps = count / (programs * run);
+  const Value rest = minimum(maximum(count - first_of_lap(full_laps), 0), run);
+  return {full_laps * run + rest, [=](Value round) {
+            const Value index = first_of_lap(round / run) + round % run;
+            const Sequence sequence = levels.layout.sequence(table.load({0, index / heads}));
+            const Value blocks = levels.count(span_of(sequence, levels.side).length);
+            const Value inside = index - table.load({1, index / heads}) * heads;
+            const Value place = inside % blocks;
+            return levels.tile(sequence, inside / blocks,
+                               run == 2 ? zigzag(place, blocks) : blocks - 1 - place, blocks);
           }};
 }
 
-// A counting sort, with a program for each level.
+// The table has an entry for each block: its sequence, and that sequence's first entry. This is a
+// counting sort, with a program for each number of blocks that a sequence can have.
 Kernel list_kernel(const AttentionShape& p, Side side, int size) {
   constexpr int kSequences = 128;  // at a time
   Builder k("attention_list_work");
@@ -93,7 +98,7 @@ Kernel list_kernel(const AttentionShape& p, Side side, int size) {
   const Global count = k.output("work_tile_count", i32, {1});
   k.grid(maximum(ceil_div(layout.tensor(side).extent(2), size), 1));
 
-  const Value level = k.program_id(0);
+  const Value own = k.program_id(0) + 1;
   const auto for_each_chunk = [&](const std::function<void(Value index, Value blocks)>& body) {
     k.loop(0, layout.sequences(), kSequences, [&](Value first) {
       const Value index = first + k.column_indices(kSequences);
@@ -103,16 +108,21 @@ Kernel list_kernel(const AttentionShape& p, Side side, int size) {
   };
   const Variable next = k.variable(0);
   for_each_chunk(
-      [&](Value, Value blocks) { next.set(next + sum(maximum(blocks - level - 1, 0))); });
+      [&](Value, Value blocks) { next.set(next + sum(select(blocks > own, blocks, 0))); });
   for_each_chunk([&](Value index, Value blocks) {
-    const Value has_level = cast(i32, blocks > level);
-    const Value place = next + cumulative_sum(has_level, 1) - 1;
-    table.masked(blocks > level).store({0, place}, index);
-    table.masked(blocks > level).store({1, place}, level);
-    next.set(next + sum(has_level));
+    const Value entries = select(blocks == own, own, 0), total = sum(entries);
+    k.when(total > 0, [&] {
+      const Value first = next + cumulative_sum(entries, 1) - own;
+      const Global mine = table.masked(blocks == own);
+      k.loop(0, own, 1, [&](Value block) {
+        mine.store({0, first + block}, index);
+        mine.store({1, first + block}, first);
+      });
+    });
+    next.set(next + total);
   });
 
-  k.when(level == 0, [&] {
+  k.when(own == 1, [&] {
     count.store({0}, next);
     for_each_chunk([&](Value index, Value) {
       for (const Side each : {Side::queries, Side::keys}) {
