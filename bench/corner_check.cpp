@@ -85,9 +85,10 @@ std::optional<autotune::Call> corner_call(const Context& context, const autotune
   if (problem.op() == ops::GemmProblem::kName) return gemm_corner(context, call, scratch);
   if (const auto p = problem.as<ops::AttentionForward>()) return one_head(*p);
   if (const auto p = problem.as<ops::AttentionBackward>()) return one_head(*p);
-  if (const auto p = problem.as<ops::LayerNormForward>()) return few_rows(*p);
+  if (const auto p = problem.as<ops::LayerNormForward>(); p && !p->blocks) return few_rows(*p);
   if (const auto p = problem.as<ops::LayerNormBackward>()) return few_rows(*p);
-  if (const auto p = problem.as<ops::Cast>(); p && p->groups == 0) return few_rows(*p);
+  if (const auto p = problem.as<ops::Cast>(); p && p->groups == 0 && !p->blocks)
+    return few_rows(*p);
   return std::nullopt;
 }
 

@@ -89,6 +89,7 @@ Cublas::Cublas(const Context& context, const Api& api)
 
 std::optional<Peer> Cublas::peer(const ops::GemmProblem& problem, const Scratch& scratch) const {
   if (is_fp8(problem.output) || problem.groups > 0) return std::nullopt;
+  if (problem.a_tensor_scale || problem.b_tensor_scale) return std::nullopt;
   if (problem.block_scaled && !(is_packed(scratch.tensor("a_inverse_scale")) &&
                                 is_packed(scratch.tensor("b_inverse_scale"))))
     return std::nullopt;

@@ -25,11 +25,6 @@ std::vector<Tiling> square_tilings(const Target& target, int columns) {
           block_tiling(target, columns, {64, 128}, 8)};
 }
 
-Orientation orientation_of(const Cast& p) {
-  if (!p.transposed_copy) return Orientation::plain;
-  return p.plain_copy ? Orientation::both : Orientation::transposed;
-}
-
 // One program's strip of columns, in each part.
 class Strip {
  public:
@@ -108,7 +103,8 @@ Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
   const Global x = k.input("x", p.input, {dynamic, std::int64_t{p.columns} * takes});
   const Value inverse_scale =
       p.dequantize ? k.input("x_inverse_scale", f32, {1}).load({0}) : Value();
-  const MatrixOutput y(k, tiling, p.output, p.columns * gives, orientation_of(p));
+  const MatrixOutput y(k, tiling, p.output, p.columns * gives,
+                       orientation_of(p.plain_copy, p.transposed_copy), p.blocks);
   const StepEmitter steps(k, p.epilogue, {p.activation, p.columns, p.groups > 0});
   std::optional<Global> ends;
   if (p.groups > 0) ends = k.input("group_ends", i32, {p.groups}, size_of(i32));
@@ -162,8 +158,9 @@ Kernel cast_kernel(const Cast& p, const Tiling& tiling) {
 }
 
 std::vector<Tiling> cast_tilings(const Cast& p, const Target& target) {
-  if (p.transposed_copy) {
-    std::vector<Tiling> tilings = square_tilings(target, p.columns);
+  if (p.transposed_copy || p.blocks) {
+    std::vector<Tiling> tilings =
+        p.blocks ? scale_block_tilings(target, p.blocks.block) : square_tilings(target, p.columns);
     // The last has the fewest elements a thread, which leaves the steps their registers.
     if (p.epilogue.registers() > 0) std::ranges::reverse(tilings);
     return tilings;
@@ -191,11 +188,18 @@ Kernel transpose_kernel(const TransposeMatrix& p, const Tiling& tiling) {
 
 }  // namespace
 
+bool parts_hold_whole_blocks(const Cast& p) {
+  return !p.blocks || p.epilogue.gives() == 1 || p.columns % p.blocks.block.columns == 0;
+}
+
 std::vector<Candidate> candidates(const Cast& problem, const Target& target) {
   require_float_matrix(Cast::kName, problem.columns, problem.input);
   require_floats(Cast::kName, problem.output);
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
   require_floats(Cast::kName, problem.activation);
+  validate(problem.blocks, problem.output);
+  require(parts_hold_whole_blocks(problem), "a cast's parts of {} columns would share blocks of {}",
+          problem.columns, problem.blocks.block.columns);
   std::vector<Tiling> tilings = cast_tilings(problem, target);
   for (Tiling& tiling : tilings) {
     // The rows of a tile must be of one group.

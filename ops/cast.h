@@ -19,11 +19,13 @@ struct Cast {
   StepList epilogue;
   DType activation = bf16;  // of the epilogue's matrices
   int groups = 0;
+  BlockScaling blocks;  // with several parts in `y`, each must be whole blocks wide
 
   void fields(auto&& f) {
     f("rows", rows), f("columns", columns), f("input", input), f("output", output);
     f("transposed_copy", transposed_copy), f("dequantize", dequantize), f("plain_copy", plain_copy);
     f("epilogue", epilogue), f("activation", activation), f("groups", groups);
+    blocks.fields(f);
   }
 };
 
@@ -37,9 +39,13 @@ struct TransposeMatrix {
   void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
 };
 
+bool parts_hold_whole_blocks(const Cast& problem);
+
 std::vector<Candidate> candidates(const Cast& problem, const Target& target);
 std::vector<Candidate> candidates(const TransposeMatrix& problem, const Target& target);
-inline Example<Cast> example(const Cast& problem) { return row_example(problem); }
+inline Example<Cast> example(const Cast& problem) {
+  return row_example(problem, problem.blocks, problem.columns * problem.epilogue.gives());
+}
 ExampleData example_data(const Cast& problem, std::string_view name, const TensorLookup& tensor);
 
 }  // namespace octile::ops

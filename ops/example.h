@@ -1,6 +1,7 @@
 #pragma once
 
 #include "octile/ops/plan.h"
+#include "octile/ops/quant_format.h"
 
 // How to run a problem that comes with no tensors, for tuning and benchmarks. Beside `candidates`,
 // an op may define
@@ -27,12 +28,27 @@ struct ExampleData {
 // The call's tensors by name. Throws InputError for one that it lacks.
 using TensorLookup = std::function<const ir::TensorView&(std::string_view)>;
 
-// For an op whose kernels fix every extent but the number of rows.
+// Of the tensor `name`, if it holds block scales of a result [rows, columns]; otherwise empty.
+inline Extents block_scale_extents(std::string_view name, const BlockScaling& blocks,
+                                   std::int64_t rows, std::int64_t columns) {
+  if (!blocks || !name.ends_with("_inverse_scale")) return {};
+  if (name.ends_with("_transposed_inverse_scale")) std::swap(rows, columns);
+  Extents extents = QuantFormat{.block = blocks.block}.scale_extents(rows, columns);
+  extents.insert(extents.begin(), 1);
+  return extents;
+}
+
+// For an op whose kernels fix every extent but the number of rows, and those of any `blocks` that
+// its result of `columns` columns has.
 template <class P>
-Example<P> row_example(P problem) {
+Example<P> row_example(P problem, const BlockScaling& blocks = {}, int columns = 0) {
   const int rows = problem.rows;
   problem.rows = token_bucket(rows);
-  return {problem, [rows](const ir::Parameter&) { return Extents{rows, rows}; }};
+  const auto sizes = [=](const ir::Parameter& tensor) {
+    const Extents of_scales = block_scale_extents(tensor.name, blocks, rows, columns);
+    return of_scales.empty() ? Extents{rows, rows} : of_scales;
+  };
+  return {problem, sizes};
 }
 
 }  // namespace octile::ops

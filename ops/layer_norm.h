@@ -42,7 +42,7 @@ struct LayerNormBackward {
 std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target);
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target);
 inline Example<LayerNormForward> example(const LayerNormForward& problem) {
-  return row_example(problem);
+  return row_example(problem, problem.blocks, problem.width);
 }
 inline Example<LayerNormBackward> example(const LayerNormBackward& problem) {
   return row_example(problem);

@@ -138,6 +138,11 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   const bool is_f32 = config.splits > 1 || p.output == f32;
   const int columns = std::gcd(config.block.columns, config.part().columns);
   config.chunk = {kConsumerRows, power_of_two_factor(columns, is_f32 ? 32 : 64)};
+  if (p.c_blocks) {
+    config.chunk.columns = p.c_blocks.block.columns;
+    if (config.splits > 1 || config.swap.is_needed || columns % config.chunk.columns != 0) return;
+    return add_divisions(p, config, target, configs);
+  }
   if (has_fp8_epilogue(p) && config.swap(config.chunk).columns < 32) return;
   add_divisions(p, config, target, configs);
   if (!target.has(Feature::tma)) return;
@@ -226,8 +231,9 @@ Config cpu_config(const GemmProblem& p) {
   };
   const Swap swap{p.b_sparse};
   const int parts = p.epilogue.takes();
-  const int columns =
-      p.epilogue.has_parts() ? kPartAlignment : (p.block_scaled ? kScaleBlock : side(p.n));
+  const int columns = p.epilogue.has_parts()
+                          ? kPartAlignment
+                          : (p.block_scaled || p.c_blocks ? kScaleBlock : side(p.n));
   const Shape part = swap({p.groups_rows() ? kGroupAlignment : side(p.m), columns});
   const int tile_k = p.block_scaled ? kScaleBlock : (p.grouped_k ? kGroupAlignment : side(p.k));
   return {.swap = swap,

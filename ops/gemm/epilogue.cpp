@@ -85,7 +85,8 @@ void Epilogue::Run::apply(Tiles product, const Site& site) const {
       epilogue_.steps_.apply(std::move(product), {.columns = site.may_straddle}, place);
 
   const int parts = static_cast<int>(results.size());
-  const Overhang unwanted = {.columns = overhang.columns && epilogue_.output_.takes_amax()};
+  const Overhang unwanted = {.rows = overhang.rows && epilogue_.p_.c_blocks,
+                             .columns = overhang.columns && epilogue_.output_.takes_amax()};
   for (int part = 0; part < parts; ++part) {
     output_.store(place.without_overhang(results[part], unwanted),
                   {site.group, site.row, place.column(part, parts)}, site.writer);

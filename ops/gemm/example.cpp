@@ -19,7 +19,6 @@ Extents gemm_extents(const GemmProblem& p, std::string_view name) {
     if (p.groups > 0 && divided) extents.insert(extents.begin(), p.groups);
     return extents;
   };
-  const int k_blocks = ceil_div(p.k, kScaleBlock);
   if (name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
   if (name == "b_positions") return {position_words(p.k), p.n};
   if (name == "b" && p.b_sparse) return {p.n, kept_columns(p.k)};
@@ -35,11 +34,11 @@ Extents gemm_extents(const GemmProblem& p, std::string_view name) {
     if (side.kind() != SideOperand::Kind::per_column) return {p.m, width * side.parts};
     return for_each_group(true, {width * side.parts});
   }
-  if (!p.block_scaled) return {1};
-  if (name == "a_inverse_scale") return {k_blocks, p.m};
+  if (name == "c_inverse_scale") return block_scale_extents(name, p.c_blocks, p.m, width);
+  if (name == "a_inverse_scale") return QuantFormat{p.a, p.a_block()}.scale_extents(p.m, p.k);
   if (name != "b_inverse_scale") return {1};
-  if (p.b_row_scales) return {k_blocks, p.n};
-  return for_each_group(!p.grouped_k, {ceil_div(p.n, kScaleBlock), k_blocks});
+  return for_each_group(p.b_block().is_2d() && !p.grouped_k,
+                        QuantFormat{p.b, p.b_block()}.scale_extents(p.n, p.k));
 }
 
 std::vector<std::int32_t> random_positions(std::size_t count) {

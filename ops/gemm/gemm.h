@@ -7,7 +7,7 @@
 namespace octile::ops {
 
 inline constexpr int kGroupAlignment = 128;
-inline constexpr int kScaleBlock = 128;
+inline constexpr int kScaleBlock = k1x128.columns;  // the interval of promotion
 inline constexpr int kPartAlignment = 128;
 
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
@@ -30,6 +30,7 @@ inline constexpr int kPartAlignment = 128;
 //   a_inverse_scale  f32 [k / 128, m]
 //   b_inverse_scale  f32 [n / 128, k / 128], with b's group axis; or with `b_row_scales`
 //                    [k / 128, n], which goes with `grouped_k` or no groups
+// With `a_tensor_scale` or `b_tensor_scale`, that one operand has a single scale all the same.
 //
 // With `b_sparse`, `b` and `b_positions` are a 2:4 matrix as CompressSparse writes it.
 struct GemmProblem {
@@ -46,14 +47,20 @@ struct GemmProblem {
   bool block_scaled = false;
   bool b_row_scales = false;
   bool b_sparse = false;
+  bool a_tensor_scale = false, b_tensor_scale = false;
 
   StepList epilogue;
   DType activation = bf16;       // of the epilogue's matrices
-  DType output = bf16;           // FP8 takes the ScalingSlot "c"
+  DType output = bf16;           // FP8 takes the TileQuantizer "c"
   bool transposed_copy = false;  // also writes `c_transposed` [n, m]
   bool accumulate = false;       // adds to an f32 `c`
+  BlockScaling c_blocks;         // see can_write_blocks
 
   [[nodiscard]] bool groups_rows() const { return groups > 0 && !grouped_k; }
+  // The operands' blocks, which the flags above spell. The setter rejects any that they cannot.
+  [[nodiscard]] BlockShape a_block() const;
+  [[nodiscard]] BlockShape b_block() const;
+  void set_operand_blocks(BlockShape of_a, BlockShape of_b);
 
   void fields(auto&& f) {
     f("m", m), f("n", n), f("k", k), f("a", a), f("b", b);
@@ -62,6 +69,7 @@ struct GemmProblem {
     f("transposed_copy", transposed_copy), f("accumulate", accumulate), f("groups", groups);
     f("grouped_terms", grouped_k), f("block_scaled", block_scaled);
     f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
+    f("a_tensor_scale", a_tensor_scale), f("b_tensor_scale", b_tensor_scale), c_blocks.fields(f);
   }
 };
 
@@ -74,6 +82,9 @@ inline int gemm_token_bucket(std::int64_t tokens) {
 // False if the epilogue's parts do not suit the operands. The steps from the first that has parts
 // must then be left to a Cast.
 bool can_fuse_epilogue(const GemmProblem& problem);
+// Whether a consumer's chunk holds whole `c_blocks`. It is 64 rows high, so it never holds those of
+// a transposed copy.
+bool can_write_blocks(const GemmProblem& problem, const Target& target);
 
 std::vector<Candidate> candidates(const GemmProblem& problem, const Target& target);
 Example<GemmProblem> example(const GemmProblem& problem);

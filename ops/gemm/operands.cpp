@@ -10,6 +10,11 @@ namespace octile::ops::gemm {
 using namespace ir;
 using Source = schedule::Pipeline<WorkTile>::Source;
 
+Value Operands::tensor_scale(const Global& scales, Value group) const {
+  if (p_.groups == 0) return scales.load({0});
+  return scales.load({select(scales.extent(0) == 1, 0, group)});
+}
+
 Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
     : p_(problem),
       config_(config),
@@ -18,9 +23,13 @@ Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
       parts_(p_.epilogue, b_.extent(n_axis())) {
   if (p_.b_sparse) positions_ = k.input("b_positions", i32, {dynamic, dynamic});
   if (!p_.block_scaled) return;
-  a_scales_ = k.input("a_inverse_scale", f32, {dynamic, dynamic});
-  b_scales_ = k.input("b_inverse_scale", f32, with_groups(p_.groups_rows(), 2),
-                      p_.b_row_scales ? kDefaultAlignment : size_of(f32));
+  const auto declare = [&](const char* name, BlockShape block) {
+    if (block == k1x128) return k.input(name, f32, {dynamic, dynamic});
+    return k.input(name, f32, with_groups(block.is_2d() && p_.groups_rows(), block.is_2d() ? 2 : 1),
+                   size_of(f32));
+  };
+  a_scales_ = declare("a_inverse_scale", p_.a_block());
+  b_scales_ = declare("b_inverse_scale", p_.b_block());
 }
 
 int Operands::n_axis() const {
@@ -77,8 +86,8 @@ std::vector<Source> Operands::sources() const {
     sources.push_back(source(*positions_, of_b, tile_k / kTermsPerPositionWord, true));
     sources.back().prefetch_distance = config_.prefetch_distance;
   }
-  if (p_.block_scaled) sources.push_back(source(*a_scales_, of_a, 1, true));
-  if (p_.b_row_scales) sources.push_back(source(*b_scales_, of_b, 1, true));
+  if (p_.a_block() == k1x128) sources.push_back(source(*a_scales_, of_a, 1, true));
+  if (p_.b_block() == k1x128) sources.push_back(source(*b_scales_, of_b, 1, true));
   return sources;
 }
 
@@ -93,18 +102,23 @@ OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTil
   std::map<int, Value> column_scales;
   operands.scaling = [=, this](const Block& block) mutable -> Scaling {
     const Shape shape = block.sum.type().shape;
-    const Value of_rows = stage[2].columns(top + block.row, shape.rows).transposed().load();
-    if (p_.b_row_scales) {
+    const Value of_rows = p_.a_block() == kPerTensor
+                              ? tensor_scale(*a_scales_, work.group)
+                              : stage[2].columns(top + block.row, shape.rows).transposed().load();
+    if (p_.b_block() == k1x128) {
       if (!column_scales.contains(block.column)) {
-        column_scales[block.column] = stage[3].columns(block.column, shape.columns).load();
+        column_scales[block.column] = stage.back().columns(block.column, shape.columns).load();
       }
       const Value of_columns = column_scales[block.column];
       // In any other order, the assembler's code is about 15% slower.
       return [=](Value product) { return product * of_rows * of_columns; };
     }
-    const Value of_block = b_scales_->load(
-        in_group(p_.groups_rows(), work.group,
-                 {row_of_b(work, block.column) / kScaleBlock, work.first_step + step}));
+    const Value of_block =
+        p_.b_block() == kPerTensor
+            ? tensor_scale(*b_scales_, work.group)
+            : b_scales_->load(
+                  in_group(p_.groups_rows(), work.group,
+                           {row_of_b(work, block.column) / kScaleBlock, work.first_step + step}));
     return [=](Value product) { return product * (of_rows * of_block); };
   };
   return operands;

@@ -25,6 +25,7 @@ class Operands {
 
  private:
   [[nodiscard]] int n_axis() const;
+  [[nodiscard]] ir::Value tensor_scale(const ir::Global& scales, ir::Value group) const;
   // The row of `b` that gives this column of a work tile.
   [[nodiscard]] ir::Value row_of_b(const WorkTile& work, int column) const;
 

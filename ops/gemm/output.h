@@ -4,7 +4,7 @@
 
 #include "octile/compiler/schedule/tile_writer.h"
 #include "octile/ops/gemm/gemm.h"
-#include "octile/ops/scaling_slot.h"
+#include "octile/ops/tile_quantizer.h"
 
 namespace octile::ops::gemm {
 
@@ -22,22 +22,22 @@ class Output {
 
     // `tile` is f32. If the output takes an amax, it is zero past the last column.
     void store(ir::Value tile, const Position& at, schedule::TileWriter& writer) const;
-    void finish() const;
+    void finish() const { quantizer_.finish(); }
 
    private:
     const Output& output_;
-    std::optional<RunningCast> to_fp8_;
+    TileQuantizer quantizer_;
   };
 
   // Declares the parameters that go with `c`.
   Output(const ir::Global& c, const GemmProblem& problem);
 
-  [[nodiscard]] bool takes_amax() const { return slot_.has_value(); }
+  [[nodiscard]] bool takes_amax() const { return is_fp8(p_.output); }
 
  private:
   const GemmProblem& p_;
   ir::Global c_;
-  std::optional<ScalingSlot> slot_;
+  TileQuantizer quantizer_;
   std::optional<ir::Global> transposed_;
 };
 

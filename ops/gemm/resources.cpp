@@ -44,9 +44,9 @@ bool fits_registers(const GemmProblem& p, const Config& config, const Target& ta
   const int product =
       p.promote ? config.block.size() / kThreads + (p.b_row_scales ? scaled_columns / 4 : 0) : 0;
   const int products = product * (config.overlapped ? 2 : 1);
-  constexpr int kToQuantize = 64;
+  const int to_quantize = p.c_blocks ? 96 : 64;  // a block is held whole until its amax is known
   const int epilogue =
-      config.splits > 1 ? 0 : std::max(p.epilogue.registers(), is_fp8(p.output) ? kToQuantize : 0);
+      config.splits > 1 ? 0 : std::max(p.epilogue.registers(), is_fp8(p.output) ? to_quantize : 0);
   if (!target.has(Feature::wgmma))
     return sums + products <= (epilogue > 0 || p.a == f32 ? 64 : 128);
   const int room = config.consumers == 3 ? 128 : 192;
@@ -59,8 +59,8 @@ std::optional<Config> with_most_stages(const GemmProblem& p, Config config, cons
   const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
   const int stage = config.tile.rows * left_bytes(p, config.tile_k) +
                     config.tile.columns * config.tile_k * size_of(p.a) +
-                    (p.block_scaled ? scales(config.tile.rows) : 0) +
-                    (p.b_row_scales ? scales(config.tile.columns) : 0);
+                    (p.a_block() == k1x128 ? scales(config.tile.rows) : 0) +
+                    (p.b_block() == k1x128 ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
   const int most = target.has(Feature::tma) ? kMostStages : (target.has_async_copy() ? 3 : 1);
   config.stages = std::min(room, most);

@@ -5,6 +5,30 @@
 
 namespace octile::ops {
 
+BlockShape GemmProblem::a_block() const {
+  return block_scaled && !a_tensor_scale ? k1x128 : kPerTensor;
+}
+
+BlockShape GemmProblem::b_block() const {
+  if (!block_scaled || b_tensor_scale) return kPerTensor;
+  return b_row_scales ? k1x128 : k128x128;
+}
+
+void GemmProblem::set_operand_blocks(BlockShape of_a, BlockShape of_b) {
+  block_scaled = of_a != kPerTensor || of_b != kPerTensor;
+  a_tensor_scale = block_scaled && of_a == kPerTensor;
+  b_tensor_scale = block_scaled && of_b == kPerTensor;
+  b_row_scales = of_b == k1x128;
+  require(a_block() == of_a && b_block() == of_b,
+          "gemm: `a` may have 1x128 blocks and `b` 1x128 or 128x128, not {}x{} and {}x{}",
+          of_a.rows, of_a.columns, of_b.rows, of_b.columns);
+}
+
+bool can_write_blocks(const GemmProblem& p, const Target& target) {
+  return p.c_blocks.block == k1x128 && !p.transposed_copy && is_fp8(p.a) && !p.b_sparse &&
+         !p.epilogue.has_parts() && (target.is_cpu() || target.has(Feature::wgmma));
+}
+
 bool can_fuse_epilogue(const GemmProblem& p) {
   if (!p.epilogue.has_parts()) return true;
   if (p.b_sparse || p.grouped_k || p.n % (p.epilogue.takes() * kPartAlignment) != 0) return false;
@@ -39,6 +63,13 @@ void validate(const GemmProblem& p, const Target& target) {
       !p.grouped_k || (p.epilogue.parameters().empty() && !p.transposed_copy && !is_fp8(p.output)),
       "gemm: a product that is grouped along K can only be stored or accumulated");
   require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
+  require(p.block_scaled ? !(p.b_tensor_scale && (p.a_tensor_scale || p.b_row_scales))
+                         : !(p.a_tensor_scale || p.b_tensor_scale),
+          "gemm: a tensor scale goes with block_scaled, for the one operand that has no blocks");
+  ops::validate(p.c_blocks, p.output);
+  require(!p.c_blocks || can_write_blocks(p, target),
+          "gemm: only a dense FP8 product on sm_90a writes block scales, which are 1x128, with no "
+          "transposed copy and no parts");
   require(!p.b_row_scales || (p.block_scaled && !p.groups_rows()),
           "gemm: b_row_scales needs block_scaled, and no groups of rows");
   require(!p.b_sparse ||

@@ -102,6 +102,8 @@ void Quantizer::produce_into(const Context& context, Use use, const QuantizedTen
   if (use.recorded) scaling_->monitor(context, slot_, result.data);
 }
 
-bool Quantizer::can_fuse() const { return scaling_ == nullptr || scaling_->has_history(slot_); }
+bool Quantizer::can_fuse() const {
+  return scaling_ == nullptr || format_.has_blocks() || scaling_->has_history(slot_);
+}
 
 }  // namespace octile

@@ -161,6 +161,13 @@ Tensor last_rows(const Tensor& x, Sequences sequences) {
 AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
                                  AttentionHeads heads, const Destination& quantized,
                                  const AttentionOptions& options) {
+  // A work tile is one head wide, and its rows start where its sequence does, so it holds no
+  // blocks.
+  if (quantized.has_blocks()) {
+    AttentionResult wide = causal_attention(context, qkv, sequences, heads, {}, options);
+    cast(context, wide.output, quantized);
+    return wide;
+  }
   const Heads view(qkv, sequences, heads);
   AttentionResult result{context.empty(qkv.element(), {qkv.extent(0), view.width()}),
                          context.empty(f32, {sequences.batch, heads.queries, sequences.length})};

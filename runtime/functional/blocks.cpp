@@ -1,5 +1,6 @@
 #include "octile/runtime/functional/blocks.h"
 
+#include "octile/compiler/support/error.h"
 #include "octile/ops/block_cast.h"
 #include "octile/ops/groups.h"
 #include "octile/runtime/functional/operands.h"
@@ -33,16 +34,12 @@ void allocate_block_scales(const Context& context, QuantizedTensor& x, std::int6
   if (x.transposed) x.transposed_inverse_scale = scales_for(x.columns(), rows);
 }
 
-void block_cast(const Context& context, const Tensor& x, Destination y, bool power_of_two) {
-  y.tensor.scale_type = power_of_two ? ScaleType::power_of_two : ScaleType::f32;
-  block_cast(context, x, y);
-}
-
 void block_cast(const Context& context, const Tensor& x, const Destination& y,
                 const Tensor& column_sums) {
   const QuantizedTensor& to = y.tensor;
   const QuantFormat format = to.format();
   format.validate();
+  require(to.rows() == x.extent(0), "cannot cast {} rows into {}", x.extent(0), to.rows());
   const Tensor scales = stacked_scales(to.inverse_scale),
                transposed_scales = stacked_scales(to.transposed_inverse_scale);
   const std::int64_t groups = (scales ? scales : transposed_scales).extent(0);

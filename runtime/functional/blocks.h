@@ -22,7 +22,6 @@ bool blocks_tile_the_stack(const QuantizedTensor& x);
 // Adds to `column_sums` if it is given.
 void block_cast(const Context& context, const Tensor& x, const Destination& y,
                 const Tensor& column_sums = {});
-void block_cast(const Context& context, const Tensor& x, Destination y, bool power_of_two);
 // For a kernel whose tiles cannot hold `y`'s blocks: has it write a wide matrix, and casts that.
 void write_then_block_cast(const Context& context, const Destination& y,
                            const std::function<void(const Destination&)>& write);

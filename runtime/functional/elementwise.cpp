@@ -2,6 +2,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/cast.h"
+#include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
 #include "octile/runtime/functional/step_arguments.h"
@@ -24,6 +25,7 @@ ops::Cast cast_problem(const Tensor& x, const Destination& y) {
 
 void cast(const Context& context, const Tensor& x, const Destination& y,
           const Tensor& column_sums) {
+  if (y.has_blocks()) return block_cast(context, x, y, column_sums);
   const bool sums_apart = column_sums && needs_fixed_order(context);
   cast(context, x, steps::column_sums(sums_apart ? Tensor() : column_sums), y);
   if (sums_apart) add_column_sums(context, x, column_sums);
@@ -32,12 +34,18 @@ void cast(const Context& context, const Tensor& x, const Destination& y,
 void cast(const Context& context, const Tensor& x, const EpilogueSteps& steps, const Destination& y,
           const Tensor& group_ends) {
   ops::Cast problem = cast_problem(x, y);
+  if (y.has_blocks() && steps.list().steps().empty()) return block_cast(context, x, y);
   problem.epilogue = steps.list();
+  problem.blocks = block_scaling(y);
   const int takes = problem.epilogue.takes();
   require(problem.columns % takes == 0,
           "the epilogue takes rows of {} equal parts, but gets {} columns", takes, problem.columns);
   problem.columns /= takes;
   problem.groups = group_ends ? static_cast<int>(group_ends.size()) : 0;
+  if (!parts_hold_whole_blocks(problem) || (y.has_blocks() && !blocks_tile_the_stack(y.tensor))) {
+    return write_then_block_cast(
+        context, y, [&](const Destination& wide) { cast(context, x, steps, wide, group_ends); });
+  }
   const StepArguments sides(steps, x.extent(0), problem.columns, problem.groups);
   problem.activation = sides.matrices();
   context.run(problem, with_output(sides.after({{"x", x}, {"group_ends", group_ends}}), y));

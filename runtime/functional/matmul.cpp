@@ -7,6 +7,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/step_arguments.h"
 
 namespace octile {
@@ -16,7 +17,7 @@ namespace {
 struct GemmOperand {
   Tensor stored;
   Tensor inverse_scale;
-  Granularity granularity = Granularity::tensor;
+  BlockShape block;
   bool is_transposed = false;
   const SparseMatrix* sparse = nullptr;  // whose values are what is stored
 
@@ -35,9 +36,9 @@ Tensor grouped(const Tensor& stacked, std::int64_t groups) {
   return groups == 0 ? stacked : unstack(stacked, groups);
 }
 
-// The scales of squares always have a group axis, and a GEMM wants one only with groups.
+// The scales of 2-D blocks always have a group axis, and a GEMM wants one only with groups.
 Tensor scales_for(const QuantizedTensor& matrix, const Tensor& scales, std::int64_t groups) {
-  return matrix.granularity != Granularity::squares || groups > 0 ? scales : scales[0];
+  return !matrix.granularity.is_2d() || groups > 0 ? scales : scales[0];
 }
 
 GemmOperand summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {
@@ -50,9 +51,8 @@ GemmOperand summed_along_columns(const QuantizedTensor& matrix, std::int64_t gro
     return {.stored = grouped(matrix.data, groups), .is_transposed = true};
   require(static_cast<bool>(matrix.transposed),
           "a backward pass needs what a forward pass saves in training, not in evaluation");
-  const Tensor& scales = matrix.granularity == Granularity::tensor
-                             ? matrix.inverse_scale
-                             : matrix.transposed_inverse_scale;
+  const Tensor& scales =
+      matrix.granularity.is_per_tensor() ? matrix.inverse_scale : matrix.transposed_inverse_scale;
   return {groups == 0 ? matrix.transposed : unstack_transposed(matrix.transposed, groups),
           scales_for(matrix, scales, groups), matrix.granularity};
 }
@@ -65,6 +65,13 @@ struct Product {
 
 void multiply(const Context& context, Product product, const EpilogueSteps& steps,
               const Destination& c);
+
+// Blocks need tiles of 64 by 128 or more, and a small product is faster on narrower ones.
+bool gains_by_writing_blocks(const ops::GemmProblem& p, const Target& target) {
+  constexpr std::int64_t kSmallestTile = 64 * ops::kScaleBlock;
+  return can_write_blocks(p, target) &&
+         std::int64_t{p.m} * p.n >= kSmallestTile * target.multiprocessors;
+}
 
 // The GEMM runs the steps before the first that has parts, and a cast runs the rest.
 void multiply_then_cast(const Context& context, const Product& product, const EpilogueSteps& steps,
@@ -79,7 +86,8 @@ void multiply_then_cast(const Context& context, const Product& product, const Ep
     between = *kept;
     head = steps.slice(0, first - 1);
   } else {
-    const DType result = is_fp8(c.tensor.element()) ? bf16 : c.tensor.element();
+    const DType wide = c.has_blocks() ? c.block_source : bf16;
+    const DType result = is_fp8(c.tensor.element()) ? wide : c.tensor.element();
     between = context.empty(is_fp8(product.problem.a) ? result : product.problem.a,
                             {product.a.outer(), product.b.outer()});
   }
@@ -107,13 +115,16 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
   problem.b_transposed = b.is_transposed;
   problem.b_sparse = b.sparse != nullptr;
   problem.groups = static_cast<int>(groups);
-  problem.block_scaled = a.granularity != Granularity::tensor;
-  problem.b_row_scales = b.granularity == Granularity::strips;
+  problem.set_operand_blocks(a.block, b.block);
   problem.promote = problem.block_scaled || (problem.promote && is_fp8(problem.a));
   problem.epilogue = steps.list();
   problem.output = c.tensor.element();
   problem.transposed_copy = static_cast<bool>(c.tensor.transposed);
-  if (!can_fuse_epilogue(problem)) return multiply_then_cast(context, product, steps, c);
+  problem.c_blocks = block_scaling(c);
+  if (!can_fuse_epilogue(problem) ||
+      (c.has_blocks() && !gains_by_writing_blocks(problem, context.target()))) {
+    return multiply_then_cast(context, product, steps, c);
+  }
 
   const StepArguments sides(steps, a.outer(), width, groups);
   problem.activation = sides.matrices();
@@ -126,7 +137,7 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
                            {"group_ends", group_ends},
                            {"c", grouped(c.tensor.data, problem.grouped_k ? groups : 0)},
                            {"c_transposed", c.tensor.transposed},
-                           {"c_inverse_scale", c.tensor.inverse_scale},
+                           {"c_inverse_scale", stacked_scales(c.tensor.inverse_scale)},
                            {"c_scale", c.cast.scale},
                            {"c_amax", c.cast.amax},
                            {"c_non_finite", c.cast.non_finite}}));

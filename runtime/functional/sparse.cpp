@@ -13,7 +13,7 @@ SparseMatrix empty_sparse(const Context& context, DType element, std::int64_t ro
 }
 
 SparseMatrix compress_sparse(const Context& context, const QuantizedTensor& matrix) {
-  require(matrix.data && matrix.granularity == Granularity::tensor,
+  require(matrix.data && matrix.granularity.is_per_tensor(),
           "only a matrix that is stored by rows, with at most one scale, can be made sparse");
   SparseMatrix sparse = empty_sparse(context, matrix.element(), matrix.rows(), matrix.columns());
   sparse.inverse_scale = matrix.inverse_scale;

@@ -44,7 +44,7 @@ void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const Quan
   if (owner_->observer) owner_->observer(held_->name, x.data);
   const SparseMatrix& sparse = held_->weight->sparse;
   if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
-  linear_forward(context, x, weight_for(context, x), epilogue, y, group_ends);
+  linear_forward(context, x, held_->weight->dense, epilogue, y, group_ends);
 }
 
 bool InferenceLinear::needs_amax() const {
@@ -59,20 +59,10 @@ bool InferenceLinear::takes_blocks() const {
 
 QuantizedTensor InferenceLinear::in_blocks(const Context& context, const Tensor& x) const {
   QuantizedTensor result{.data = context.empty(format(), {x.extent(0), inputs()}),
-                         .granularity = Granularity::strips};
+                         .granularity = k1x128};
   allocate_block_scales(context, result, 1);
-  block_cast(context, x, {result, owner_->unread}, /*power_of_two=*/false);
+  block_cast(context, x, {result, owner_->unread});
   return result;
-}
-
-// A product takes blocks from both operands or from neither.
-QuantizedTensor InferenceLinear::weight_for(const Context& context,
-                                            const QuantizedTensor& x) const {
-  QuantizedTensor weight = held_->weight->dense;
-  if (x.granularity == Granularity::tensor) return weight;
-  weight.inverse_scale = unstack(dequantize(context, {held_->ones, {}, weight.inverse_scale}), 1);
-  weight.granularity = Granularity::squares;
-  return weight;
 }
 
 Destination InferenceLinear::destination(const Context& context, std::int64_t rows) const {

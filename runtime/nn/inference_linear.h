@@ -30,7 +30,6 @@ class InferenceLinear final : public LinearWeight {
   [[nodiscard]] bool needs_amax() const;
   [[nodiscard]] bool takes_blocks() const;
   [[nodiscard]] QuantizedTensor in_blocks(const Context& context, const Tensor& x) const;
-  [[nodiscard]] QuantizedTensor weight_for(const Context& context, const QuantizedTensor& x) const;
   [[nodiscard]] Destination destination(const Context& context, std::int64_t rows) const;
 
   const InferenceWeights* owner_;

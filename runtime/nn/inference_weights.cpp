@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
@@ -77,10 +75,6 @@ std::shared_ptr<const LinearWeight> InferenceWeights::make(const Scope& scope,
                     reads_table ? table : &hold(name, request.weight, format, is_sparse)};
   if (is_fp8(format)) {
     linear.input = {context_->empty(f32, {1}), context_->zeros(f32, {1}), unread.non_finite};
-    const std::vector<std::int64_t>& extents = request.weight.extents;
-    linear.ones = context_->empty(
-        e4m3, {ceil_div(extents[0], ops::kScaleBlock), ceil_div(extents[1], ops::kScaleBlock)});
-    context_->write(linear.ones, std::vector<float>(linear.ones.size(), 1));
   }
   return std::make_shared<InferenceLinear>(*this, linears.emplace_back(linear), request.groups);
 }

@@ -32,7 +32,6 @@ class InferenceWeights final : public WeightPolicy {
     std::string name;
     const HeldWeight* weight;
     CastState input;  // with FP8; `amax` rises only during calibration
-    Tensor ones;      // with FP8: E4M3, one for each 128 by 128 block of the weight
   };
 
   // `sparse` names the Linears that are held 2:4. The context must last until hold_rest().

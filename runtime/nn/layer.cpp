@@ -52,14 +52,16 @@ Parameter& Scope::vector(std::string_view name, int size, float initial) const {
   return parameters_->add({qualified(name_, name), {size}, initial});
 }
 
-Quantizer Scope::input_quantizer() const { return quantizer("input", e4m3, Granularity::strips); }
+Quantizer Scope::input_quantizer() const {
+  return quantizer("input", scaling_->recipe().operand_formats().input);
+}
 
 Quantizer Scope::weight_quantizer(int groups) const {
-  return quantizer("weight", e4m3, Granularity::squares, groups);
+  return quantizer("weight", scaling_->recipe().operand_formats().weight, groups);
 }
 
 Quantizer Scope::gradient_quantizer() const {
-  return quantizer("gradient", scaling_->recipe().gradient_format(), Granularity::strips);
+  return quantizer("gradient", scaling_->recipe().operand_formats().gradient);
 }
 
 Quantizer Scope::weight_gradient_quantizer() const {
@@ -71,16 +73,9 @@ bool Scope::uses_fp8() const {
   return precision_ == Precision::fp8 && !any_pattern_covers(keep_bf16_, name_);
 }
 
-Quantizer Scope::quantizer(std::string_view name, DType format, Granularity block,
-                           int groups) const {
+Quantizer Scope::quantizer(std::string_view name, const QuantFormat& format, int groups) const {
   if (!uses_fp8()) return Quantizer(activation());
-  const bool has_blocks = scaling_->recipe().scaling == Recipe::Scaling::block;
-  return {activation(),
-          format,
-          *scaling_,
-          qualified(name_, name),
-          has_blocks ? block : Granularity::tensor,
-          groups};
+  return {activation(), format, *scaling_, qualified(name_, name), groups};
 }
 
 }  // namespace octile

@@ -64,7 +64,7 @@ class Scope {
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
-  [[nodiscard]] Quantizer quantizer(std::string_view name, DType format, Granularity block,
+  [[nodiscard]] Quantizer quantizer(std::string_view name, const QuantFormat& format,
                                     int groups = 1) const;
 
   Parameters* parameters_;

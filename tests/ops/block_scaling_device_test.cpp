@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <numeric>
 
 #include "octile/ops/adamw.h"
 #include "octile/runtime/functional/blocks.h"
@@ -186,6 +187,77 @@ TEST_F(BlockScalingTest, PermuteWithPaddingAndProbabilities) {
               weighted ? random_tensor(c, f32, {kTokens, 2}, 2) : Tensor());
     });
   }
+}
+
+TEST_F(BlockScalingTest, ActivationsAndTheirGradients) {
+  const ops::Activation swiglu = ops::Activation::silu().gated();
+  for (const int width : {128, 72}) {  // the second is no whole block
+    expect_same_as_separate_cast(150, width, [&](const Context& c, const Destination& y) {
+      activate(c, swiglu, uneven_matrix(c, 150, 2 * width), y);
+    });
+    expect_same_as_separate_cast(150, 2 * width, [&](const Context& c, const Destination& y) {
+      const Tensor x = random_tensor(c, bf16, {150, 2 * width}, 2);
+      cast(c, uneven_matrix(c, 150, width), steps::activation_gradient(swiglu, x), y);
+    });
+  }
+}
+
+// One scale for the whole of `x`, or blocks.
+QuantizedTensor operand(const Context& c, const Tensor& x, BlockShape block, int groups = 1) {
+  const auto rows = static_cast<int>(x.extent(0)), columns = static_cast<int>(x.extent(1));
+  const Destination y = block == kPerTensor ? make_destination(c, e4m3, rows, columns, 12)
+                                            : block_destination(c, {e4m3, block}, rows, columns,
+                                                                {true, false}, groups);
+  cast(c, x, y);
+  return y.tensor;
+}
+
+TEST_F(BlockScalingTest, AProductsEpilogue) {
+  // Enough tiles to fill the device, below which a separate cast is chosen.
+  const int rows = on_gpu() ? 4100 : 150;
+  constexpr int kColumns = 264, kTerms = 136;
+  expect_same_as_separate_cast(
+      rows, kColumns,
+      [&](const Context& c, const Destination& y) {
+        linear_forward(c, operand(c, uneven_matrix(c, rows, kTerms), k1x128),
+                       operand(c, random_tensor(c, bf16, {kColumns, kTerms}, 2), k128x128),
+                       {.bias = random_tensor(c, f32, {kColumns}, 3), .gelu = true}, y);
+      },
+      {kActivations});
+}
+
+TEST_F(BlockScalingTest, AProductMixesBlocksWithATensorScale) {
+  constexpr int kRows = 70, kColumns = 136, kTerms = 264;
+  for (const Context* c : contexts()) {
+    const auto dequantized = [&](const Tensor& x, BlockShape block) {
+      const std::vector<float> values = c->read_floats(x);
+      HostCopy copy;
+      if (block != kPerTensor) quantize_on_host({e4m3, block}, values, kTerms, copy);
+      for (std::size_t i = copy.dequantized.size(); i < values.size(); ++i)
+        copy.dequantized.push_back(round_to_fp8(e4m3, values[i] * 12) / 12);
+      return copy.dequantized;
+    };
+    const Tensor a = uneven_matrix(*c, kRows, kTerms),
+                 b = random_tensor(*c, bf16, {kColumns, kTerms}, 2);
+    for (const auto& [of_a, of_b] :
+         {std::pair{k1x128, kPerTensor}, {kPerTensor, k128x128}, {kPerTensor, k1x128}}) {
+      const std::vector<double> left = dequantized(a, of_a), right = dequantized(b, of_b);
+      std::vector<double> expected;
+      for (auto row = left.begin(); row != left.end(); row += kTerms) {
+        for (auto column = right.begin(); column != right.end(); column += kTerms)
+          expected.push_back(std::inner_product(row, row + kTerms, column, 0.0));
+      }
+      const Tensor y = c->empty(f32, {kRows, kColumns});
+      linear_forward(*c, operand(*c, a, of_a), operand(*c, b, of_b), {}, into(y));
+      EXPECT_LE(relative_error(c->read_floats(y), expected), on_gpu() ? 1e-3 : 1e-5);
+    }
+  }
+}
+
+TEST_F(BlockScalingTest, AProductRefusesBlocksThatItCannotApply) {
+  const Context& c = context();
+  const QuantizedTensor x = operand(c, uneven_matrix(c, 32, 32), kMxLike.block);
+  EXPECT_REJECTS(linear_forward(c, x, x, {}, into(c.empty(f32, {32, 32}))), "not 1x32 and 1x32");
 }
 
 TEST_F(BlockScalingTest, AProducerFlagsWhatIsNotFinite) {
