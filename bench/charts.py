@@ -7,7 +7,16 @@ import statistics
 Curve = list[tuple[float, float]]
 
 COLOURS = ["#222222", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
-BAR_COLOURS = ["#cccccc", "#888888", "#56b4e9", "#0072b2", "#009e73", "#e69f00"]
+BAR_COLOURS = [
+    "#cccccc",
+    "#888888",
+    "#56b4e9",
+    "#0072b2",
+    "#009e73",
+    "#e69f00",
+    "#cc79a7",
+    "#d55e00",
+]
 WIDTH, HEIGHT = 460, 320
 LEFT, RIGHT, TOP, BOTTOM = 45, 440, 35, 275
 MOST_POINTS = 100
@@ -76,9 +85,11 @@ def draw_curves(panels: dict[str, dict[str, Curve]]) -> str:
 
 
 def draw_bars(title: str, groups: dict[str, dict[str, float]]) -> str:
-    """Every group has the same bars, which a key on the right names."""
-    names = list(next(iter(groups.values())))
-    pitch, floor, tallest, key_width = 44, 165, 115, 185
+    """A key on the right names the bars. A group that lacks one has a gap in its place."""
+    fullest_first = sorted(groups.values(), key=len, reverse=True)
+    names = list(dict.fromkeys(name for bars in fullest_first for name in bars))
+    pitch, floor, tallest = 44, 165, 115
+    key_width = 38 + 7 * max(map(len, names))
     group_width = pitch * (len(names) + 1)
     unit = tallest / max(value for bars in groups.values() for value in bars.values())
     colours = dict(zip(names, itertools.cycle(BAR_COLOURS), strict=False))
@@ -91,12 +102,12 @@ def draw_bars(title: str, groups: dict[str, dict[str, float]]) -> str:
     for index, (group, bars) in enumerate(groups.items()):
         left = pitch / 2 + group_width * index
         parts.append(text(left + pitch * len(names) / 2, floor + 18, group))
-        for position, (name, value) in enumerate(bars.items()):
-            x, top = left + pitch * position, floor - unit * value
+        for name, value in bars.items():
+            x, top = left + pitch * names.index(name), floor - unit * value
             parts.append(box(x + 2, top, pitch - 4, floor - top, name))
             parts.append(text(x + pitch / 2, top - 5, f"{value:.2f}"))
     key = group_width * len(groups)
     for position, name in enumerate(names):
         y = floor - tallest + 22 * position
         parts += [box(key, y, 12, 12, name), text(key + 18, y + 11, name, "start")]
-    return document(key + key_width, floor + 30, parts)
+    return document(key + key_width, max(floor + 30, y + 22), parts)

@@ -7,7 +7,6 @@ side has a CUDA graph. Speed is relative to the first side. Needs a GPU and the 
 
 import argparse
 import time
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -15,18 +14,18 @@ from torch import Tensor, nn
 import octile.pytorch as te
 from command import Table, table_parser
 from timing import require_gpu
-from torch_gpt import Gpt, release_memory, step_of
+from torch_gpt import Gpt
+from torch_step import Step, release_memory, step_of
 from workloads import WARM_UP_STEPS, WORKLOADS, Workload
 
 SIDES = ("eager", "compiled", "torchao", "octile-bf16", "octile-fp8")
 PEERS = {"tutorial": "eager", "gpt2": "compiled", "wide": "torchao"}
 COLUMNS = {"preset": "", "side": "", "ms": ".2f", "host_ms": ".2f", "speed": ".3f"}
-Step = Callable[[Tensor], None]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = table_parser(__doc__)
-    parser.add_argument("--presets", nargs="+", choices=WORKLOADS, default=["tutorial", "wide"])
+    parser.add_argument("--presets", nargs="+", choices=PEERS, default=["tutorial", "wide"])
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="a peer and octile-fp8 otherwise")
     parser.add_argument("--batch", type=int, help="instead of each preset's")
     parser.add_argument("--steps", type=int, help="how many to time")

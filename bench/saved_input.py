@@ -18,7 +18,7 @@ import octile.pytorch as te
 from command import Row, Table, table_parser
 from octile.common.recipe import DelayedScaling, Float8BlockScaling, Float8CurrentScaling
 from timing import mark, require_gpu
-from torch_gpt import release_memory
+from torch_step import release_memory
 
 LAYERS = ("Linear", "GroupedLinear")
 ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}

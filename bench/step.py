@@ -1,24 +1,24 @@
 #!/usr/bin/env python3
-"""Times whole training steps of Octile and of PyTorch, on uniformly random tokens.
+"""Times whole training steps of Octile and of its peers, on uniformly random tokens.
 
-Speed and memory are relative to the last peer named. Peers need PyTorch.
+Speed and memory are relative to the last peer named. Peers need PyTorch; `torchao` also needs
+torchao, and `te` and `te-block` need Transformer Engine. A peer that cannot run has no row.
 """
 
 import argparse
 import array
-import contextlib
 import dataclasses
 import json
-import multiprocessing
+import math
 import random
 import statistics
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from charts import draw_bars
 from command import MODES, Row, Table, make_parser, run_octile
+from peers import PEERS, Peer, PeerProcess, notify, prepare_all
 from workloads import WARM_UP_STEPS, WORKLOADS, Measurement, Workload
 
 COLUMNS = {
@@ -30,19 +30,19 @@ COLUMNS = {
     "memory": ".3f",
 }
 CHART_LABELS = {
-    "torch eager": "PyTorch eager in BF16",
-    "torch compiled": "torch.compile in BF16",
+    **{peer.side: peer.label for peer in PEERS.values()},
     "octile bf16": "Octile in BF16",
     "octile fp8": "Octile in FP8",
+    "octile block": "Octile, block scaling",
 }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = make_parser(__doc__)
-    parser.add_argument("--presets", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    presets = ["tutorial", "gpt2", "wide"]
+    parser.add_argument("--presets", nargs="+", choices=WORKLOADS, default=presets)
     parser.add_argument("--modes", nargs="*", choices=MODES, default=["bf16", "fp8"])
-    peers = ["eager", "compiled"]
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["eager", "compiled"])
     parser.add_argument("--device", choices=WARM_UP_STEPS, default="cuda")
     parser.add_argument("--batch", type=int, help="instead of each preset's")
     parser.add_argument("--steps", type=int, help="how many to time")
@@ -57,12 +57,15 @@ def parse_arguments() -> argparse.Namespace:
 
 def write_inputs(folder: Path, preset: str, work: Workload) -> Path:
     """Returns a config file, with its data beside it."""
-    for name, count in (("train.u16", 1 << 21), ("held-out.u16", work.batch * work.length + 1)):
+    suffix, type_code = ("u16", "H") if work.vocabulary <= 1 << 16 else ("u32", "I")
+    data, held_out = f"train.{suffix}", f"held-out.{suffix}"
+    for name, count in ((data, 1 << 21), (held_out, work.batch * work.length + 1)):
         ids = random.Random(name).choices(range(work.vocabulary), k=count)
-        (folder / name).write_bytes(array.array("H", ids).tobytes())
-    shared = ("vocabulary", "width", "heads", "layers", "batch", "tied_head", "clip")
+        (folder / name).write_bytes(array.array(type_code, ids).tobytes())
+    shared = ["vocabulary", "width", "heads", "layers", "batch", "tied_head", "clip"]
+    shared += [key for key in ("kv_heads", "hidden", "experts", "top_k") if getattr(work, key)]
     settings = {key: getattr(work, key) for key in shared}
-    settings.update(preset=preset, seq=work.length, data="train.u16", val_data="held-out.u16")
+    settings.update(preset=preset, seq=work.length, data=data, val_data=held_out)
     (folder / "config.json").write_text(json.dumps(settings))
     return folder / "config.json"
 
@@ -74,15 +77,11 @@ def measure_octile(arguments: argparse.Namespace, flags: list[str], work: Worklo
     lines = run_octile(arguments.octile, "train", *flags, f"--steps={warm_up + work.timed_steps}")
     if lines[-1]["skipped_steps"]:
         raise SystemExit(f"steps were skipped, so their time means nothing: {lines[-1]}")
-    times = [line["ms"] for line in lines if "ms" in line]
+    steps = [line for line in lines if "ms" in line]
+    if steps[-1]["loss"] is None or not math.isfinite(steps[-1]["loss"]):
+        raise SystemExit(f"the loss is not finite, so the time means nothing: {steps[-1]}")
+    times = [step["ms"] for step in steps]
     return Measurement(statistics.mean(times[warm_up:]), lines[-1]["peak_bytes"])
-
-
-def call_peer(function: str, work: Workload, peer: str, device: str) -> Measurement | None:
-    import torch_gpt  # only in the peers' own processes
-
-    result: Measurement | None = getattr(torch_gpt, function)(work, peer == "compiled", device)
-    return result
 
 
 def to_row(side: str, measured: Measurement, baseline: Measurement | None) -> Row:
@@ -100,32 +99,40 @@ def compare(
     arguments: argparse.Namespace,
     preset: str,
     work: Workload,
-    peers: dict[str, ProcessPoolExecutor],
+    peers: list[PeerProcess],
 ) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         config = write_inputs(Path(folder), preset, work)
         flags = [f"--config={config}", f"--device={arguments.device}"]
         for _ in range(arguments.rounds):
-            results = {
-                peer: process.submit(call_peer, "measure", work, peer, arguments.device).result()
-                for peer, process in peers.items()
-            }
-            baseline = results[arguments.peers[-1]] if peers else None
+            results = {p.peer: measured for p in peers if (measured := p.run("measure"))}
+            baseline = results.get(PEERS[arguments.peers[-1]]) if results else None
             for peer, measured in results.items():
-                assert measured is not None
-                yield {"preset": preset, **to_row(f"torch {peer}", measured, baseline)}
+                yield {"preset": preset, **to_row(peer.side, measured, baseline)}
             for mode in arguments.modes:
                 measured = measure_octile(arguments, flags + MODES[mode], work)
                 yield {"preset": preset, **to_row(f"octile {mode}", measured, baseline)}
 
 
-def chart(rows: list[Row], baseline: str) -> str:
+def write_chart(path: Path, rows: list[Row], baseline: Peer) -> None:
     """Of the peers, and of those modes that keep their type of weights and head."""
     speeds: dict[str, dict[str, float]] = {}
     for row in rows:
-        if label := CHART_LABELS.get(row["side"]):
+        if "speed" in row and (label := CHART_LABELS.get(row["side"])):
             speeds.setdefault(row["preset"], {})[label] = row["speed"]
-    return draw_bars(f"Speed of a training step, over {CHART_LABELS[f'torch {baseline}']}", speeds)
+    if not speeds:
+        raise SystemExit(f"there is no chart, since {baseline.side} has no row")
+    path.write_text(draw_bars(f"Speed of a training step, over {baseline.label}", speeds))
+
+
+def start_peers(
+    arguments: argparse.Namespace, preset: str, work: Workload
+) -> Iterator[PeerProcess]:
+    for name in dict.fromkeys(arguments.peers):
+        if reason := PEERS[name].why_not(work, arguments.device):
+            notify(preset, PEERS[name], reason)
+        else:
+            yield PeerProcess(preset, PEERS[name], work, arguments.device)
 
 
 def main() -> None:
@@ -134,26 +141,19 @@ def main() -> None:
     overrides = {key: value for key, value in overrides.items() if value}
     works = {name: dataclasses.replace(WORKLOADS[name], **overrides) for name in arguments.presets}
 
-    # Each peer has a process of its own. They all start and compile at once, then run in turn.
-    with contextlib.ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        processes = {
-            name: {p: stack.enter_context(ProcessPoolExecutor(1, spawn)) for p in arguments.peers}
-            for name in works
-        }
-        preparing = [
-            process.submit(call_peer, "prepare", works[name], peer, arguments.device)
-            for name, peers in processes.items()
-            for peer, process in peers.items()
-        ]
-        for future in preparing:
-            future.result()
-        table = Table(COLUMNS, arguments.json)
-        for name, work in works.items():
-            for row in compare(arguments, name, work, processes[name]):
-                table.add(row)
+    peers = {name: list(start_peers(arguments, name, work)) for name, work in works.items()}
+    processes = [process for group in peers.values() for process in group]
+    prepare_all(processes)
+    table = Table(COLUMNS, arguments.json)
+    for name, work in works.items():
+        for row in compare(arguments, name, work, peers[name]):
+            table.add(row)
+        for process in peers[name]:
+            process.close()  # even an idle one holds a CUDA context
     if arguments.chart:
-        arguments.chart.write_text(chart(table.rows, arguments.peers[-1]))
+        write_chart(arguments.chart, table.rows, PEERS[arguments.peers[-1]])
+    if failed := [f"{p.peer.side} on {p.preset}" for p in processes if p.failed]:
+        raise SystemExit(f"peers failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
