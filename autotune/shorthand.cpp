@@ -27,6 +27,8 @@ std::span<const Field> sizes_of(const AnyProblem& problem) {
 Names type_fields(const AnyProblem& problem, bool with_fp8) {
   Names names;
   for (const Field& field : problem.fields()) {
+    // Most casts have no matrix of that type, and their names must not change with it.
+    if (problem.op() == "cast" && field.name == "activation") continue;
     const auto* type = std::get_if<DType>(&field.value);
     if (type != nullptr && (with_fp8 || !is_fp8(*type))) names.push_back(field.name);
   }
