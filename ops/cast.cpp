@@ -161,8 +161,10 @@ std::vector<Tiling> cast_tilings(const Cast& p, const Target& target) {
   if (p.transposed_copy || p.blocks) {
     std::vector<Tiling> tilings =
         p.blocks ? scale_block_tilings(target, p.blocks.block) : square_tilings(target, p.columns);
-    // The last has the fewest elements a thread, which leaves the steps their registers.
-    if (p.epilogue.registers() > 0) std::ranges::reverse(tilings);
+    // The last has the fewest elements a thread, which leaves the steps their registers. Its
+    // transposed stores are narrow, though, and with two parts to write they cost more.
+    const bool is_heavy = p.epilogue.registers() > 0 && (p.blocks || p.epilogue.gives() == 1);
+    if (is_heavy) std::ranges::reverse(tilings);
     return tilings;
   }
   if (target.is_cpu() || p.epilogue.bytes_read(p.activation) == 0) {

@@ -144,18 +144,20 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
     return add_divisions(p, config, target, configs);
   }
   if (has_fp8_epilogue(p) && config.swap(config.chunk).columns < 32) return;
-  add_divisions(p, config, target, configs);
-  if (!target.has(Feature::tma)) return;
-
-  // Each part that is written takes shared memory of its own.
-  if (p.epilogue.has_parts() && config.chunk.columns == 64) {
+  const bool has_tma = target.has(Feature::tma);
+  // Each part takes shared memory and registers of its own. On an H100, wider chunks only pay for
+  // consumers that share a tile and write one part of `c`.
+  if (has_tma && p.epilogue.has_parts() && config.chunk.columns == 64) {
     Config narrow = config;
     narrow.narrow_chunk = true;
     narrow.chunk.columns /= 2;
     add_divisions(p, narrow, target, configs);
+    if (config.ping_pong || p.epilogue.gives() > 1) return;
   }
+  add_divisions(p, config, target, configs);
+
   config.chunk.columns = kWideChunk;
-  if (is_fp8(p.output) && !is_f32 && columns % kWideChunk == 0) {
+  if (is_fp8(p.output) && !is_f32 && has_tma && columns % kWideChunk == 0) {
     add_divisions(p, config, target, configs);
   }
 }

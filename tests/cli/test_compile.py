@@ -117,6 +117,17 @@ class Assemble(CommandTest):
                 kernels = self.attention_forms(arch, f"head_size=256 element={element}")
                 self.assertIn(f".target {arch}", "".join(kernels))
 
+    def test_gated_epilogues_fit_the_registers(self) -> None:
+        fp8 = ("--dtype=e4m3", "output=e4m3", "transposed_copy=true")
+        kernels = {}
+        for fields in (
+            ("--shape=16384x16384x2048", "epilogue=keep+gated_silu"),
+            ("--shape=16384x8192x2048", "epilogue=gated_silu_gradient", "promote=true"),
+        ):
+            gemm, *_ = self.lines("compile", "gemm", "--arch=sm_90a", *fields, *fp8)
+            kernels[gemm["text"]] = fields[1]
+        self.assert_clean_on_sm_90a(kernels)
+
     def test_sm_80_assembles(self) -> None:
         for name, result in self.assemble("sm_80", self.kernels("sm_80")):
             with self.subTest(name):
