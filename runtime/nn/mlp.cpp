@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "octile/runtime/functional/elementwise.h"
-
 namespace octile {
 namespace {
 
@@ -15,6 +13,7 @@ Mlp::Mlp(const Scope& scope, int width, const MlpSpec& spec)
     : activation_(spec.activation),
       fc1_(scope / "fc1", groups_of(spec), width, first_outputs(spec), {.bias = spec.bias}),
       fc2_(scope / "fc2", groups_of(spec), spec.hidden, width, {.bias = spec.bias}),
+      wide_(scope.activation()),
       lean_(scope.is_lean()) {}
 
 int Mlp::first_outputs(const MlpSpec& spec) { return spec.hidden * spec.activation.parts(); }
@@ -37,13 +36,17 @@ Forward<Mlp::Saved> Mlp::forward(const Context& context, Mode mode, QuantizedTen
 QuantizedTensor Mlp::activate(const Context& context, Mode mode, QuantizedTensor x,
                               Tensor& preactivation) const {
   const Use use = lean_ ? Use::plain_only(mode) : mode;
-  if (activation_.is_gated()) {
-    preactivation = fc1_.project(context, mode, take(x));
-    return fc2_.operand(context, use, preactivation, {.activation = activation_});
+  // Decoding is faster with the gate in the kernel that makes fc2's operand.
+  if (activation_.is_gated() && mode == Mode::evaluation) {
+    return fc2_.operand(context, use, fc1_.project(context, mode, take(x)),
+                        {.activation = activation_});
   }
-  // In FP8 it needs no scale: the activation itself fixes the range that matters.
-  if (mode == Mode::training)
-    preactivation = context.empty(fc2_.weight().format(), {x.rows(), fc1_.outputs()});
+  if (mode == Mode::training) {
+    // In FP8 it needs no scale, as the activation fixes the range that matters. The ups of a gated
+    // one have no such range.
+    const DType element = activation_.is_gated() ? wide_ : fc2_.weight().format();
+    preactivation = context.empty(element, {x.rows(), fc1_.outputs()});
+  }
   return fc2_.weight().produce(context, use, x.rows(), [&](const Destination& to) {
     fc1_.project(context, mode, x, steps::activation(activation_, preactivation, kept()), to);
   });
@@ -53,12 +56,6 @@ QuantizedTensor Mlp::backward(const Context& context, Saved saved, const Tensor&
   if (lean_) {
     saved.hidden = fc2_.operand(context, Use::transposed_only(), saved.preactivation,
                                 {.activation = activation_});
-  }
-  if (activation_.is_gated()) {
-    Tensor d_hidden = fc2_.backward(context, {take(saved.hidden)}, d_y);
-    Tensor d_preactivation =
-        activation_backward(context, activation_, take(d_hidden), take(saved.preactivation));
-    return fc1_.quantize_gradient(context, take(d_preactivation));
   }
   return fc1_.produce_gradient(
       context, d_y.extent(0), [&](const Destination& to, const Tensor& sums) {

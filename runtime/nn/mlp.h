@@ -33,10 +33,14 @@ class Mlp {
   [[nodiscard]] QuantizedTensor activate(const Context& context, Mode mode, QuantizedTensor x,
                                          Tensor& preactivation) const;
   // Lean memory makes the hidden activations again, and needs the preactivation itself for that.
-  [[nodiscard]] Kept kept() const { return lean_ ? Kept::preactivation : Kept::derivative; }
+  // A gated activation keeps it too: where the GEMM cannot gate, it is written anyway.
+  [[nodiscard]] Kept kept() const {
+    return lean_ || activation_.is_gated() ? Kept::preactivation : Kept::derivative;
+  }
 
   ops::Activation activation_;
   Linear fc1_, fc2_;
+  DType wide_;
   bool lean_;
 };
 
