@@ -36,7 +36,7 @@ auto key_value(const T& member) {
 class AnyProblem {
  public:
   template <ops::Problem P>
-  AnyProblem(P problem)
+  AnyProblem(const P& problem)
       : op_(P::kName),
         problem_(problem),
         fields_(fields_of(problem)),
@@ -71,7 +71,7 @@ class AnyProblem {
     });
     return fields;
   }
-  static Candidates candidates_of(auto problem) {
+  static Candidates candidates_of(const auto& problem) {
     return [problem](const Target& target) { return candidates(problem, target); };
   }
 
