@@ -78,8 +78,9 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
     return Config{.queries = queries, .keys = 128, .consumers = 2, .stages = 2};
   };
   if (is_crowded) return {of_queries(64)};
-  // The smaller block wastes less of a mask's edges, and leaves it more registers.
-  if (p.mask || p.window != 0 || p.is_ragged()) return {of_queries(128), of_queries(64)};
+  // The smaller block wastes less at the edges. A caller's mask is tuned on stand-in tensors that
+  // may hide everything, and the smaller block would then win for no good reason.
+  if (!p.mask && (p.window != 0 || p.is_ragged())) return {of_queries(128), of_queries(64)};
   return {of_queries(128)};
 }
 
