@@ -21,6 +21,13 @@ ops::Cast cast_problem(const Tensor& x, const Destination& y) {
           .plain_copy = static_cast<bool>(y.tensor.data)};
 }
 
+// Measured on an H100: steps that widen a row gain, as they spare the most traffic. An activation
+// runs so much slower on a block's large tile that a second pass is faster.
+bool gains_by_writing_blocks(const ops::Cast& problem, const Destination& y) {
+  return problem.epilogue.gives() > 1 && parts_hold_whole_blocks(problem) &&
+         blocks_tile_the_stack(y.tensor);
+}
+
 }  // namespace
 
 void cast(const Context& context, const Tensor& x, const Destination& y,
@@ -42,7 +49,7 @@ void cast(const Context& context, const Tensor& x, const EpilogueSteps& steps, c
           "the epilogue takes rows of {} equal parts, but gets {} columns", takes, problem.columns);
   problem.columns /= takes;
   problem.groups = group_ends ? static_cast<int>(group_ends.size()) : 0;
-  if (!parts_hold_whole_blocks(problem) || (y.has_blocks() && !blocks_tile_the_stack(y.tensor))) {
+  if (y.has_blocks() && !gains_by_writing_blocks(problem, y)) {
     return write_then_block_cast(
         context, y, [&](const Destination& wide) { cast(context, x, steps, wide, group_ends); });
   }

@@ -104,7 +104,14 @@ AdamW::Verdict AdamW::judge_gradients(const Context& context) {
 void AdamW::update(const Context& context, const Group& group, const Verdict& verdict,
                    const Destination& copy) const {
   const Parameter& parameter = *group.parameter;
-  if (copy.has_blocks() && !blocks_tile_the_stack(copy.tensor)) {
+  // A program takes a whole block, so a small matrix would leave multiprocessors idle.
+  const auto fills_the_device = [&](BlockShape block) {
+    constexpr int kBlocksEach = 4;
+    return parameter.value.size() / (std::int64_t{block.rows} * block.columns) >=
+           std::int64_t{kBlocksEach} * context.target().multiprocessors;
+  };
+  if (copy.has_blocks() &&
+      !(fills_the_device(copy.tensor.granularity) && blocks_tile_the_stack(copy.tensor))) {
     update(context, group, verdict, {});
     return block_cast(context, parameter.value, copy);
   }
