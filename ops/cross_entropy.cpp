@@ -31,49 +31,69 @@ Value through(const LogitTransform& transform, Value logits, Value gradient) {
   return scale == 1 ? gradient : gradient * scale;
 }
 
-// Reads a tile of rows chunk by chunk, twice. If `staged`, the rows wait in shared memory, and all
-// of them are in flight at once; otherwise the second pass counts on L2.
+// Reads a tile of rows chunk by chunk, twice. With no stages, the second pass counts on L2.
+// Otherwise the chunks pass through a ring of stages in shared memory, all in flight at once, and
+// the second pass starts with those that the first one left there.
 class Chunks {
  public:
   using Body = std::function<void(Value column, Value values)>;
 
-  Chunks(const Global& logits, Value row, const CrossEntropy& p, Shape tile, bool staged)
+  Chunks(const Global& logits, Value row, const CrossEntropy& p, Shape tile, int stages)
       : k_(logits.builder()),
         logits_(logits),
         row_(row),
         classes_(p.classes),
         transform_(p.transform),
         tile_(tile),
-        count_(ceil_div(p.classes, tile.columns)) {
-    if (!staged) return;
-    stages_ = k_.shared("chunks", {logits.element(), tile}, count_);
-    for (int chunk = 0; chunk < count_; ++chunk) {
-      k_.async_load(logits, {row, chunk * tile.columns}, (*stages_)[chunk]);
-      k_.async_commit();
-    }
+        count_(ceil_div(p.classes, tile.columns)),
+        stages_(stages) {
+    if (stages == 0) return;
+    ring_ = k_.shared("chunks", {logits.element(), tile}, stages);
+    for (int chunk = 0; chunk < stages; ++chunk) fetch(chunk);
   }
 
-  void first_pass(const Body& body) const {
-    if (!stages_) return second_pass(body);
-    for (int chunk = 0; chunk < count_; ++chunk) {
-      k_.async_wait(count_ - 1 - chunk);
+  void first_pass(const Body& body) const { ring_ ? through_ring(0, 0, body) : in_place(body); }
+
+  void second_pass(const Body& body) const {
+    if (!ring_ || stages_ == count_) return in_place(body);
+    through_ring(count_ - stages_, stages_, body);
+  }
+
+ private:
+  // The ring's turns go on counting from one pass into the next.
+  void fetch(int turn) const {
+    k_.async_load(logits_, {row_, turn % count_ * tile_.columns}, (*ring_)[turn % stages_]);
+    k_.async_commit();
+  }
+
+  // The first `arrived` turns are in the ring already.
+  void through_ring(int first, int arrived, const Body& body) const {
+    const int end = first + count_;
+    for (int turn = first; turn < end; ++turn) {
+      if (turn >= first + arrived) {
+        k_.async_wait(std::min(stages_, end - turn) - 1);
+        k_.sync();
+      }
+      const int chunk = turn % count_;
+      visit(k_.constant(chunk), k_.constant(turn % stages_), chunk == count_ - 1, body);
+      if (turn + stages_ >= end) continue;
       k_.sync();
-      visit(k_.constant(chunk), chunk == count_ - 1, body);
+      fetch(turn + stages_);
     }
   }
 
   // The last chunk stands apart, so that the others need no mask.
-  void second_pass(const Body& body) const {
-    if (count_ > 1) k_.loop(0, count_ - 1, 1, [&](Value chunk) { visit(chunk, false, body); });
-    visit(k_.constant(count_ - 1), true, body);
+  void in_place(const Body& body) const {
+    if (count_ > 1)
+      k_.loop(0, count_ - 1, 1, [&](Value chunk) { visit(chunk, chunk, false, body); });
+    const Value last = k_.constant(count_ - 1);
+    visit(last, last, true, body);
   }
 
- private:
-  void visit(Value chunk, bool is_last, const Body& body) const {
+  void visit(Value chunk, Value stage, bool is_last, const Body& body) const {
     const Value column = chunk * tile_.columns;
-    const Value values = transformed(
-        transform_,
-        cast(f32, stages_ ? (*stages_)[chunk].load() : logits_.load({row_, column}, tile_)));
+    const Value stored = ring_ ? (*ring_)[stage].load() : logits_.load({row_, column}, tile_);
+    const Value values = transformed(transform_, cast(f32, stored));
     const int rest = classes_ % tile_.columns;
     body(column, is_last && rest > 0
                      ? select(k_.column_indices(tile_.columns) < rest, values, kLowest)
@@ -86,11 +106,11 @@ class Chunks {
   int classes_;
   LogitTransform transform_;
   Shape tile_;
-  int count_;
-  std::optional<Shared> stages_;
+  int count_, stages_;
+  std::optional<Shared> ring_;
 };
 
-Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
+Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
   Builder k("cross_entropy", tiling.options());
   const bool to_fp8 = p.gradient && is_fp8(p.output);
   const Global logits = p.gradient && !to_fp8 ? k.inout("logits", p.element, {dynamic, p.classes})
@@ -104,7 +124,7 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, bool staged) {
   k.grid(ceil_div(logits.extent(0), tile.rows));
 
   const Value row = k.program_id(0) * tile.rows;
-  const Chunks chunks(logits, row, p, tile, staged);
+  const Chunks chunks(logits, row, p, tile, stages);
   const Value rows = row + k.row_indices(tile.rows);
   const Value length = maximum(targets.extent(1), 1);
   const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
@@ -196,15 +216,33 @@ std::vector<Tiling> unstaged_tilings(int classes, const Target& target) {
   return {chunked(classes, 16, 16, 2), chunked(classes, 32, 16, 1)};
 }
 
-// Two programs share a multiprocessor, so that one loads while the other stores.
-std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) {
+int chunks_of(const CrossEntropy& p, const Tiling& tiling) {
+  return ceil_div(p.classes, tiling.tile.columns);
+}
+
+// As much of a row as the program's share of shared memory holds.
+int stages_for(const CrossEntropy& p, const Tiling& tiling, const Target& target) {
   constexpr int kReservedBytes = 1024;
+  const int bytes = target.shared_bytes / tiling.occupancy - kReservedBytes;
+  return std::min(
+      {chunks_of(p, tiling), bytes / (tiling.tile.columns * size_of(p.element)), kMaxPending + 1});
+}
+
+// Where whole rows fit, two programs share a multiprocessor, so that one loads while the other
+// stores. What does not fit is read twice, so a longer row gets a multiprocessor to itself.
+std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) {
+  constexpr int kMostChunks = 48;  // the ring's turns are unrolled
   if (!target.has_async_copy() || p.classes <= kLongRow) return {};
   std::vector tilings = {chunked(p.classes, 8, 40, 2), chunked(p.classes, 16, 16, 2)};
   std::erase_if(tilings, [&](const Tiling& tiling) {
-    const std::int64_t chunks = ceil_div(p.classes, tiling.tile.columns);
-    const std::int64_t bytes = chunks * tiling.tile.columns * size_of(p.element);
-    return chunks > kMaxPending + 1 || 2 * (bytes + kReservedBytes) > target.shared_bytes;
+    return stages_for(p, tiling, target) < chunks_of(p, tiling);
+  });
+  if (!tilings.empty()) return tilings;
+
+  tilings = {chunked(p.classes, 16, 32, 1), chunked(p.classes, 32, 16, 1),
+             chunked(p.classes, 16, 16, 2), chunked(p.classes, 8, 40, 2)};
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    return stages_for(p, tiling, target) < 2 || chunks_of(p, tiling) > kMostChunks;
   });
   return tilings;
 }
@@ -221,7 +259,9 @@ std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& tar
       const auto extents = [](std::span<const Argument> arguments) {
         return std::vector{tensor_argument(arguments, "logits").extents[0]};
       };
-      Plan plan{{row_kernel(problem, tiling, staged), total_kernel()}, {{"losses", f32, extents}}};
+      Plan plan{{row_kernel(problem, tiling, staged ? stages_for(problem, tiling, target) : 0),
+                 total_kernel()},
+                {{"losses", f32, extents}}};
       if (problem.masked) {
         plan.kernels.insert(plan.kernels.begin(), count_kernel());
         plan.workspaces.push_back(fixed_workspace("count", f32, {1}));

@@ -125,7 +125,7 @@ TEST_F(CrossEntropyTest, LossAndGradient) {
   for (const auto& [element, gradient, output] :
        {std::tuple{f32, true, f32}, {bf16, true, f32}, {bf16, false, f32}, {bf16, true, e5m2}}) {
     for (const auto& [rows, classes] :
-         {std::pair{1, 5}, {77, 96}, {9, 256}, {5, 1001}, {4, 4096}, {3, 50257}}) {
+         {std::pair{1, 5}, {77, 96}, {9, 256}, {5, 1001}, {4, 4096}, {3, 50257}, {2, 151936}}) {
       const int batch = (kFirst + rows) / kLength + 1;
       const std::vector<std::int32_t> ids = scattered_ids(batch * kLength, classes);
       // Wide enough that an unshifted exponential would overflow.
