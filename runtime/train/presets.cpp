@@ -15,12 +15,23 @@ struct Preset {
   float rate;
 };
 
-const std::array<Preset, 4> kPresets = {{
-    // vocabulary, positions, width, heads, layers, tied head
+models::ModelSettings gated(const char* family, models::ModelSettings model, int kv_heads,
+                            int hidden) {
+  model.family = family;
+  model.kv_heads = kv_heads;
+  model.hidden = hidden;
+  return model;
+}
+
+// The first members are the vocabulary, positions, width, heads, layers and a tied head.
+const std::array<Preset, 7> kPresets = {{
     {"tiny", {96, 32, 64, 2, 2, false}, 16, 3e-3F},
     {"tutorial", {96, 256, 768, 12, 4, false}, 16, 3e-4F},
     {"gpt2", {50257, 1024, 768, 12, 12, true}, 32, 3e-4F},
     {"wide", {50257, 2048, 2048, 16, 12, true}, 8, 3e-4F},
+    {"llama-1b", gated("llama", {128256, 2048, 2048, 32, 16, true}, 8, 8192), 8, 3e-4F},
+    {"llama-8b-quarter", gated("llama", {32000, 8192, 4096, 32, 8, false}, 8, 14336), 2, 3e-4F},
+    {"moe", gated("mixtral", {32000, 4096, 2048, 16, 6, false, 64, 8}, 4, 768), 4, 3e-4F},
 }};
 
 }  // namespace
