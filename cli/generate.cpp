@@ -1,4 +1,5 @@
 #include "octile/runtime/infer/generate.h"
+#include "octile/runtime/models/hub_model.h"
 
 #include <chrono>
 #include <limits>
@@ -40,6 +41,10 @@ class Generate final : public Command {
 
     const Runtime runtime(open_quietly(common));
     const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
+    if (const auto keys = models::unused_generation_keys(stored.folder); !keys.empty()) {
+      notice(fmt::format("generate follows its flags, and not these keys of {}: {}",
+                         models::kGenerationFile, fmt::join(keys, ", ")));
+    }
     if (prompt.size() > positions) {
       notice(fmt::format("the model sees only the last {} of the prompt's {} tokens", positions,
                          prompt.size()));

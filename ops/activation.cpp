@@ -4,6 +4,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/epilogue/built_in.h"
 
 namespace octile::ops {
 namespace {
@@ -15,7 +16,8 @@ struct Formula {
   Activation::Function forward, derivative;
   int instructions = 12;
   int derivative_instructions = 8;  // beyond what it shares with `forward`
-  bool is_built_in = true;          // all of which are zero at zero
+  bool has_bounded_slope = true;
+  bool is_built_in = true;  // all of which are zero at zero
 };
 
 // What an activation brings to an epilogue.
@@ -25,7 +27,7 @@ struct Form {
 
 Step make_step(const Formula& f, StepDeclaration declaration, Step::Function function) {
   declaration.keeps_zero = f.is_built_in;
-  return f.is_built_in ? Step::built_in(std::move(declaration), std::move(function))
+  return f.is_built_in ? built_in_step(std::move(declaration), std::move(function))
                        : Step(std::move(declaration), std::move(function));
 }
 
@@ -115,6 +117,7 @@ Formula formula_of(const std::string& name, Activation::Function forward,
   return {.name = name,
           .forward = std::move(forward),
           .derivative = std::move(derivative),
+          .has_bounded_slope = false,
           .is_built_in = false};
 }
 
@@ -162,12 +165,16 @@ Activation Activation::relu() {
 Activation Activation::squared_relu() {
   static const auto definition =
       Definition::of({"squared_relu", [](Value x) { return positive_part(x) * x; },
-                      [](Value x) { return positive_part(x) * 2.0F; }, 2, 2});
+                      [](Value x) { return positive_part(x) * 2.0F; }, 2, 2, false});
   return {definition, false};
 }
 
 bool Activation::operator==(const Activation& other) const {
   return step() == other.step() && gradient_step() == other.gradient_step();
+}
+
+bool Activation::has_bounded_slope() const {
+  return !is_gated_ && definition_->formula.has_bounded_slope;
 }
 
 Value Activation::forward(Value x) const { return definition_->formula.forward(x); }

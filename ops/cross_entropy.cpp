@@ -7,6 +7,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/scaling_slot.h"
+#include "octile/ops/soft_cap.h"
 #include "octile/ops/tiling.h"
 
 namespace octile::ops {
@@ -18,9 +19,10 @@ constexpr float kLog2E = std::numbers::log2e_v<float>;
 // Stands for minus infinity, which would give NaN when subtracted from itself.
 constexpr float kLowest = -1e30F;
 
-Value transformed(const LogitTransform& transform, Value logits) {
+Value transformed(const LogitTransform& transform, Value stored) {
+  const Value logits = cast(f32, stored);
   const auto [scale, cap] = transform;
-  if (cap != 0) return tanh(logits * (scale / cap)) * cap;
+  if (cap != 0) return soft_cap_tanh(logits, scale / cap, stored.element() == f32) * cap;
   return scale == 1 ? logits : logits * scale;
 }
 
@@ -93,7 +95,7 @@ class Chunks {
   void visit(Value chunk, Value stage, bool is_last, const Body& body) const {
     const Value column = chunk * tile_.columns;
     const Value stored = ring_ ? (*ring_)[stage].load() : logits_.load({row_, column}, tile_);
-    const Value values = transformed(transform_, cast(f32, stored));
+    const Value values = transformed(transform_, stored);
     const int rest = classes_ % tile_.columns;
     body(column, is_last && rest > 0
                      ? select(k_.column_indices(tile_.columns) < rest, values, kLowest)
@@ -128,8 +130,7 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
   const Value rows = row + k.row_indices(tile.rows);
   const Value length = maximum(targets.extent(1), 1);
   const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
-  const Value target_logit =
-      transformed(p.transform, cast(f32, logits.load({rows, target}, per_row)));
+  const Value target_logit = transformed(p.transform, logits.load({rows, target}, per_row));
   if (p.masked) weight = select(target >= 0, weight / k.input("count", f32, {1}).load({0}), 0.0F);
 
   // In units of log 2.

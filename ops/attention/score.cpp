@@ -1,17 +1,16 @@
 #include "octile/ops/attention/score.h"
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/soft_cap.h"
 
 namespace octile::ops::attention {
 namespace {
 
 using namespace ir;
 
-// A GPU's own tanh has 11 good bits, which are enough only for 16-bit queries.
 ScoreMod soft_capped(float cap, bool exact) {
   return [=](Value score, const Site&) {
-    const Value t =
-        exact ? 1.0F - 2.0F * reciprocal(exp(score * (2 / cap)) + 1.0F) : tanh(score * (1 / cap));
+    const Value t = soft_cap_tanh(score, 1 / cap, exact);
     return Score{t * cap, 1.0F - t * t};
   };
 }

@@ -3,6 +3,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/text.h"
 #include "octile/ops/activation.h"
+#include "octile/ops/soft_cap.h"
 
 namespace octile::ops::built_in {
 namespace {
@@ -14,7 +15,7 @@ using enum SideOperand::Kind;
 Step light(StepDeclaration declaration, const Step::Map& map) {
   declaration.keeps_zero = true;
   declaration.registers = 0;
-  return Step::built_in(std::move(declaration), [map](const Tiles& x, const StepSite& site) {
+  return built_in_step(std::move(declaration), [map](const Tiles& x, const StepSite& site) {
     return Tiles{map(x[0], site)};
   });
 }
@@ -31,18 +32,18 @@ Step::Map writing(const char* output) {
 }
 
 Step times_kept(std::string name, int parts) {
-  return Step::built_in({.name = std::move(name),
-                         .inputs = {{"preactivation", matrix, parts}},
-                         .gives = parts,
-                         .keeps_zero = true,
-                         .instructions = 2 * parts},
-                        [parts](const Tiles& x, const StepSite& site) {
-                          Tiles products;
-                          for (int part = 0; part < parts; ++part) {
-                            products.push_back(x[0] * site.input("preactivation", part));
-                          }
-                          return products;
-                        });
+  return built_in_step({.name = std::move(name),
+                        .inputs = {{"preactivation", matrix, parts}},
+                        .gives = parts,
+                        .keeps_zero = true,
+                        .instructions = 2 * parts},
+                       [parts](const Tiles& x, const StepSite& site) {
+                         Tiles products;
+                         for (int part = 0; part < parts; ++part) {
+                           products.push_back(x[0] * site.input("preactivation", part));
+                         }
+                         return products;
+                       });
 }
 
 std::vector<Step> all() {
@@ -74,10 +75,10 @@ const Step& scale() {
 
 const Step& soft_cap() {
   static const Step step =
-      light({.name = "soft_cap", .inputs = {{"cap", scalar}}, .instructions = 4},
+      light({.name = "soft_cap", .inputs = {{"cap", scalar}}, .instructions = 8},
             [](Value x, const StepSite& site) {
               const Value cap = site.input("cap");
-              return tanh(x * reciprocal(cap)) * cap;
+              return soft_cap_tanh(x, reciprocal(cap), /*exact=*/true) * cap;
             });
   return step;
 }

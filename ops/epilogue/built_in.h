@@ -3,6 +3,13 @@
 #include "octile/ops/epilogue/step.h"
 
 // Octile's own steps, but for those that an Activation brings. Each comment names the side operand.
+namespace octile::ops {
+
+// A step that is known by its name alone, from which StepList::parse can make it again.
+Step built_in_step(StepDeclaration declaration, Step::Function function);
+
+}  // namespace octile::ops
+
 namespace octile::ops::built_in {
 
 const Step& bias();         // adds `bias`, per column

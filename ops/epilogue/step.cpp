@@ -139,10 +139,10 @@ Step::Step(StepDeclaration declaration, Function function) {
       std::make_shared<Definition>(Definition{std::move(declaration), std::move(function), id});
 }
 
-Step Step::built_in(StepDeclaration declaration, Function function) {
+Step built_in_step(StepDeclaration declaration, Step::Function function) {
   const FunctionId id = FunctionId::built_in(declaration.name);
-  return Step(
-      std::make_shared<Definition>(Definition{std::move(declaration), std::move(function), id}));
+  return Step(std::make_shared<Step::Definition>(
+      Step::Definition{std::move(declaration), std::move(function), id}));
 }
 
 Tiles Step::operator()(const Tiles& x, const StepSite& site) const {

@@ -73,8 +73,6 @@ class Step {
   // Both throw InputError if the function does not do what is declared.
   Step(const StepDeclaration& declaration, const Map& map);
   Step(StepDeclaration declaration, Function function);
-  // Internal: one that StepList::parse makes from its name.
-  static Step built_in(StepDeclaration declaration, Function function);
 
   [[nodiscard]] const StepDeclaration& declaration() const { return definition_->declaration; }
   [[nodiscard]] FunctionId id() const { return definition_->id; }
@@ -85,6 +83,8 @@ class Step {
   bool operator==(const Step& other) const { return id() == other.id(); }
 
  private:
+  friend Step built_in_step(StepDeclaration declaration, Function function);
+
   struct Definition {
     StepDeclaration declaration;
     Function function;

@@ -1,5 +1,6 @@
 // The layers of runtime/nn, on parameters and scaling slots that Python owns. A layer is only a few
 // pointers, so each forward pass builds its own, and no two passes share anything.
+#include <array>
 #include <bit>
 #include <functional>
 
@@ -185,20 +186,29 @@ void run_norm_linear(const Context& context, const Arguments& arguments, Reply& 
   });
 }
 
-template <class Mlp>
+MlpSpec mlp_spec(const Arguments& arguments) {
+  using ops::Activation;
+  // In the order of _mlp.py's table.
+  static const std::array kActivations = {Activation::gelu_tanh(), Activation::relu(),
+                                          Activation::squared_relu(), Activation::silu()};
+  const Activation& function = kActivations.at(arguments.integer("activation"));
+  return {arguments.size("hidden"), arguments.flag("gated") ? function.gated() : function};
+}
+
 void run_mlp(const Context& context, const Arguments& arguments, Reply& reply) {
   run_forward(context, arguments, reply, [&](const Scope& scope, int width) {
-    return Mlp(scope, width, arguments.size("hidden"));
+    return LayerNormMlp(scope, width, mlp_spec(arguments));
   });
 }
 
 void run_transformer_layer(const Context& context, const Arguments& arguments, Reply& reply) {
-  const AttentionHeads heads(arguments.size("heads"), arguments.size("kv_heads"),
-                             arguments.size("head_size"));
-  const int hidden = arguments.size("hidden");
+  const BlockSpec block{
+      .attention = {.heads = {arguments.size("heads"), arguments.size("kv_heads"),
+                              arguments.size("head_size")},
+                    .options = {.window = static_cast<int>(arguments.integer("window"))}},
+      .mlp = mlp_spec(arguments)};
   const auto build = [&](const Scope& scope, int width) {
-    return arguments.flag("swiglu") ? TransformerLayer(scope, Tensor(), width, hidden, heads)
-                                    : TransformerLayer(scope, width, hidden, heads);
+    return TransformerLayer(scope, width, block);
   };
   run_forward(context, arguments, reply, build,
               Sequences{arguments.integer("batch"), arguments.integer("length"),
@@ -212,13 +222,9 @@ void run_backward(const Context& context, const Arguments& arguments, Reply& rep
 }  // namespace
 
 Functions layer_functions() {
-  return {{"linear", run_linear},
-          {"grouped_linear", run_grouped_linear},
-          {"norm", run_norm},
-          {"norm_linear", run_norm_linear},
-          {"gelu_mlp", run_mlp<LayerNormMlp>},
-          {"swiglu_mlp", run_mlp<SwigluMlp>},
-          {"transformer_layer", run_transformer_layer},
+  return {{"linear", run_linear},    {"grouped_linear", run_grouped_linear},
+          {"norm", run_norm},        {"norm_linear", run_norm_linear},
+          {"mlp", run_mlp},          {"transformer_layer", run_transformer_layer},
           {"backward", run_backward}};
 }
 

@@ -33,10 +33,11 @@ std::string tokenizer_file_in(const std::string& folder) {
   return path;
 }
 
-// Octile's first release knew no classes, so the models that it stored learnt the file's own ids.
+// Octile's first release read tokenizer.json alone, so the models that it stored learnt that file's
+// own ids. They are saved again as version 0.
 bool predates_classes(const std::string& folder, const TokenizerSettings& settings) {
-  return !settings.has(kVersionKey) &&
-         (holds_checkpoint(folder) || exists(file_in(folder, "converted.json")));
+  if (settings.has(kVersionKey)) return settings[kVersionKey].integer(0, 1) == 0;
+  return holds_checkpoint(folder) || exists(file_in(folder, "converted.json"));
 }
 
 std::string text_of(const Json& settings) { return to_text(settings, 2) + "\n"; }
@@ -53,11 +54,11 @@ TokenizerFolder::TokenizerFolder(const std::string& folder) : path_(tokenizer_fi
   TokenizerSettings settings(folder);
   const bool is_old = predates_classes(folder, settings);
   class_ = is_old ? &TokenizerClass::plain() : &TokenizerClass::choose(settings);
-  settings.apply(*class_, file, path_);
+  if (!is_old) settings.apply(*class_, file, path_);
   const bool is_patched = !is_old && fix_mistral_regex(settings, file);
   plain_files_[kTokenizerFile] = file.dump();
   tokenizer_.emplace(JsonView(std::move(file), path_),
-                     settings["split_special_tokens"].boolean(false));
+                     !is_old && settings["split_special_tokens"].boolean(false));
 
   if (!settings.has("eos_token")) end_token_ = tokenizer_->find(kGpt2EndToken);
   if (const auto named = settings.spelling("eos_token")) end_token_ = tokenizer_->find(*named);
@@ -77,7 +78,7 @@ void TokenizerFolder::keep_files(const std::string& folder, const TokenizerSetti
 
   const std::string path = file_in(folder, kSettingsFile);
   Json saved = exists(path) ? read_json(path) : Json::object();
-  saved[kVersionKey] = 1;
+  saved[kVersionKey] = predates_classes(folder, settings) ? 0 : 1;
   saved.erase("auto_map");  // the code that it names is not copied
   saved.erase("fix_mistral_regex");
   // Left to itself, `transformers` takes the class from the model's family, which may now be

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/text.h"
@@ -24,14 +25,36 @@ std::span<const ModelFamily> families() {
 
 namespace {
 
-// By how its name starts, and by how few of its keys the config lacks. Of equals, the first counts.
-int likeness(const ModelFamily& family, const std::string& model_type, const io::JsonView& config) {
-  constexpr int kShortestStem = 3, kPerLetter = 4;
-  const int stem = std::ranges::mismatch(family.name, model_type).in1 - family.name.begin();
-  int score = stem >= kShortestStem ? kPerLetter * stem : 0;
+// The longest subsequence that the two have in common.
+int letters_in_common(const std::string& a, const std::string& b) {
+  std::vector<int> row(b.size() + 1);
+  for (const char letter : a) {
+    const std::vector<int> above = row;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      row[j + 1] = letter == b[j] ? above[j] + 1 : std::max(above[j + 1], row[j]);
+    }
+  }
+  return row.back();
+}
+
+int version_in(const std::string& name) {
+  const std::size_t digit = name.find_first_of("0123456789");
+  return digit == std::string::npos ? 1 : name[digit] - '0';
+}
+
+// In order: both have experts or neither, a like name, a near version, and few keys missing.
+std::array<int, 4> likeness(const ModelFamily& family, const std::string& model_type,
+                            const io::JsonView& config) {
   const io::Json defaults = io::Json::parse(family.defaults);
-  for (const auto& item : defaults.items()) score -= config[item.key()].is_null() ? 1 : 0;
-  return score;
+  int missing = 0;
+  for (const auto& item : defaults.items()) missing += config[item.key()].is_null() ? 1 : 0;
+  const bool has_experts = std::ranges::any_of(config.keys(), [&](const std::string& key) {
+    return key.find("experts") != std::string::npos && !config[key].is_null();
+  });
+  const int letters = letters_in_common(family.name, model_type);
+  const bool is_namesake = 4 * letters >= 3 * family.name.substr(0, family.name.find('_')).size();
+  return {has_experts == defaults.contains("num_experts_per_tok"), is_namesake ? letters : 0,
+          is_namesake ? -std::abs(version_in(family.name) - version_in(model_type)) : 0, -missing};
 }
 
 }  // namespace
@@ -47,17 +70,17 @@ const ModelFamily& family_named(std::string_view name) {
 }
 
 const ModelFamily& family_of(const io::JsonView& config) {
-  const std::string model_type = config["model_type"].text();
+  constexpr int kLongest = 60;
+  const std::string model_type = config["model_type"].text().substr(0, kLongest);
   const auto found = std::ranges::find(families(), model_type, &ModelFamily::model_type);
   if (found != families().end()) return *found;
 
   const ModelFamily& nearest = *std::ranges::max_element(
       families(), {},
       [&](const ModelFamily& family) { return likeness(family, model_type, config); });
-  constexpr int kMostQuoted = 60;
   config["model_type"].reject(
       fmt::format("is {}, which Octile does not support; the nearest family that it has is {}",
-                  io::to_text(model_type.substr(0, kMostQuoted)), nearest.name));
+                  io::to_text(model_type), nearest.name));
 }
 
 }  // namespace octile::models

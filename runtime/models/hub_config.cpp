@@ -10,7 +10,6 @@ bool is_idle(std::string_view key) {
                                                    "eos_token_id",
                                                    "gradient_checkpointing",
                                                    "id2label",
-                                                   "initializer_range",
                                                    "is_llama_config",
                                                    "label2id",
                                                    "n_ctx",

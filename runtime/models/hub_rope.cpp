@@ -30,14 +30,6 @@ JsonView parameters_of(HubConfig& config) {
   return older.is_null() || older.keys().empty() ? newer : older;
 }
 
-std::string type_of(const HubRope& rope) {
-  const JsonView type = first_given(rope.parameters["rope_type"], rope.parameters["type"]);
-  if (type.is_null()) return "default";
-  if (rope.long_rope_aliases.contains(type.text())) return "longrope";
-  type.require_one_of({R"("default")", R"("linear")", R"("llama3")", R"("yarn")", R"("longrope")"});
-  return type.text();
-}
-
 int original_positions(const HubRope& rope) {
   const JsonView given = first_given(rope.outer_original_positions,
                                      rope.parameters["original_max_position_embeddings"]);
@@ -87,9 +79,17 @@ HubRope::HubRope(HubConfig& config)
       outer_original_positions(config["original_max_position_embeddings"]),
       positions(config.size("max_position_embeddings")) {}
 
+std::string HubRope::type() const {
+  const JsonView name = first_given(parameters["rope_type"], parameters["type"]);
+  if (name.is_null()) return "default";
+  if (long_rope_aliases.contains(name.text())) return "longrope";
+  name.require_one_of({R"("default")", R"("linear")", R"("llama3")", R"("yarn")", R"("longrope")"});
+  return name.text();
+}
+
 Rotary HubRope::rotary() const {
   Rotary rotary{positive(first_given(parameters["rope_theta"], outer_theta), Rotary().theta)};
-  if (type_of(*this) != "llama3") return rotary;
+  if (type() != "llama3") return rotary;
   rotary.factor = parameters["factor"].real(1, HubConfig::kLargestReal);
   rotary.low_frequency_factor = positive(parameters["low_freq_factor"]);
   rotary.high_frequency_factor = positive(parameters["high_freq_factor"]);
@@ -98,7 +98,7 @@ Rotary HubRope::rotary() const {
 }
 
 RopeSpec HubRope::spec(int head_size) const {
-  const std::string type = type_of(*this);
+  const std::string kind = type();
   if (!parameters.is_null()) {
     parameters.require_keys_among({"rope_type", "type", "rope_theta", "partial_rotary_factor",
                                    "factor", "low_freq_factor", "high_freq_factor",
@@ -112,9 +112,9 @@ RopeSpec HubRope::spec(int head_size) const {
       static_cast<int>(head_size * (fraction.is_null() ? 1 : fraction.real(0, 1)));
 
   const double theta = rotary().theta;
-  if (type == "linear") return linear_rope(theta, dimensions, positive(parameters["factor"]));
-  if (type == "yarn") return yarn_rope(theta, dimensions, read_yarn(*this));
-  if (type == "longrope") return long_rope(theta, dimensions, read_long_rope(*this));
+  if (kind == "linear") return linear_rope(theta, dimensions, positive(parameters["factor"]));
+  if (kind == "yarn") return yarn_rope(theta, dimensions, read_yarn(*this));
+  if (kind == "longrope") return long_rope(theta, dimensions, read_long_rope(*this));
   return make_rope(rotary(), dimensions);
 }
 

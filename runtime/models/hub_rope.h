@@ -17,6 +17,8 @@ struct HubRope {
   bool may_be_partial = false;  // `transformers` has partial RoPE in few families
   std::set<std::string> long_rope_aliases;
 
+  // Rejects one that Octile lacks.
+  [[nodiscard]] std::string type() const;
   [[nodiscard]] RopeSpec spec(int head_size) const;
   // The theta, and any scaling of Llama 3's kind.
   [[nodiscard]] Rotary rotary() const;

@@ -183,14 +183,11 @@ void InferenceModel::evaluate(const Context& context, const Tensor& tokens, cons
 
 Tensor InferenceModel::make_cache(const Context& context, std::int64_t capacity) const {
   require_within_context(capacity, spec_.positions);
-  const AttentionHeads heads = spec_.blocks.front().attention.heads;
-  for (const BlockSpec& block : spec_.blocks) {
-    require(block.attention.heads.keys * block.attention.heads.size == heads.keys * heads.size,
-            "a KV cache needs blocks whose keys are equally wide");
-  }
-  return context.empty(
-      activation_type(options().precision),
-      {std::ssize(spec_.blocks), capacity, heads.qkv_columns() - heads.query_columns()});
+  int widest = 0;
+  for (const BlockSpec& block : spec_.blocks)
+    widest = std::max(widest, block.attention.cache_columns());
+  return context.empty(activation_type(options().precision),
+                       {std::ssize(spec_.blocks), capacity, widest});
 }
 
 Tensor InferenceModel::next_logits(const Context& context, const Tensor& tokens,

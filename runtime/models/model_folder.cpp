@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "octile/autotune/digest.h"
 #include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
@@ -98,18 +99,6 @@ StoredModel open_converted(const std::string& folder) {
   return model;
 }
 
-// "a, b, c and 5 more"
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t kShown = 6, kLongest = 80;
-  std::vector<std::string> shown;
-  for (const std::string& name : std::span(names).first(std::min(kShown, names.size()))) {
-    const std::string quoted = io::to_text(name.substr(0, kLongest));  // escapes control codes
-    shown.push_back(quoted.substr(1, quoted.size() - 2));
-  }
-  const std::string list = fmt::format("{}", fmt::join(shown, ", "));
-  return names.size() > kShown ? fmt::format("{} and {} more", list, names.size() - kShown) : list;
-}
-
 StoredModel open_hugging_face(const std::string& folder) {
   const std::string path = file_in(folder, kConfigFile);
   io::Json config = read_hub_config(path);
@@ -138,11 +127,7 @@ StoredModel open_hugging_face(const std::string& folder) {
     model.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
   }
 
-  if (!hub.unknown_keys.empty()) {
-    model.notices.push_back(
-        fmt::format("Octile does not know these keys of '{}', and runs without them: {}", path,
-                    some_of(hub.unknown_keys)));
-  }
+  std::ranges::copy(hub.notices(path), std::back_inserter(model.notices));
   if (!unused.empty()) {
     model.notices.push_back(
         fmt::format("'{}' has tensors that the text model of its config.json has no place for, "
@@ -160,9 +145,25 @@ StoredModel open_hugging_face(const std::string& folder) {
   return model;
 }
 
+// Whoever edits a run's config.json, or saves over it with `transformers`, means those files.
+StoredModel open_run(const std::string& folder) {
+  const std::string checkpoint = io::find_checkpoint(folder);
+  const io::JsonView saved = io::JsonView(file_in(checkpoint, io::kCheckpointFile))[kHubDigestKey];
+  if (saved.is_null() || !io::exists(file_in(folder, kConfigFile)) ||
+      saved.text() == hub_files_digest(folder)) {
+    return open_checkpoint(checkpoint);
+  }
+  StoredModel model = open_hugging_face(folder);
+  model.notices.push_back(
+      fmt::format("the configuration in '{}' has changed since the run saved it, so it is read as "
+                  "a Hugging Face folder",
+                  folder));
+  return model;
+}
+
 StoredModel open_any(const std::string& folder) {
   // A run's folder may hold a config.json too, of its own or of the user's.
-  if (io::holds_checkpoint(folder)) return open_checkpoint(io::find_checkpoint(folder));
+  if (io::holds_checkpoint(folder)) return open_run(folder);
   if (io::exists(file_in(folder, kConvertedFile))) return open_converted(folder);
   require(io::exists(file_in(folder, kConfigFile)),
           "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
@@ -210,6 +211,15 @@ void save_model(StoredModel model, const std::string& folder) {
                            {"end_tokens", model.end_tokens},
                            {"config", config}};
   io::write_file(file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
+}
+
+std::string hub_files_digest(const std::string& folder) {
+  std::string contents;
+  for (const std::string_view name : {kConfigFile, kGenerationFile}) {
+    const std::string path = file_in(folder, name);
+    if (io::exists(path)) contents += io::MappedFile(path).text();
+  }
+  return autotune::digest(contents);
 }
 
 Weights read_checkpoint_weights(const std::string& folder, const ModelSettings& settings,

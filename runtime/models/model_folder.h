@@ -20,6 +20,10 @@ void save_model(StoredModel model, const std::string& folder);
 // Hugging Face folder.
 enum class WeightsFormat : std::uint8_t { octile, transformers };
 
+// Of the files that tell `transformers` what the model is. A checkpoint records it under that key.
+std::string hub_files_digest(const std::string& folder);
+inline constexpr const char* kHubDigestKey = "hub_files_digest";
+
 Weights read_checkpoint_weights(const std::string& folder, const ModelSettings& settings,
                                 WeightsFormat format);
 void write_checkpoint_weights(const std::string& folder, const ModelSettings& settings,

@@ -67,9 +67,16 @@ ModelSpec ModelSettings::spec() const {
     require(hub_config.is_null(), "\"{}\" needs a model that transformers has", kHubKey);
     return sizes().spec();
   }
+  // Other settings follow from these, and would not follow a change here.
+  for (const char* key : {"vocab_size", "max_position_embeddings", "hidden_size",
+                          "num_attention_heads", "n_positions", "n_embd", "n_head"}) {
+    require(!hub_config.contains(key),
+            "\"{}\" cannot set {}; use the keys vocabulary, context, width and heads", kHubKey,
+            key);
+  }
   const HubModel hub = describe_hub_model(io::JsonView(to_hub_config(), kHubKey));
   require(hub.unknown_keys.empty(), "the {} family has no use for these keys of \"{}\": {}", family,
-          kHubKey, fmt::join(hub.unknown_keys, ", "));
+          kHubKey, some_of(hub.unknown_keys));
   require(experts == 0 || hub.spec.has_experts(),
           "the {} family has no experts; gpt2, mixtral and qwen3_moe can have them", family);
   return hub.spec;

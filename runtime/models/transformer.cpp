@@ -19,11 +19,14 @@ std::vector<TransformerLayer> make_blocks(const Scope& scope, const ModelSpec& s
 }  // namespace
 
 Transformer::Transformer(const Scope& scope, const ModelSpec& spec, const HeadOptions& head)
+    : Transformer(spec, scope.with_style(spec.style), head) {}
+
+Transformer::Transformer(const ModelSpec& spec, const Scope& scope, const HeadOptions& head)
     : token_table_(&scope.matrix("token_embedding.weight", spec.vocabulary, spec.width)),
       position_table_(spec.position_embedding
                           ? &scope.matrix("position_embedding.weight", spec.positions, spec.width)
                           : nullptr),
-      blocks_(make_blocks(scope.with_style(spec.style) / "blocks", spec)),
+      blocks_(make_blocks(scope / "blocks", spec)),
       head_(
           scope.with_style(spec.style),
           spec.tied_head ? *token_table_ : scope.matrix("head.weight", spec.vocabulary, spec.width),
@@ -43,9 +46,10 @@ void Transformer::allocate(const Context& context, const ModelSpec& spec) {
   };
   for (const BlockSpec& block : spec.blocks) {
     const RopeSpec rope = block.attention.rope.value_or(RopeSpec());
-    ropes_.push_back({{table_of(rope.frequencies), rope.scale},
-                      {table_of(rope.long_frequencies), rope.scale},
-                      rope.short_positions});
+    inputs_.push_back({{table_of(rope.frequencies), rope.scale},
+                       {table_of(rope.long_frequencies), rope.scale},
+                       rope.short_positions,
+                       block.attention.cache_columns()});
   }
 }
 
@@ -69,17 +73,18 @@ Forward<TransformerLayer::Saved> Transformer::forward(const Context& context, Mo
                                                       const KvCache& cache) const {
   // All the keys in a cache must have the same RoPE, so there its capacity decides.
   const std::int64_t length = cache.entries ? cache.entries.extent(0) : sequences.length;
-  const BlockRope& rope = ropes_[block];
-  const bool is_long = rope.long_context.frequencies && length > rope.short_positions;
-  return blocks_[block].forward(context, mode, x, sequences,
-                                is_long ? rope.long_context : rope.usual, cache);
+  const BlockInputs& own = inputs_[block];
+  const bool is_long = own.long_rope.frequencies && length > own.short_positions;
+  return blocks_[block].forward(context, mode, x, sequences, is_long ? own.long_rope : own.rope,
+                                cache);
 }
 
 Tensor Transformer::features(const Context& context, const Tensor& tokens,
                              const Sequences& sequences, const KvCache& cache) const {
   Tensor x = embed(context, tokens, cache.position);
   for (int block = 0; block < blocks_.size(); ++block) {
-    const KvCache own{cache.entries ? cache.entries[block] : Tensor(), cache.position};
+    KvCache own = cache;
+    if (cache.entries) own.entries = cache.entries[block].slice(1, 0, inputs_[block].cache_columns);
     x = forward(context, Mode::evaluation, block, x, sequences, own).output;
   }
   return x;

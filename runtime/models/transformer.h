@@ -35,16 +35,18 @@ class Transformer {
   [[nodiscard]] const LanguageHead& head() const { return head_; }
 
  private:
-  struct BlockRope {
-    Rope usual, long_context;
-    int short_positions = 0;
+  Transformer(const ModelSpec& spec, const Scope& scope, const HeadOptions& head);
+
+  struct BlockInputs {
+    Rope rope, long_rope;
+    int short_positions = 0, cache_columns = 0;
   };
 
   Parameter* token_table_;
   Parameter* position_table_;  // or null
   std::vector<TransformerLayer> blocks_;
   LanguageHead head_;
-  std::vector<BlockRope> ropes_;
+  std::vector<BlockInputs> inputs_;
   DType activation_;
   float embedding_scale_;
   std::optional<int> padding_token_;

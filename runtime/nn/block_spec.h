@@ -20,6 +20,9 @@ struct AttentionSpec {
   std::optional<RopeSpec> rope;
   AttentionOptions options;  // the window, the scale and the soft cap
   bool fp8 = false;          // for inference: whole sequences attend in E4M3
+
+  // Of one token's keys and values.
+  [[nodiscard]] int cache_columns() const { return 2 * heads.keys * heads.size; }
 };
 
 struct Experts {

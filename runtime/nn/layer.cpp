@@ -43,9 +43,11 @@ Scope Scope::with_weights(WeightPolicy& policy) const {
 }
 
 Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
-  constexpr float kDeviation = 0.02F;
-  return parameters_->add(
-      {qualified(name_, name), {rows, columns}, 0, kDeviation, is_lean() ? f16 : f32});
+  return parameters_->add({qualified(name_, name),
+                           {rows, columns},
+                           0,
+                           style_.initial_deviation,
+                           is_lean() ? f16 : f32});
 }
 
 Parameter& Scope::vector(std::string_view name, int size, float initial) const {

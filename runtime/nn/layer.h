@@ -30,7 +30,8 @@ class WeightPolicy;
 struct Style {
   bool rms_norm = false;  // norms neither centre their rows nor add a bias
   float norm_epsilon = 1e-5F;
-  bool biases = true;  // of the Linears
+  bool biases = true;               // of the Linears
+  float initial_deviation = 0.02F;  // of the matrices
 };
 
 // A layer's name, style and precision, and the owners of its parameters and scaling slots. Build

@@ -19,9 +19,15 @@ Parameter& stacked_weight(const Scope& scope, int groups, int inputs, int output
           "a Linear cannot have {} groups of {} outputs", groups, outputs);
   // Each group's bias, and its part of a transposed weight, must start on a 16-byte boundary.
   const int multiple = scope.uses_fp8() ? 16 : (has_bias ? 4 : 1);
-  require(groups == 1 || outputs % multiple == 0,
-          "in this precision a grouped Linear needs a multiple of {} outputs, not {}", multiple,
-          outputs);
+  require(
+      groups == 1 || outputs % multiple == 0,
+      "in this precision a grouped Linear needs a multiple of {} outputs, not {}{}", multiple,
+      outputs,
+      scope.name().empty() || !scope.uses_fp8()
+          ? ""
+          : fmt::format(
+                "; keep {} and its like in BF16, as with --keep-bf16 '*.mlp' or --precision bf16",
+                scope.name()));
   return scope.matrix("weight", groups * outputs, inputs);
 }
 

@@ -42,9 +42,8 @@ QuantizedTensor Mlp::activate(const Context& context, Mode mode, QuantizedTensor
                         {.activation = activation_});
   }
   if (mode == Mode::training) {
-    // In FP8 it needs no scale, as the activation fixes the range that matters. The ups of a gated
-    // one have no such range.
-    const DType element = activation_.is_gated() ? wide_ : fc2_.weight().format();
+    // Only a bounded slope fixes the range that matters, so that FP8 needs no scale.
+    const DType element = activation_.has_bounded_slope() ? fc2_.weight().format() : wide_;
     preactivation = context.empty(element, {x.rows(), fc1_.outputs()});
   }
   return fc2_.weight().produce(context, use, x.rows(), [&](const Destination& to) {

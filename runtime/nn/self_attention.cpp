@@ -34,6 +34,7 @@ SelfAttention::SelfAttention(const Scope& scope, int width, const AttentionSpec&
       projection_(scope / "projection", heads_.query_columns(), width,
                   {.bias = spec.projection_bias, .save_original_input = scope.is_lean()}),
       rope_{std::move(frequencies)},
+      needs_rope_(spec.rope.has_value()),
       fp8_(spec.fp8),
       residual_(residual),
       lean_(scope.is_lean()) {}
@@ -44,6 +45,8 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
   require(mode == Mode::evaluation || (!cache.entries && !fp8_),
           "a KV cache and FP8 attention have no backward pass");
   Saved saved{.sequences = sequences, .rope = rope.frequencies ? rope : rope_};
+  require(saved.rope.frequencies || !needs_rope_,
+          "this attention has RoPE, so forward() needs its frequencies");
   saved.qkv = context.empty(x.element(), {x.extent(0), qkv_.outputs()});
   qkv_.project(context, mode, norm_.forward(context, mode, x, qkv_, saved.input), {},
                into(saved.qkv));

@@ -62,7 +62,7 @@ class SelfAttention {
   std::optional<QueryKeyNorm> qk_norm_;
   Linear projection_;
   Rope rope_;
-  bool fp8_, residual_, lean_;
+  bool needs_rope_, fp8_, residual_, lean_;
 };
 
 }  // namespace octile

@@ -82,20 +82,22 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
   if (!slots.empty()) {
     io::save_tensors(context, file_in(folder, kScalingFile), model.scaling().state());
   }
-  const Json record = {{"format_version", kCheckpointVersion},
-                       {"step", progress.step},
-                       {"data_position", progress.data_position},
-                       {"ranks", progress.ranks},
-                       {"data_is_text", data.is_text},
-                       {"data_tokens", data.tokens},
-                       {"data_are_examples", data.are_examples},
-                       {"has_tokenizer", data.tokenizer != nullptr},
-                       {"end_tokens", data.end_tokens},
-                       {"has_transformers_weights", format == WeightsFormat::transformers},
-                       {"first_loss", progress.first_loss},
-                       {"last_loss", progress.last_loss},
-                       {"config", to_json(config)},
-                       {"scaling_slots", slots}};
+  Json record = {{"format_version", kCheckpointVersion},
+                 {"step", progress.step},
+                 {"data_position", progress.data_position},
+                 {"ranks", progress.ranks},
+                 {"data_is_text", data.is_text},
+                 {"data_tokens", data.tokens},
+                 {"data_are_examples", data.are_examples},
+                 {"has_tokenizer", data.tokenizer != nullptr},
+                 {"end_tokens", data.end_tokens},
+                 {"has_transformers_weights", format == WeightsFormat::transformers},
+                 {"first_loss", progress.first_loss},
+                 {"last_loss", progress.last_loss},
+                 {"config", to_json(config)},
+                 {"scaling_slots", slots}};
+  if (format == WeightsFormat::transformers)
+    record[models::kHubDigestKey] = models::hub_files_digest(folder);
   io::write_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
 }
 

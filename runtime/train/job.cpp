@@ -117,11 +117,23 @@ void note_idle_flags(Job& job, const Assignments& flags) {
   for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }
 
+void note_unknown_keys(Job& job) {
+  const models::ModelSettings& model = job.config.model;
+  if (job.initial || job.resumed || !model.has_whole_hub_config()) return;
+  std::ranges::copy(
+      models::describe_hub_model({model.hub_config, "hub_config"}).notices("config.json"),
+      std::back_inserter(job.notices));
+}
+
 WeightsFormat choose_format(Job& job) {
   if (job.resumed) return job.resumed->format();
   const models::ModelSettings& model = job.config.model;
   if (!job.initial && !job.data.tokenizer && model.family == "gpt2" && model.hub_config.is_null())
     return WeightsFormat::octile;
+  if (!job.initial && model.width % model.heads != 0) {
+    job.notices.emplace_back(
+        "in some families, transformers refuses a width that the heads do not divide");
+  }
   if (model.has_hub_form()) return WeightsFormat::transformers;
   job.notices.emplace_back("transformers has no such architecture, and will not load this model");
   return WeightsFormat::octile;
@@ -158,6 +170,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
   note_idle_flags(job, request.flags);
+  note_unknown_keys(job);
 
   choose_tokenizer(job, request.tokenizer);
   choose_end_tokens(job);

@@ -44,6 +44,17 @@ class FromScratch(FolderTest):
         self.train({"vocabulary": VOCABULARY}, "--family=qwen3", "--experts=4", status=2)
         self.assertIn("the qwen3 family has no experts", self.notices)
 
+    def test_no_setting_is_dropped(self) -> None:
+        wide = {"vocabulary": VOCABULARY, "hub_config": {"initializer_range": 0.5}}
+        self.train(wide, "--family=llama", "--steps=1", "--out=run")
+        deviation = load(self.folder / "run").lm_head.weight.std().item()
+        self.assertAlmostEqual(deviation, 0.5, delta=0.02)
+
+        self.train({"hub_config": {"hidden_size": 128}}, "--family=llama", status=2)
+        self.assertIn("cannot set hidden_size", self.notices)
+        self.train(make_model("llama").config.to_dict() | {"lr": 1}, "--steps=1")
+        self.assertIn("runs without them: lr", self.notices)
+
     def test_a_config_json_describes_the_model(self) -> None:
         original = make_model("qwen3", head_dim=16)
         self.train(original.config.to_dict(), "--steps=2", "--out=run")

@@ -59,7 +59,7 @@ class SavedForms(FolderTest):
     def test_the_text_model_of_a_gemma_3_that_also_takes_images(self) -> None:
         vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
         config = transformers.Gemma3Config(
-            text_config=COMMON | GATED | {"head_dim": 16, "sliding_window": WINDOW},
+            text_config=COMMON | GATED | {"head_dim": 16, "final_logit_softcapping": 1.0},
             vision_config=vision | {"num_hidden_layers": 1, "image_size": 32},
             mm_tokens_per_image=4,
         )
@@ -67,6 +67,30 @@ class SavedForms(FolderTest):
         model.save_pretrained(self.folder / "model")
         self.assert_same_loss(model)
         self.assertIn("are not used", self.notices)
+
+    def test_a_run_that_was_edited_or_saved_over(self) -> None:
+        self.save("qwen2")
+        data = ["--data=ids.u16", "--val-data=ids.u16", "--seq=16", "--batch=1"]
+        self.octile("train", "--init=model", *data, "--steps=1", "--out=run")
+        self.loss("run")
+        self.assertNotIn("has changed", self.notices)
+
+        (self.folder / "model").rename(self.folder / "original")
+        (self.folder / "run").rename(self.folder / "model")
+        self.edit_config(rope_scaling={"rope_type": "linear", "factor": 8.0})
+        model = load(self.folder / "model")
+        self.assert_same_loss(model)
+        self.assertIn("has changed", self.notices)
+        model.model.norm.weight.data = 2 * model.model.norm.weight.data
+        model.save_pretrained(self.folder / "model")
+        self.assert_same_loss(load(self.folder / "model"))
+
+    def test_settings_of_generation_that_are_not_followed_are_named(self) -> None:
+        self.save("qwen2")
+        settings = '{"repetition_penalty": 1.1, "num_beams": 1, "do_sample": true}'
+        (self.folder / "model/generation_config.json").write_text(settings)
+        self.octile("generate", "--model=model", "--prompt=1", "--tokens=1")
+        self.assertIn("generation_config.json: do_sample, repetition_penalty\n", self.notices)
 
     def test_older_and_absent_keys(self) -> None:
         yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 24}
@@ -101,6 +125,11 @@ class SavedForms(FolderTest):
             ("nearest family that it has is gemma2", {"model_type": "gemma"}),
             ("nearest family that it has is olmo2", {"model_type": "olmo3"}),
             ("nearest family that it has is phi3", {"model_type": "phi"}),
+            ("nearest family that it has is gemma3", {"model_type": "gemma4"}),
+            ("nearest family that it has is mistral", {"model_type": "ministral"}),
+            ("nearest family that it has is qwen3\n", {"model_type": "qwen3_5"}),
+            ("family that it has is qwen3_moe", {"model_type": "qwen2_moe", "num_experts": 4}),
+            ("nearest family that it has is mixtral", {"model_type": "dbrx", "num_experts": 4}),
             ("nearest family that it has is llama", {"model_type": "cohere"}),
             ('rope_type is "dynamic"', {"rope_parameters": {"rope_type": "dynamic", "factor": 2}}),
             ("partial_rotary_factor is 0.5", {"partial_rotary_factor": 0.5}),

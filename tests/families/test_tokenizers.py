@@ -94,8 +94,12 @@ class TokenizerTest(unittest.TestCase):
         ids = style.tokenizer.encode(TEXT).ids
         self.assertNotEqual(ids, self.reference("model")(TEXT).input_ids)
         self.train("model", "--out=run")
-        (self.folder / "run/tokenizer_config.json").write_text(json.dumps(style.settings))
+        # That release copied such settings, and never applied them.
+        settings = style.settings | {"pad_token": TEXT[3:6], "split_special_tokens": True}
+        (self.folder / "run/tokenizer_config.json").write_text(json.dumps(settings))
         self.assert_reads_as("run", ids)
+        self.octile("convert", "--model=run", "--precision=fp32", "--out=converted")
+        self.assert_reads_as("converted", ids)
 
     def test_added_tokens_may_lie_past_the_model(self) -> None:
         style = styles.families()["llama_3"]

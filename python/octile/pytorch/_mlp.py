@@ -29,7 +29,12 @@ _GATES = {
     "swiglu": _PLAIN["silu"],
 }
 # The C++ layers have these inside their own kernels. PyTorch computes the others.
-FUSED_ACTIVATIONS = ("gelu", "swiglu")
+_NATIVE = (("gelu", "geglu"), ("relu", "reglu"), ("srelu", "sreglu"), ("silu", "swiglu"))
+FUSED_ACTIVATIONS = {
+    name: {"activation": index, "gated": name in _GATES}
+    for index, names in enumerate(_NATIVE)
+    for name in names
+}
 
 
 def _activate(name: str, x: torch.Tensor) -> torch.Tensor:
@@ -78,10 +83,8 @@ class LayerNormMLP(Module):
         cache = self._weight_cache.entries(self, is_first_microbatch)
         norm, (fc1, fc2) = self._norm(), self._products()
         if self.activation in FUSED_ACTIVATIONS and not self.return_layernorm_output:
-            function, normed = f"{self.activation}_mlp", None
-            y = run_layer(
-                function, inp, [norm, fc1, fc2], numerics, cache, hidden=self.ffn_hidden_size
-            )
+            normed = None
+            y = run_layer("mlp", inp, [norm, fc1, fc2], numerics, cache, **self._spec())
         else:
 
             def project(x: torch.Tensor, fc: Product) -> torch.Tensor:
@@ -97,6 +100,9 @@ class LayerNormMLP(Module):
         if self.return_bias:
             bias = self.fc2_bias.to(y.dtype) if self.use_bias else y.new_empty(0)
         return with_extras(y, bias, normed if self.return_layernorm_output else None)
+
+    def _spec(self) -> dict[str, Any]:
+        return {"hidden": self.ffn_hidden_size, **FUSED_ACTIVATIONS[self.activation]}
 
     def _products(self) -> tuple[Product, Product]:
         biases: tuple[list[torch.Tensor], ...] = [], []

@@ -10,7 +10,7 @@ from octile.pytorch._autocast import Numerics, numerics_of
 from octile.pytorch._dropout import add_dropped, require_rate
 from octile.pytorch._layer import Product, run_layer
 from octile.pytorch._linear import LayerNormLinear, Linear
-from octile.pytorch._masks import Window
+from octile.pytorch._masks import Band, Window
 from octile.pytorch._mlp import FUSED_ACTIVATIONS, LayerNormMLP
 from octile.pytorch._module import DeviceLike, Initializer, has_hooks
 from octile.pytorch._multihead import Angles, MultiheadAttention
@@ -141,10 +141,10 @@ class TransformerLayer(torch.nn.Module):
             )
         x = in_dtype(hidden_states, numerics_of(hidden_states).result)
         is_plain = attention_mask is rotary_pos_emb is cu_seqlens_q is cu_seqlens_kv is None
-        if is_plain and self._can_fuse(x, self_attn_mask_type, window_size):
+        if is_plain and self._can_fuse(x, self_attn_mask_type):
             numerics = self._shared_numerics(x)
             if numerics.working == x.dtype:  # or else the residual stream would lose precision
-                return self._forward_fused(x, numerics, is_first_microbatch)
+                return self._forward_fused(x, numerics, window_size, is_first_microbatch)
 
         for_both_attentions = {
             "is_first_microbatch": is_first_microbatch,
@@ -183,7 +183,7 @@ class TransformerLayer(torch.nn.Module):
             branch, residual = branch
         return add_dropped(residual, branch, self.hidden_dropout if self.training else 0.0)
 
-    def _can_fuse(self, x: torch.Tensor, mask_type: str | None, window: Window) -> bool:
+    def _can_fuse(self, x: torch.Tensor, mask_type: str | None) -> bool:
         """Whether the C++ TransformerLayer computes the same as the parts would."""
         if not self._is_pre_norm_encoder or self.parallel_attention_mlp or x.dim() != 3:
             return False
@@ -196,7 +196,6 @@ class TransformerLayer(torch.nn.Module):
             and _is_untouched(qkv, LayerNormLinear)
             and _is_untouched(attention.proj, Linear)
             and (mask_type or core.attn_mask_type) == "causal"
-            and (core.window_size if window is None else window) in (None, (-1, -1), (-1, 0))
             and core.qkv_format != "thd"
             and core.kv_channels % 8 == 0
             and core.softmax_scale is None
@@ -214,12 +213,13 @@ class TransformerLayer(torch.nn.Module):
         return numerics
 
     def _forward_fused(
-        self, x: torch.Tensor, numerics: Numerics, is_first_microbatch: bool | None
+        self, x: torch.Tensor, numerics: Numerics, window: Window, is_first_microbatch: bool | None
     ) -> torch.Tensor:
         attention, mlp = self.self_attention, self.layernorm_mlp
         core, qkv = attention.core_attention, attention.layernorm_qkv
         parts = [qkv._norm(), self._ordered(qkv._product()), attention.proj._product()]
         batch, length = (x.shape[core.qkv_format.index(axis)] for axis in "bs")
+        band = Band.of("causal", core.window_size if window is None else window, same_lengths=True)
         return run_layer(
             "transformer_layer",
             x,
@@ -229,11 +229,11 @@ class TransformerLayer(torch.nn.Module):
             heads=core.num_attention_heads,
             kv_heads=core.num_gqa_groups,
             head_size=core.kv_channels,
-            hidden=mlp.ffn_hidden_size,
-            swiglu=mlp.activation == "swiglu",
+            window=band.window,
             batch=batch,
             length=length,
             sequence_first=core.qkv_format == "sbhd" and batch > 1,
+            **mlp._spec(),
         )
 
     def _ordered(self, qkv: Product) -> Product:

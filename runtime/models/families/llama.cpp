@@ -5,7 +5,10 @@ namespace octile::models {
 namespace {
 
 ModelSpec describe(HubConfig& config) {
-  config["sliding_window"].require_one_of({"null"});
+  // `transformers` would apply such a window in generation alone.
+  if (config.size("sliding_window", HubConfig::kLargestSize) <
+      config.size("max_position_embeddings"))
+    config["sliding_window"].require_one_of({"null"});
   config["rope_interleaved"].require_one_of({"null", "false"});
   ModelSpec model = rope_decoder(config);
   read_attention_bias(config, model);

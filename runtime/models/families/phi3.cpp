@@ -18,6 +18,8 @@ ModelSpec describe(HubConfig& config) {
   HubRope rope(config);
   rope.may_be_partial = true;
   rope.long_rope_aliases = {"su", "yarn"};
+  if (rope.type() != "default" && rope.type() != "longrope")
+    rope.parameters.reject("must be LongRoPE, the only scaling that Phi-3 has");
   use_rope(model, rope);
   return model;
 }

@@ -4,7 +4,9 @@
 
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/models/inference_model.h"
+#include "octile/runtime/nn/transformer_layer.h"
 #include "tests/support/op_fixture.h"
+#include "tests/support/rejects.h"
 
 namespace octile {
 namespace {
@@ -19,7 +21,7 @@ ModelSpec motley() {
                                       .options = {.window = 5}},
                         .mlp = {32, ops::Activation::gelu().gated(), false, {3, 2, true}},
                         .residual = {.pre_norm = false, .post_norm = true, .scale = 0.5F}};
-  const BlockSpec before{.attention = {.heads = {2, 1, 32}, .qk_norm = QkNorm::per_head},
+  const BlockSpec before{.attention = {.heads = {4, 1, 16}, .qk_norm = QkNorm::per_head},
                          .mlp = {48, ops::Activation::silu()},
                          .residual = {.scale = 2}};
   return {.vocabulary = kVocabulary,
@@ -51,12 +53,22 @@ class ModelSpecTest : public DeviceTest {
 };
 
 TEST_F(ModelSpecTest, ParametersFollowFromTheBlocks) {
-  const int attention = 2 * (128 * 32 + 128 + 32 * 64 + 32), qk_norms = 64 + 32 + 32 + 32;
+  const int attention = (128 + 96) * 33 + 2 * (32 * 64 + 32), qk_norms = 64 + 32 + 16 + 16;
   const int mixture = 3 * 32 + 3 * (64 * 32 + 32 * 32), dense = 48 * 32 + 48 + 32 * 48 + 32;
   EXPECT_EQ(motley().parameter_count(),
             kVocabulary * 32 + attention + qk_norms + mixture + dense + 5 * 32);
   EXPECT_EQ(motley().linears({"*.fc2"}).front().experts, 3);
   EXPECT_EQ(motley().linears({"blocks"}).size(), 8);
+}
+
+TEST_F(ModelSpecTest, ABlockWithRopeDoesNotRunWithoutIt) {
+  Parameters parameters;
+  ScalingState scaling;
+  const TransformerLayer block(Scope(parameters, scaling, Precision::fp32), 32, motley().blocks[0]);
+  parameters.allocate(context());
+  EXPECT_REJECTS(std::ignore = block.forward(context(), Mode::evaluation,
+                                             context().zeros(f32, {4, 32}), {1, 4}),
+                 "needs its frequencies");
 }
 
 TEST_F(ModelSpecTest, EachGradientIsTheSlopeOfTheLoss) {
