@@ -18,17 +18,19 @@ struct BlockCast {
   bool plain_copy = true, transposed_copy = true;
   bool column_sums = false;  // adds each column's sum to `column_sums`, f32 [columns], atomically
   int block_size = k1x128.columns;  // N
+  DType source = f32;               // as in BlockScaling
 
   [[nodiscard]] BlockScaling blocks() const {
     return {{square ? block_size : 1, block_size},
-            power_of_two ? ScaleType::power_of_two : ScaleType::f32};
+            power_of_two ? ScaleType::power_of_two : ScaleType::f32,
+            source};
   }
 
   void fields(auto&& f) {
     f("columns", columns), f("input", input), f("output", output), f("square", square);
     f("power_of_two", power_of_two), f("plain_copy", plain_copy);
     f("transposed_copy", transposed_copy), f("column_sums", column_sums);
-    f("block_size", block_size);
+    f("block_size", block_size), f("block_source", source);
   }
 };
 

@@ -51,7 +51,8 @@ void block_cast(const Context& context, const Tensor& x, const Destination& y,
                                .plain_copy = static_cast<bool>(to.data),
                                .transposed_copy = static_cast<bool>(to.transposed),
                                .column_sums = column_sums && !needs_fixed_order(context),
-                               .block_size = format.block.columns};
+                               .block_size = format.block.columns,
+                               .source = x.element() == y.block_source ? f32 : y.block_source};
   context.run(problem, {{"x", unstack(x, groups)},
                         {"y", unstack(to.data, groups)},
                         {"y_inverse_scale", scales},

@@ -122,7 +122,7 @@ void AdamW::update(const Context& context, const Group& group, const Verdict& ve
                                .lean = is_lean(parameter),
                                .gradient = parameter.gradient.element(),
                                .masked = static_cast<bool>(group.mask),
-                               .blocks = {copy.tensor.granularity, copy.tensor.scale_type}},
+                               .blocks = block_scaling(copy)},
               with_output({{"weight", parameter.value},
                            {"gradient", parameter.gradient},
                            {"gradient_inverse_scale", parameter.gradient_inverse_scale},
