@@ -24,7 +24,7 @@ Kernel vector_add() {
 }
 
 constexpr int kSide = 128;  // of a tile of the result
-constexpr int kDepth = 32;  // terms that one step adds
+constexpr int kDepth = 32;  // how much of K one step takes
 
 Kernel plain_gemm() {
   Builder k("plain_gemm");

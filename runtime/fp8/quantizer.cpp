@@ -27,17 +27,17 @@ Quantizer::Quantizer(DType activation, DType element, ScalingState& scaling, std
     : Quantizer(activation, QuantFormat{element, block, scale_type(scaling.recipe(), block)},
                 scaling, std::move(name), groups) {}
 
-Quantizer Quantizer::frozen_for(const Context& context, const Tensor& x) const {
-  Quantizer frozen = *this;
-  if (scaling_ == nullptr || format_.has_blocks()) return frozen;
+Quantizer Quantizer::with_static_scale(const Context& context, const Tensor& x) const {
+  Quantizer fixed = *this;
+  if (scaling_ == nullptr || format_.has_blocks()) return fixed;
   if (can_fuse()) {
-    frozen.frozen_scale_ = context.empty(f32, {1});
-    context.stream().copy(frozen.frozen_scale_.data(),
+    fixed.static_scale_ = context.empty(f32, {1});
+    context.stream().copy(fixed.static_scale_.data(),
                           scaling_->cast_state(slot_, false).scale.data(), sizeof(float));
   } else {
-    frozen.frozen_scale_ = current_scale(context, x, format()).scale;
+    fixed.static_scale_ = current_scale(context, x, format()).scale;
   }
-  return frozen;
+  return fixed;
 }
 
 QuantizedTensor Quantizer::quantize(const Context& context, Use use, const Tensor& x,
@@ -86,8 +86,8 @@ void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
                               const QuantizedTensor& result, const Tensor& column_sums) const {
   produce_into(context, use, result, [&](Destination to) {
     if (format_.has_blocks()) return block_cast(context, x, to, column_sums);
-    if (frozen_scale_) {
-      to.cast.scale = frozen_scale_;
+    if (static_scale_) {
+      to.cast.scale = static_scale_;
     } else if (!can_fuse()) {
       to.cast.scale = current_scale(context, x, format()).scale;
     }

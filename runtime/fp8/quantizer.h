@@ -44,7 +44,11 @@ class Quantizer {
             Granularity block = kPerTensor, int groups = 1);
 
   // A quantiser that casts `x` as this one does now, however the scales move later.
-  [[nodiscard]] Quantizer frozen_for(const Context& context, const Tensor& x) const;
+  [[nodiscard]] Quantizer with_static_scale(const Context& context, const Tensor& x) const;
+  // Its name in release 0.1.
+  [[nodiscard]] Quantizer frozen_for(const Context& context, const Tensor& x) const {
+    return with_static_scale(context, x);
+  }
 
   // Adds to `column_sums` if it is given.
   [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use, const Tensor& x,
@@ -75,7 +79,7 @@ class Quantizer {
   const ScalingState* scaling_ = nullptr;
   int slot_ = 0;
   int groups_ = 1;
-  Tensor frozen_scale_;
+  Tensor static_scale_;
 };
 
 }  // namespace octile

@@ -10,7 +10,7 @@ import torch.utils.checkpoint
 
 from octile.common._options import require_defaults
 from octile.pytorch._autocast import Fp8, Region, current_fp8
-from octile.pytorch._scaling import Binding, frozen_for_recomputation
+from octile.pytorch._scaling import Binding, static_for_recomputation
 
 _Filter = Callable[[Binding], Binding]
 
@@ -59,8 +59,8 @@ def _record_and_replay() -> tuple[Any, Any]:
 
     def record(live: Binding) -> Binding:
         binding = outer(live)
-        is_frozen = binding.frozen_scales is not None
-        tape.append(binding if is_frozen else frozen_for_recomputation(binding))
+        is_frozen = binding.static_scales is not None
+        tape.append(binding if is_frozen else static_for_recomputation(binding))
         return binding
 
     return _filtered_by(record), _Replay(tape, current_fp8())

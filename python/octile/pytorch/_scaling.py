@@ -76,7 +76,7 @@ class Binding(NamedTuple):
 
     words: tuple[int, ...]
     slots: "Slots"
-    frozen_scales: torch.Tensor | None = None  # keeps alive what `words` point to
+    static_scales: torch.Tensor | None = None  # keeps alive what `words` point to
 
 
 class Slots:
@@ -131,7 +131,7 @@ class Slots:
         self.learn(table.lacks_history[columns].tolist())
 
 
-def frozen_for_recomputation(binding: Binding) -> Binding:
+def static_for_recomputation(binding: Binding) -> Binding:
     """Casts the input and the weight as `binding` does now, and records neither's amax."""
     table = binding.slots.table
     scales = table.scales.clone()
