@@ -65,7 +65,9 @@ HubModel describe_hub_model(const JsonView& file) {
   HubConfig config(file, JsonView(io::Json::parse(family.defaults), family.name));
   config.ignore("model_type");
   require_architecture(config, family);
-  config["add_cross_attention"].require_one_of({"null", "false"});
+  for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) {
+    config[key].require_one_of({"null", "false"});
+  }
   config["is_causal"].require_one_of({"null", "true"});
   config["pruned_heads"].require_one_of({"null", "{}"});
   config["per_layer_config"].require_one_of({"null", "{}"});
