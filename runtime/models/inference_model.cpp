@@ -149,7 +149,7 @@ void InferenceModel::calibrate(const Context& context, const Tensor& tokens) {
   require(sequences.tokens() > 0, "there is no token to calibrate on");
   const Override calibrating(layers_->held.calibrating, true);
   std::ignore = layers_->transformer.head().operand(
-      context, layers_->transformer.features(context, tokens, sequences));
+      context, layers_->transformer.features(context, {tokens, sequences}));
   for (const auto& linear : layers_->held.linears) {
     if (!linear.input.scale) continue;
     const Tensor amax = linear.input.amax.strided({1, 1}, {4, 1});
@@ -163,14 +163,14 @@ void InferenceModel::calibrate(const Context& context, const Tensor& tokens) {
 void InferenceModel::observe_inputs(const Context& context, const Tensor& tokens,
                                     const InputObserver& observer) {
   const Override observing(layers_->held.observer, observer);
-  std::ignore = layers_->transformer.features(context, tokens, spec_.sequences_of(tokens));
+  std::ignore = layers_->transformer.features(context, {tokens, spec_.sequences_of(tokens)});
 }
 
 void InferenceModel::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
                               const Tensor& loss, float weight) const {
   constexpr std::int64_t kLogitsAtOnce = 1 << 26;
   const Tensor x =
-      layers_->transformer.features(context, tokens, spec_.sequences_of(tokens, targets));
+      layers_->transformer.features(context, {tokens, spec_.sequences_of(tokens, targets)});
   const std::int64_t rows = x.extent(0);
   const auto chunk =
       static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(kLogitsAtOnce / spec_.vocabulary));
@@ -199,7 +199,7 @@ Tensor InferenceModel::next_logits(const Context& context, const Tensor& tokens,
             "the cache holds one sequence of {} tokens, not {} of {}", cache.extent(1),
             sequences.batch, sequences.length);
   }
-  const Tensor x = layers_->transformer.features(context, tokens, sequences, {cache});
+  const Tensor x = layers_->transformer.features(context, {tokens, sequences}, {cache});
   return layers_->transformer.head().logits(context, last_rows(x, sequences));
 }
 
@@ -209,7 +209,7 @@ Tensor InferenceModel::decode(const Context& context, const Tensor& token, const
   require(sequences.tokens() == 1 && position && cache,
           "decoding takes one token, its position and a cache");
   return layers_->transformer.head().logits(
-      context, layers_->transformer.features(context, token, sequences, {cache, position}));
+      context, layers_->transformer.features(context, {token, sequences}, {cache, position}));
 }
 
 }  // namespace octile

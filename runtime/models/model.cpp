@@ -7,6 +7,22 @@
 #include "octile/runtime/models/transformer.h"
 
 namespace octile {
+namespace {
+
+Batch batch_of(const ModelSpec& spec, const Tensor& tokens, const Tensor& targets,
+               const Documents& documents) {
+  const Sequences sequences = spec.sequences_of(tokens, targets);
+  if (!documents.cu_seqlens) return {tokens, sequences};
+  require(std::ranges::equal(documents.positions.extents(), tokens.extents()),
+          "documents need a position for each token");
+  require(spec.same_rope_until(1) >= sequences.length,
+          "LongRoPE depends on each document's length, so packed sequences must fit the original "
+          "context of {}",
+          spec.same_rope_until(1));
+  return {tokens, Sequences::packed(sequences.tokens(), documents.cu_seqlens), documents.positions};
+}
+
+}  // namespace
 
 Model::Model(const Context& context, ModelSpec spec, const TrainingOptions& options)
     : spec_(std::move(spec)), options_(options), scaling_(options.recipe) {
@@ -23,12 +39,13 @@ Model::Model(const Context& context, ModelSpec spec, const TrainingOptions& opti
 Model::~Model() = default;
 
 void Model::forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
-                             const Tensor& loss, float weight, const DoneWith& done_with) {
-  const Sequences sequences = spec_.sequences_of(tokens, targets);
+                             const Tensor& loss, float weight, const DoneWith& done_with,
+                             const Documents& documents) {
+  const Batch batch = batch_of(spec_, tokens, targets, documents);
   const std::vector<TransformerLayer>& blocks = layers_->blocks();
   const auto forward = [&](int block, const Tensor& x) {
     const TraceRange range("forward blocks", block);
-    return layers_->forward(context, Mode::training, block, x, sequences);
+    return layers_->forward(context, Mode::training, block, x, batch);
   };
   // Scales change only between steps, so a second run gives the same bits and the same amaxes.
   const auto is_recomputed = [&](int block) {
@@ -37,7 +54,7 @@ void Model::forward_backward(const Context& context, const Tensor& tokens, const
 
   std::vector<Tensor> inputs(blocks.size());
   std::vector<TransformerLayer::Saved> saved(blocks.size());
-  Tensor x = layers_->embed(context, tokens);
+  Tensor x = layers_->embed(context, batch);
   for (int block = 0; block < blocks.size(); ++block) {
     auto result = forward(block, x);
     if (is_recomputed(block)) {
@@ -61,20 +78,20 @@ void Model::forward_backward(const Context& context, const Tensor& tokens, const
     d_x = blocks[block].backward(context, take(saved[block]), take(d_x), d_balance);
     if (done_with) done_with(fmt::format("blocks.{}.", block));
   }
-  layers_->add_embedding_gradients(context, tokens, d_x);
+  layers_->add_embedding_gradients(context, batch, d_x);
 }
 
 void Model::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
-                     const Tensor& loss, float weight) {
-  const Sequences sequences = spec_.sequences_of(tokens, targets);
-  layers_->head().add_loss(context, Mode::evaluation, layers_->features(context, tokens, sequences),
-                           targets, loss, weight);
+                     const Tensor& loss, float weight, const Documents& documents) {
+  const Batch batch = batch_of(spec_, tokens, targets, documents);
+  layers_->head().add_loss(context, Mode::evaluation, layers_->features(context, batch), targets,
+                           loss, weight);
 }
 
 Tensor Model::next_logits(const Context& context, const Tensor& tokens) {
   const Sequences sequences = spec_.sequences_of(tokens);
   require(sequences.tokens() > 0, "there is no token to continue from");
-  const Tensor x = layers_->features(context, tokens, sequences);
+  const Tensor x = layers_->features(context, {tokens, sequences});
   return layers_->head().logits(context, last_rows(x, sequences));
 }
 

@@ -30,6 +30,13 @@ struct TrainingOptions {
   bool masked_targets = false;
 };
 
+// How a batch, taken as one row of tokens, divides into documents. Tokens then attend within their
+// own document, and its positions start at 0. Only the device reads these.
+struct Documents {
+  Tensor cu_seqlens;  // as Sequences::packed() takes it
+  Tensor positions;   // i32 [batch, length]: of each token in its document
+};
+
 class Transformer;
 
 // A model that trains. Its Linears are blocks.N.attention.{qkv,projection}, blocks.N.mlp.{fc1,fc2}
@@ -50,10 +57,11 @@ class Model {
   // parameters'. For N micro-batches, call it N times with a weight of 1 / N. The
   // load-balancing loss is in the gradient, but not in `loss`.
   void forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
-                        const Tensor& loss, float weight = 1, const DoneWith& done_with = {});
+                        const Tensor& loss, float weight = 1, const DoneWith& done_with = {},
+                        const Documents& documents = {});
   // The same loss, with no change to gradients or scaling state.
   void evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
-                const Tensor& loss, float weight = 1);
+                const Tensor& loss, float weight = 1, const Documents& documents = {});
   // f32 [batch, vocabulary]: the scores of the token that follows each sequence.
   [[nodiscard]] Tensor next_logits(const Context& context, const Tensor& tokens);
 

@@ -2,7 +2,9 @@
 
 #include <map>
 
+#include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/embedding.h"
+#include "octile/runtime/functional/operands.h"
 
 namespace octile {
 namespace {
@@ -53,39 +55,47 @@ void Transformer::allocate(const Context& context, const ModelSpec& spec) {
   }
 }
 
-Tensor Transformer::embed(const Context& context, const Tensor& tokens,
+Tensor Transformer::embed(const Context& context, const Batch& batch,
                           const Tensor& first_position) const {
-  return octile::embed(context, tokens, token_table_->value,
-                       position_table_ != nullptr ? position_table_->value : Tensor(), activation_,
-                       first_position, embedding_scale_);
+  const Tensor table = position_table_ != nullptr ? position_table_->value : Tensor();
+  Tensor x =
+      octile::embed(context, batch.tokens, token_table_->value, batch.positions ? Tensor() : table,
+                    activation_, first_position, embedding_scale_);
+  if (!table || !batch.positions) return x;
+  Tensor sum = empty_like(context, x);
+  cast(context, octile::embed(context, batch.positions, table, {}, activation_), steps::residual(x),
+       into(sum));
+  return sum;
 }
 
-void Transformer::add_embedding_gradients(const Context& context, const Tensor& tokens,
+void Transformer::add_embedding_gradients(const Context& context, const Batch& batch,
                                           const Tensor& d_x) const {
-  embed_backward(
-      context, tokens, d_x, token_table_->gradient_to_add_to(context),
-      position_table_ != nullptr ? position_table_->gradient_to_add_to(context) : Tensor(),
-      embedding_scale_, padding_token_);
+  const Tensor& d_tokens = token_table_->gradient_to_add_to(context);
+  const Tensor d_table =
+      position_table_ != nullptr ? position_table_->gradient_to_add_to(context) : Tensor();
+  embed_backward(context, batch.tokens, d_x, d_tokens, batch.positions ? Tensor() : d_table,
+                 embedding_scale_, padding_token_);
+  if (d_table && batch.positions) embed_backward(context, batch.positions, d_x, d_table, {});
 }
 
 Forward<TransformerLayer::Saved> Transformer::forward(const Context& context, Mode mode, int block,
-                                                      const Tensor& x, const Sequences& sequences,
+                                                      const Tensor& x, const Batch& batch,
                                                       const KvCache& cache) const {
   // All the keys in a cache must have the same RoPE, so there its capacity decides.
-  const std::int64_t length = cache.entries ? cache.entries.extent(0) : sequences.length;
+  const std::int64_t length = cache.entries ? cache.entries.extent(0) : batch.tokens.extent(1);
   const BlockInputs& own = inputs_[block];
   const bool is_long = own.long_rope.frequencies && length > own.short_positions;
-  return blocks_[block].forward(context, mode, x, sequences, is_long ? own.long_rope : own.rope,
-                                cache);
+  return blocks_[block].forward(context, mode, x, batch.sequences,
+                                is_long ? own.long_rope : own.rope, cache);
 }
 
-Tensor Transformer::features(const Context& context, const Tensor& tokens,
-                             const Sequences& sequences, const KvCache& cache) const {
-  Tensor x = embed(context, tokens, cache.position);
+Tensor Transformer::features(const Context& context, const Batch& batch,
+                             const KvCache& cache) const {
+  Tensor x = embed(context, batch, cache.position);
   for (int block = 0; block < blocks_.size(); ++block) {
     KvCache own = cache;
     if (cache.entries) own.entries = cache.entries[block].slice(1, 0, inputs_[block].cache_columns);
-    x = forward(context, Mode::evaluation, block, x, sequences, own).output;
+    x = forward(context, Mode::evaluation, block, x, batch, own).output;
   }
   return x;
 }

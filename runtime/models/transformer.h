@@ -8,6 +8,12 @@
 
 namespace octile {
 
+struct Batch {
+  Tensor tokens;  // i32 [batch, length]
+  Sequences sequences;
+  Tensor positions;  // of the same shape, where they are not those in the row
+};
+
 // The layers of a ModelSpec. The scope's weight policy makes them fit to train, or for inference.
 class Transformer {
  public:
@@ -17,19 +23,18 @@ class Transformer {
   void allocate(const Context& context, const ModelSpec& spec);
 
   // Positions count from `first_position`, i32 [1], if that is given.
-  [[nodiscard]] Tensor embed(const Context& context, const Tensor& tokens,
+  [[nodiscard]] Tensor embed(const Context& context, const Batch& batch,
                              const Tensor& first_position = {}) const;
-  void add_embedding_gradients(const Context& context, const Tensor& tokens,
-                               const Tensor& d_x) const;
+  void add_embedding_gradients(const Context& context, const Batch& batch, const Tensor& d_x) const;
 
   // `cache` is that block's own.
   [[nodiscard]] Forward<TransformerLayer::Saved> forward(const Context& context, Mode mode,
                                                          int block, const Tensor& x,
-                                                         const Sequences& sequences,
+                                                         const Batch& batch,
                                                          const KvCache& cache = {}) const;
   // The last block's output, with nothing kept. `cache` has a leading axis of blocks.
-  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens,
-                                const Sequences& sequences, const KvCache& cache = {}) const;
+  [[nodiscard]] Tensor features(const Context& context, const Batch& batch,
+                                const KvCache& cache = {}) const;
 
   [[nodiscard]] const std::vector<TransformerLayer>& blocks() const { return blocks_; }
   [[nodiscard]] const LanguageHead& head() const { return head_; }

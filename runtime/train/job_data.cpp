@@ -6,6 +6,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/vocabulary.h"
+#include "octile/runtime/io/documents.h"
 #include "octile/runtime/io/examples.h"
 
 namespace octile::train {
@@ -72,6 +73,21 @@ void open_corpus(Job& job, const Files& files, const Files& validation) {
   job.held_out = std::make_shared<io::SequentialWindows>(held_out, length, vocabulary);
   training.check(vocabulary);
   held_out.check(vocabulary);
+}
+
+void divide_into_documents(Job& job) {
+  RunConfig& config = job.config;
+  config.document_ends =
+      config.document_end >= 0 ? std::vector{config.document_end} : job.data.end_tokens;
+  require(!config.document_ends.empty(),
+          "--documents needs to know where one ends, and this model has no end token; give "
+          "--document-end ID");
+  require(config.document_end < config.model.vocabulary,
+          "--document-end {} is out of range for a vocabulary of {}", config.document_end,
+          config.model.vocabulary);
+  job.training = std::make_shared<io::DocumentWindows>(job.training, 0, config.document_ends);
+  job.held_out = std::make_shared<io::DocumentWindows>(job.held_out, job.held_out->size(),
+                                                       config.document_ends);
 }
 
 // The two are tokenised apart, as they are when the model is given the prompt alone.
@@ -171,12 +187,16 @@ void open_data(Job& job, const OpenSettings& open) {
   const bool has_examples =
       std::ranges::any_of(files, holds_examples) || std::ranges::any_of(validation, holds_examples);
   data.are_examples = has_examples && (data.are_examples || data.tokenizer || job.initial);
+  require(
+      !data.are_examples || !job.config.documents,
+      "--documents is for text and token ids; each prompt and completion is a sequence already");
   if (data.are_examples) return open_examples(job, files, validation, open.length);
   if (has_examples) {
     job.notices.emplace_back(
         "with neither --init nor --tokenizer, JSON Lines are read as plain text");
   }
   open_corpus(job, files, validation);
+  if (job.config.documents) divide_into_documents(job);
 }
 
 }  // namespace octile::train

@@ -48,6 +48,9 @@ Bindings bind_training(RunConfig& c) {
       {"data", list(c.data, "FILE"),
        "Text, token shards or prompts and completions (the stride task)"},
       {"val_data", list(c.validation_data, "FILE"), "Held-out data (the last tenth of --data)"},
+      {"documents", toggle(c.documents), "Attend within each document, and restart positions"},
+      {"document_end", integer(c.document_end, -1, 1 << 24),
+       "The id that ends a document (the model's end token)"},
       {"steps", integer(c.steps, 1, kMaxCount), "Optimizer steps, those of a resumed run included"},
       {"batch", integer(c.batch, 1, 65535), "Sequences in a forward pass"},
       {"seq", integer(c.length, 1, 1 << 24), "Tokens in a sequence"},
@@ -109,6 +112,8 @@ void validate(const RunConfig& config) {
           schedule.final_rate.value_or(0), schedule.rate);
   require(model.has_experts() || config.model.top_k == Experts().top_k, "--top-k needs --experts");
   require(!config.data.empty() || config.validation_data.empty(), "--val-data needs --data");
+  require(!config.data.empty() || !config.documents, "--documents needs --data");
+  require(config.documents || config.document_end < 0, "--document-end needs --documents");
   require(!config.data.empty() || config.eval_every == 0, "--eval-every needs --data");
 }
 
@@ -163,6 +168,7 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
   } else if (find_assignment(assignments, "seq") == nullptr) {
     config.length = std::min(config.length, config.model.positions);
   }
+  config.options.masked_targets = config.documents;
   validate(config);
   return config;
 }

@@ -31,6 +31,9 @@ struct RunConfig {
   Schedule schedule;
   std::vector<std::string> sparse;  // patterns of the Linears that are kept 2:4
   std::vector<std::string> data, validation_data;
+  bool documents = false;  // tokens attend only within their own
+  int document_end = -1;   // the token that ends one, or -1 for the model's end tokens
+  std::vector<std::int32_t> document_ends;  // which those are, once the data is open
   int steps = 0, batch = 0, accumulate = 1;
   int length = 0;  // of a sequence; at most `model.positions`
   std::int64_t seed = 0;

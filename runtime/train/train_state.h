@@ -34,8 +34,11 @@ class TrainState {
 
  private:
   void upload(const Context& context, const std::vector<std::int32_t>& windows);
+  void upload_documents(const Context& context, std::span<const std::int32_t> windows);
   // Shifted by 0 they are inputs, and by 1 targets.
   [[nodiscard]] Tensor rows(std::int64_t first, std::int64_t count, int shift) const;
+  // Of `count` windows in that batch, if the run has documents.
+  [[nodiscard]] Documents documents(int batch, std::int64_t count) const;
 
   int batch_, accumulate_, length_;
   ranks::Collective* collective_;
@@ -45,6 +48,8 @@ class TrainState {
   // One axis, so that no row is padded and one upload fills it. The targets are the same memory,
   // unless some are masked.
   Tensor windows_, targets_;
+  std::vector<std::int32_t> document_ends_;
+  Tensor cu_seqlens_, positions_;  // each batch's, one after another
   Tensor loss_;
 };
 

@@ -115,6 +115,17 @@ class Checks:
             self.assertAlmostEqual(found, self.loss(precision="fp8"), delta=0.02)
 
 
+class BlockScaling(FolderTest):
+    def test_a_tiny_step_on_bf16_weights_gains_no_false_loss(self) -> None:
+        """Many such weights lie on ties between E4M3 values."""
+        make_model("llama", hidden_size=128).bfloat16().save_pretrained(self.folder / "model")
+        data = ["--data=ids.u16", "--val-data=ids.u16", f"--seq={len(self.ids) - 1}", "--batch=1"]
+        run = self.octile(
+            "train", "--init=model", *data, "--recipe=block", "--steps=1", "--lr=1e-6"
+        )
+        self.assertAlmostEqual(run["validation_loss"], run["first_loss"], delta=0.03)
+
+
 class Gpt2(Checks.Family):
     model_type = "gpt2"
     options: ClassVar = {"activation_function": "gelu", "tie_word_embeddings": False}
