@@ -29,6 +29,7 @@ Names type_fields(const AnyProblem& problem, bool with_fp8) {
   for (const Field& field : problem.fields()) {
     // Most casts have no matrix of that type, and their names must not change with it.
     if (problem.op() == "cast" && field.name == "activation") continue;
+    if (field.name == "block_source") continue;  // is no tensor's type
     const auto* type = std::get_if<DType>(&field.value);
     if (type != nullptr && (with_fp8 || !is_fp8(*type))) names.push_back(field.name);
   }
