@@ -95,7 +95,7 @@ class TokenizerTest(unittest.TestCase):
         self.assertNotEqual(ids, self.reference("model")(TEXT).input_ids)
         self.train("model", "--out=run")
         # That release copied such settings, and never applied them.
-        settings = style.settings | {"pad_token": TEXT[3:6], "split_special_tokens": True}
+        settings = (style.settings or {}) | {"pad_token": TEXT[3:6], "split_special_tokens": True}
         (self.folder / "run/tokenizer_config.json").write_text(json.dumps(settings))
         self.assert_reads_as("run", ids)
         self.octile("convert", "--model=run", "--precision=fp32", "--out=converted")
