@@ -58,6 +58,7 @@ class Inventory {
 
   [[nodiscard]] std::vector<std::string> left() const {
     std::vector<std::string> names;
+    names.reserve(left_.size());
     for (const auto& [bare, tensor] : left_) names.push_back(tensor->name);
     return names;
   }
@@ -70,6 +71,7 @@ class Inventory {
 Weight gather(const std::shared_ptr<const io::WeightFiles>& files, Inventory& inventory,
               const Placement& placement, const Extents& extents) {
   std::vector<const io::StoredTensor*> parts;
+  parts.reserve(placement.parts.size());
   for (const Placement::Part& part : placement.parts) parts.push_back(inventory.take(part));
   const auto is_alike = [&](const auto* part) { return part->element == parts[0]->element; };
   const DType element = std::ranges::all_of(parts, is_alike) ? parts[0]->element : f32;
