@@ -6,7 +6,7 @@
 
 namespace octile {
 
-// An allocation that is live from `begin` until just before `end`, on any increasing clock.
+// An allocation that is live from `begin` until just before `end`, on a clock that counts events.
 struct Lifetime {
   std::size_t bytes = 0, begin = 0, end = 0;
 };
