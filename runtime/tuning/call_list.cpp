@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +17,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/overloaded.h"
+#include "octile/runtime/io/file.h"
 #include "octile/runtime/io/json_text.h"
 
 namespace octile {
@@ -96,27 +98,24 @@ Json read_list(const std::string& file) {
   return list;
 }
 
-// The file itself is replaced on every write, so its folder holds the lock.
-class FolderLock {
- public:
-  explicit FolderLock(const std::string& file)
-      : folder_(open(std::filesystem::absolute(file).parent_path().c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (folder_ < 0) throw std::system_error(errno, std::generic_category());
-    flock(folder_, LOCK_EX);
+// Every write replaces the file, so a lock counts only if the file still has its name. The folder
+// will not do, as a run may hold the lock on that.
+io::Descriptor lock_file(const std::string& file) {
+  for (;;) {
+    io::Descriptor held(open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666));
+    if (!held) throw std::system_error(errno, std::generic_category());
+    flock(held.number(), LOCK_EX);
+    struct stat locked{}, named{};
+    if (fstat(held.number(), &locked) != 0) throw std::system_error(errno, std::generic_category());
+    if (stat(file.c_str(), &named) == 0 && named.st_ino == locked.st_ino) return held;
   }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { close(folder_); }
-
- private:
-  int folder_;
-};
+}
 
 void add_to_file(const std::string& file, const Call& call) {
-  const FolderLock lock(file);
-  const bool exists = std::filesystem::exists(file);
-  require(!exists || std::filesystem::is_regular_file(file), "it is not a regular file");
-  const bool is_new = !exists || std::filesystem::is_empty(file);
+  require(!std::filesystem::exists(file) || std::filesystem::is_regular_file(file),
+          "it is not a regular file");
+  const io::Descriptor lock = lock_file(file);
+  const bool is_new = std::filesystem::is_empty(file);
 
   Json entry = describe(call.problem);
   std::string text = "[\n";
