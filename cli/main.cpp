@@ -13,7 +13,7 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2 };
 
 std::vector<CommandEntry> commands() {
   return {
-      {"train", "Train or fine-tune a GPT-2 or Llama model", make_train},
+      {"train", "Train or fine-tune a language model", make_train},
       {"generate", "Continue a prompt with a trained model", make_generate,
        "lower --tokens, shorten --prompt, or give --precision fp8"},
       {"eval", "Measure a model's perplexity on a file", make_eval,
@@ -30,12 +30,7 @@ std::vector<CommandEntry> commands() {
   };
 }
 
-// A message may quote a file's name or contents, and must stay one short line all the same.
-int fail(ExitStatus status, std::string message) {
-  constexpr std::size_t kEachEnd = 1000;
-  if (message.size() > 3 * kEachEnd)
-    message.replace(kEachEnd, message.size() - 2 * kEachEnd, "...");
-  std::ranges::replace_if(message, [](unsigned char letter) { return letter < ' '; }, ' ');
+int fail(ExitStatus status, const std::string& message) {
   notice("error: " + message);
   return status;
 }

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 
 namespace octile::cli {
 namespace {
@@ -59,7 +60,7 @@ void print_line(std::string_view line) { print(fmt::format("{}\n", line)); }
 
 void print_json(const Json& object) { print_line(io::to_text(object)); }
 
-void notice(std::string_view line) { put_above_bar(stderr, fmt::format("octile: {}\n", line)); }
+void notice(std::string_view line) { put_above_bar(stderr, notice_line(line)); }
 
 ProgressBar::ProgressBar(std::string label, std::int64_t total, std::int64_t done)
     : label_(std::move(label)),

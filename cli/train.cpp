@@ -23,6 +23,8 @@ class Train final : public Command {
     declare_run_flags(flags, request_);
     flags.path("--out", "DIR", request_.out, "Where to save checkpoints, metrics and a report");
     flags.path("--resume", "DIR", request_.resume, "Continue a run, and save to its folder");
+    flags.toggle("--auto-resume", request_.auto_resume,
+                 "Continue the run in --out if it has a checkpoint, or else start it");
     flags.toggle("--deterministic", deterministic_, "Give the same bits on every run, more slowly");
     flags.toggle("--compare", compare_, "Train in BF16, then in FP8, and show both");
   }

@@ -8,31 +8,8 @@
 #include "octile/compiler/support/text.h"
 
 namespace octile::cli {
-namespace {
 
 using train::Summary;
-
-std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary) {
-  std::vector<std::pair<std::string, std::string>> rows = {
-      {"precision", std::string(name_of(summary.precision))},
-      {"first loss", fmt::format("{:.4f}", summary.progress.first_loss)},
-      {"final loss", fmt::format("{:.4f}", summary.progress.last_loss)}};
-  if (summary.validation_loss) {
-    rows.emplace_back("held-out loss", fmt::format("{:.4f}", *summary.validation_loss));
-  }
-  if (summary.stride) {
-    rows.emplace_back("stride", summary.stride->passed ? "reproduced" : "not learnt");
-  }
-  rows.emplace_back("skipped steps", std::to_string(summary.skipped_steps));
-  if (summary.ms_per_step) {
-    rows.emplace_back("ms a step", fmt::format("{:.2f}", *summary.ms_per_step));
-    rows.emplace_back("tokens a second", fmt::format("{:.0f}", *summary.tokens_per_s));
-  }
-  rows.emplace_back("peak memory", format_bytes(summary.peak_bytes));
-  return rows;
-}
-
-}  // namespace
 
 void print_summary(const Summary& summary, bool json) {
   if (json) return print_json(to_json(summary));

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/checksums.h"
 
 namespace octile::io {
 namespace {
@@ -21,6 +22,9 @@ constexpr std::string_view kStepPrefix = "step-";
 constexpr std::size_t kStepDigits = 10;
 // Where a checkpoint is while it is written or removed. The next save clears what a crash left.
 constexpr std::string_view kAside = ".octile-partial";
+
+// Marks a run that has no checkpoint yet, so that starting again may replace its metrics.
+constexpr std::string_view kUnsaved = ".octile-unsaved";
 
 bool is_step_name(std::string_view name) {
   return name.starts_with(kStepPrefix) && name.size() == kStepPrefix.size() + kStepDigits &&
@@ -58,6 +62,22 @@ std::string find_checkpoint(const std::string& folder) {
   return folder;
 }
 
+std::string find_sound_checkpoint(const std::string& folder, std::vector<std::string>& notices) {
+  std::vector<fs::path> checkpoints = checkpoints_in(folder);
+  if (checkpoints.empty()) checkpoints = {find_checkpoint(folder)};
+  std::vector<std::string> causes;
+  for (auto one = checkpoints.rbegin(); one != checkpoints.rend(); ++one) {
+    if (const std::optional<std::string> damage = find_damage(*one)) {
+      causes.push_back(*damage);
+      continue;
+    }
+    for (const std::string& cause : causes)
+      notices.push_back(fmt::format("{}; going back to '{}'", cause, one->string()));
+    return *one;
+  }
+  reject("{}", causes.front());
+}
+
 RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked)
     : path_(std::move(path)), linked_(std::move(linked)) {
   linked_.emplace_back(kWeightsFile);
@@ -72,21 +92,65 @@ RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<s
   const bool busy = flock(lock_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   require(!busy, "another process is writing a run to '{}'", path_);
 
-  const std::vector<fs::path> checkpoints = checkpoints_in(path_);
-  if (checkpoints.empty()) {
-    require_unused();
-  } else {
-    require(fs::equivalent(checkpoints.back(), resumed, error),
-            "'{0}' already holds a run; continue it with --resume {0}, or choose another --out",
-            path_);
+  if (!checkpoints_in(path_).empty()) {
+    continue_from(resumed);
+    return;
   }
+  if (is_taken(file(kUnsaved))) fs::remove(file(kMetricsFile));
+  require_unused();
+  write_file(file(kUnsaved), "");
 }
 
 RunFolder::~RunFolder() {
+  if (!exists(file_in(path_, kMetricsFile))) unlink(file_in(path_, kUnsaved).c_str());
   if (created_) rmdir(path_.c_str());
 }
 
-std::string RunFolder::file(std::string_view name) const { return file_in(path_, name); }
+std::string RunFolder::path() const {
+  const fs::path held = fmt::format("/proc/self/fd/{}", lock_.number());
+  std::error_code error;
+  if (!fs::exists(held, error) || fs::equivalent(held, path_, error)) return path_;
+  const fs::path now = fs::read_symlink(held, error);
+  if (fs::equivalent(held, now, error)) return now;
+  // Whatever has the name now is another run's. With none, the folder is made again.
+  if (exists(path_))
+    throw Error(
+        fmt::format("the run's folder '{}' was removed, and another has taken its name", path_));
+  return path_;
+}
+
+std::string RunFolder::file(std::string_view name) const { return file_in(path(), name); }
+
+void RunFolder::continue_from(const std::string& resumed) {
+  const std::vector<fs::path> checkpoints = checkpoints_in(path_);
+  std::error_code error;
+  const auto own = std::ranges::find_if(
+      checkpoints, [&](const fs::path& one) { return fs::equivalent(one, resumed, error); });
+  const auto is_damaged = [](const fs::path& one) { return find_damage(one).has_value(); };
+  require(own != checkpoints.end() && std::all_of(own + 1, checkpoints.end(), is_damaged),
+          "'{0}' already holds a run; continue it with --resume {0}, or choose another --out",
+          path_);
+  // They may be of use to someone, but must not stand in the way of the steps to come.
+  for (const fs::path& damaged : std::span(own + 1, checkpoints.end())) {
+    const std::string aside = fmt::format("{}.damaged", damaged.string());
+    fs::remove_all(aside);
+    fs::rename(damaged, aside);
+  }
+
+  // Copying a run can turn its links into files, which would go stale.
+  for (const std::string& name : linked_) {
+    const fs::path copy = file(name), original = *own / name;
+    if (fs::is_symlink(copy) || !is_taken(copy)) continue;
+    if (fs::is_regular_file(copy) && exists(original) &&
+        MappedFile(copy).text() == MappedFile(original).text()) {
+      fs::remove(copy);
+    } else {
+      notices_.push_back(fmt::format(
+          "'{}' is not the run's own, and will not follow its checkpoints", copy.string()));
+    }
+  }
+  for (const std::string& name : linked_) link(own->filename(), name);
+}
 
 std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fill) {
   const std::string aside = file(kAside);
@@ -98,14 +162,26 @@ std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fi
                             error.what()));
   }
   for (const std::string& linked : linked_) link(name, linked);
-  sync_folder(path_);
-
-  const std::vector<fs::path> checkpoints = checkpoints_in(path_);
-  for (std::size_t i = 0; i + keep < checkpoints.size(); ++i) {
-    fs::rename(checkpoints[i], aside);
-    fs::remove_all(aside);
-  }
+  unlink(file(kUnsaved).c_str());
+  sync_folder(path());
+  prune(keep);
   return file(name);
+}
+
+void RunFolder::prune(int keep) {
+  const std::vector<fs::path> checkpoints = checkpoints_in(path());
+  for (std::size_t i = 0; i + keep < checkpoints.size(); ++i) {
+    const fs::path& old = checkpoints[i];
+    std::error_code error;
+    if (access(old.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+    if (!error) fs::rename(old, file(kAside), error);
+    if (!error) fs::remove_all(file(kAside), error);
+    if (!error) continue;
+    std::error_code ignored;
+    fs::rename(file(kAside), old, ignored);
+    if (unremovable_.insert(old).second)
+      notices_.push_back(fmt::format("cannot remove '{}': {}", old.string(), error.message()));
+  }
 }
 
 void RunFolder::require_unused() const {

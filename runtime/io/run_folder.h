@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "octile/runtime/io/file.h"
@@ -21,31 +23,39 @@ bool holds_checkpoint(const std::string& folder);
 // The folder itself if it is a checkpoint, or else the newest checkpoint in it.
 std::string find_checkpoint(const std::string& folder);
 
-// Where one process writes a run.
+// The same for resuming: the newest that is not damaged. Says in `notices` which it passed over.
+std::string find_sound_checkpoint(const std::string& folder, std::vector<std::string>& notices);
+
+// Where one process writes a run. It keeps to that folder, even if the folder is renamed.
 class RunFolder {
  public:
   // Creates the folder if need be. Rejects one with files that a run would replace, unless its
-  // newest checkpoint is `resumed`, which is empty for a new run. The weights, and the files that
-  // `linked` names, also show in the folder itself, as links into the newest checkpoint.
+  // newest sound checkpoint is `resumed`, which is empty for a new run. The weights, and the files
+  // that `linked` names, also show in the folder itself, as links into the newest checkpoint.
   RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked = {});
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // Removes the folder again if it was made here and is still empty.
   ~RunFolder();
 
-  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string path() const;
   [[nodiscard]] std::string file(std::string_view name) const;
 
   // Publishes a new folder, and then removes all but the newest `keep`
   // checkpoints. Returns its path.
   std::string publish(std::int64_t step, int keep, const FillFolder& fill);
+  // What went wrong since the last call, without costing a checkpoint.
+  std::vector<std::string> take_notices() { return std::exchange(notices_, {}); }
 
  private:
   void require_unused() const;
+  void continue_from(const std::string& resumed);
   void link(const std::string& checkpoint, const std::string& name) const;
+  void prune(int keep);
 
   std::string path_;
-  std::vector<std::string> linked_;
+  std::vector<std::string> linked_, notices_;
+  std::set<std::string> unremovable_;
   bool created_ = false;
   Descriptor lock_;
 };

@@ -3,12 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "octile/autotune/digest.h"
-#include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/checksums.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/safetensors.h"
 #include "octile/runtime/models/hub_model.h"
@@ -84,6 +82,7 @@ StoredModel open_checkpoint(const std::string& folder) {
                                    ? WeightsFormat::transformers
                                    : WeightsFormat::octile;
   model.weights = read_checkpoint_weights(folder, model.settings, format);
+  if (const auto damage = io::find_damage(folder, io::kWeightsFile)) reject("{}", *damage);
   // A Hugging Face model may have been fine-tuned on data far narrower than what it will meet.
   if (format == WeightsFormat::octile)
     model.input_scales = trained_input_scales(folder, record["scaling_slots"].items());
@@ -172,30 +171,11 @@ StoredModel open_any(const std::string& folder) {
   return open_hugging_face(folder);
 }
 
-bool holds_only_finite(const HostTensor& tensor) {
-  std::array<float, 4096> values{};
-  const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
-  for (std::size_t first = 0; first < size; first += values.size()) {
-    const std::span part = std::span(values).first(std::min(values.size(), size - first));
-    interpreter::decode(tensor.element, &tensor.bytes[first * width], part.data(), part.size());
-    if (std::ranges::count_if(part, [](float x) { return !std::isfinite(x); }) > 0) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 StoredModel open_model(const std::string& folder) {
   StoredModel model = open_any(folder);
-  // The scores need not show such damage, since a cast to FP8 saturates.
-  for (auto& entry : model.weights) {
-    entry.second.read = [read = entry.second.read, name = entry.first, folder] {
-      HostTensor tensor = read();
-      require(holds_only_finite(tensor), "'{}' is damaged: {} holds an infinity or a NaN", folder,
-              name);
-      return tensor;
-    };
-  }
+  model.weights = checked_finite(std::move(model.weights), folder);
   return model;
 }
 

@@ -4,11 +4,42 @@
 
 #include <algorithm>
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <set>
 
+#include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::models {
+
+namespace {
+
+bool holds_only_finite(const HostTensor& tensor) {
+  std::array<float, 4096> values{};
+  const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
+  for (std::size_t first = 0; first < size; first += values.size()) {
+    const std::span part = std::span(values).first(std::min(values.size(), size - first));
+    interpreter::decode(tensor.element, &tensor.bytes[first * width], part.data(), part.size());
+    if (std::ranges::count_if(part, [](float x) { return !std::isfinite(x); }) > 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Weights checked_finite(Weights weights, const std::string& source) {
+  for (auto& entry : weights) {
+    entry.second.read = [read = entry.second.read, name = entry.first, source] {
+      HostTensor tensor = read();
+      require(holds_only_finite(tensor), "'{}' is damaged: {} holds an infinity or a NaN", source,
+              name);
+      return tensor;
+    };
+  }
+  return weights;
+}
 
 void Weight::add_to_rows(float factor, const std::vector<float>& row) {
   element = f32;

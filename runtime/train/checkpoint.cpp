@@ -5,6 +5,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/io/checksums.h"
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/tensor_file.h"
@@ -96,6 +97,7 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                  {"last_loss", progress.last_loss},
                  {"config", to_json(config)},
                  {"scaling_slots", slots}};
+  record[io::kChecksumsKey] = io::checksums_of(folder);
   if (format == WeightsFormat::transformers)
     record[models::kHubDigestKey] = models::hub_files_digest(folder);
   io::write_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
@@ -138,7 +140,9 @@ bool Checkpoint::has_scaling_for(const Model& model) const {
 }
 
 void Checkpoint::load(const Context& context, Model& model) const {
-  models::load(context, models::read_checkpoint_weights(folder_, config_.model, format_),
+  models::load(context,
+               models::checked_finite(
+                   models::read_checkpoint_weights(folder_, config_.model, format_), folder_),
                model.parameters(), file_in(folder_, io::kWeightsFile));
   if (!has_scaling_for(model)) return;
   io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());

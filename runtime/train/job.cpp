@@ -1,8 +1,10 @@
 #include "octile/runtime/train/job.h"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/train/job_data.h"
 
@@ -117,6 +119,14 @@ void note_idle_flags(Job& job, const Assignments& flags) {
   for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }
 
+void resume_if_saved(Request& request) {
+  require(!request.out.empty() && request.resume.empty(),
+          "--auto-resume needs --out, and takes the place of --resume");
+  if (!io::exists(request.out) || !io::holds_checkpoint(request.out)) return;
+  request.resume = request.out;
+  request.init.clear();
+}
+
 void note_unknown_keys(Job& job) {
   const models::ModelSettings& model = job.config.model;
   if (job.initial || job.resumed || !model.has_whole_hub_config()) return;
@@ -141,7 +151,8 @@ WeightsFormat choose_format(Job& job) {
 
 }  // namespace
 
-Job prepare(const Request& request, const DeviceInfo& device) {
+Job prepare(Request request, const DeviceInfo& device) {
+  if (request.auto_resume) resume_if_saved(request);
   require(request.init.empty() || request.resume.empty(),
           "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
@@ -151,7 +162,7 @@ Job prepare(const Request& request, const DeviceInfo& device) {
     std::ranges::copy(job.initial->training_notices, std::back_inserter(job.notices));
   }
   if (!request.resume.empty()) {
-    job.resumed.emplace(request.resume);
+    job.resumed.emplace(io::find_sound_checkpoint(request.resume, job.notices));
     // A run's folder takes its own continuation, and a single checkpoint is only read.
     if (job.out.empty() && job.resumed->folder() != request.resume) job.out = request.resume;
   }
@@ -179,6 +190,10 @@ Job prepare(const Request& request, const DeviceInfo& device) {
   if (job.resumed) require_continuation(job);
   require_as_described(job.config.model);
   job.format = choose_format(job);
+  // The working folder may be gone by the time of a save.
+  for (auto* files : {&job.config.data, &job.config.validation_data}) {
+    for (std::string& file : *files) file = std::filesystem::absolute(file);
+  }
   return job;
 }
 

@@ -17,6 +17,7 @@ namespace octile::train {
 struct Request {
   Assignments flags;
   std::string config_file, resume, out, init, tokenizer;  // each may be empty
+  bool auto_resume = false;  // continues the run in `out`, if there is one
 
   [[nodiscard]] bool has_settings() const {
     return !flags.empty() || !config_file.empty() || !init.empty() || !tokenizer.empty();
@@ -40,7 +41,7 @@ struct Job {
 };
 
 // The device chooses the default preset, and lowers a precision that it lacks.
-Job prepare(const Request& request, const DeviceInfo& device);
+Job prepare(Request request, const DeviceInfo& device);
 
 // The job that would resume a saved run. If its data is gone, the job has none, and a notice.
 Job prepare_dry_run(const std::string& folder, const DeviceInfo& device);

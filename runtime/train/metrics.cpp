@@ -35,6 +35,7 @@ void scan(const std::string& path, const auto& visit) {
 Json to_json(const StepRecord& record) {
   return {{"step", record.step},
           {"loss", io::shortest(record.loss)},
+          {"gradient_norm", io::shortest(record.gradient_norm)},
           {"lr", io::shortest(record.rate)},
           {"ms", io::shortest(record.milliseconds)}};
 }

@@ -72,6 +72,7 @@ void AdamW::step(const Context& context) {
   scaling_->update(context, verdict.skip);
   for (const Group& group : groups_) {
     Parameter& parameter = *group.parameter;
+    if (parameter.frozen) continue;
     const auto change = [&](const Destination& copy) { update(context, group, verdict, copy); };
     if (parameter.working_copy) {
       parameter.working_copy->follow(context, parameter.value, change);
@@ -85,7 +86,13 @@ void AdamW::step(const Context& context) {
 AdamW::Verdict AdamW::judge_gradients(const Context& context) {
   std::vector<QuantizedTensor> gradients;
   gradients.reserve(groups_.size());
+  // Vectors share one launch. With no gradient, one that was always frozen stays as it is.
+  for (const Parameter& parameter : *parameters_) {
+    if (parameter.frozen && !parameter.is_matrix())
+      context.stream().zero(parameter.gradient.data(), parameter.gradient.span_bytes());
+  }
   for (const Group& group : groups_) {
+    if (group.parameter->frozen) continue;
     if (!group.parameter->gradient) group.parameter->gradient_to_add_to(context);
     gradients.push_back(group.parameter->quantized_gradient());
   }

@@ -32,11 +32,13 @@ class AdamW {
   // Holds for the steps that follow, replayed ones too. An upload, so it cannot be captured.
   void set_learning_rate(const Context& context, float rate);
 
-  // Updates the scales, the weights and their working copies, and clears the gradients. If a
-  // gradient or an FP8 cast's input was not finite, the step is counted as skipped, and weights,
-  // moments, scales and histories stay as they were.
+  // Updates the scales, the weights that are not frozen and their working copies, and clears the
+  // gradients. If a gradient or an FP8 cast's input was not finite, the step is counted as skipped,
+  // and weights, moments, scales and histories stay as they were.
   void step(const Context& context);
 
+  // f32 [1], on the device: that of OptimizerStatus.
+  [[nodiscard]] const Tensor& gradient_norm() const { return gradient_norm_; }
   // Waits for the device.
   [[nodiscard]] OptimizerStatus status(const Context& context) const;
   // What a checkpoint holds: the moments, any masks, and the counts of steps, which are i32.

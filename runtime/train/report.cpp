@@ -9,6 +9,7 @@
 
 #include "octile/runtime/report/html.h"
 #include "octile/runtime/train/metrics.h"
+#include "octile/runtime/train/presets.h"
 
 namespace octile::train {
 namespace {
@@ -70,7 +71,7 @@ struct TensorHistory {
 // What the page shows of the metrics. It takes no more memory for a longer run.
 struct History {
   std::int64_t steps;
-  Curve loss{steps}, held_out_loss{steps}, milliseconds{steps}, rate{steps};
+  Curve loss{steps}, held_out_loss{steps}, milliseconds{steps}, rate{steps}, gradient_norm{steps};
   std::vector<TensorHistory> tensors;
 
   void add(const Json& line) {
@@ -78,6 +79,7 @@ struct History {
     loss.add(step, number_at(line, "loss"));
     held_out_loss.add(step, number_at(line, "validation_loss"));
     milliseconds.add(step, number_at(line, "ms"));
+    gradient_norm.add(step, number_at(line, "gradient_norm"));
     rate.add(step, number_at(line, "lr"));
     if (!line.contains("tensors")) return;
     for (const auto& item : line["tensors"].items()) {
@@ -92,6 +94,10 @@ void add_curves(report::Page& page, const History& history, const RunConfig& con
   LineChart loss{"Loss", "step", {history.loss.series("training")}, /*logarithmic=*/true};
   if (!config.data.empty()) loss.series.push_back(history.held_out_loss.series("held out"));
   page.chart(loss);
+  page.chart(LineChart{"Gradient norm",
+                       "step",
+                       {history.gradient_norm.series("before clipping")},
+                       /*logarithmic=*/true});
 
   LineChart::Series speed = history.milliseconds.series("tokens a second");
   for (double& y : speed.y) y = 1000 * config.tokens_per_step() * ranks / y;
@@ -131,8 +137,8 @@ void add_tensors(report::Page& page, const std::vector<TensorHistory>& tensors) 
   for (const LineChart& chart : charts) page.chart(chart);
 }
 
-Table table_of(const Json& object, const std::string& kind) {
-  Table table = {{kind, "value"}};
+Table settings_of(const Json& object) {
+  Table table = {{"setting", "value"}};
   for (const auto& item : object.items()) {
     const Json& value = item.value();
     table.push_back({item.key(), value.is_string() ? value.get<std::string>()
@@ -143,20 +149,34 @@ Table table_of(const Json& object, const std::string& kind) {
   return table;
 }
 
+std::string model_name(const RunConfig& config, const Summary& summary) {
+  const models::ModelSettings &model = config.model, usual = preset(config.preset, false).model;
+  const bool is_preset = model.hub_config.is_null() && model.family == usual.family &&
+                         model.width == usual.width && model.layers == usual.layers;
+  if (is_preset) return config.preset;
+  return fmt::format("{} with {:.3g}M parameters", model.family, summary.parameters / 1e6);
+}
+
+Table results_of(const Summary& summary) {
+  Table table = {{"result", "value"}, {"steps", std::to_string(summary.progress.step)}};
+  for (const auto& [name, value] : rows_of(summary)) table.push_back({name, value});
+  return table;
+}
+
 }  // namespace
 
 std::string render_report(const RunConfig& config, const Summary& summary,
                           const std::string& metrics_path) {
   History history{summary.progress.step};
   for_each_metric(metrics_path, [&](const Json& line) { history.add(line); });
-  report::Page page(fmt::format("Training {} in {} on {}", summary.preset,
+  report::Page page(fmt::format("Training {} in {} on {}", model_name(config, summary),
                                 name_of(summary.precision), summary.device));
   add_curves(page, history, config, summary.progress.ranks);
   page.heading("Results");
-  page.table(table_of(to_json(summary), "result"));
+  page.table(results_of(summary));
   add_tensors(page, history.tensors);
   page.heading("Settings");
-  page.table(table_of(to_json(config), "setting"));
+  page.table(settings_of(to_json(config)));
   return page.html();
 }
 

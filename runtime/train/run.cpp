@@ -19,6 +19,9 @@ constexpr double kMillisecondsBetweenWaits = 300;
 // Monitoring the FP8 tensors slows a step, so the metrics take only samples.
 constexpr int kMonitoredSteps = 50, kShortestMonitoringPeriod = 10;
 
+// A run that skips so many steps in a row has diverged. Fewer may be a scale finding its range.
+constexpr int kMostSkippedInARow = 32;
+
 bool is_due(std::int64_t step, int period) { return period != 0 && step % period == 0; }
 
 class Run {
@@ -31,10 +34,13 @@ class Run {
         trainer_(context, job, collective),
         first_step_(step()),
         saved_step_(step()),
-        skipped_steps_(count_skipped_steps()) {
+        last_progress_(step()),
+        skipped_steps_(count_skipped_steps()),
+        sound_checkpoint_(job.resumed ? job.resumed->folder() : "") {
     observer_.on_start(job);
     for (const std::string& line : job.notices) observer_.on_notice(line);
     if (job.resumed) describe_changes(*job.resumed);
+    pass_on_folder_notices();
     trainer_.compile(
         [&](std::size_t done, std::size_t total) { observer_.on_compile(done, total); });
     open_metrics();
@@ -99,8 +105,9 @@ class Run {
 
   void train() {
     while (step() < config_.steps && !world_.any(observer_.wants_stop())) {
+      const std::int64_t before = step();
       take_steps();
-      notice_skipped_steps();
+      watch_skipped_steps(step() - before);
       if (step() == config_.steps) break;
       if (is_due(step(), config_.save_every)) {
         save();
@@ -160,12 +167,30 @@ class Run {
     }
   }
 
-  void notice_skipped_steps() {
-    const int skipped = count_skipped_steps();
-    if (std::exchange(skipped_steps_, skipped) != 0 || skipped == 0) return;
-    observer_.on_notice(fmt::format(
-        "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
-        step()));
+  void watch_skipped_steps(std::int64_t taken) {
+    const int before = std::exchange(skipped_steps_, count_skipped_steps());
+    if (skipped_steps_ - before < taken) last_progress_ = step();
+    if (before == 0 && skipped_steps_ > 0) {
+      observer_.on_notice(fmt::format(
+          "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
+          step()));
+    }
+    if (step() - last_progress_ < kMostSkippedInARow) return;
+    world_.together([&] {
+      throw Error(fmt::format(
+          "the run has diverged: steps {} to {} were all skipped for an infinity or a NaN; {}",
+          last_progress_ + 1, step(),
+          sound_checkpoint_.empty()
+              ? "start again with a lower --lr"
+              : fmt::format(
+                    "give a lower --lr, a new --out, and --resume {} or an older checkpoint",
+                    sound_checkpoint_)));
+    });
+  }
+
+  void pass_on_folder_notices() {
+    if (!folder_) return;
+    for (const std::string& line : folder_->take_notices()) observer_.on_notice(line);
   }
 
   std::optional<double> evaluate() {
@@ -180,8 +205,14 @@ class Run {
     if (!saves() || std::exchange(saved_step_, step()) == step()) return;
     const auto write = [&](const std::string& to) { trainer_.save(to); };
     world_.together([&] {
-      if (folder_) summary_.checkpoint = folder_->publish(step(), config_.keep, write);
+      if (!folder_) return;
+      // One that is skipping steps may be of no use, and must not push out those that are.
+      const bool is_sound = last_progress_ == step();
+      summary_.checkpoint = folder_->publish(
+          step(), is_sound ? config_.keep : std::numeric_limits<int>::max(), write);
+      if (is_sound) sound_checkpoint_ = summary_.checkpoint;
     });
+    pass_on_folder_notices();
   }
 
   void compare_ranks() {
@@ -197,7 +228,7 @@ class Run {
     try {
       autotune::publish_file(folder_->file(io::kReportFile),
                              render_report(config_, summary_, folder_->file(io::kMetricsFile)));
-    } catch (const std::system_error& error) {
+    } catch (const std::runtime_error& error) {
       observer_.on_notice(fmt::format("{}; the checkpoint is saved all the same", error.what()));
     }
   }
@@ -228,7 +259,9 @@ class Run {
   Trainer trainer_;
   std::optional<MetricsFile> metrics_;
   std::int64_t first_step_, saved_step_, warm_steps_ = 0;
+  std::int64_t last_progress_;  // the step that ended the latest turn in which any was applied
   int skipped_steps_;
+  std::string sound_checkpoint_;  // the latest from before the steps that are being skipped
   double latest_ms_ = 0, warm_ms_ = 0;
   Summary summary_;
 };
@@ -244,6 +277,26 @@ Summary run(const Context& context, const Job& job, Observer& observer) {
   const auto start = [&] { started.emplace(context, job, collective.get(), observer); };
   job.world.together([&] { with_memory_remedy(kTrainingMemoryRemedy, start); });
   return with_memory_remedy(kTrainingMemoryRemedy, [&] { return started->finish(); });
+}
+
+std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary) {
+  std::vector<std::pair<std::string, std::string>> rows = {
+      {"precision", std::string(name_of(summary.precision))},
+      {"first loss", fmt::format("{:.4f}", summary.progress.first_loss)},
+      {"final loss", fmt::format("{:.4f}", summary.progress.last_loss)}};
+  if (summary.validation_loss) {
+    rows.emplace_back("held-out loss", fmt::format("{:.4f}", *summary.validation_loss));
+  }
+  if (summary.stride) {
+    rows.emplace_back("stride", summary.stride->passed ? "reproduced" : "not learnt");
+  }
+  rows.emplace_back("skipped steps", std::to_string(summary.skipped_steps));
+  if (summary.ms_per_step) {
+    rows.emplace_back("ms a step", fmt::format("{:.2f}", *summary.ms_per_step));
+    rows.emplace_back("tokens a second", fmt::format("{:.0f}", *summary.tokens_per_s));
+  }
+  rows.emplace_back("peak memory", format_bytes(summary.peak_bytes));
+  return rows;
 }
 
 io::Json to_json(const Summary& summary) {

@@ -44,5 +44,7 @@ struct Summary {
 Summary run(const Context& context, const Job& job, Observer& observer);
 
 io::Json to_json(const Summary& summary);
+// For people: each figure's name, and its value as it is printed.
+std::vector<std::pair<std::string, std::string>> rows_of(const Summary& summary);
 
 }  // namespace octile::train

@@ -38,7 +38,7 @@ Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
       dry_(context.device()),
       plans_(plan_within_memory(dry_, job_, collective != nullptr)),
       state_(context, job_.config, collective),
-      losses_(context.empty(f32, {kMaxStepsAtOnce})),
+      results_(context.empty(f32, {2 * kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
   invariant(collective != nullptr || job_.world.size() == 1, "several ranks have no collective");
@@ -84,21 +84,24 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     is_between_steps_ = false;
     state_.feed(context_, windows, rate);
     launch_step(may_replay);
-    context_.stream().copy(losses_.slice(0, i, 1).data(), state_.loss().data(), sizeof(float));
+    context_.stream().copy(results_.slice(0, 2 * i, 1).data(), state_.loss().data(), sizeof(float));
+    context_.stream().copy(results_.slice(0, 2 * i + 1, 1).data(),
+                           state_.optimizer().gradient_norm().data(), sizeof(float));
     progress_.step = step;
     progress_.ranks = job_.world.size();
     progress_.data_position += std::int64_t{config.windows_per_step()} * progress_.ranks;
     records.push_back({.step = step, .rate = rate});
   }
 
-  const std::vector<float> losses = context_.read_floats(losses_.slice(0, 0, count));
+  const std::vector<float> results = context_.read_floats(results_.slice(0, 0, 2 * count));
   const std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;
   for (int i = 0; i < count; ++i) {
-    records[i].loss = losses[i];
+    records[i].loss = results[2 * i];
+    records[i].gradient_norm = results[2 * i + 1];
     records[i].milliseconds = spent.count() / count;
   }
-  if (records.front().step == 1) progress_.first_loss = io::shortest(losses.front());
-  progress_.last_loss = io::shortest(losses.back());
+  if (records.front().step == 1) progress_.first_loss = io::shortest(records.front().loss);
+  progress_.last_loss = io::shortest(records.back().loss);
   is_between_steps_ = true;
   return records;
 }

@@ -16,6 +16,7 @@ namespace octile::train {
 struct StepRecord {
   std::int64_t step = 0;  // from 1
   float loss = 0, rate = 0;
+  float gradient_norm = 0;  // before clipping
   double milliseconds = 0;  // the mean of the steps that were queued together
 };
 
@@ -35,7 +36,8 @@ class Trainer {
   void compile(const autotune::Progress& progress = {}) const { dry_.compile(progress); }
 
   // Queues `count` steps and then waits for them. A warm step is two uploads, one graph replay and
-  // a copy of its loss on the device. It stops short of a batch that cannot be read.
+  // copies of its loss and gradient norm on the device. It stops short of a batch that cannot be
+  // read.
   std::vector<StepRecord> take_steps(int count) { return take_steps(count, /*may_replay=*/true); }
   // One step, outside the graph, that also notes how each FP8 tensor uses its format's range.
   std::pair<StepRecord, std::vector<RangeUse>> take_monitored_step();
@@ -67,7 +69,7 @@ class Trainer {
   DryRun dry_;
   RunPlans plans_;
   TrainState state_;
-  Tensor losses_;
+  Tensor results_;  // each queued step's loss and gradient norm
   Arena arena_;
   Context context_;  // on the arena
   bool took_steady_step_ = false, is_between_steps_ = true;

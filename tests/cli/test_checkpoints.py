@@ -183,6 +183,62 @@ class Checkpoints(CommandTest):
         self.assertEqual(self.lines(*resume, "--steps=3", "--precision=bf16")[-1]["steps"], 3)
         self.assertEqual(self.lines(*resume, "--steps=4", "--precision=fp8")[-1]["steps"], 4)
 
+    def test_a_damaged_checkpoint_is_passed_over(self) -> None:
+        self.octile("train", "--steps=6", "--save-every=2", "--out=run")
+        sound = (self.newest("run") / "model.safetensors").read_bytes()
+        (self.newest("run") / "model.safetensors").write_bytes(sound[:-4] + bytes(4))
+        self.assert_rejects("is damaged", "generate", "--model=run", "--prompt=1")
+        _, errors = self.octile("train", "--resume=run")
+        self.assertIn("going back to 'run/step-0000000004'", errors)
+        self.assertEqual((self.folder / "run/model.safetensors").read_bytes(), sound)
+        self.assertTrue((self.folder / "run/step-0000000006.damaged").is_dir())
+
+    def test_a_diverged_run_stops_and_keeps_its_sound_checkpoints(self) -> None:
+        self.octile("train", "--steps=2", "--batch=2", "--out=run")
+        wild = ("--lr=10", "--weight-decay=10", "--steps=400", "--save-every=15", "--keep=2")
+        _, errors = self.octile("train", "--resume=run", *wild, status=1)
+        self.assertIn("the run has diverged", errors)
+        self.assertTrue((self.folder / "run/step-0000000002").is_dir())
+
+    def test_one_command_starts_and_continues_a_run(self) -> None:
+        process = self.start(*ENDLESS, "--auto-resume")
+        self.wait_for_step(process, 3)
+        process.kill()
+        process.wait()
+        for steps in 2, 5:
+            self.octile("train", "--batch=2", "--out=run", "--auto-resume", f"--steps={steps}")
+        self.assertEqual(self.logged_steps("run"), [1, 2, 3, 4, 5])
+
+    def test_a_run_keeps_to_its_folder_when_that_is_renamed(self) -> None:
+        process = self.start(*ENDLESS)
+        self.wait_for_step(process, 3)
+        (self.folder / "run").rename(self.folder / "moved")
+        self.octile("train", "--steps=1", "--out=run")
+        process.terminate()
+        process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual(self.saved_step("run"), 1)
+        self.assertGreaterEqual(self.saved_step("moved"), 3)
+
+    def test_a_copy_of_a_run_gets_its_links_back(self) -> None:
+        self.octile("train", "--steps=1", "--family=llama", "--out=first")
+        shutil.copytree(self.folder / "first", self.folder / "run")
+        self.octile("train", "--resume=run", "--steps=2")
+        weights = (self.folder / "run/model.safetensors").resolve()
+        self.assertEqual(weights.parent, self.newest("run").resolve())
+
+    def test_shapes_can_be_recorded_in_the_runs_folder(self) -> None:
+        self.environment["OCTILE_RECORD"] = "run/shapes.json"
+        self.octile("train", "--steps=1", "--out=run")
+        self.assertTrue(self.problems("run/shapes.json"))
+
+    def test_notices_stay_short_plain_lines(self) -> None:
+        record = {"prompt": "a", "completion": "b", "\x1b[2J\n": 1, "k" * 9000: 1}
+        data = self.write("a.jsonl", (json.dumps(record) + "\n").encode() * 2)
+        _, errors = self.octile("train", f"--init={FIXTURES}/gpt2", "--data", data, "--steps=1")
+        (line,) = (line for line in errors.splitlines() if "other keys" in line)
+        self.assertIn(" [2J ", line)
+        self.assertLess(len(line), 3100)
+
     def test_damage_is_named(self) -> None:
         self.octile("train", "--steps", "1", "--out", "run")
         resume = ("train", "--resume", "run", "--steps", "2")

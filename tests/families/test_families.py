@@ -104,6 +104,8 @@ class Checks:
                 self.assertLess(distance(ours, theirs), TOLERANCES[precision].gradient, precision)
 
             self.step("unclipped", "--clip=0", "--precision=fp32")
+            logged = (self.folder / "unclipped/metrics.jsonl").read_text().splitlines()[0]
+            self.assertAlmostEqual(json.loads(logged)["gradient_norm"] / float(norm), 1, delta=1e-3)
             (path,) = (self.folder / "unclipped").glob("step-*/optimizer.safetensors")
             moment = load_file(path)["optimizer.first_moment.token_embedding.weight"]
             table = self.model.get_input_embeddings().weight.grad

@@ -270,7 +270,10 @@ std::set<std::string> names_in(const std::string& folder) {
 }
 
 std::function<void(const std::string&)> weights(const std::string& contents) {
-  return [=](const std::string& to) { write_file(to + "/model.safetensors", contents); };
+  return [=](const std::string& to) {
+    write_file(to + "/model.safetensors", contents);
+    write_file(to + "/checkpoint.json", "{}");
+  };
 }
 
 TEST(RunFolder, KeepsTheNewestCheckpointsAndOtherPeoplesFiles) {

@@ -1,10 +1,12 @@
 #include "octile/runtime/models/model_spec.h"
 
 #include <cmath>
+#include <map>
 
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/models/inference_model.h"
 #include "octile/runtime/nn/transformer_layer.h"
+#include "octile/runtime/train/optimizer.h"
 #include "tests/support/op_fixture.h"
 #include "tests/support/rejects.h"
 
@@ -94,6 +96,24 @@ TEST_F(ModelSpecTest, EachGradientIsTheSlopeOfTheLoss) {
     const double found = (loss_at(step) - loss_at(-step)) / 2;
     EXPECT_NEAR(found, step * squares, tolerance * step * squares + rise / 100) << parameter.name;
     loss_at(0);
+  }
+}
+
+TEST_F(ModelSpecTest, TheOptimizerLeavesFrozenParametersAlone) {
+  Model model(context(), motley(), {.precision = Precision::fp32});
+  model.parameters().initialize(context(), 1);
+  std::map<std::string, std::vector<float>> before;
+  for (Parameter& parameter : model.parameters()) {
+    parameter.frozen = !parameter.name.starts_with("blocks.1.");
+    before[parameter.name] = context().read_floats(parameter.value);
+  }
+  AdamW optimizer(context(), model.parameters(), model.scaling(), {.weight_decay = 1});
+  optimizer.set_learning_rate(context(), 0.1F);
+  loss_of(model, true);
+  optimizer.step(context());
+  for (const Parameter& parameter : model.parameters()) {
+    EXPECT_EQ(context().read_floats(parameter.value) == before[parameter.name], parameter.frozen)
+        << parameter.name;
   }
 }
 
