@@ -66,14 +66,15 @@ std::string find_sound_checkpoint(const std::string& folder, std::vector<std::st
   std::vector<fs::path> checkpoints = checkpoints_in(folder);
   if (checkpoints.empty()) checkpoints = {find_checkpoint(folder)};
   std::vector<std::string> causes;
-  for (auto one = checkpoints.rbegin(); one != checkpoints.rend(); ++one) {
-    if (const std::optional<std::string> damage = find_damage(*one)) {
+  std::ranges::reverse(checkpoints);
+  for (const fs::path& one : checkpoints) {
+    if (const std::optional<std::string> damage = find_damage(one)) {
       causes.push_back(*damage);
       continue;
     }
     for (const std::string& cause : causes)
-      notices.push_back(fmt::format("{}; going back to '{}'", cause, one->string()));
-    return *one;
+      notices.push_back(fmt::format("{}; going back to '{}'", cause, one.string()));
+    return one;
   }
   reject("{}", causes.front());
 }

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <set>
