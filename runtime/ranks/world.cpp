@@ -26,6 +26,22 @@ std::optional<int> count_in_environment(const char* variable, int least) {
   return parse_integer(variable, text, least, 1 << 20);
 }
 
+// Under these, each process would train a job of its own, on the same data and the same GPU.
+void reject_other_launchers() {
+  struct Other {
+    const char *name, *size, *rank;
+  };
+  for (const auto& [name, size, rank] : {Other{"torchrun", "WORLD_SIZE", "RANK"},
+                                         Other{"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
+    if (std::getenv(rank) == nullptr) continue;
+    const int count = count_in_environment(size, 0).value_or(1);
+    require(count <= 1,
+            "{} started {} processes, which Octile cannot join into one job; use mpirun, or unset "
+            "{} if each is a run of its own",
+            name, count, size);
+  }
+}
+
 // Marks an error that every rank is throwing, so that they can still part in good order.
 struct OnAllRanks {};
 
@@ -57,6 +73,7 @@ World World::join() {
     world.rank_on_host_ = count_in_environment(launcher.rank_on_host, 0).value_or(world.rank_);
     return world;
   }
+  reject_other_launchers();
   return {};
 }
 

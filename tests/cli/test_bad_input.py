@@ -74,6 +74,17 @@ class BadInput(CommandTest):
         self.assertRegex(errors, r"^octile: error: unknown key .*w\.\.\.w+'; choose from preset")
         self.assertLess(len(errors), 3000)
 
+    def test_a_launcher_that_cannot_be_joined_is_named(self) -> None:
+        plain = self.environment
+        for name, size, rank in (
+            ("torchrun", "WORLD_SIZE", "RANK"),
+            ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+        ):
+            self.environment = {**plain, size: "2", rank: "0"}
+            self.assert_train_rejects(f"{name} started 2 processes")
+            self.environment = {**plain, size: "1", rank: "0"}
+            self.assertEqual(self.lines("train", "--steps=1")[-1]["ranks"], 1)
+
     def test_too_large_for_memory(self) -> None:
         huge = self.config(width=65536, heads=512, layers=1000)
         self.assert_train_rejects("not enough memory: the model is too large", huge)
