@@ -44,9 +44,22 @@ void reject_foreign_formats(std::string_view contents, const std::string& path) 
   }
 }
 
+// NumPy's default type. Zeros say nothing of the width, and may be padding.
+bool holds_int64(std::string_view sample) {
+  constexpr std::uint64_t kLargestVocabulary = 1 << 24;
+  std::size_t nonzero = 0, ids = 0;
+  for (std::size_t i = 0; i < sample.size() / 8; ++i) {
+    const auto value = element<std::uint64_t>(sample, i);
+    nonzero += value != 0 ? 1 : 0;
+    ids += value != 0 && value < kLargestVocabulary ? 1 : 0;
+  }
+  return ids >= 8 && 4 * ids >= 3 * nonzero;
+}
+
 // Raw ids have no header. In uint32, nearly every second half is zero; in uint16 it is a token
 // like any other. Vocabularies of up to 2^18 leave small values there too.
 int guess_token_bytes(std::string_view sample) {
+  if (holds_int64(sample)) return 8;
   const std::size_t pairs = sample.size() / 4;
   std::array<std::size_t, 2> small{};
   for (std::size_t i = 0; i < 2 * pairs; ++i) {
@@ -60,7 +73,7 @@ template <class Id>
 std::uint32_t widen(std::string_view ids, std::int64_t first, std::span<std::int32_t> to) {
   std::uint32_t largest = 0;
   for (std::size_t i = 0; i < to.size(); ++i) {
-    const std::uint32_t id = element<Id>(ids, first + i);
+    const std::uint32_t id = std::min<std::uint64_t>(element<Id>(ids, first + i), UINT32_MAX);
     largest = std::max(largest, id);
     to[i] = static_cast<std::int32_t>(id);
   }
@@ -129,7 +142,7 @@ void TokenFile::tokenize(const Tokenizer& tokenizer) {
 }
 
 std::string_view TokenFile::encoding() const {
-  return is_text() ? "text" : token_bytes_ == 2 ? "uint16" : "uint32";
+  return is_text() ? "text" : token_bytes_ == 2 ? "uint16" : token_bytes_ == 4 ? "uint32" : "int64";
 }
 
 void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const {
@@ -137,6 +150,7 @@ void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabul
   const auto widen_all = [&] {
     if (crlf_) return widen<std::uint8_t>(crlf_->read(first, to.size()), 0, to);
     if (is_text()) return widen<std::uint8_t>(tokens_, first, to);
+    if (token_bytes_ == 8) return widen<std::uint64_t>(tokens_, first, to);
     return token_bytes_ == 2 ? widen<std::uint16_t>(tokens_, first, to)
                              : widen<std::uint32_t>(tokens_, first, to);
   };

@@ -15,7 +15,7 @@ class Tokenizer;
 
 inline constexpr int kByteVocabulary = 256;
 
-// One mapped file of tokens: text as bytes, an llm.c shard, or raw uint16 or uint32 ids.
+// One mapped file of tokens: text as bytes, an llm.c shard, or raw uint16, uint32 or int64 ids.
 class TokenFile {
  public:
   explicit TokenFile(std::string path);
@@ -26,7 +26,7 @@ class TokenFile {
   [[nodiscard]] std::string_view text() const { return tokens_; }
   // Has the tokenizer turn a file of text into uint32 ids, in memory.
   void tokenize(const Tokenizer& tokenizer);
-  // "text", "uint16" or "uint32".
+  // "text", "uint16", "uint32" or "int64".
   [[nodiscard]] std::string_view encoding() const;
   [[nodiscard]] std::int64_t size() const {
     return crlf_ ? crlf_->size() : std::ssize(tokens_) / token_bytes_;
