@@ -89,6 +89,7 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                  {"ranks", progress.ranks},
                  {"data_is_text", data.is_text},
                  {"data_tokens", data.tokens},
+                 {"data_digest", data.digest},
                  {"data_are_examples", data.are_examples},
                  {"has_tokenizer", data.tokenizer != nullptr},
                  {"end_tokens", data.end_tokens},
@@ -127,6 +128,7 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   if (record.get_or("has_tokenizer", false)) {
     data_.tokenizer = std::make_shared<io::TokenizerFolder>(folder_);
   }
+  data_.digest = record.get_or("data_digest", data_.digest);
   data_.end_tokens = record.get_or("end_tokens", data_.end_tokens);
   if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
   progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),

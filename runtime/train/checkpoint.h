@@ -29,6 +29,7 @@ struct DataSummary {
   bool are_examples = false;  // prompts and completions
   std::shared_ptr<const io::TokenizerFolder> tokenizer;
   std::vector<std::int32_t> end_tokens;  // any of these ends a text
+  std::string digest;                    // of the training tokens; empty if it is not known
 };
 
 using models::WeightsFormat;

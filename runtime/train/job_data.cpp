@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
+#include "octile/autotune/digest.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/vocabulary.h"
 #include "octile/runtime/io/documents.h"
@@ -21,6 +23,23 @@ Files open_files(const std::vector<std::string>& paths) {
   return files;
 }
 
+std::string digest_of(std::span<const std::int32_t> tokens) {
+  return autotune::digest({reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
+}
+
+// All of a small corpus, and evenly spaced pieces of one that would take long to read.
+std::vector<std::int32_t> sample_of(const io::Corpus& corpus) {
+  constexpr std::int64_t kPieces = 256, kPieceTokens = 4096;
+  const std::int64_t stride = std::max(kPieceTokens, corpus.size() / kPieces);
+  std::vector<std::int32_t> sample;
+  for (std::int64_t first = 0; first < corpus.size(); first += stride) {
+    const std::int64_t count = std::min(kPieceTokens, corpus.size() - first);
+    sample.resize(sample.size() + count);
+    corpus.read(first, std::span(sample).last(count), std::numeric_limits<int>::max());
+  }
+  return sample;
+}
+
 void open_stride_task(Job& job) {
   const int vocabulary = job.config.model.vocabulary;
   require(!job.data.is_text, "--data is missing, and a model of text cannot learn the stride task");
@@ -28,6 +47,7 @@ void open_stride_task(Job& job) {
           "the stride task needs a vocabulary of at least {}, not {}; raise it, or give --data",
           io::StrideTask::kSymbols, vocabulary);
   job.data.tokens = 0;
+  job.data.digest.clear();
   job.data_description = "the stride task";
   job.training = std::make_shared<io::StrideTask>(job.config.length, job.config.seed);
 }
@@ -73,6 +93,7 @@ void open_corpus(Job& job, const Files& files, const Files& validation) {
   job.held_out = std::make_shared<io::SequentialWindows>(held_out, length, vocabulary);
   training.check(vocabulary);
   held_out.check(vocabulary);
+  job.data.digest = digest_of(sample_of(training));
 }
 
 void divide_into_documents(Job& job) {
@@ -162,6 +183,9 @@ void open_examples(Job& job, const Files& files, const Files& validation, bool m
       if (part == &training) job.data.tokens += std::ssize(example.tokens);
     }
   }
+  std::string digests;
+  for (const io::Example& example : training) digests += digest_of(example.tokens);
+  job.data.digest = autotune::digest(digests);
   RunConfig& config = job.config;
   if (may_fit_length) config.length = longest;
   config.options.masked_targets = true;

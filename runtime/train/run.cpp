@@ -91,6 +91,9 @@ class Run {
     if (resumed.data().tokens != tokens) {
       observer_.on_notice(fmt::format("the data has changed from {} tokens to {}, and so its order",
                                       resumed.data().tokens, tokens));
+    } else if (const std::string& before = resumed.data().digest;
+               !before.empty() && before != trainer_.job().data.digest) {
+      observer_.on_notice("the data has changed, though it has as many tokens as before");
     }
     if (resumed.progress().ranks != world_.size()) {
       observer_.on_notice(

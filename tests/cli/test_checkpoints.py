@@ -1,5 +1,6 @@
 """Saving and resuming, through crashes, signals and full disks."""
 
+import array
 import json
 import resource
 import shutil
@@ -238,6 +239,25 @@ class Checkpoints(CommandTest):
         (line,) = (line for line in errors.splitlines() if "other keys" in line)
         self.assertIn(" [2J ", line)
         self.assertLess(len(line), 3100)
+
+    def test_other_data_of_the_same_size_is_noticed(self) -> None:
+        data = self.write("a.txt", b"0123456789" * 300)
+        self.octile("train", "--data", data, "--steps=1", "--out=run")
+        self.assertNotIn("changed", self.octile("train", "--resume=run", "--steps=2")[1])
+        self.write("a.txt", b"0123456789" * 150 + b"x123456789" + b"0123456789" * 149)
+        self.assertIn("the data has changed", self.octile("train", "--resume=run", "--steps=3")[1])
+
+    def test_ids_of_any_width_are_the_same_data(self) -> None:
+        ids = [(7 * i * i + i // 3) % 90 for i in range(4000)]
+        ids[100:900] = [0] * 800
+        losses = set()
+        for code in "HIq":
+            data = self.write(f"{code}.bin", array.array(code, ids).tobytes())
+            losses.add(self.lines("train", "--data", data, "--steps=2")[-1]["validation_loss"])
+        self.assertEqual(len(losses), 1)
+        ids[50] = 2**32 + 1
+        data = self.write("large.bin", array.array("q", ids).tobytes())
+        self.assert_rejects("position 50 of 'large.bin' (read as int64)", "train", "--data", data)
 
     def test_damage_is_named(self) -> None:
         self.octile("train", "--steps", "1", "--out", "run")
