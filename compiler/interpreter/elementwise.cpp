@@ -77,8 +77,31 @@ Sweep::Loop loop(Function) {
   return loop_for(&Function::operator());
 }
 
+// From an i32, or from a narrow integer of the other sign.
+Sweep::Loop wrapping_loop(DType to) {
+  return with_narrow_integer(to, []<class To>(To) {
+    return loop([](std::int32_t x) -> std::int32_t { return static_cast<To>(x); });
+  });
+}
+
+// A lane holds a narrow type's value, and not its bits.
+Sweep::Loop narrow_bitcast_loop(DType from, DType to) {
+  if (is_float(to)) {
+    return with_format(to, []<class Format>(Format) {
+      return loop([](std::int32_t x) { return Format::decode(static_cast<Format::Code>(x)); });
+    });
+  }
+  if (!is_float(from)) return wrapping_loop(to);
+  return with_format(from, [=]<class Format>(Format) {
+    using Signed = std::make_signed_t<typename Format::Code>;
+    if (is_unsigned(to)) return loop([](float x) -> std::int32_t { return Format::pack(x); });
+    return loop([](float x) -> std::int32_t { return static_cast<Signed>(Format::pack(x)); });
+  });
+}
+
 template <class From>
 Sweep::Loop cast_loop(DType to) {
+  if (is_narrow_integer(to)) return wrapping_loop(to);
   if (is_narrow_float(to)) {
     return with_format(to, []<class Format>(Format) {
       return loop([](From x) { return Format::round(static_cast<float>(x)); });
@@ -97,9 +120,15 @@ Sweep::Loop particular_loop(ir::Function function, DType /*type*/) {
     case tanh: return loop([](T x) { return scalar::tanh(x); });
     case sin: return loop([](T x) { return std::sin(x); });
     case cos: return loop([](T x) { return std::cos(x); });
-    case sqrt: return loop([](T x) { return std::sqrt(x); });
+    case sqrt:
+    case sqrt_rn: return loop([](T x) { return std::sqrt(x); });
     case rsqrt: return loop([](T x) { return 1 / std::sqrt(x); });
     case reciprocal: return loop([](T x) { return 1 / x; });
+    case floor: return loop([](T x) { return std::floor(x); });
+    case rint: return loop([](T x) { return std::rint(x); });
+    case min_number: return loop([](T a, T b) { return scalar::min_number(a, b); });
+    case max_number: return loop([](T a, T b) { return scalar::max_number(a, b); });
+    case fma: return loop([](T a, T b, T c) { return std::fma(a, b, c); });
     default: internal_error("an integer function of floats");
   }
 }
@@ -128,6 +157,7 @@ Sweep::Loop common_loop(ir::Function function, DType from, DType to) {
     case neg: return loop([](T x) { return scalar::neg(x); });
     case abs: return loop([](T x) { return scalar::abs(x); });
     case cast: return cast_loop<T>(to);
+    case bitcast: return narrow_bitcast_loop(from, to);
     case add: return loop([](T a, T b) { return scalar::add(a, b); });
     case sub: return loop([](T a, T b) { return scalar::sub(a, b); });
     case mul: return loop([](T a, T b) { return scalar::mul(a, b); });
@@ -165,8 +195,9 @@ Sweep::Loop elementwise_loop(ir::Function function, DType from, DType to) {
 }
 
 bool keeps_lanes(ir::Function function, DType from, DType to) {
-  if (function == ir::Function::cast) return from == to || (is_float(from) && to == f32);
-  return function == ir::Function::bitcast || function == ir::Function::broadcast;
+  if (function == ir::Function::cast) return from == to || to == widened(from);
+  if (function == ir::Function::bitcast) return from == to || !is_narrow(from);
+  return function == ir::Function::broadcast;
 }
 
 }  // namespace octile::interpreter

@@ -17,7 +17,7 @@ concept OneOf = (std::same_as<T, Choices> || ...);
 
 template <class T>
 concept ChangesNoData =
-    OneOf<T, ir::Sync, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait, ir::BulkPrefetch,
+    OneOf<T, ir::Sync, ir::Fence, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait, ir::BulkPrefetch,
           ir::BulkStoreWait, ir::Arrive, ir::Wait, ir::MmaWait>;
 
 }  // namespace
@@ -62,13 +62,15 @@ bool Evaluator::jumps(const Step& step) {
     case Step::Kind::sweep:
       if (step.sweep.loop != nullptr) step.sweep.loop(step.sweep, memory_);
       return false;
-    case Step::Kind::repeat: return repeats(*step.operation->as<ir::For>());
+    case Step::Kind::repeat:
+      if (const auto* loop = step.operation->as<ir::While>()) return !skips(*loop);
+      return repeats(*step.operation->as<ir::For>());
     case Step::Kind::jump: return true;
     case Step::Kind::execute: break;
   }
   return std::visit(
       [this]<class T>(const T& instruction) {
-        if constexpr (OneOf<T, ir::For, ir::If, ir::Role>) {
+        if constexpr (OneOf<T, ir::For, ir::While, ir::If, ir::Role>) {
           return skips(instruction);
         } else {
           if constexpr (!ChangesNoData<T> && !std::same_as<T, ir::Elementwise>)
@@ -86,6 +88,8 @@ bool Evaluator::skips(const ir::For& loop) {
   *value(loop.index).at<int>(0) = integer(loop.begin);
   return integer(loop.begin) >= integer(loop.end);
 }
+
+bool Evaluator::skips(const ir::While& loop) { return *variable(loop.condition).at<int>(0) == 0; }
 
 bool Evaluator::skips(const ir::If& branch) { return integer(branch.condition) == 0; }
 
@@ -151,6 +155,21 @@ void Evaluator::execute(const ir::Slice& slice) {
   copy(value(slice.input).part(slice.row, slice.column, result().shape), result());
 }
 
+void Evaluator::execute(const ir::Reshape& reshape) {
+  const Window to = result();
+  copy({value(reshape.input).data, to.element, to.shape, to.row_step}, to);
+}
+
+void Evaluator::execute(const ir::Gather& gather) {
+  const Window from = value(gather.input);
+  const std::span places(value(gather.places).at<std::uint32_t>(0), result().shape.size());
+  with_lane(from.element, [&]<class Lane>(Lane) {
+    std::ranges::transform(places, result().at<Lane>(0), [&](std::uint32_t place) {
+      return place < from.shape.size() ? from.at<Lane>(0)[place] : Lane{};
+    });
+  });
+}
+
 // ---- Global memory ----
 
 const Footprint& Evaluator::trace(const ir::Access& access, ir::Shape shape) {
@@ -160,13 +179,21 @@ const Footprint& Evaluator::trace(const ir::Access& access, ir::Shape shape) {
   if (access.mask != ir::kNone) addressing.mask = value(access.mask);
   footprint_.trace(addressing);
 
+  const ir::Parameter& parameter = kernel_.parameters[access.tensor];
+  if (parameter.is_pointer() && footprint_.overhang()) {
+    const auto& [corner, size] = *footprint_.overhang();
+    const std::int64_t first = -addressing.tensor.preceding, end = addressing.tensor.extents[0];
+    fault(fmt::format("stray access: '{}' has memory at offsets {} to {}, but this reaches {}",
+                      parameter.name, first, end - 1,
+                      corner[0] < first ? corner[0] : std::max(corner[0], end)));
+  }
   if (access.in_bounds && footprint_.overhang()) {
     const auto list = [&](const auto& numbers) {
       return fmt::join(numbers.begin(), numbers.begin() + addressing.tensor.rank, ", ");
     };
     fault(
         fmt::format("stray access: '{}' was promised in bounds, but the {} at [{}] leaves its [{}]",
-                    kernel_.parameters[access.tensor].name, to_string(footprint_.overhang()->size),
+                    parameter.name, to_string(footprint_.overhang()->size),
                     list(footprint_.overhang()->corner), list(addressing.tensor.extents)));
   }
   return footprint_;
@@ -182,8 +209,10 @@ void Evaluator::execute(const ir::Store& store) {
 void Evaluator::execute(const ir::Atomic& atomic) {
   const Window terms = value(atomic.value);
   const Footprint& footprint = trace(atomic.access, terms.shape);
-  if (operation().result != ir::kNone) footprint.load(result());
-  footprint.combine(atomic.combiner, terms, log_);
+  Update update{atomic.combiner, terms};
+  if (atomic.expected != ir::kNone) update.expected = value(atomic.expected);
+  if (operation().result != ir::kNone) update.old = result();
+  footprint.combine(update, log_);
 }
 
 // ---- Variables and debugging ----
@@ -269,7 +298,7 @@ void Evaluator::execute(const ir::BulkLoad& load) {
 void Evaluator::execute(const ir::BulkStore& store) {
   const Footprint& footprint = trace(store.destination, store.source.shape());
   if (store.add) {
-    footprint.combine(ir::Combiner::add, window(store.source), log_);
+    footprint.combine({ir::Combiner::add, window(store.source)}, log_);
   } else {
     footprint.store(window(store.source));
   }

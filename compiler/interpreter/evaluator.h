@@ -79,6 +79,7 @@ class Evaluator {
   // Whether control goes to the step's target.
   bool jumps(const Step& step);
   bool skips(const ir::For& loop);
+  bool skips(const ir::While& loop);
   bool skips(const ir::If& branch);
   bool skips(const ir::Role& role);
   bool repeats(const ir::For& loop);
@@ -93,6 +94,8 @@ class Evaluator {
   void execute(const ir::Dot& dot);
   void execute(const ir::Transpose& transpose);
   void execute(const ir::Slice& slice);
+  void execute(const ir::Reshape& reshape);
+  void execute(const ir::Gather& gather);
   void execute(const ir::Load& load);
   void execute(const ir::Store& store);
   void execute(const ir::Atomic& atomic);

@@ -30,9 +30,11 @@ Order order_for(const ir::Kernel& kernel) {
     const ir::Access* access = ir::access_of(operation);
     if (access == nullptr) return;
     const std::optional<ir::Combiner> combiner = combiner_of(operation);
-    if (combiner == ir::Combiner::add && kernel.parameters[access->tensor].element == f32) {
-      demand(Order::logged);
+    const DType element = kernel.parameters[access->tensor].element;
+    if (combiner == ir::Combiner::add && is_float(element)) {
+      demand(element == f32 ? Order::logged : Order::serial);
     }
+    if (combiner == ir::Combiner::exchange) demand(Order::serial);
     uses[access->tensor].insert(combiner);
     if (uses[access->tensor].size() > 1) demand(Order::serial);
   });

@@ -6,20 +6,32 @@
 #include <cstring>
 #include <functional>
 
+#include "octile/compiler/interpreter/atomics.h"
 #include "octile/compiler/interpreter/number_formats.h"
 #include "octile/compiler/interpreter/scalar_math.h"
 
 namespace octile::interpreter {
 namespace {
 
+std::int64_t index_at(const Window& index, int row, int column) {
+  if (index.element == i32) return *index.at<std::int32_t>(row, column);
+  // Far outside any tensor, and far from overflow.
+  constexpr std::int64_t kFarthest = std::int64_t{1} << 62;
+  return std::clamp(*index.at<std::int64_t>(row, column), -kFarthest, kFarthest);
+}
+
 std::int64_t coordinate(const Addressing& addressing, int axis, int row, int column) {
   const Window& index = addressing.indices[axis];
-  if (!index.shape.is_scalar()) {
-    return *index.broadcast(addressing.shape).at<std::int32_t>(row, column);
-  }
-  const std::int64_t origin = *index.at<std::int32_t>(0);
+  if (!index.shape.is_scalar()) return index_at(index.broadcast(addressing.shape), row, column);
   const int axes_after = addressing.tensor.rank - 1 - axis;
-  return origin + (axes_after == 0 ? column : 0) + (axes_after == 1 ? row : 0);
+  return index_at(index, 0, 0) + (axes_after == 0 ? column : 0) + (axes_after == 1 ? row : 0);
+}
+
+template <class Lane>
+bool counts_up(const Lane* lanes, int count) {
+  Lane differences = 0;
+  for (int i = 0; i < count; ++i) differences |= scalar::sub<Lane>(lanes[i], i) ^ lanes[0];
+  return differences == 0 && lanes[0] <= lanes[count - 1];
 }
 
 // Whether the elements of a row of the tile follow each other in the tensor.
@@ -32,16 +44,18 @@ bool is_contiguous(const Addressing& addressing, int row) {
   if (index.shape.is_scalar()) return true;
   if (index.shape.columns < addressing.shape.columns) return false;
 
-  const auto* lanes = index.broadcast(addressing.shape).at<std::int32_t>(row);
-  const int count = index.shape.columns;
-  std::int32_t differences = 0;
-  for (int i = 0; i < count; ++i) differences |= scalar::sub(lanes[i], i) ^ lanes[0];
-  return differences == 0 && lanes[0] <= lanes[count - 1];
+  const Window whole = index.broadcast(addressing.shape);
+  return index.element == i32 ? counts_up(whole.at<std::int32_t>(row), index.shape.columns)
+                              : counts_up(whole.at<std::int64_t>(row), index.shape.columns);
 }
 
 void read_elements(DType type, const std::byte* from, std::byte* lanes, int count) {
   if (is_narrow_float(type)) {
     decode(type, from, reinterpret_cast<float*>(lanes), count);
+  } else if (is_narrow_integer(type)) {
+    with_narrow_integer(type, [&]<class T>(T) {
+      std::copy_n(reinterpret_cast<const T*>(from), count, reinterpret_cast<std::int32_t*>(lanes));
+    });
   } else if (type == boolean) {
     std::transform(from, from + count, reinterpret_cast<std::int32_t*>(lanes),
                    [](std::byte byte) { return byte != std::byte{0}; });
@@ -53,9 +67,10 @@ void read_elements(DType type, const std::byte* from, std::byte* lanes, int coun
 void write_elements(DType type, const std::byte* lanes, std::byte* to, int count) {
   if (is_narrow_float(type)) {
     pack(type, reinterpret_cast<const float*>(lanes), to, count);
-  } else if (type == boolean) {
-    std::copy_n(reinterpret_cast<const std::int32_t*>(lanes), count,
-                reinterpret_cast<std::uint8_t*>(to));
+  } else if (is_narrow_integer(type) || type == boolean) {
+    with_narrow_integer(type == boolean ? u8 : type, [&]<class T>(T) {
+      std::copy_n(reinterpret_cast<const std::int32_t*>(lanes), count, reinterpret_cast<T*>(to));
+    });
   } else {
     std::memcpy(to, lanes, count * size_of(type));
   }
@@ -74,15 +89,9 @@ void add_floats(const float* terms, std::span<float> sums) {
   std::transform(sums.begin(), sums.end(), terms, sums.begin(), std::plus{});
 }
 
-void combine_word(ir::Combiner combiner, std::int32_t term, std::int32_t& word) {
-  const std::atomic_ref<std::int32_t> total(word);
-  if (combiner == ir::Combiner::add) {
-    total.fetch_add(term, std::memory_order_relaxed);
-    return;
-  }
-  std::int32_t seen = total.load(std::memory_order_relaxed);
-  while ((combiner == ir::Combiner::min ? term < seen : term > seen) &&
-         !total.compare_exchange_weak(seen, term, std::memory_order_relaxed)) {
+void zero(const Window& tile) {
+  for (int row = 0; row < tile.shape.rows; ++row) {
+    std::fill(tile.address(row, 0), tile.address(row, tile.shape.columns), std::byte{0});
   }
 }
 
@@ -158,9 +167,10 @@ void Footprint::trace_block(const Addressing& addressing, int row, int column, i
   for (int axis = 0; axis < rank; ++axis) {
     const std::int64_t at = corner[axis] = coordinate(addressing, axis, row, column);
     const int side = std::min(rank - 1 - axis, 2);
-    begin[side] = std::clamp<std::int64_t>(-at, begin[side], end[side]);
+    begin[side] = std::clamp<std::int64_t>(-at - (side == 0 ? tensor_->preceding : 0), begin[side],
+                                           end[side]);
     end[side] = std::clamp<std::int64_t>(tensor_->extents[axis] - at, begin[side], end[side]);
-    offset += side == 0 ? at : at * tensor_->strides[axis];
+    offset = scalar::add(offset, side == 0 ? at : scalar::mul(at, tensor_->strides[axis]));
   }
 
   const int count = end[0] - begin[0];
@@ -190,11 +200,7 @@ void Footprint::for_each_run(Visit visit) const {
 }
 
 void Footprint::load(const Window& to) const {
-  if (touched_ < to.shape.size()) {
-    for (int row = 0; row < to.shape.rows; ++row) {
-      std::fill(to.address(row, 0), to.address(row, to.shape.columns), std::byte{0});
-    }
-  }
+  if (touched_ < to.shape.size()) zero(to);
   for_each_run([&](const Run& run) {
     read_elements(element(), address(run), to.address(run.row, run.column), run.count);
   });
@@ -209,16 +215,22 @@ void Footprint::store(const Window& from) const {
   });
 }
 
-void Footprint::combine(ir::Combiner combiner, const Window& from, AdditionLog* log) const {
+void Footprint::combine(const Update& update, AdditionLog* log) const {
+  const bool adds_floats = update.combiner == ir::Combiner::add && element() == f32 && !update.old;
+  if (update.old) zero(*update.old);
   for (const Run& run : runs_) {
-    if (combiner == ir::Combiner::add && from.element == f32) {
-      const float* terms = from.at<float>(run.row, run.column);
+    if (adds_floats) {
+      const float* terms = update.terms.at<float>(run.row, run.column);
       const std::span sums(reinterpret_cast<float*>(address(run)), run.count);
       log != nullptr ? log->record(terms, sums) : add_floats(terms, sums);
-    } else {
-      const auto* terms = from.at<std::int32_t>(run.row, run.column);
-      auto* words = reinterpret_cast<std::int32_t*>(address(run));
-      for (int i = 0; i < run.count; ++i) combine_word(combiner, terms[i], words[i]);
+      continue;
+    }
+    for (int i = 0; i < run.count; ++i) {
+      const auto lane = [&](const std::optional<Window>& tile) {
+        return tile ? tile->address(run.row, run.column + i) : nullptr;
+      };
+      update_atomically(update.combiner, element(), address(run) + i * size_of(element()),
+                        {lane(update.terms), lane(update.expected), lane(update.old)});
     }
   }
 }

@@ -24,6 +24,14 @@ struct Addressing {
   std::optional<Window> mask;
 };
 
+// An ir::Atomic whose operands have their values.
+struct Update {
+  ir::Combiner combiner;
+  Window terms;
+  std::optional<Window> expected;
+  std::optional<Window> old;  // where its result goes
+};
+
 // Float additions that wait their turn, because their order decides their rounding.
 class AdditionLog {
  public:
@@ -65,8 +73,8 @@ class Footprint {
 
   void load(const Window& to) const;
   void store(const Window& from) const;
-  // Safe among threads, if each has a `log` to take its float additions.
-  void combine(ir::Combiner combiner, const Window& from, AdditionLog* log) const;
+  // Safe among threads, if each has a `log` to take its f32 additions.
+  void combine(const Update& update, AdditionLog* log) const;
 
  private:
   void trace_masked(const Addressing& addressing, int row, int column, int count);

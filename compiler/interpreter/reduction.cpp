@@ -64,10 +64,17 @@ struct Reducer {
 
 void reduce_tile(ir::Combiner combiner, const Window& input, const Window& output) {
   with_lane(input.element, [&]<class T>(T) {
-    switch (combiner) {
-      case ir::Combiner::add: return Reducer<T, scalar::add>::reduce(input, output);
-      case ir::Combiner::min: return Reducer<T, scalar::min>::reduce(input, output);
-      case ir::Combiner::max: return Reducer<T, scalar::max>::reduce(input, output);
+    using enum ir::Combiner;
+    if (combiner == add) return Reducer<T, scalar::add>::reduce(input, output);
+    if (combiner == min) return Reducer<T, scalar::min>::reduce(input, output);
+    if (combiner == max) return Reducer<T, scalar::max>::reduce(input, output);
+    if constexpr (std::floating_point<T>) {
+      if (combiner == min_number) return Reducer<T, scalar::min_number>::reduce(input, output);
+      return Reducer<T, scalar::max_number>::reduce(input, output);
+    } else {
+      if (combiner == bit_and) return Reducer<T, scalar::bit_and>::reduce(input, output);
+      if (combiner == bit_or) return Reducer<T, scalar::bit_or>::reduce(input, output);
+      return Reducer<T, scalar::bit_xor>::reduce(input, output);
     }
   });
 }

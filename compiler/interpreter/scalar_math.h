@@ -74,6 +74,24 @@ T max(T a, T b) {
   return std::floating_point<T> && std::isnan(a) ? a : greatest;
 }
 
+inline float min_number(float a, float b) { return a < b || std::isnan(b) ? a : b; }
+inline float max_number(float a, float b) { return a > b || std::isnan(b) ? a : b; }
+
+template <std::integral T>
+T bit_and(T a, T b) {
+  return a & b;
+}
+
+template <std::integral T>
+T bit_or(T a, T b) {
+  return a | b;
+}
+
+template <std::integral T>
+T bit_xor(T a, T b) {
+  return a ^ b;
+}
+
 template <std::integral T>
 T shift_left(T a, T count) {
   return Wrapping<T>(a) << (count & (8 * sizeof(T) - 1));

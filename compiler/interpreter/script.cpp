@@ -16,8 +16,8 @@ void flatten(const ir::Region& region, std::vector<Step>& steps) {
     const bool sweeps = operation.as<ir::Elementwise>() != nullptr;
     int skipping = here();
     steps.push_back({sweeps ? Step::Kind::sweep : Step::Kind::execute, &operation});
-    if (const auto* loop = operation.as<ir::For>()) {
-      flatten(loop->body, steps);
+    if (ir::is_loop(operation)) {
+      flatten(*ir::regions_of(operation)[0], steps);
       steps.push_back({Step::Kind::repeat, &operation, skipping + 1});
     } else if (const auto* branch = operation.as<ir::If>()) {
       flatten(branch->then, steps);
@@ -99,6 +99,7 @@ class Placer {
     for (const ir::ValueId operand : ir::operands_of(operation)) use(operand, at);
     if (operation.result != ir::kNone) use(operation.result, at);
     if (const auto* loop = operation.as<ir::For>()) use(loop->index, at);
+    if (const auto* loop = operation.as<ir::While>()) use(tile_of_variable(loop->condition), at);
     if (const auto* read = operation.as<ir::Read>()) use(tile_of_variable(read->variable), at);
     if (const ir::VariableId changed = variable_changed_by(operation); changed != ir::kNone) {
       use(tile_of_variable(changed), at);

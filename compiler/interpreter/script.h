@@ -11,9 +11,9 @@ namespace octile::interpreter {
 
 struct Step {
   enum class Kind : std::uint8_t {
-    execute,  // the operation; a For, If or Role goes to `target` to skip its first region
+    execute,  // the operation; a loop, If or Role goes to `target` to skip its first region
     sweep,    // an elementwise operation
-    repeat,   // the end of a For, which goes to `target` for another turn
+    repeat,   // the end of a loop, which goes to `target` for another turn
     jump,
   };
 

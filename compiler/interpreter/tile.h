@@ -7,7 +7,7 @@
 #include "octile/compiler/ir/types.h"
 
 // How the interpreter holds tiles: row by row, one lane for each element. Every float is held as
-// the f32 of the same value, and a boolean as an i32 that is 0 or 1.
+// the f32 of the same value, a narrow integer as the i32, and a boolean as an i32 that is 0 or 1.
 namespace octile::interpreter {
 
 constexpr int lane_bytes(DType type) { return type == i64 ? 8 : 4; }
@@ -15,12 +15,23 @@ constexpr int lane_bytes(DType type) { return type == i64 ? 8 : 4; }
 // Calls `use` with a zero of the lane type of `type`.
 template <class Use>
 auto with_lane(DType type, Use use) {
-  switch (type) {
+  switch (widened(type)) {
     case boolean:
     case i32: return use(std::int32_t{});
     case u32: return use(std::uint32_t{});
     case i64: return use(std::int64_t{});
     default: return use(float{});
+  }
+}
+
+// Calls `use` with a zero of the type in which memory holds a narrow integer.
+template <class Use>
+auto with_narrow_integer(DType type, Use use) {
+  switch (type) {
+    case i8: return use(std::int8_t{});
+    case u8: return use(std::uint8_t{});
+    case i16: return use(std::int16_t{});
+    default: return use(std::uint16_t{});
   }
 }
 

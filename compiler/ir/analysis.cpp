@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/support/arithmetic.h"
 
 namespace octile::ir {
@@ -68,7 +69,7 @@ void Facts::learn(const Kernel& kernel, const Operation& operation) {
     learn_integer(*op, fact);
     // Folding knows nothing of wrapping or of unsigned order.
     const bool is_exact = fact.constant && std::in_range<std::int32_t>(*fact.constant) &&
-                          (type.element != u32 || *fact.constant >= 0);
+                          holds(type.element, *fact.constant);
     if (!is_exact) fact.constant.reset();
   }
   if (fact.constant) fact.multiple = power_of_two_factor(*fact.constant, kLargestMultiple);

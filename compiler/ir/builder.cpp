@@ -4,6 +4,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/ir/verifier.h"
+#include "octile/compiler/ir/warnings.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::ir {
@@ -12,7 +13,7 @@ namespace {
 Parameter tensor_parameter(Parameter::Kind kind, std::string name, DType element,
                            Builder::Extents extents, int alignment, Location where) {
   const bool is_short_row =
-      extents.size() == 1 && extents[0] != dynamic && extents[0] * size_of(element) < alignment;
+      extents.size() == 1 && extents[0] >= 0 && extents[0] * size_of(element) < alignment;
   if (is_short_row) alignment = size_of(element);
   return {std::move(name), kind, element, std::move(extents), alignment, where};
 }
@@ -27,17 +28,36 @@ Builder::Builder(std::string name, KernelOptions options, Location where)
               .occupancy = options.occupancy} {}
 
 Kernel Builder::finish() {
-  verify(kernel_);
-  return std::move(kernel_);
+  verify(kernel());
+  warn_of_likely_mistakes(kernel_);
+  is_finished_ = true;
+  Kernel finished = std::move(kernel_);
+  kernel_ = {.name = finished.name, .where = finished.where};
+  return finished;
+}
+
+void Builder::require_unfinished() const {
+  if (!is_finished_) return;
+  reject_at(kernel_, kernel_.where, "its Builder is used after finish(), which gave the kernel up");
+}
+
+const Kernel& Builder::kernel() const {
+  require_unfinished();
+  return kernel_;
+}
+
+Region& Builder::region() {
+  require_unfinished();
+  return scope_ != nullptr ? scope_->body : kernel_.body;
 }
 
 void Builder::append(Instruction instruction, Location where) {
-  region_->push_back({std::move(instruction), kNone, where});
+  region().push_back({std::move(instruction), kNone, where});
 }
 
 Value Builder::append(Instruction instruction, Type result, Location where) {
   const Value value = new_value(result);
-  region_->push_back({std::move(instruction), value.id(), where});
+  region().push_back({std::move(instruction), value.id(), where});
   return value;
 }
 
@@ -48,6 +68,7 @@ ValueId Builder::own(Value value, Location where) const {
 }
 
 ParameterId Builder::declare(Parameter parameter) {
+  require_unfinished();
   kernel_.parameters.push_back(std::move(parameter));
   return static_cast<ParameterId>(kernel_.parameters.size()) - 1;
 }
@@ -57,17 +78,19 @@ Value Builder::new_value(Type type) {
   return {*this, static_cast<ValueId>(kernel_.values.size()) - 1};
 }
 
-Region Builder::capture(const Body& body) {
-  Region inner;
-  Region* outer = std::exchange(region_, &inner);
+Region Builder::capture(const Body& body, bool repeats) {
+  Scope scope{.repeats = repeats,
+              .first_value = static_cast<ValueId>(kernel_.values.size()),
+              .outer = scope_};
+  scope_ = &scope;
   try {
     if (body) body();
   } catch (...) {
-    region_ = outer;
+    scope_ = scope.outer;
     throw;
   }
-  region_ = outer;
-  return inner;
+  scope_ = scope.outer;
+  return std::move(scope.body);
 }
 
 Global Builder::input(std::string name, DType element, Extents extents, int alignment,
@@ -125,7 +148,7 @@ Value Builder::column_indices(int columns, Location where) {
 Variable Builder::variable(const Operand& initial) {
   const Value value = initial.resolve(*this);
   const Variable variable = undefined_variable(value.type(), initial.where());
-  std::get<Declare>(region_->back().instruction).initial = value.id();
+  std::get<Declare>(region().back().instruction).initial = value.id();
   return variable;
 }
 
@@ -141,13 +164,25 @@ void Builder::loop(const Operand& begin, const Operand& end, const Operand& step
   const Value index = new_value({i32});
   For loop{index.id(), begin.resolve(*this, i32).id(), end.resolve(*this, i32).id(),
            step.resolve(*this, i32).id()};
-  loop.body = capture([&] { body(index); });
+  loop.body = capture([&] { body(index); }, /*repeats=*/true);
   append(std::move(loop), begin.where());
+}
+
+void Builder::loop_while(const std::function<Value()>& condition, const Body& body,
+                         Location where) {
+  const Variable goes_on = variable({condition(), where});
+  const auto turn = [&] {
+    body();
+    goes_on.set({condition(), where});
+  };
+  append(While{goes_on.id(), capture(turn, /*repeats=*/true)}, where);
 }
 
 void Builder::when(const Operand& condition, const Body& then, const Body& otherwise) {
   append(If{condition.resolve(*this).id(), capture(then), capture(otherwise)}, condition.where());
 }
+
+void Builder::fence(Location where) { append(Fence{}, where); }
 
 void Builder::print(std::string label, const Operand& value) {
   append(Print{std::move(label), value.resolve(*this).id()}, value.where());
@@ -159,17 +194,19 @@ void Builder::check(const Operand& condition, std::string message) {
 
 void Builder::role(std::string name, RoleOptions options,
                    const std::function<void(Value copy)>& body, Location where) {
-  Region region = capture([&] { body(append(Query{Query::Kind::role_copy}, {i32}, where)); });
-  append(Role{std::move(name), options.warps, options.copies, options.registers, std::move(region)},
+  Region inner = capture([&] { body(append(Query{Query::Kind::role_copy}, {i32}, where)); });
+  append(Role{std::move(name), options.warps, options.copies, options.registers, std::move(inner)},
          where);
 }
 
 Shared Builder::shared(std::string name, Type tile, int stages, Location where) {
+  require_unfinished();
   kernel_.buffers.push_back({std::move(name), tile, stages, where});
   return {*this, static_cast<BufferId>(kernel_.buffers.size()) - 1};
 }
 
 Barriers Builder::barriers(std::string name, int count, int arrivals, Location where) {
+  require_unfinished();
   kernel_.barriers.push_back({std::move(name), count, arrivals, where});
   return {*this, static_cast<BarrierId>(kernel_.barriers.size()) - 1};
 }

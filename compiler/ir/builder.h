@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -14,11 +15,31 @@ namespace octile::ir {
 
 class Builder;
 
+// When a handle was made, which a copy does not inherit. A body that assigns to a handle older than
+// itself does so once, as the kernel is built, and not each time that it runs.
+class Birth {
+ public:
+  Birth() = default;
+  Birth(const Birth& /*other*/) {}
+  Birth& operator=(const Birth&) = delete;
+  ~Birth() = default;
+
+  auto operator<=>(const Birth&) const = default;
+
+ private:
+  static std::uint64_t next();
+
+  std::uint64_t serial_ = next();
+};
+
 // An immutable tile.
 class Value {
  public:
   Value() = default;
   Value(Builder& builder, ValueId id) : builder_(&builder), id_(id) {}
+  Value(const Value&) = default;
+  Value& operator=(const Value& other);
+  ~Value() = default;
 
   [[nodiscard]] Builder& builder() const;
   [[nodiscard]] ValueId id() const { return id_; }
@@ -29,6 +50,7 @@ class Value {
  private:
   Builder* builder_ = nullptr;
   ValueId id_ = kNone;
+  Birth birth_;
 };
 
 class Variable;
@@ -64,6 +86,10 @@ class Operand {
 class Variable {
  public:
   Variable(Builder& builder, VariableId id) : builder_(&builder), id_(id) {}
+  Variable(const Variable&) = default;
+  // Makes this handle name the other variable. `set` copies the contents.
+  Variable& operator=(const Variable& other);
+  ~Variable() = default;
 
   [[nodiscard]] Value get(Location where = Location::current()) const;
   // Broadcasts `value` to the variable's shape.
@@ -74,6 +100,7 @@ class Variable {
  private:
   Builder* builder_;
   VariableId id_;
+  Birth birth_;
 };
 
 // One index for each axis of a tensor: see Access.
@@ -88,8 +115,11 @@ class Global {
                            Location where = Location::current()) const;
   void store(const Index& at, const Operand& value) const;
   void atomic(Combiner combiner, const Index& at, const Operand& value) const;
-  // A scalar atomic addition that returns the old value.
+  // Atomics that return the old values.
+  [[nodiscard]] Value fetch(Combiner combiner, const Index& at, const Operand& value) const;
   [[nodiscard]] Value fetch_add(const Index& at, const Operand& value) const;
+  [[nodiscard]] Value compare_exchange(const Index& at, const Operand& expected,
+                                       const Operand& value) const;
 
   // The same tensor, accessed only where `mask` is true.
   [[nodiscard]] Global masked(Value mask) const;
@@ -202,7 +232,12 @@ class Builder {
   Variable undefined_variable(Type type, Location where = Location::current());
   void loop(const Operand& begin, const Operand& end, const Operand& step,
             const std::function<void(Value)>& body);
+  // Calls `condition` twice: before the loop, and at the end of its body.
+  void loop_while(const std::function<Value()>& condition, const Body& body,
+                  Location where = Location::current());
   void when(const Operand& condition, const Body& then, const Body& otherwise = {});
+
+  void fence(Location where = Location::current());
 
   void print(std::string label, const Operand& value);
   void check(const Operand& condition, std::string message);
@@ -246,17 +281,36 @@ class Builder {
   // For the handles and functions of this folder.
   void append(Instruction instruction, Location where);
   Value append(Instruction instruction, Type result, Location where);
-  [[nodiscard]] const Kernel& kernel() const { return kernel_; }
+  [[nodiscard]] const Kernel& kernel() const;
   // The id of `value`, which must come from this builder.
   [[nodiscard]] ValueId own(Value value, Location where) const;
 
  private:
+  friend Value;
+  friend Variable;
+
+  // A loop, branch or role whose body is being built.
+  struct Scope {
+    Region body;
+    Birth birth;
+    bool repeats = false;
+    ValueId first_value = 0;
+    Scope* outer = nullptr;
+  };
+
+  // Each warns if the assignment to a handle cannot mean what it seems to.
+  void check_rebinding(const Birth& handle, ValueId old) const;
+  void check_rebinding(const Birth& handle) const;
+
+  void require_unfinished() const;
+  Region& region();
   ParameterId declare(Parameter parameter);
   Value new_value(Type type);
-  Region capture(const Body& body);
+  Region capture(const Body& body, bool repeats = false);
 
   Kernel kernel_;
-  Region* region_ = &kernel_.body;
+  Scope* scope_ = nullptr;
+  bool is_finished_ = false;
 };
 
 }  // namespace octile::ir

@@ -10,8 +10,8 @@
 namespace octile {
 namespace {
 
-constexpr std::array<std::string_view, 9> kNames = {"bool", "i32",  "u32",  "i64", "f32",
-                                                    "f16",  "bf16", "e4m3", "e5m2"};
+constexpr std::array<std::string_view, 13> kNames = {
+    "bool", "i32", "u32", "i64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "u8", "i16", "u16"};
 
 }  // namespace
 

@@ -41,19 +41,6 @@ Value elementwise(Function function, Operands operands, std::optional<DType> res
   return k.append(std::move(instruction), type, operands.begin()->where());
 }
 
-Value reduce(Combiner combiner, const Operand& x, int axis) {
-  const Value value = value_of(x);
-  if (axis < kBothAxes || axis > 1) {
-    reject_at(value.builder().kernel(), x.where(),
-              fmt::format("a tile has axes 0 and 1, not {}", axis));
-  }
-  Type type = value.type();
-  if (axis != 1) type.shape.rows = 1;
-  if (axis != 0) type.shape.columns = 1;
-  if (type == value.type()) return value;
-  return value.builder().append(Reduce{combiner, value.id()}, type, x.where());
-}
-
 // Keeps the caller's line on the steps of a composite function.
 Operand at(const Operand& origin, Value value) { return {value, origin.where()}; }
 
@@ -102,6 +89,19 @@ Value operator<=(const Operand& a, const Operand& b) {
 Value minimum(const Operand& a, const Operand& b) { return elementwise(Function::min, {a, b}); }
 Value maximum(const Operand& a, const Operand& b) { return elementwise(Function::max, {a, b}); }
 
+Value minimum_number(const Operand& a, const Operand& b) {
+  return elementwise(Function::min_number, {a, b});
+}
+
+Value maximum_number(const Operand& a, const Operand& b) {
+  return elementwise(Function::max_number, {a, b});
+}
+
+Value fma(const Operand& a, const Operand& b, const Operand& c) {
+  return elementwise(Function::fma, {a, b, c});
+}
+
+// A number takes the type of the other choice, and never that of the condition.
 Value select(const Operand& condition, const Operand& then, const Operand& otherwise) {
   Builder& k = value_of(condition).builder();
   const std::optional<Value> lead = first_value({then, otherwise});
@@ -129,18 +129,28 @@ Value sqrt(const Operand& x) { return elementwise(Function::sqrt, {x}); }
 Value rsqrt(const Operand& x) { return elementwise(Function::rsqrt, {x}); }
 Value reciprocal(const Operand& x) { return elementwise(Function::reciprocal, {x}); }
 Value is_finite(const Operand& x) { return at(x, abs(x)) < std::numeric_limits<float>::infinity(); }
+Value sqrt_rn(const Operand& x) { return elementwise(Function::sqrt_rn, {x}); }
+Value floor(const Operand& x) { return elementwise(Function::floor, {x}); }
+Value rint(const Operand& x) { return elementwise(Function::rint, {x}); }
 
 Value cast(DType to, const Operand& x) {
   const DType from = value_of(x).element();
   if (from == to) return value_of(x);
-  // The narrow floats convert to and from f32 alone.
-  if (from != f32 && to != f32 && (is_narrow_float(from) || is_narrow_float(to))) {
-    return cast(to, at(x, cast(f32, x)));
+  for (const DType type : {from, to}) {
+    if (is_narrow(type) && from != widened(type) && to != widened(type)) {
+      return cast(to, at(x, cast(widened(type), x)));
+    }
   }
   return to == boolean ? x != 0 : elementwise(Function::cast, {x}, to);
 }
 
-Value bitcast(DType to, const Operand& x) { return elementwise(Function::bitcast, {x}, to); }
+Value bitcast(DType to, const Operand& x) {
+  const DType from = value_of(x).element();
+  if (is_narrow_float(from) && is_narrow_float(to)) {
+    return bitcast(to, at(x, bitcast(size_of(from) == 1 ? u8 : u16, x)));
+  }
+  return elementwise(Function::bitcast, {x}, to);
+}
 
 Value broadcast(const Operand& x, Shape shape) {
   const Value value = value_of(x);
@@ -161,6 +171,37 @@ Value slice(const Operand& x, int row, int column, Shape shape) {
   if (row == 0 && column == 0 && shape == value.shape()) return value;
   return value.builder().append(Slice{value.id(), row, column}, {value.element(), shape},
                                 x.where());
+}
+
+Value reshape(const Operand& x, Shape shape) {
+  const Value value = value_of(x);
+  if (shape == value.shape()) return value;
+  const bool turns_a_vector =
+      shape == value.shape().transposed() && (shape.rows == 1 || shape.columns == 1);
+  if (turns_a_vector) return transpose(x);
+  return value.builder().append(Reshape{value.id()}, {value.element(), shape}, x.where());
+}
+
+Value gather(const Operand& x, const Operand& places) {
+  const Value value = value_of(x);
+  const Value chosen = places.resolve(value.builder(), i32);
+  return value.builder().append(Gather{value.id(), chosen.id()}, {value.element(), chosen.shape()},
+                                x.where());
+}
+
+Value reduce(Combiner combiner, const Operand& x, int axis) {
+  const Value value = value_of(x);
+  const Kernel& kernel = value.builder().kernel();
+  if (axis == -1) {
+    warn_at(kernel, x.where(), "axis -1 reduces both axes, and not the last; write 1 or kBothAxes");
+  } else if (axis != 0 && axis != 1 && axis != kBothAxes) {
+    reject_at(kernel, x.where(), fmt::format("a tile has axes 0 and 1, not {}", axis));
+  }
+  Type type = value.type();
+  if (axis != 1) type.shape.rows = 1;
+  if (axis != 0) type.shape.columns = 1;
+  if (type == value.type()) return value;
+  return value.builder().append(Reduce{combiner, value.id()}, type, x.where());
 }
 
 Value sum(const Operand& x, int axis) { return reduce(Combiner::add, x, axis); }

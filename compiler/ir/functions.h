@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "octile/compiler/ir/builder.h"
 #include "octile/compiler/support/arithmetic.h"
 
@@ -28,6 +30,9 @@ Value operator>=(const Operand& a, const Operand& b);
 
 Value minimum(const Operand& a, const Operand& b);
 Value maximum(const Operand& a, const Operand& b);
+// These give NaN only if both operands are.
+Value minimum_number(const Operand& a, const Operand& b);
+Value maximum_number(const Operand& a, const Operand& b);
 Value select(const Operand& condition, const Operand& then, const Operand& otherwise);
 using octile::ceil_div;
 Value ceil_div(const Operand& value, const Operand& divisor);
@@ -45,15 +50,24 @@ Value rsqrt(const Operand& x);
 // Cheaper than a division, and within one unit in the last place.
 Value reciprocal(const Operand& x);
 Value is_finite(const Operand& x);
+// Exact, or correctly rounded, on every target.
+Value sqrt_rn(const Operand& x);
+Value floor(const Operand& x);
+Value rint(const Operand& x);
+Value fma(const Operand& a, const Operand& b, const Operand& c);
 
 Value cast(DType to, const Operand& x);
 Value bitcast(DType to, const Operand& x);
 Value broadcast(const Operand& x, Shape shape);
 Value transpose(const Operand& x);
 Value slice(const Operand& x, int row, int column, Shape shape);
+Value reshape(const Operand& x, Shape shape);
+// The elements of `x` at `places`, which count row by row. Zero outside it.
+Value gather(const Operand& x, const Operand& places);
 
 // Reductions keep their axis, at size 1: sum(x, 1) adds up each row.
-inline constexpr int kBothAxes = -1;
+inline constexpr int kBothAxes = std::numeric_limits<int>::min();
+Value reduce(Combiner combiner, const Operand& x, int axis = kBothAxes);
 Value sum(const Operand& x, int axis = kBothAxes);
 Value mean(const Operand& x, int axis = kBothAxes);
 Value max(const Operand& x, int axis = kBothAxes);

@@ -4,20 +4,12 @@
 
 #include "octile/compiler/ir/builder.h"
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/ir/verifier.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::ir {
 namespace {
-
-bool fits(std::int64_t number, DType type) {
-  switch (type) {
-    case boolean: return number == 0 || number == 1;
-    case i32: return std::in_range<std::int32_t>(number);
-    case u32: return std::in_range<std::uint32_t>(number);
-    default: return true;
-  }
-}
 
 // A scalar that is stored through tile indices goes to each of them.
 Value spread_over(const Access& access, Value value, Location where) {
@@ -30,6 +22,10 @@ Value spread_over(const Access& access, Value value, Location where) {
     shape = {std::max(shape.rows, other.rows), std::max(shape.columns, other.columns)};
   }
   return broadcast({value, where}, shape);
+}
+
+Value tile_for(const Global& tensor, const Access& access, const Operand& value) {
+  return spread_over(access, value.resolve(tensor.builder(), tensor.element()), value.where());
 }
 
 }  // namespace
@@ -47,13 +43,15 @@ Operand::Operand(const Variable& variable, Location where)
 Value Operand::resolve(Builder& builder, std::optional<DType> type) const {
   if (value_) return {builder, builder.own(*value_, where_)};
   const DType element = type.value_or(literal_type_);
+  // No constant is narrow, so a narrow number is the cast of a wide one.
   if (is_narrow_float(element)) return cast(element, {resolve(builder, f32), where_});
   if (element == f32) return builder.append(Constant{.real = literal_.real}, {f32}, where_);
-  if (literal_type_ == f32 || !fits(literal_.integer, element)) {
+  if (literal_type_ == f32 || !holds(element, literal_.integer)) {
     reject_at(builder.kernel(), where_,
               fmt::format("the number {} is no {}; cast the other operand", literal_.real,
                           name_of(element)));
   }
+  if (is_narrow(element)) return cast(element, {resolve(builder, i32), where_});
   return builder.append(Constant{.integer = literal_.integer}, {element}, where_);
 }
 
@@ -73,6 +71,7 @@ std::string Global::name() const { return builder_->kernel().parameters.at(id_).
 
 Access Global::access(const Index& at) const {
   Access access{.tensor = id_, .mask = mask_ ? mask_->id() : kNone, .in_bounds = in_bounds_};
+  access.in_bounds |= builder_->kernel().parameters.at(id_).is_pointer();
   for (const Operand& index : at) access.indices.push_back(index.resolve(*builder_, i32).id());
   return access;
 }
@@ -83,20 +82,34 @@ Value Global::load(const Index& at, Shape shape, Location where) const {
 
 void Global::store(const Index& at, const Operand& value) const {
   const Access place = access(at);
-  const Value tile = spread_over(place, value.resolve(*builder_, element()), value.where());
+  const Value tile = tile_for(*this, place, value);
   builder_->append(Store{place, tile.id()}, value.where());
 }
 
 void Global::atomic(Combiner combiner, const Index& at, const Operand& value) const {
   const Access place = access(at);
-  const Value tile = spread_over(place, value.resolve(*builder_, element()), value.where());
+  const Value tile = tile_for(*this, place, value);
   builder_->append(Atomic{combiner, place, tile.id()}, value.where());
 }
 
+Value Global::fetch(Combiner combiner, const Index& at, const Operand& value) const {
+  const Access place = access(at);
+  const Value tile = tile_for(*this, place, value);
+  return builder_->append(Atomic{combiner, place, tile.id()}, tile.type(), value.where());
+}
+
 Value Global::fetch_add(const Index& at, const Operand& value) const {
-  return builder_->append(
-      Atomic{Combiner::add, access(at), value.resolve(*builder_, element()).id()}, {element()},
-      value.where());
+  return fetch(Combiner::add, at, value);
+}
+
+Value Global::compare_exchange(const Index& at, const Operand& expected,
+                               const Operand& value) const {
+  const Access place = access(at);
+  const Value tile = tile_for(*this, place, value);
+  const Value old =
+      broadcast({expected.resolve(*builder_, element()), value.where()}, tile.shape());
+  return builder_->append(Atomic{Combiner::exchange, place, tile.id(), old.id()}, tile.type(),
+                          value.where());
 }
 
 Global Global::masked(Value mask) const {

@@ -13,10 +13,13 @@ void walk(const Region& region, const std::function<void(const Operation&)>& vis
 
 std::vector<const Region*> regions_of(const Operation& operation) {
   if (const auto* loop = operation.as<For>()) return {&loop->body};
+  if (const auto* loop = operation.as<While>()) return {&loop->body};
   if (const auto* branch = operation.as<If>()) return {&branch->then, &branch->otherwise};
   if (const auto* role = operation.as<Role>()) return {&role->body};
   return {};
 }
+
+bool is_loop(const Operation& operation) { return operation.as<For>() || operation.as<While>(); }
 
 const Access* access_of(const Operation& operation) {
   if (const auto* op = operation.as<Load>()) return &op->access;
@@ -50,6 +53,9 @@ std::vector<ValueId> operands_of(const Operation& operation) {
   Ids ids = std::visit(Overloaded{
                            [](const Elementwise& op) { return op.operands; },
                            [](const Dot& op) { return Ids{op.a, op.b}; },
+                           [](const Gather& op) { return Ids{op.input, op.places}; },
+                           [](const Atomic& op) { return Ids{op.value, op.expected}; },
+                           [](const While&) { return Ids{}; },
                            [](const Declare& op) { return Ids{op.initial}; },
                            [](const For& op) { return Ids{op.begin, op.end, op.step}; },
                            [](const BulkLoad& op) { return Ids{op.barrier.index}; },

@@ -12,6 +12,9 @@ namespace octile::ir {
 
 // An extent that is given at launch.
 inline constexpr std::int64_t dynamic = -1;
+// The one extent of a pointer: a tensor of any length, which the kernel never learns. Each access
+// must be in bounds.
+inline constexpr std::int64_t unbounded = -2;
 inline constexpr int kMaxRank = 4;
 inline constexpr int kWarpSize = 32;
 // The most that a wait may leave unfinished.
@@ -28,6 +31,7 @@ struct Parameter {
   Location where;
 
   [[nodiscard]] bool is_tensor() const { return kind != Kind::scalar; }
+  [[nodiscard]] bool is_pointer() const { return rank() == 1 && extents[0] == unbounded; }
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
 };
 
@@ -46,7 +50,7 @@ struct BarrierArray {
   Location where;
 };
 
-// A finished kernel. Its members are internal; a Builder makes it.
+// A finished kernel. Its members are internal; a Builder or the parser makes it.
 struct Kernel {
   std::string name;
   Location where;
@@ -66,6 +70,7 @@ struct Kernel {
 void walk(const Region& region, const std::function<void(const Operation&)>& visit);
 
 std::vector<const Region*> regions_of(const Operation& operation);
+bool is_loop(const Operation& operation);
 // The values that an operation reads, those in its accesses, views and barriers included.
 std::vector<ValueId> operands_of(const Operation& operation);
 // The global access and the shared views of an operation, if it has any.

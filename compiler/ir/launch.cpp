@@ -22,7 +22,8 @@ ValueId extract(const Kernel& kernel, const Facts& facts, ValueId id, Region& ar
       elementwise != nullptr
           ? fold(elementwise->function, {1, 1, 1}).has_value()
           : operation.as<Constant>() || operation.as<Extent>() || operation.as<ScalarArgument>();
-  if (!is_known_at_launch || is_float(kernel.values[id].element)) {
+  const DType element = kernel.values[id].element;
+  if (!is_known_at_launch || is_float(element) || is_narrow(element)) {
     reject_at(kernel, operation.where,
               "the grid depends on this value, which a launch cannot compute; use integer "
               "arithmetic on constants, extents and scalar parameters");
@@ -48,10 +49,10 @@ void check_tensor(const std::string& kernel, const Parameter& parameter, const T
   auto address_bits = reinterpret_cast<std::uintptr_t>(tensor.data);
   for (int axis = 0; axis < tensor.rank; ++axis) {
     const std::int64_t extent = tensor.extents[axis];
-    require(parameter.extents[axis] == dynamic || parameter.extents[axis] == extent,
+    require(parameter.extents[axis] < 0 || parameter.extents[axis] == extent,
             "{}: axis {} of '{}' must have {} elements, but has {}", kernel, axis, name,
             parameter.extents[axis], extent);
-    require(extent >= 0 && std::in_range<std::int32_t>(extent),
+    require(extent >= 0 && (parameter.is_pointer() || std::in_range<std::int32_t>(extent)),
             "{}: axis {} of '{}' has {} elements; an axis holds fewer than 2^31", kernel, axis,
             name, extent);
     if (extent <= 1) continue;

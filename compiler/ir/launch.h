@@ -19,6 +19,7 @@ struct TensorView {
   int rank = 0;
   std::array<std::int64_t, kMaxRank> extents{};
   std::array<std::int64_t, kMaxRank> strides{};
+  std::int64_t preceding = 0;  // elements before `data` that a pointer may reach
 };
 
 // Integer and boolean parameters take the integer; f32 takes the float.

@@ -55,7 +55,8 @@ struct Iota {};
 
 // Integers wrap; their division truncates. `min` and `max` return NaN if either operand is one.
 // Float `div` is correctly rounded. On a GPU, `exp2` to `reciprocal` are the hardware's
-// approximations, and a `mul` may fuse with an `add`.
+// approximations, and a `mul` may fuse with an `add`. Narrow floats are cast to and from f32 alone,
+// and narrow integers to and from i32.
 enum class Function : std::uint8_t {
   // One operand.
   neg,
@@ -68,9 +69,12 @@ enum class Function : std::uint8_t {
   sqrt,
   rsqrt,
   reciprocal,
+  sqrt_rn,  // correctly rounded
+  floor,
+  rint,     // to the nearest whole number, ties to even
   bit_not,  // logical on booleans, like the three below
   cast,     // to a float: nearest even, saturating for FP8; to an integer: towards zero, saturating
-  bitcast,  // among i32, u32 and f32
+  bitcast,  // to a type of the same size; of two narrow types, one is an integer
   broadcast,  // the identity, to a larger shape
   // Two operands of one type.
   add,
@@ -80,6 +84,8 @@ enum class Function : std::uint8_t {
   rem,
   min,
   max,
+  min_number,  // of floats: NaN only if both operands are
+  max_number,
   bit_and,
   bit_or,
   bit_xor,
@@ -89,6 +95,8 @@ enum class Function : std::uint8_t {
   not_equal,
   less,
   less_equal,
+  // a * b + c, rounded once.
+  fma,
   // Condition, then, otherwise.
   select,
 };
@@ -99,7 +107,19 @@ struct Elementwise {
   std::vector<ValueId> operands;
 };
 
-enum class Combiner : std::uint8_t { add, min, max };
+// Each is the Function of its name, but for the last two. `exchange` gives the new value.
+enum class Combiner : std::uint8_t {
+  add,
+  min,
+  max,
+  min_number,  // in reductions alone, like the next
+  max_number,
+  bit_and,
+  bit_or,
+  bit_xor,
+  exchange,  // in atomics alone, like the next
+  amax,      // a cheaper `max`, of f32 that are not negative
+};
 
 // Combines along each axis that is 1 in the result.
 struct Reduce {
@@ -128,12 +148,22 @@ struct Slice {
   int row, column;
 };
 
+// The same elements, row by row, in the result's shape.
+struct Reshape {
+  ValueId input;
+};
+
+// The elements of `input` that the i32 `places` name, counting row by row. Zero outside it.
+struct Gather {
+  ValueId input, places;
+};
+
 // ---- Global memory ----
 
-// Which tensor element each element (r, c) of a tile stands for. There is one i32 index for each
-// axis of the tensor. A scalar index is an origin: c is added to it on the last axis, and r on the
-// one before. An index that is a tile is broadcast and used as it is, which gathers or scatters.
-// Elements outside the tensor, or false in `mask`, are not touched.
+// Which tensor element each element (r, c) of a tile stands for. There is one i32 or i64 index for
+// each axis of the tensor. A scalar index is an origin: c is added to it on the last axis, and r on
+// the one before. An index that is a tile is broadcast and used as it is, which gathers or
+// scatters. Elements outside the tensor, or false in `mask`, are not touched.
 struct Access {
   ParameterId tensor;
   std::vector<ValueId> indices;
@@ -151,13 +181,19 @@ struct Store {
   ValueId value;
 };
 
-// On i32 or f32. For f32, `min` and `max` compare bit patterns, so both sides must be non-negative.
-// A scalar atomic may have a result: the old value.
+// Integers of 32 and 64 bits take any combiner, f32 any but the bitwise ones, and f16 and bf16
+// `add`. `min` and `max` place a NaN beyond the infinity of its sign. There may be a result: the
+// old values. An atomic orders no other access; a Fence does.
 struct Atomic {
   Combiner combiner;
   Access access;
   ValueId value;
+  ValueId expected = kNone;  // makes an `exchange` happen only where the old bits are these
 };
+
+// Every program sees this logical thread's earlier global accesses before its later ones. So it
+// releases if an atomic follows it, and acquires if it follows one.
+struct Fence {};
 
 // ---- Variables and control ----
 
@@ -179,6 +215,12 @@ struct Write {
 // for (index = begin; index < end; index += step), all i32 scalars, with a positive step.
 struct For {
   ValueId index, begin, end, step;
+  Region body;
+};
+
+// Repeats while a variable, one boolean, is true.
+struct While {
+  VariableId condition;
   Region body;
 };
 
@@ -329,10 +371,10 @@ struct MmaWait {
 
 using Instruction =
     std::variant<Constant, Query, ScalarArgument, Extent, Iota, Elementwise, Reduce, Scan, Dot,
-                 Transpose, Slice, Load, Store, Atomic, Declare, Read, Write, For, If, Print,
-                 Assert, Role, SharedLoad, SharedStore, Sync, FenceAsync, AsyncLoad, AsyncCommit,
-                 AsyncWait, BulkLoad, BulkPrefetch, BulkStore, BulkStoreWait, Arrive, Wait, Mma,
-                 MmaWait>;
+                 Transpose, Slice, Reshape, Gather, Load, Store, Atomic, Fence, Declare, Read,
+                 Write, For, While, If, Print, Assert, Role, SharedLoad, SharedStore, Sync,
+                 FenceAsync, AsyncLoad, AsyncCommit, AsyncWait, BulkLoad, BulkPrefetch, BulkStore,
+                 BulkStoreWait, Arrive, Wait, Mma, MmaWait>;
 
 struct Operation {
   Instruction instruction;

@@ -2,23 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <iterator>
+
+#include "octile/compiler/ir/keywords.h"
 
 namespace octile::ir {
 namespace {
-
-constexpr std::array<std::string_view, 31> kFunctionNames = {
-    "neg",        "abs",         "exp2",  "log2",      "tanh",    "sin",        "cos",   "sqrt",
-    "rsqrt",      "reciprocal",  "not",   "cast",      "bitcast", "broadcast",  "add",   "sub",
-    "mul",        "div",         "rem",   "min",       "max",     "and",        "or",    "xor",
-    "shift_left", "shift_right", "equal", "not_equal", "less",    "less_equal", "select"};
-static_assert(kFunctionNames.size() == static_cast<std::size_t>(Function::select) + 1);
-
-constexpr std::array<std::string_view, 3> kCombinerNames = {"add", "min", "max"};
-constexpr std::array<std::string_view, 4> kKindNames = {"scalar", "input", "output", "inout"};
-constexpr std::array<std::string_view, 4> kQueryNames = {"program_id", "program_count", "role_copy",
-                                                         "cluster_rank"};
 
 std::string text(ValueId id) { return fmt::format("%{}", id); }
 
@@ -68,7 +57,7 @@ class Printer {
       std::vector<std::string> extents;
       extents.reserve(parameter.extents.size());
       for (const std::int64_t extent : parameter.extents) {
-        extents.push_back(extent == dynamic ? "?" : std::to_string(extent));
+        extents.push_back(extent >= 0 ? std::to_string(extent) : (extent == dynamic ? "?" : "*"));
       }
       content += fmt::format("[{}] align={}", fmt::join(extents, ", "), parameter.alignment);
     }
@@ -136,13 +125,19 @@ class Printer {
   static std::string describe(const Slice& op) {
     return fmt::format("slice %{} at {}, {}", op.input, op.row, op.column);
   }
+  static std::string describe(const Reshape& op) { return "reshape " + text(op.input); }
+  static std::string describe(const Gather& op) {
+    return fmt::format("gather %{} at %{}", op.input, op.places);
+  }
   std::string describe(const Load& op) const { return "load " + place(op.access); }
   std::string describe(const Store& op) const {
     return fmt::format("store %{} to {}", op.value, place(op.access));
   }
   std::string describe(const Atomic& op) const {
-    return fmt::format("atomic {} %{} to {}", name_of(op.combiner), op.value, place(op.access));
+    return fmt::format("atomic {} %{} to {}{}", name_of(op.combiner), op.value, place(op.access),
+                       op.expected == kNone ? "" : " expecting " + text(op.expected));
   }
+  static std::string describe(const Fence&) { return "fence"; }
   std::string describe(const Declare& op) const {
     return fmt::format("variable ${}: {}{}", op.variable, to_string(kernel_.variables[op.variable]),
                        op.initial == kNone ? "" : " = " + text(op.initial));
@@ -154,6 +149,7 @@ class Printer {
   static std::string describe(const For& op) {
     return fmt::format("for %{} from %{} below %{} by %{}", op.index, op.begin, op.end, op.step);
   }
+  static std::string describe(const While& op) { return fmt::format("while ${}", op.condition); }
   static std::string describe(const If& op) { return "if " + text(op.condition); }
   static std::string describe(const Print& op) {
     return fmt::format("print {:?}, %{}", op.label, op.value);

@@ -25,8 +25,8 @@ struct Architecture {
 
 constexpr unsigned kAmpere = set_of(async_copy, bf16_mma, sparse_mma);
 constexpr unsigned kAda = kAmpere | set_of(fp8_mma);
-constexpr unsigned kHopper =
-    kAda | set_of(wgmma, tma, clusters, register_reallocation, stmatrix, dependent_launch);
+constexpr unsigned kHopper = kAda | set_of(wgmma, tma, clusters, register_reallocation, stmatrix,
+                                           dependent_launch, bf16_atomics);
 
 // Oldest first. PTX 8.4 is the first with FP8 mma.sync, and needs the driver of CUDA 12.4.
 constexpr std::array<Architecture, 5> kArchitectures = {{

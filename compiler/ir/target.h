@@ -19,6 +19,7 @@ enum class Feature : std::uint8_t {
   register_reallocation,  // setmaxnreg
   stmatrix,
   dependent_launch,  // a kernel may start while the one before it ends
+  bf16_atomics,
 };
 
 // What a kernel is built for.

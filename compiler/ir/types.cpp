@@ -2,7 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <mutex>
+#include <set>
+
 namespace octile::ir {
+
+Location::Location(std::string_view file, std::uint_least32_t line) : line_(line) {
+  // Never freed, since a kernel may outlive the statics.
+  static auto& files = *new std::set<std::string, std::less<>>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const auto known = files.find(file);
+  file_ = (known != files.end() ? known : files.emplace(file).first)->c_str();
+}
 
 std::string to_string(Shape shape) { return fmt::format("{}x{}", shape.rows, shape.columns); }
 

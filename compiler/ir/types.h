@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <source_location>
 #include <string>
+#include <string_view>
 
 #include "octile/compiler/ir/dtype.h"
 
@@ -28,8 +30,25 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-// The line of C++ that built an operation.
-using Location = std::source_location;
+// The line of source, in any language, that an operation came from.
+class Location {
+ public:
+  constexpr Location() = default;
+  constexpr Location(std::source_location where) : file_(where.file_name()), line_(where.line()) {}
+  Location(std::string_view file, std::uint_least32_t line);
+
+  // As a default argument, the caller's line.
+  static constexpr Location current(std::source_location where = std::source_location::current()) {
+    return where;
+  }
+
+  [[nodiscard]] constexpr const char* file_name() const { return file_; }
+  [[nodiscard]] constexpr std::uint_least32_t line() const { return line_; }
+
+ private:
+  const char* file_ = "";  // lasts as long as the process
+  std::uint_least32_t line_ = 0;
+};
 
 std::string to_string(Shape shape);
 std::string to_string(const Type& type);

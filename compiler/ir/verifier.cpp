@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
+#include <mutex>
 #include <set>
 
 #include "octile/compiler/ir/launch.h"
 #include "octile/compiler/ir/printer.h"
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 
 namespace octile::ir {
 namespace {
@@ -18,7 +21,9 @@ constexpr int kMaxTileElements = 1 << 22;
 
 bool is_identifier(std::string_view name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  return !name.empty() && std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
+  const std::size_t first = name.find_first_not_of('_');
+  return first != std::string_view::npos &&
+         std::isalpha(static_cast<unsigned char>(name[first])) != 0 &&
          std::ranges::all_of(name, is_word);
 }
 
@@ -29,36 +34,6 @@ bool is_power_of_two_up_to(int value, int limit) {
 bool broadcasts_to(Shape from, Shape to) {
   return (from.rows == 1 || from.rows == to.rows) &&
          (from.columns == 1 || from.columns == to.columns);
-}
-
-bool is_arithmetic(DType type) { return type == f32 || is_integer(type); }
-
-bool accepts(Function function, DType type) {
-  using enum Function;
-  switch (function) {
-    case cast:
-    case broadcast:
-    case select: return true;
-    case exp2:
-    case log2:
-    case tanh:
-    case sin:
-    case cos:
-    case sqrt:
-    case rsqrt:
-    case reciprocal: return type == f32;
-    case bit_not:
-    case bit_and:
-    case bit_or:
-    case bit_xor: return is_integer(type) || type == boolean;
-    case rem:
-    case shift_left:
-    case shift_right: return is_integer(type);
-    case equal:
-    case not_equal: return !is_narrow_float(type);
-    case bitcast: return size_of(type) == 4;
-    default: return is_arithmetic(type);
-  }
 }
 
 class Verifier {
@@ -99,6 +74,12 @@ class Verifier {
            to_string(wanted), to_string(given));
   }
 
+  // A Builder derives each result's type, but the text form states it.
+  void expect_result(const Type& wanted) const {
+    if (result_ == wanted) return;
+    expect(false, "this gives {}, not {}", to_string(wanted), to_string(result_));
+  }
+
   void expect_sound(Shape shape) const {
     expect(shape.rows >= 1 && shape.columns >= 1 &&
                std::int64_t{shape.rows} * shape.columns <= kMaxTileElements,
@@ -108,7 +89,8 @@ class Verifier {
 
   void check_declarations() {
     where_ = kernel_.where;
-    expect(is_identifier(kernel_.name), "a kernel's name is a letter, then letters, digits or '_'");
+    expect(is_identifier(kernel_.name),
+           "a kernel's name is a letter, then letters, digits or '_', and '_' may lead");
     expect(is_power_of_two_up_to(kernel_.warps, kMaxWarps),
            "warps must be a power of two up to {}, not {}", kMaxWarps, kernel_.warps);
     expect(is_power_of_two_up_to(kernel_.cluster, kMaxCluster),
@@ -139,15 +121,16 @@ class Verifier {
 
   void check_parameter(const Parameter& parameter) const {
     if (!parameter.is_tensor()) {
-      expect(!is_narrow_float(parameter.element), "a scalar parameter cannot be {}; pass an f32",
-             name_of(parameter.element));
+      expect(!is_narrow(parameter.element), "a scalar parameter cannot be {}; pass an {}",
+             name_of(parameter.element), name_of(widened(parameter.element)));
       return;
     }
     expect(parameter.rank() >= 1 && parameter.rank() <= kMaxRank,
            "a tensor has 1 to {} axes, but '{}' has {}", kMaxRank, parameter.name,
            parameter.rank());
     for (const std::int64_t extent : parameter.extents) {
-      expect(extent == dynamic || (extent >= 0 && std::in_range<std::int32_t>(extent)),
+      expect(extent == dynamic || parameter.is_pointer() ||
+                 (extent >= 0 && std::in_range<std::int32_t>(extent)),
              "an extent is `dynamic` or from 0 to 2^31 - 1, but '{}' has {}", parameter.name,
              extent);
     }
@@ -198,6 +181,7 @@ class Verifier {
   }
 
   void check_view(const SharedView& view) const {
+    expect_sound(view.stored);
     expect_scalar(view.stage, i32, "a stage");
     expect_scalar(view.row, i32, "a view's first row");
     expect_scalar(view.column, i32, "a view's first column");
@@ -206,6 +190,8 @@ class Verifier {
   void check_access(const Access& access, const Type& tile, bool reads, bool writes) const {
     const Parameter& tensor = kernel_.parameters[access.tensor];
     const int rank = tensor.rank();
+    expect(access.in_bounds || !tensor.is_pointer(),
+           "'{}' is a pointer, so each access must be in bounds", tensor.name);
     expect(!reads || tensor.kind != Parameter::Kind::output,
            "'{}' is an output, and cannot be read; declare it inout", tensor.name);
     expect(!writes || tensor.kind != Parameter::Kind::input,
@@ -214,8 +200,9 @@ class Verifier {
            rank, access.indices.size());
     expect_same(tile, {tensor.element, tile.shape}, "'" + tensor.name + "'");
     for (const ValueId index : access.indices) {
-      expect(type(index).element == i32 && broadcasts_to(type(index).shape, tile.shape),
-             "an index must be i32 and broadcast to the {} tile, but this is {}",
+      const DType integer = type(index).element;
+      expect((integer == i32 || integer == i64) && broadcasts_to(type(index).shape, tile.shape),
+             "an index must be i32 or i64 and broadcast to the {} tile, but this is {}",
              to_string(tile.shape), to_string(type(index)));
     }
     expect(rank > 1 || tile.shape.rows == 1 || !type(access.indices[0]).shape.is_scalar(),
@@ -231,6 +218,7 @@ class Verifier {
   void check_copy(const Access& access, const SharedView& view, bool loads) const {
     check_access(access, {element(view), view.stored}, loads, !loads);
     for (const ValueId index : access.indices) expect_scalar(index, i32, "a copy's index");
+    expect(!kernel_.parameters[access.tensor].is_pointer(), "a copy takes a tensor, not a pointer");
     expect(access.mask == kNone, "a copy takes no mask; load the tile, and store it");
     expect(!view.transposed, "a copy cannot transpose; transpose the view where it is used");
   }
@@ -261,49 +249,89 @@ class Verifier {
     return kernel_.variables[id];
   }
 
+  void check(const Constant&) const {
+    expect(!is_narrow(result_.element) && result_.shape.is_scalar(),
+           "a constant is one number of a type that is not narrow, but this is {}",
+           to_string(result_));
+  }
+
   void check(const Query& op) const {
     expect(op.axis >= 0 && op.axis < 3, "the grid has axes 0, 1 and 2, not {}", op.axis);
+    expect_result({i32});
+  }
+
+  void check(const ScalarArgument& op) const {
+    const Parameter& parameter = kernel_.parameters[op.parameter];
+    expect(!parameter.is_tensor(), "'{}' is a tensor, not a number", parameter.name);
+    expect_result({parameter.element});
   }
 
   void check(const Extent& op) const {
     const Parameter& tensor = kernel_.parameters[op.tensor];
+    expect(!tensor.is_pointer(), "'{}' is a pointer, and has no extent", tensor.name);
     expect(op.axis >= 0 && op.axis < tensor.rank(), "'{}' has {} axes, so none is number {}",
            tensor.name, tensor.rank(), op.axis);
+    expect_result({i32});
+  }
+
+  void check(const Iota&) const {
+    expect_result({i32, {result_.shape.rows, result_.shape.rows == 1 ? result_.shape.columns : 1}});
   }
 
   void check(const Elementwise& op) const {
     const std::string_view name = name_of(op.function);
+    expect(op.operands.size() == arity(op.function), "{} takes {} operands, not {}", name,
+           arity(op.function), op.operands.size());
     const bool is_select = op.function == Function::select;
     const DType last = type(op.operands.back()).element;
-    const DType first = type(op.operands[is_select ? 1 : 0]).element;
+    Shape whole;
     for (const ValueId id : op.operands) {
-      if (broadcasts_to(type(id).shape, result_.shape)) continue;
+      const Shape shape = type(id).shape;
+      whole = {std::max(whole.rows, shape.rows), std::max(whole.columns, shape.columns)};
+      if (broadcasts_to(shape, result_.shape)) continue;
       expect(false, "{} cannot broadcast {} to {}; each axis must match or be 1", name,
-             to_string(type(id).shape), to_string(result_.shape));
+             to_string(shape), to_string(result_.shape));
     }
-    expect(first == last, "{} takes operands of one type, not {} and {}; cast one", name,
-           name_of(first), name_of(last));
+    for (const ValueId id : std::span(op.operands).subspan(is_select ? 1 : 0)) {
+      expect(type(id).element == last, "{} takes operands of one type, not {} and {}; cast one",
+             name, name_of(type(id).element), name_of(last));
+    }
     expect(accepts(op.function, last), "{} is not defined on {}; cast it first", name,
            name_of(last));
-    expect(op.function != Function::bitcast || size_of(result_.element) == 4,
-           "bitcast converts among i32, u32 and f32, not to {}", name_of(result_.element));
+    expect(gives(op.function, last, result_.element), "{} cannot turn {} into {}", name,
+           name_of(last), name_of(result_.element));
     expect(!is_select || type(op.operands[0]).element == boolean,
            "select's condition must be bool, not {}; compare it with something",
            name_of(type(op.operands[0]).element));
+    if (op.function != Function::broadcast) expect_result({result_.element, whole});
   }
 
-  void check(const Reduce&) const {
-    expect(is_arithmetic(result_.element), "a reduction is not defined on {}; cast it first",
-           name_of(result_.element));
+  void check(const Reduce& op) const {
+    const Type& input = type(op.input);
+    expect(is_arithmetic(input.element), "a reduction is not defined on {}; cast it first",
+           name_of(input.element));
+    expect(reduces(op.combiner, input.element), "no reduction of {} takes {}",
+           name_of(input.element), name_of(op.combiner));
+    expect(broadcasts_to(result_.shape, input.shape) && result_.shape != input.shape,
+           "a reduction cannot turn {} into {}", to_string(input.shape), to_string(result_.shape));
+    expect_result({input.element, result_.shape});
   }
 
   void check(const Scan& op) const {
     expect(op.axis == 0 || op.axis == 1, "a tile has axes 0 and 1, not {}", op.axis);
     expect(is_arithmetic(result_.element), "a scan is not defined on {}; cast it first",
            name_of(result_.element));
+    expect_result(type(op.input));
   }
 
-  void check(const Dot& op) const { check_product(type(op.a), type(op.b)); }
+  void check(const Dot& op) const {
+    check_product(type(op.a), type(op.b));
+    expect_result({f32, {type(op.a).shape.rows, type(op.b).shape.columns}});
+  }
+
+  void check(const Transpose& op) const {
+    expect_result({type(op.input).element, type(op.input).shape.transposed()});
+  }
 
   void check(const Slice& op) const {
     const Shape whole = type(op.input).shape;
@@ -311,6 +339,20 @@ class Verifier {
                op.column <= whole.columns - result_.shape.columns,
            "a {} slice at ({}, {}) leaves its {} tile", to_string(result_.shape), op.row, op.column,
            to_string(whole));
+    expect_result({type(op.input).element, result_.shape});
+  }
+
+  void check(const Reshape& op) const {
+    const Type& input = type(op.input);
+    expect(input.shape.size() == result_.shape.size(), "a {} tile cannot be reshaped to {}",
+           to_string(input.shape), to_string(result_.shape));
+    expect_result({input.element, result_.shape});
+  }
+
+  void check(const Gather& op) const {
+    expect(type(op.places).element == i32, "a gather's places must be i32, not {}",
+           name_of(type(op.places).element));
+    expect_result({type(op.input).element, type(op.places).shape});
   }
 
   void check(const Load& op) const { check_access(op.access, result_, true, false); }
@@ -319,18 +361,21 @@ class Verifier {
   void check(const Atomic& op) const {
     const Type& value = type(op.value);
     check_access(op.access, value, false, true);
-    expect(value.element == i32 || value.element == f32, "atomics take i32 or f32, not {}",
-           name_of(value.element));
-    expect(!has_result_ || value.shape.is_scalar(),
-           "only a scalar atomic returns the old value, but this is {}", to_string(value));
+    expect(is_atomic(op.combiner, value.element), "there is no atomic {} of {}",
+           name_of(op.combiner), name_of(value.element));
+    if (has_result_) expect_result(value);
+    if (op.expected == kNone) return;
+    expect(op.combiner == Combiner::exchange, "only an exchange compares first");
+    expect_same(type(op.expected), value, "the exchange");
   }
 
   void check(const Declare& op) {
     expect_sound(kernel_.variables[op.variable].shape);
     live_variables_[op.variable] = true;
+    if (op.initial != kNone) check(Write{op.variable, op.initial});
   }
 
-  void check(const Read& op) const { variable(op.variable); }
+  void check(const Read& op) const { expect_result(variable(op.variable)); }
 
   void check(const Write& op) const {
     expect_same(type(op.value), variable(op.variable), "the variable");
@@ -338,6 +383,12 @@ class Verifier {
 
   void check(const For& op) const {
     for (const ValueId id : {op.begin, op.end, op.step}) expect_scalar(id, i32, "a loop's bound");
+  }
+
+  void check(const While& op) const {
+    expect(variable(op.condition) == Type{boolean},
+           "a loop's condition must be one bool, but this is {}",
+           to_string(variable(op.condition)));
   }
 
   void check(const If& op) const {
@@ -362,6 +413,8 @@ class Verifier {
         op.registers == 0 || (op.registers % 8 == 0 && op.registers >= 24 && op.registers <= 256),
         "a role's registers are a multiple of 8 from 24 to 256, not {}", op.registers);
   }
+
+  void check(const SharedLoad& op) const { expect_result({element(op.view), op.view.shape()}); }
 
   void check(const SharedStore& op) const {
     expect_same(type(op.value), {element(op.view), op.view.shape()}, "the view");
@@ -398,6 +451,7 @@ class Verifier {
     const auto* view = std::get_if<SharedView>(&op.a);
     Type a = view != nullptr ? Type{element(*view), view->shape()} : type(std::get<ValueId>(op.a));
     if (op.positions) {
+      expect(view != nullptr, "a sparse product reads `a` from shared memory");
       a.shape.columns *= 2;
       expect(a.shape.columns % kTermsPerPositionWord == 0,
              "a sparse product takes a multiple of {} terms, not {}", kTermsPerPositionWord,
@@ -415,7 +469,7 @@ class Verifier {
   void check(const BulkStoreWait& op) const { check_pending(op.pending); }
   void check(const MmaWait& op) const { check_pending(op.pending); }
 
-  // The builder cannot make the other operations wrongly.
+  // The other operations cannot be wrong.
   static void check(const auto&) {}
 
   const Kernel& kernel_;
@@ -434,6 +488,15 @@ void verify(const Kernel& kernel) { Verifier(kernel).run(); }
 
 void reject_at(const Kernel& kernel, const Location& where, std::string_view problem) {
   reject("{}: in kernel {}: {}", to_string(where), kernel.name, problem);
+}
+
+void warn_at(const Kernel& kernel, const Location& where, std::string_view problem) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::scoped_lock lock(mutex);
+  if (!given.insert(fmt::format("{}:{}: {}", where.file_name(), where.line(), problem)).second)
+    return;
+  print_notice(fmt::format("{}: in kernel {}: {}", to_string(where), kernel.name, problem));
 }
 
 }  // namespace octile::ir

@@ -34,6 +34,7 @@ class Graph {
                    [&](const Load&) { add_access(result, operation); },
                    [&](const Store& op) { add_access(op.value, operation); },
                    [&](const Atomic& op) { add_access(op.value, operation); },
+                   [&](const Gather& op) { follow(result, {op.places}); },
                    [&](const Declare& op) {
                      members_.push_back(variable(op.variable));
                      follow(variable(op.variable), {op.initial});
@@ -71,6 +72,7 @@ class Graph {
   struct Node {
     std::vector<Edge> edges;
     bool is_accessed = false;  // in global memory
+    bool is_gathered = false;  // through a pointer, an element at a time
     bool is_transposed = false;
   };
 
@@ -102,6 +104,9 @@ class Graph {
 
   void add_access(int tile, const Operation& operation) {
     nodes_[tile].is_accessed = true;
+    const Access& access = *access_of(operation);
+    nodes_[tile].is_gathered |= kernel_.parameters[access.tensor].is_pointer() &&
+                                !type(access.indices[0]).shape.is_scalar();
     follow(tile, operands_of(operation));
   }
 
@@ -147,7 +152,8 @@ class Graph {
     bool both_ways = false;
     for (const int node : spread({seed}, trial)) {
       if (type(node).shape.size() != shape.size()) continue;
-      const int widest = widest_vector(type(node).element);
+      // Single elements coalesce only if neighbours lie in neighbouring lanes.
+      const int widest = nodes_[node].is_gathered ? 1 : widest_vector(type(node).element);
       if (nodes_[node].is_accessed) vector = vector == 0 ? widest : std::min(vector, widest);
       both_ways |= nodes_[node].is_transposed;
     }

@@ -229,6 +229,30 @@ Tile scan(Threads& threads, const Tile& tile, int axis) {
   return sums;
 }
 
+Tile gather(Threads& threads, const Tile& tile, const Tile& places) {
+  const Window window = publish(threads, tile);
+  const int columns = tile.shape().columns;
+  Tile picked{tile.type, places.layout};
+  for (const Reg place : registers_of(places)) {
+    const WindowCursor cursor(window, {apply(Binary::unsigned_div, place, columns),
+                                       apply(Binary::unsigned_rem, place, columns)});
+    picked.elements.push_back(
+        {load_element(tile.type, cursor.at({}), below(place, tile.shape().size()))});
+  }
+  return picked;
+}
+
+Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout) {
+  const Position position = threads.position(*layout);
+  const int columns = layout->shape().columns;
+  Regs places;
+  for (const Coordinate offset : layout->registers()) {
+    places.push_back(position.row * columns + position.column +
+                     (offset.row * columns + offset.column));
+  }
+  return gather(threads, tile, make_tile(i32, layout, places));
+}
+
 Reg spread_from_first(Threads& threads, DType type, Reg value) {
   const Address scratch{threads.claim_scratch(size_of(type))};
   store_element(type, scratch, value, equal(threads.index(), 0));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::nvptx {
@@ -42,13 +43,16 @@ Elements narrow(DType to, const Regs& reals, const Target& target) {
 }
 
 Reg convert(DType from, DType to, const Element& x) {
-  if (is_narrow_float(from)) return widen(from, x);
+  if (is_narrow(from)) return widen(from, x);
+  if (is_narrow(to)) return x.reg;  // its lowest lane
   const DType integer = from == f32 ? to : from;
   return x.reg.emitter().convert(x.reg, kind_of(to), integer == i32 || integer == i64);
 }
 
-Reg approximate(std::string_view instruction, Reg x) {
-  return x.emitter().compute(fmt::format("{}.f32 $0, $1;", instruction), Kind::real, {x});
+Reg on_reals(std::string_view instruction, const Regs& x) {
+  std::string ptx = fmt::format("{}.f32 $0", instruction);
+  for (std::size_t i = 1; i <= x.size(); ++i) ptx += fmt::format(", ${}", i);
+  return x[0].emitter().compute(ptx + ";", Kind::real, x);
 }
 
 Reg unary(Function function, DType type, Reg x) {
@@ -57,14 +61,17 @@ Reg unary(Function function, DType type, Reg x) {
     case Function::neg: return e.negate(x);
     case Function::abs: return type == u32 ? x : e.absolute(x);
     case Function::bit_not: return ~x;
-    case Function::exp2: return approximate("ex2.approx.ftz", x);
-    case Function::log2: return approximate("lg2.approx", x);
-    case Function::tanh: return approximate("tanh.approx", x);
-    case Function::sin: return approximate("sin.approx", x);
-    case Function::cos: return approximate("cos.approx", x);
-    case Function::sqrt: return approximate("sqrt.approx", x);
-    case Function::rsqrt: return approximate("rsqrt.approx", x);
-    case Function::reciprocal: return approximate("rcp.approx", x);
+    case Function::exp2: return on_reals("ex2.approx.ftz", {x});
+    case Function::log2: return on_reals("lg2.approx", {x});
+    case Function::tanh: return on_reals("tanh.approx", {x});
+    case Function::sin: return on_reals("sin.approx", {x});
+    case Function::cos: return on_reals("cos.approx", {x});
+    case Function::sqrt: return on_reals("sqrt.approx", {x});
+    case Function::rsqrt: return on_reals("rsqrt.approx", {x});
+    case Function::reciprocal: return on_reals("rcp.approx", {x});
+    case Function::sqrt_rn: return on_reals("sqrt.rn", {x});
+    case Function::floor: return on_reals("cvt.rmi.f32", {x});
+    case Function::rint: return on_reals("cvt.rni.f32", {x});
     default: internal_error("not a unary function");
   }
 }
@@ -76,13 +83,14 @@ Reg binary(Function function, DType type, Reg a, Reg b) {
   switch (function) {
     case Function::add: return a + b;
     // LLVM would fuse this with a product, and negate a loaded operand by an extra instruction.
-    case Function::sub:
-      return type == f32 ? a.emitter().compute("sub.f32 $0, $1, $2;", Kind::real, {a, b}) : a - b;
+    case Function::sub: return type == f32 ? on_reals("sub", {a, b}) : a - b;
     case Function::mul: return a * b;
     case Function::div: return by_sign(Binary::div, Binary::unsigned_div);
     case Function::rem: return by_sign(Binary::rem, Binary::unsigned_rem);
     case Function::min: return by_sign(Binary::min, Binary::unsigned_min);
     case Function::max: return by_sign(Binary::max, Binary::unsigned_max);
+    case Function::min_number: return on_reals("min", {a, b});
+    case Function::max_number: return on_reals("max", {a, b});
     case Function::bit_and: return a & b;
     case Function::bit_or: return a | b;
     case Function::bit_xor: return a ^ b;
@@ -105,12 +113,13 @@ Element evaluate(Function function, const std::vector<Tile>& operands, DType res
   Emitter& e = first.reg.emitter();
   if (function == Function::broadcast) return first;
   if (function == Function::cast) return {convert(type, result, first)};
-  if (function == Function::bitcast) return {e.bitcast(first.reg, kind_of(result))};
+  if (function == Function::bitcast) return {e.bitcast(first.reg, kind_of(result)), first.lane};
   if (operands.size() == 1) return {unary(function, type, first.reg)};
 
   const Element& last = element_at(operands.back(), offset);
-  if (function != Function::select) return {binary(function, type, first.reg, last.reg)};
+  if (operands.size() == 2) return {binary(function, type, first.reg, last.reg)};
   const Element& then = element_at(operands[1], offset);
+  if (function == Function::fma) return {on_reals("fma.rn", {first.reg, then.reg, last.reg})};
   if (then.lane == last.lane) return {e.select(first.reg, then.reg, last.reg), last.lane};
   return {e.select(first.reg, to_words(type, {&then, 1})[0], to_words(type, {&last, 1})[0])};
 }
@@ -144,7 +153,12 @@ Reg widen(DType type, const Element& element) {
         fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.f32.f16 $0, h{}; }}", lane),
         Kind::real, {pair});
   };
-  if (type == f32) return element.reg;
+  if (!is_narrow(type)) return element.reg;
+  if (is_integer(type)) {
+    const int spare = 32 - bits_of(type);
+    return apply(is_signed(type) ? Binary::shift_right : Binary::unsigned_shift_right,
+                 element.reg << (spare - element.lane * bits_of(type)), spare);
+  }
   if (type == f16) return half(element.reg, element.lane);
   if (type == bf16) {
     return e.bitcast(element.lane == 0 ? element.reg << 16 : element.reg & 0xffff0000, Kind::real);
@@ -159,14 +173,17 @@ Reg widen(DType type, const Element& element) {
 }
 
 Reg combine(Combiner combiner, DType type, Reg a, Reg b) {
-  if (combiner == Combiner::add) return a + b;
-  return binary(combiner == Combiner::min ? Function::min : Function::max, type, a, b);
+  return binary(ir::function_of(combiner), type, a, b);
 }
 
 Reg identity(Emitter& e, Combiner combiner, DType type) {
+  if (combiner == Combiner::min_number || combiner == Combiner::max_number) {
+    return e.real(std::numeric_limits<double>::quiet_NaN());
+  }
+  if (combiner == Combiner::bit_and) return e.integer(kind_of(type), -1);
   const auto pick = [&]<class T>(T lowest, T highest) {
-    if (combiner == Combiner::add) return T{0};
-    return combiner == Combiner::min ? highest : lowest;
+    if (combiner == Combiner::min) return highest;
+    return combiner == Combiner::max ? lowest : T{0};
   };
   const auto integer = [&]<class T>(T) {
     return e.integer(kind_of(type),

@@ -13,7 +13,7 @@ Tile lower_elementwise(ir::Function function, const std::vector<Tile>& operands,
 // The element of a collapsed operand that goes with the register at `offset`.
 const Element& element_at(const Tile& operand, Coordinate offset);
 
-// A float of any type as an f32.
+// A narrow float as an f32, or a narrow integer as an i32. Any other stays as it is.
 Reg widen(DType type, const Element& element);
 
 Reg combine(ir::Combiner combiner, DType type, Reg a, Reg b);

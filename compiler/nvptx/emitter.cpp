@@ -18,6 +18,16 @@ constexpr int kTensorMapBytes = 128;
 
 char constraint(Kind kind) { return "brlf"[static_cast<int>(kind)]; }
 
+// Authors unroll in C++. More of it would cost registers and upset wgmma pipelines.
+void forbid_unrolling(llvm::BranchInst& latch) {
+  llvm::LLVMContext& context = latch.getContext();
+  llvm::MDNode* hint = llvm::MDNode::getDistinct(
+      context, {nullptr, llvm::MDNode::get(
+                             context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
+  hint->replaceOperandWith(0, hint);
+  latch.setMetadata(llvm::LLVMContext::MD_loop, hint);
+}
+
 }  // namespace
 
 struct Emitter::State {
@@ -364,15 +374,20 @@ void Emitter::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>&
     store(counter, index + step);
     llvm::BasicBlock* exit = state_->block("exit");
     // Compared so, an index near the top of i32 cannot wrap.
-    llvm::BranchInst* latch = code.CreateCondBr(below(step, end - index).value(), top, exit);
+    forbid_unrolling(*code.CreateCondBr(below(step, end - index).value(), top, exit));
+    code.SetInsertPoint(exit);
+  });
+}
 
-    // Authors unroll in C++. More of it would cost registers and upset wgmma pipelines.
-    llvm::LLVMContext& context = state_->context;
-    llvm::MDNode* hint = llvm::MDNode::getDistinct(
-        context, {nullptr, llvm::MDNode::get(
-                               context, llvm::MDString::get(context, "llvm.loop.unroll.disable"))});
-    hint->replaceOperandWith(0, hint);
-    latch->setMetadata(llvm::LLVMContext::MD_loop, hint);
+void Emitter::loop_while(Slot condition, const Body& body) {
+  auto& code = state_->code;
+  when(load(condition), [&] {
+    llvm::BasicBlock* top = state_->block("loop");
+    code.CreateBr(top);
+    code.SetInsertPoint(top);
+    body();
+    llvm::BasicBlock* exit = state_->block("exit");
+    forbid_unrolling(*code.CreateCondBr(load(condition).value(), top, exit));
     code.SetInsertPoint(exit);
   });
 }

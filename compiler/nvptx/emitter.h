@@ -135,6 +135,7 @@ class Emitter {
   void store(Slot slot, Reg value);
   void when(Reg condition, const Body& then, const Body& otherwise = {});
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body);
+  void loop_while(Slot condition, const Body& body);
 
   void print(const std::string& format, const Regs& values);
   void fail(const std::string& message, const ir::Location& where);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "octile/compiler/ir/printer.h"
 #include "octile/compiler/nvptx/elementwise.h"
 
 namespace octile::nvptx {
@@ -94,7 +93,7 @@ class Addressing {
     const Reg given = element_at(access_.indices[axis], offset).reg;
     const int tile_axis = axis - (last_ - 1);
     if (!is_origin(axis) || tile_axis < 0) return given;
-    return given + position_[tile_axis] + offset[tile_axis];
+    return given + e_.convert(position_[tile_axis], given.kind(), false) + offset[tile_axis];
   }
 
   Reg scaled(int axis, Reg index) const {
@@ -108,8 +107,10 @@ class Addressing {
     const int span = tile_axis < 0 ? 1 : layout_.shape()[tile_axis];
     const auto origin =
         is_origin(axis) ? access_.indices[axis].elements[0].reg.constant() : std::nullopt;
-    const bool always = origin && *origin >= 0 && *origin + span <= extent.constant().value_or(0);
-    return access_.in_bounds || always ? e_.truth(true) : below(index(axis, offset), extent);
+    const bool always = origin && *origin >= 0 && *origin <= extent.constant().value_or(0) - span;
+    if (access_.in_bounds || always) return e_.truth(true);
+    const Reg at = index(axis, offset);
+    return below(at, e_.convert(extent, at.kind(), false));
   }
 
   const Threads& threads_;
@@ -203,29 +204,21 @@ void store_global(const Threads& threads, const TileAccess& access, const Tile& 
   e.execute("bar.warp.sync -1;");
 }
 
-void update_global(const Threads& threads, const TileAccess& access, ir::Combiner combiner,
-                   const Tile& tile) {
+Regs update_global(const Threads& threads, const TileAccess& access, const AtomicForm& form,
+                   const Tile& tile, const std::optional<Tile>& expected) {
   const Addressing addressing(threads, access);
   const Reg owns = threads.owns(*access.layout);
-  const bool adds_reals = combiner == ir::Combiner::add && tile.type == f32;
+  const auto operand = [](const Tile& from, int i) {
+    return to_storage(from.type, {from.elements[i]})[0];
+  };
+  Regs old;
   for (int i = 0; i < access.layout->size(); ++i) {
     const Address address = addressing.address(i);
-    const Reg value = tile.elements[i].reg;
-    execute_if(owns & addressing.is_inside(i),
-               fmt::format("red.global.{}.{} [$0+{}], $1;", ir::name_of(combiner),
-                           adds_reals ? "f32" : "s32", address.offset),
-               {address.base, adds_reals ? value : threads.emitter().bitcast(value, Kind::word)});
+    Regs operands = {operand(tile, i)};
+    if (expected) operands.insert(operands.begin(), operand(*expected, i));
+    old.push_back(issue_atomic(form, address, operands, owns & addressing.is_inside(i)));
   }
-}
-
-Reg fetch_add_global(const Threads& threads, const TileAccess& access, const Tile& tile) {
-  Emitter& e = threads.emitter();
-  const Addressing addressing(threads, access);
-  return e.update(
-      fmt::format("@$4 atom.global.add.{} $0, [$2], $3;", tile.type == f32 ? "f32" : "s32"),
-      {identity(e, ir::Combiner::add, tile.type)},
-      {addressing.address(0).sum(), tile.elements[0].reg,
-       threads.owns(*access.layout) & addressing.is_inside(0)})[0];
+  return old;
 }
 
 void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "octile/compiler/ir/kernel.h"
+#include "octile/compiler/nvptx/atomics.h"
 #include "octile/compiler/nvptx/shared_memory.h"
 
 namespace octile::nvptx {
@@ -28,10 +29,10 @@ bool is_coalesced(const RegisterLayout& layout, DType type);
 
 Tile load_global(const Threads& threads, const TileAccess& access);
 void store_global(const Threads& threads, const TileAccess& access, const Tile& tile);
-void update_global(const Threads& threads, const TileAccess& access, ir::Combiner combiner,
-                   const Tile& tile);
-// A scalar atomic addition. The old value arrives in thread 0.
-Reg fetch_add_global(const Threads& threads, const TileAccess& access, const Tile& tile);
+// Returns the old values, if `form` asks for them. Of threads that hold copies, the first gets
+// them.
+Regs update_global(const Threads& threads, const TileAccess& access, const AtomicForm& form,
+                   const Tile& tile, const std::optional<Tile>& expected);
 // By cp.async where the target and the alignment allow it, and otherwise at once.
 void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window);
 

@@ -20,7 +20,7 @@ void Hazards::scan(const Kernel& kernel, const Region& body, Pending& pending) {
     for (const Region* region : regions_of(operation)) {
       Pending inside = before;
       scan(kernel, *region, inside);
-      if (operation.as<For>()) {
+      if (is_loop(operation)) {
         // The second time round, the body follows itself.
         inside.merge(before);
         scan(kernel, *region, inside);

@@ -37,7 +37,10 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
       values_(kernel_, program.facts, threads) {
   if (!threads.target().has(Feature::wgmma)) return;
   walk(kernel_.body, [&](const Operation& operation) {
-    if (const auto* mma = operation.as<Mma>()) accumulators_.insert(mma->accumulator);
+    const auto* mma = operation.as<Mma>();
+    if (mma == nullptr) return;
+    accumulators_.insert(mma->accumulator);
+    if (!program.facts.constant(mma->accumulate)) maybe_overwritten_.insert(mma->accumulator);
   });
 }
 
@@ -49,9 +52,24 @@ void Lowering::run() {
 // On Hopper a kernel may start before the last one ends, and waits as late as it can.
 void Lowering::lower_outermost(const Region& region) {
   for (const Operation& operation : region) {
-    if (!operation.as<Role>() && needs_earlier_kernels(operation)) wait_for_earlier_kernels();
+    if (!operation.as<Role>()) {
+      zero_undefined_accumulators(operation);
+      if (needs_earlier_kernels(operation)) wait_for_earlier_kernels();
+    }
     lower(operation);
   }
+}
+
+// Assemblers up to 12.8 wait after every wgmma if one may read a register that nothing has written.
+// Any value will do, so it is written once, outside all loops, and later passes find the last sum.
+void Lowering::zero_undefined_accumulators(const Operation& outermost) {
+  const auto zero = [&](const Operation& operation) {
+    const auto* op = operation.as<Declare>();
+    if (op == nullptr || op->initial != kNone || !maybe_overwritten_.contains(op->variable)) return;
+    write_variable(op->variable, pin(Regs(allocate(op->variable), e_.real(0))));
+  };
+  zero(outermost);
+  for (const Region* region : regions_of(outermost)) walk(*region, zero);
 }
 
 void Lowering::wait_for_earlier_kernels() {
@@ -142,6 +160,15 @@ void Lowering::emit(const Slice& op) {
   yield(relayout(threads_, values_.anywhere(op.input), result_layout(), {op.row, op.column}));
 }
 
+void Lowering::emit(const Reshape& op) {
+  yield(reshape(threads_, values_.anywhere(op.input), result_layout()));
+}
+
+void Lowering::emit(const Gather& op) {
+  const Tile places = values_.in(op.places, result_layout());
+  yield(gather(threads_, values_.anywhere(op.input), places));
+}
+
 // ---- Global memory ----
 
 TileAccess Lowering::resolve(const Access& access, const LayoutPointer& layout) {
@@ -167,10 +194,24 @@ void Lowering::emit(const Store& op) {
 }
 
 void Lowering::emit(const Atomic& op) {
-  const Tile tile = values_.anywhere(op.value);
-  const TileAccess access = resolve(op.access, tile.layout);
-  if (operation_->result == kNone) return update_global(threads_, access, op.combiner, tile);
-  yield(spread_from_first(threads_, tile.type, fetch_add_global(threads_, access, tile)));
+  const Type& type = kernel_.values[op.value];
+  const AtomicForm form{op.combiner, type.element, operation_->result != kNone};
+  // In a blocked layout no thread holds a copy, which would miss the old value.
+  const Tile tile =
+      form.returns_old ? values_.in(op.value, values_.blocked(type)) : values_.anywhere(op.value);
+  std::optional<Tile> expected;
+  if (op.expected != kNone) expected = values_.in(op.expected, tile.layout);
+  const Regs old = update_global(threads_, resolve(op.access, tile.layout), form, tile, expected);
+  if (!form.returns_old) return;
+  if (type.shape.is_scalar()) return yield(spread_from_first(threads_, type.element, old[0]));
+  yield(make_tile(type.element, tile.layout, old));
+}
+
+// A fence orders one thread's accesses, and those that a barrier has shown it.
+void Lowering::emit(const Fence&) {
+  threads_.sync();
+  e_.execute("fence.acq_rel.gpu;");
+  threads_.sync();
 }
 
 // ---- Variables and control ----
@@ -191,15 +232,21 @@ void Lowering::assign(VariableId id, ValueId value) {
   write_variable(id, accumulators_.contains(id) ? pin(storage) : storage);
 }
 
+int Lowering::allocate(VariableId id) {
+  const DType type = kernel_.variables[id].element;
+  const int count = storage_size(type, layouts_.of_variable(id)->size());
+  for (int i = 0; i < count; ++i) variables_[id].push_back(e_.slot(kind_of(type)));
+  return count;
+}
+
 void Lowering::emit(const Declare& op) {
-  const DType type = kernel_.variables[op.variable].element;
-  std::vector<Slot>& slots = variables_[op.variable];
-  for (int i = storage_size(type, layouts_.of_variable(op.variable)->size()); i > 0; --i) {
-    slots.push_back(e_.slot(kind_of(type)));
-  }
+  const bool was_zeroed = variables_.contains(op.variable);
+  if (was_zeroed) return;
+  const int count = allocate(op.variable);
   if (op.initial != kNone) return assign(op.variable, op.initial);
   // Otherwise the old contents would stay live around an enclosing loop.
-  write_variable(op.variable, Regs(slots.size(), e_.undefined(kind_of(type))));
+  const Kind kind = kind_of(kernel_.variables[op.variable].element);
+  write_variable(op.variable, Regs(count, e_.undefined(kind)));
 }
 
 void Lowering::emit(const Read& op) {
@@ -223,6 +270,10 @@ void Lowering::emit(const For& op) {
           });
 }
 
+void Lowering::emit(const While& op) {
+  e_.loop_while(variables_.at(op.condition)[0], [&] { lower(op.body); });
+}
+
 void Lowering::emit(const If& op) {
   e_.when(values_.scalar(op.condition), [&] { lower(op.then); }, [&] { lower(op.otherwise); });
 }
@@ -235,12 +286,12 @@ void Lowering::emit(const Print& op) {
   const Position position = threads_.position(*tile.layout);
   for (int i = 0; i < tile.layout->size(); ++i) {
     const Coordinate offset = tile.layout->registers()[i];
-    const Element& element = tile.elements[i];
     e_.when(threads_.owns(*tile.layout) & threads_.holds(*tile.layout, offset), [&] {
-      e_.print(format,
-               {position.row + offset.row, position.column + offset.column,
-                is_float(tile.type) ? widen(tile.type, element)
-                                    : e_.convert(element.reg, Kind::wide, tile.type == i32)});
+      const Reg number = widen(tile.type, tile.elements[i]);
+      e_.print(
+          format,
+          {position.row + offset.row, position.column + offset.column,
+           is_float(tile.type) ? number : e_.convert(number, Kind::wide, is_signed(tile.type))});
     });
   }
   threads_.sync();

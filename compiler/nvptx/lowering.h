@@ -31,6 +31,7 @@ class Lowering {
 
  private:
   void lower_outermost(const ir::Region& region);
+  void zero_undefined_accumulators(const ir::Operation& outermost);
   void wait_for_earlier_kernels();
   void lower(const ir::Region& region);
   void lower(const ir::Operation& operation);
@@ -46,13 +47,17 @@ class Lowering {
   void emit(const ir::Dot& op);
   void emit(const ir::Transpose& op);
   void emit(const ir::Slice& op);
+  void emit(const ir::Reshape& op);
+  void emit(const ir::Gather& op);
   void emit(const ir::Load& op);
   void emit(const ir::Store& op);
   void emit(const ir::Atomic& op);
+  void emit(const ir::Fence& op);
   void emit(const ir::Declare& op);
   void emit(const ir::Read& op);
   void emit(const ir::Write& op);
   void emit(const ir::For& op);
+  void emit(const ir::While& op);
   void emit(const ir::If& op);
   void emit(const ir::Print& op);
   void emit(const ir::Assert& op);
@@ -84,6 +89,7 @@ class Lowering {
   Reg resolve(const ir::BarrierSlot& slot) const;
   BulkTile resolve(const ir::Access& access, const ir::SharedView& view) const;
 
+  int allocate(ir::VariableId id);  // returns the number of registers
   Regs read_variable(ir::VariableId id);
   void write_variable(ir::VariableId id, const Regs& registers);
   void assign(ir::VariableId id, ir::ValueId value);
@@ -98,9 +104,10 @@ class Lowering {
   Hazards hazards_;
   Values values_;
   std::map<ir::VariableId, std::vector<Slot>> variables_;
-  std::set<ir::VariableId> accumulators_;  // those that wgmma may write
-  bool has_waited_ = false;                // for earlier kernels
-  bool has_overlapped_work_ = false;       // tile arithmetic since the last Mma or MmaWait
+  std::set<ir::VariableId> accumulators_;       // those that wgmma may write
+  std::set<ir::VariableId> maybe_overwritten_;  // of those, where `accumulate` is not constant
+  bool has_waited_ = false;                     // for earlier kernels
+  bool has_overlapped_work_ = false;            // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };
 

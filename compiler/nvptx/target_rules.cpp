@@ -41,6 +41,7 @@ class Rules {
         check_bulk_copy(*access_of(operation), *views_of(operation)[0]);
       if (const auto* op = operation.as<Mma>()) check_mma(*op, warps);
       if (const auto* op = operation.as<For>()) check_loop(*op);
+      if (const auto* op = operation.as<Atomic>()) check_atomic(*op);
       check_fp8(operation);
 
       const auto* role = operation.as<Role>();
@@ -70,6 +71,11 @@ class Rules {
   void check_loop(const For& loop) const {
     const std::int64_t step = facts_.constant(loop.step).value_or(1);
     expect(step > 0, "a loop's step must be positive, but is {}", step);
+  }
+
+  void check_atomic(const Atomic& op) const {
+    expect(kernel_.values[op.value].element != bf16 || target_.has(Feature::bf16_atomics),
+           "an atomic addition of bf16 needs sm_90a, not {}; add in f32", target_.name());
   }
 
   void check_fp8(const Operation& operation) const {

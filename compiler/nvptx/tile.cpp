@@ -78,7 +78,7 @@ Regs to_words(DType type, std::span<const Element> elements) {
       bytes.push_back({e.convert(element.reg, Kind::word, false)});
     return to_words(e4m3, bytes);
   }
-  if (is_narrow_float(type)) {
+  if (is_narrow(type)) {
     const std::size_t lanes = lanes_per_word(type);
     for (std::size_t first = 0; first < elements.size(); first += lanes) {
       const Element word =
@@ -116,16 +116,16 @@ Elements from_words(DType type, const Regs& words, int count) {
 }
 
 Regs to_storage(DType type, const Elements& elements) {
-  return is_narrow_float(type) ? to_words(type, elements) : registers_of({type, nullptr, elements});
+  return is_narrow(type) ? to_words(type, elements) : registers_of({type, nullptr, elements});
 }
 
 Elements from_storage(DType type, const Regs& storage, int count) {
-  return is_narrow_float(type) ? from_words(type, storage, count)
-                               : make_tile(type, nullptr, storage).elements;
+  return is_narrow(type) ? from_words(type, storage, count)
+                         : make_tile(type, nullptr, storage).elements;
 }
 
 int storage_size(DType type, int count) {
-  return is_narrow_float(type) ? ceil_div(count, lanes_per_word(type)) : count;
+  return is_narrow(type) ? ceil_div(count, lanes_per_word(type)) : count;
 }
 
 }  // namespace octile::nvptx

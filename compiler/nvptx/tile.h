@@ -12,7 +12,7 @@ using layout::Coordinate;
 using layout::LayoutPointer;
 using layout::RegisterLayout;
 
-// A register, or for a narrow float one lane of a word. The word's other lanes may hold anything.
+// A register, or for a narrow type one lane of a word. The word's other lanes may hold anything.
 struct Element {
   Reg reg;
   int lane = 0;
@@ -38,7 +38,7 @@ Regs registers_of(const Tile& tile);
 Regs to_words(DType type, std::span<const Element> elements);
 Elements from_words(DType type, const Regs& words, int count);
 
-// The registers that keep elements in a variable: words for narrow floats, else their own.
+// The registers that keep elements in a variable: words for narrow types, else their own.
 Regs to_storage(DType type, const Elements& elements);
 Elements from_storage(DType type, const Regs& storage, int count);
 int storage_size(DType type, int count);

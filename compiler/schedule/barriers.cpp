@@ -25,8 +25,9 @@ void OrderedBarrier::pass() const {
   if (barriers_) k_.arrive((*barriers_)[(consumer_ + 1) % consumers_]);
 }
 
-ConsumerBarrier::ConsumerBarrier(Builder& k, int consumers) : k_(k), parity_(k.variable(0)) {
-  if (consumers > 1) barrier_ = k.barriers("exchange", 1, consumers);
+ConsumerBarrier::ConsumerBarrier(Builder& k, int consumers, std::string name)
+    : k_(k), parity_(k.variable(0)) {
+  if (consumers > 1) barrier_ = k.barriers(std::move(name), 1, consumers);
 }
 
 void ConsumerBarrier::publish() const {

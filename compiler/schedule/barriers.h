@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "octile/compiler/ir/builder.h"
 
@@ -28,7 +29,7 @@ class OrderedBarrier {
 // Hands shared stores from each consumer to the products of all.
 class ConsumerBarrier {
  public:
-  ConsumerBarrier(ir::Builder& k, int consumers);
+  ConsumerBarrier(ir::Builder& k, int consumers, std::string name = "exchange");
 
   void publish() const;
   // Waits for every consumer's publish.

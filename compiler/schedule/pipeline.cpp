@@ -1,10 +1,12 @@
 #include "octile/compiler/schedule/pipeline.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/schedule/prefetcher.h"
 #include "octile/compiler/schedule/ring.h"
+#include "octile/compiler/schedule/sink.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::schedule {
@@ -56,12 +58,20 @@ Stream& PipelineCore::stream(const std::string& name, Cadence cadence, int stage
         k_, StageBuffers(k_, name, is_once ? 1 : stages, std::move(feeds)));
     return *entry.prefetcher;
   }
-  // A parity tells only two laps apart, so consumers that run unordered cannot share a stage.
-  require(!is_once || !options_.ping_pong || stages % options_.consumers == 0,
-          "stream '{}' needs a stage for each ping-pong consumer", name);
+  // A parity tells only two laps apart, so consumers that run unordered cannot share a barrier.
+  const int slots = is_once && options_.ping_pong ? std::lcm(stages, options_.consumers) : stages;
   entry.ring = std::make_unique<Ring>(k_, name, StageBuffers(k_, name, stages, std::move(feeds)),
-                                      options_.ping_pong ? 1 : options_.consumers);
+                                      options_.ping_pong ? 1 : options_.consumers, slots);
   return *entry.ring;
+}
+
+const Sink& PipelineCore::sink(const Global& tensor, Shape tile, int tiles_per_step,
+                               Sink::Origin origin) {
+  require(specialised_ && !options_.ping_pong && !sink_,
+          "a pipeline may have one sink, if it has TMA and its consumers share each work tile");
+  sink_ = std::make_unique<Sink>(k_, tensor, tile, tiles_per_step, std::move(origin),
+                                 options_.consumers);
+  return *sink_;
 }
 
 void PipelineCore::run(const WorkTiles& tiles,
@@ -73,10 +83,21 @@ void PipelineCore::run(const WorkTiles& tiles,
   const RegisterSplit registers = split_registers(options_);
   k_.role(
       "consumer", {kConsumerWarps, options_.consumers, registers.consumer}, [&](Value consumer) {
+        if (sink_) sink_->enter(consumer);
         consume(consumer, [&](const auto& work) { for_each_shared_tile(tiles, consumer, work); });
       });
-  k_.role("producer", {.warps = 1, .registers = registers.producer},
-          [&](Value) { produce(tiles); });
+  // Store warps take the idle places in the producer's warpgroup, which share its registers.
+  const int warps = sink_ ? 1 + options_.consumers : 1;
+  k_.role("producer", {.warps = 1, .copies = warps, .registers = registers.producer},
+          [&](Value warp) {
+            if (!sink_) return produce(tiles);
+            k_.when(warp == 0, [&] { produce(tiles); }, [&] { store(tiles, warp - 1); });
+          });
+}
+
+void PipelineCore::store(const WorkTiles& tiles, Value consumer) {
+  sink_->enter(consumer);
+  k_.loop(0, tiles.rounds, 1, [&](Value round) { sink_->send(tiles.start(round)); });
 }
 
 void PipelineCore::produce(const WorkTiles& tiles) {

@@ -8,6 +8,8 @@
 
 namespace octile::schedule {
 
+class Sink;
+
 // The warps and the rows of one tensor-core tile.
 inline constexpr int kConsumerWarps = 4;
 inline constexpr int kConsumerRows = 64;
@@ -42,6 +44,8 @@ class PipelineCore {
   ~PipelineCore();
 
   Stream& stream(const std::string& name, Cadence cadence, int stages, std::vector<Feed> feeds);
+  const Sink& sink(const ir::Global& tensor, ir::Shape tile, int tiles_per_step,
+                   std::function<ir::Index(ir::Value, ir::Value)> origin);
   void run(const WorkTiles& tiles,
            const std::function<void(ir::Value, const EachWorkTile&)>& consume);
 
@@ -49,6 +53,7 @@ class PipelineCore {
   struct Entry;
 
   void produce(const WorkTiles& tiles);
+  void store(const WorkTiles& tiles, ir::Value consumer);
   void for_each_shared_tile(const WorkTiles& tiles, ir::Value consumer,
                             const std::function<void()>& work);
   void for_each_own_tile(const WorkTiles& tiles, const std::function<void()>& work);
@@ -57,6 +62,7 @@ class PipelineCore {
   bool specialised_;
   PipelineOptions options_;
   std::vector<Entry> entries_;
+  std::unique_ptr<Sink> sink_;
 };
 
 // A persistent kernel: each program works through `rounds` work tiles, whose tiles arrive by
@@ -94,6 +100,16 @@ class Pipeline {
                        source.prefetch_distance, source.head_start, source.half_stride});
     }
     return core_.stream(name, cadence, stages, std::move(feeds));
+  }
+
+  // Internal to Octile: see sink.h.
+  const Sink& sink(
+      const ir::Global& tensor, ir::Shape tile, int tiles_per_step,
+      std::function<ir::Index(const WorkTile&, ir::Value consumer, ir::Value number)> origin) {
+    return core_.sink(tensor, tile, tiles_per_step,
+                      [this, at = std::move(origin)](ir::Value consumer, ir::Value number) {
+                        return at(*current_, consumer, number);
+                      });
   }
 
   // `consume` is the whole life of one consumer, and calls `each_work_tile` once.

@@ -9,12 +9,13 @@ namespace octile::schedule {
 
 using namespace ir;
 
-Ring::Ring(Builder& k, const std::string& name, StageBuffers buffers, int readers)
+Ring::Ring(Builder& k, const std::string& name, StageBuffers buffers, int readers, int slots)
     : k_(k),
       buffers_(std::move(buffers)),
+      slots_(slots),
       sharers_(std::ranges::any_of(buffers_.feeds(), &Feed::multicast) ? k.kernel().cluster : 1),
-      full_(k.barriers(name + "_full", buffers_.stages(), 1)),
-      empty_(k.barriers(name + "_empty", buffers_.stages(), readers * sharers_)) {}
+      full_(k.barriers(name + "_full", slots_, 1)),
+      empty_(k.barriers(name + "_empty", slots_, readers * sharers_)) {}
 
 void Ring::enter() {
   next_ = {k_.variable(0), k_.variable(0)};
@@ -22,24 +23,36 @@ void Ring::enter() {
 }
 
 void Ring::advance(const Cursor& cursor) const {
-  const Value following = cursor.stage + 1;
-  const Value wraps = buffers_.stages() == 1 ? k_.constant(true) : following == buffers_.stages();
-  cursor.stage.set(select(wraps, 0, following));
+  const Value following = cursor.slot + 1;
+  const Value wraps = slots_ == 1 ? k_.constant(true) : following == slots_;
+  cursor.slot.set(select(wraps, 0, following));
   cursor.parity.set(cursor.parity ^ cast(i32, wraps));
 }
 
+std::vector<SharedTile> Ring::tiles_of(Value slot) const {
+  return buffers_.tiles(slots_ == buffers_.stages() ? slot : slot % buffers_.stages());
+}
+
+// For the release of the slot that last had the next one's stage.
+void Ring::wait_until_empty() const {
+  if (slots_ == buffers_.stages()) return k_.wait(empty_[next_->slot], next_->parity ^ 1);
+  const Value earlier = next_->slot - buffers_.stages();
+  const Value wraps = earlier < 0;
+  k_.wait(empty_[select(wraps, earlier + slots_, earlier)], next_->parity ^ cast(i32, wraps));
+}
+
 void Ring::fill(Value step, Value steps) {
-  const Value stage = next_->stage.get();
-  const std::vector<SharedTile> tiles = buffers_.tiles(stage);
+  const Value slot = next_->slot.get();
+  const std::vector<SharedTile> tiles = tiles_of(slot);
   int bytes = 0;
   for (const SharedTile& tile : tiles) bytes += tile.bytes();
 
-  k_.wait(empty_[stage], next_->parity ^ 1);
-  k_.arrive(full_[stage], bytes);
+  wait_until_empty();
+  k_.arrive(full_[slot], bytes);
   for (std::size_t i = 0; i < tiles.size(); ++i) {
     const Feed& feed = buffers_.feeds()[i];
     for (const auto& [at, tile] : own_share(feed, tiles[i], step)) {
-      k_.bulk_load(feed.tensor, at, tile, full_[stage], feed.multicast && sharers_ > 1);
+      k_.bulk_load(feed.tensor, at, tile, full_[slot], feed.multicast && sharers_ > 1);
     }
   }
   // Memory would fall idle while the prefetched steps are read from L2, so as much again follows
@@ -83,21 +96,21 @@ void Ring::prefetch(Value step) const {
 }
 
 void Ring::skip(Value count) {
-  const Value position = next_->stage + count;
-  next_->stage.set(position % buffers_.stages());
-  next_->parity.set(next_->parity ^ (position / buffers_.stages() & 1));
-  oldest_->stage.set(next_->stage);
+  const Value position = next_->slot + count;
+  next_->slot.set(position % slots_);
+  next_->parity.set(next_->parity ^ (position / slots_ & 1));
+  oldest_->slot.set(next_->slot);
 }
 
 std::vector<SharedTile> Ring::acquire() {
-  const Value stage = next_->stage.get();
-  k_.wait(full_[stage], next_->parity);
+  const Value slot = next_->slot.get();
+  k_.wait(full_[slot], next_->parity);
   advance(*next_);
-  return buffers_.tiles(stage);
+  return tiles_of(slot);
 }
 
 void Ring::release() {
-  const BarrierSlot barrier = empty_[oldest_->stage];
+  const BarrierSlot barrier = empty_[oldest_->slot];
   if (sharers_ > 1) {
     k_.arrive_in_cluster(barrier);
   } else {

@@ -10,8 +10,9 @@ namespace octile::schedule {
 // when it is full and when it is empty again.
 class Ring final : public Stream {
  public:
-  // Each stage is used by `readers` logical threads of each program.
-  Ring(ir::Builder& k, const std::string& name, StageBuffers buffers, int readers);
+  // Each stage is used by `readers` logical threads of each program. The barriers may go round in
+  // more `slots` than there are stages, if that is a multiple.
+  Ring(ir::Builder& k, const std::string& name, StageBuffers buffers, int readers, int slots);
 
   // Each role calls this first, and keeps its own place in the ring.
   void enter();
@@ -29,16 +30,19 @@ class Ring final : public Stream {
 
  private:
   struct Cursor {
-    ir::Variable stage, parity;
+    ir::Variable slot, parity;
   };
 
   void advance(const Cursor& cursor) const;
+  [[nodiscard]] std::vector<ir::SharedTile> tiles_of(ir::Value slot) const;
+  void wait_until_empty() const;
   void prefetch(ir::Value step) const;
   [[nodiscard]] std::vector<Feed::Box> own_share(const Feed& feed, const ir::SharedTile& tile,
                                                  ir::Value step) const;
 
   ir::Builder& k_;
   StageBuffers buffers_;
+  int slots_;
   int sharers_;  // the programs whose producers write into each stage
   ir::Barriers full_, empty_;
   std::optional<Cursor> next_, oldest_;

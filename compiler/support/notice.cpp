@@ -1,6 +1,7 @@
 #include "octile/compiler/support/notice.h"
 
-#include <algorithm>
+#include <utf8proc.h>
+
 #include <cstdio>
 
 namespace octile {
@@ -11,8 +12,16 @@ std::string notice_line(std::string_view message) {
   constexpr std::size_t kEachEnd = 1000;
   std::string text(message);
   if (text.size() > 3 * kEachEnd) text.replace(kEachEnd, text.size() - 2 * kEachEnd, "...");
-  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, ' ');
-  return "octile: " + text + "\n";
+  std::string line = "octile: ";
+  for (std::string_view rest = text; !rest.empty();) {
+    utf8proc_int32_t code = 0;
+    const utf8proc_ssize_t size = utf8proc_iterate(
+        reinterpret_cast<const utf8proc_uint8_t*>(rest.data()), std::ssize(rest), &code);
+    const bool is_control = size > 0 && utf8proc_category(code) == UTF8PROC_CATEGORY_CC;
+    line += size < 0 ? "?" : is_control ? " " : rest.substr(0, size);
+    rest.remove_prefix(size < 0 ? 1 : size);
+  }
+  return line + "\n";
 }
 
 }  // namespace octile

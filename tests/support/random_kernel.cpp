@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 #include <random>
 
@@ -18,8 +19,8 @@ using namespace ir;
 // gives is hashed to small integers before it joins the pool, so that any sum of them is exact.
 class Generator {
  public:
-  Generator(int seed, bool with_fp8)
-      : with_fp8_(with_fp8),
+  Generator(int seed, const Target& target)
+      : target_(target),
         random_(seed),
         warps_(pick({1, 2, 4, 8})),
         trial_(std::make_unique<Trial>(warps_)),
@@ -32,7 +33,7 @@ class Generator {
     k_.grid(axis == 0 ? kPrograms : 1, axis == 1 ? kPrograms : 1, axis == 2 ? kPrograms : 1);
     program_ = k_.program_count(axis) - 1 - k_.program_id(axis);
     grow(kSteps);
-    for (const Value value : std::vector(pool_)) store(value);
+    for (const Value& value : std::vector(pool_)) store(value);
     update_atomically(pick(pool_));
     return std::move(trial_);
   }
@@ -56,8 +57,11 @@ class Generator {
     return pick(std::vector(choices));
   }
 
-  DType allowed(DType type) const { return is_fp8(type) && !with_fp8_ ? f16 : type; }
-  DType any_type() { return allowed(kAllTypes[below(kAllTypes.size())]); }
+  DType allowed(DType type) const { return is_fp8(type) && !target_.has_fp8() ? f16 : type; }
+  DType narrow_integer_type() { return kNarrowIntegers[below(kNarrowIntegers.size())]; }
+  DType any_type() {
+    return one_in(5) ? narrow_integer_type() : allowed(kAllTypes[below(kAllTypes.size())]);
+  }
   DType integer_type() { return pick({i32, u32, i64}); }
   DType arithmetic_type() { return one_in(2) ? f32 : integer_type(); }
   Rows any_rows() { return one_in(4) ? Rows::unaligned : Rows::aligned; }
@@ -74,7 +78,7 @@ class Generator {
 
   // ---- Operands ----
 
-  static int lowest(DType type) { return type == u32 || type == boolean ? 0 : -kLargest; }
+  static int lowest(DType type) { return is_unsigned(type) || type == boolean ? 0 : -kLargest; }
 
   // A small integer that depends on every bit of an integer-valued tile.
   static Value hashed(Value value, DType type) {
@@ -124,8 +128,11 @@ class Generator {
 
   // An origin or a gather, either of which may leave the tensor.
   Operand any_index(Shape shape) {
-    switch (below(8)) {
+    switch (below(10)) {
       case 0: return existing_or_indices(i32, part_of(shape));
+      // Some are inside the tensor in their low 32 bits alone.
+      case 3: return existing_or_indices(i64, part_of(shape)) * pick({1L, 1L, 0x8000'0000L});
+      case 4: return cast(i64, program_) * pick({1L, 16L, 0x1'0000'0000L});
       case 1: return program_ * pick({1, 16});
       case 2: return pick({-1, 3, 16});
       default: return 0;
@@ -152,6 +159,23 @@ class Generator {
       return tensor.in_bounds().load({tensor.extent(0) - shape.rows, 0}, shape);
     }
     return tensor.load({any_index(shape), any_index(shape)}, shape);
+  }
+
+  // As a kernel in Python does it: by offsets, of which a mask stops those that stray.
+  Value through_pointers(Shape shape) {
+    const DType type = any_type();
+    Array contents = any_contents(type, {1, shape.size()});
+    contents.extents = {shape.size()};
+    const Value places = cast(pick({i32, i64}), k_.row_indices(shape.rows) * shape.columns +
+                                                    k_.column_indices(shape.columns));
+    const Value sources = places + existing_or_indices(places.element(), part_of(shape)) % 4;
+    const Value loaded = trial_->input(contents, Rows::pointer)
+                             .masked((sources >= 0) & (sources < shape.size()))
+                             .load({sources}, shape);
+    const Array before(type, std::vector<std::int64_t>{kPrograms * shape.size()}, 1);
+    maybe_masked(trial_->output_as_interpreted("a pointer", before, Rows::pointer), shape)
+        .store({places + cast(places.element(), program_ * shape.size())}, loaded);
+    return loaded;
   }
 
   // Each program has a part of the tensor to itself, which it returns.
@@ -181,14 +205,42 @@ class Generator {
     return tensor.load(extended(part, any_index(shape), any_index(shape)), shape);
   }
 
+  // One whose result is the same in any order.
+  Combiner commuting_combiner(DType type) {
+    using enum Combiner;
+    return type == f32 ? pick({add, min, max}) : pick({add, min, max, bit_and, bit_or, bit_xor});
+  }
+
   void update_atomically(Value value) {
     const Shape shape = value.shape();
-    const Array before(pick({i32, f32}), shape, [](int, int) { return kLargest / 2; });
-    const Combiner combiner = pick({Combiner::add, Combiner::min, Combiner::max});
-    const Value term = cast(before.type, value);
+    const int start = pick({-kLargest / 2, kLargest / 2});
+    const DType type = arithmetic_type();
+    const Array before(type, shape, [=](int, int) { return type == u32 ? kLargest / 2 : start; });
     maybe_masked(trial_->output_as_interpreted("an atomic", before, any_rows()), shape)
-        .atomic(combiner, {any_index(shape), any_index(shape)},
-                before.type == f32 && combiner != Combiner::add ? abs(term) : term);
+        .atomic(commuting_combiner(type), {any_index(shape), any_index(shape)}, cast(type, value));
+  }
+
+  // No two elements meet, so each old value is known.
+  Value fetched(Shape shape) {
+    const bool is_half = one_in(4);
+    const DType half = one_in(2) && target_.has(Feature::bf16_atomics) ? bf16 : f16;
+    const DType type = is_half ? half : arithmetic_type();
+    Array before = any_contents(type, {kPrograms * shape.rows, shape.columns});
+    before.extents = {kPrograms, shape.rows, shape.columns};
+    const Global tensor =
+        maybe_masked(trial_->output_as_interpreted("a fetch", before, any_rows()), shape);
+    const Index at = {program_, distinct_index(shape, 0), distinct_index(shape, 1)};
+    const Value term = operand(type, shape);
+    if (one_in(3)) k_.fence();
+    if (is_half) {
+      tensor.atomic(Combiner::add, at, term);
+      return tensor.fetch_add(at, term);
+    }
+    switch (below(4)) {
+      case 0: return tensor.fetch(Combiner::exchange, at, term);
+      case 1: return tensor.compare_exchange(at, operand(type, part_of(shape)), term);
+      default: return tensor.fetch(commuting_combiner(type), at, term);
+    }
   }
 
   Value ticket(Shape shape) {
@@ -236,6 +288,46 @@ class Generator {
     return bitcast(i32, cast(f32, cast(type, real)));
   }
 
+  // Casts that wrap, and bitcasts. A NaN's bits survive only until it is converted.
+  Value narrow_bits(Shape shape) {
+    const DType type = narrow_integer_type();
+    const Value bits = cast(type, wide_operand(integer_type(), shape));
+    const bool is_byte = size_of(type) == 1;
+    const DType other = is_byte ? pick({i8, u8}) : pick({i16, u16});
+    const Value real = bitcast(is_byte ? pick({e4m3, e5m2}) : pick({f16, bf16}), bits);
+    if (one_in(2) || allowed(real.element()) != real.element()) return bitcast(other, real);
+    return cast(i32, cast(f32, real) * 64) + cast(i32, bitcast(other, bits));
+  }
+
+  // Functions that are exact, of quarters among which some are NaN.
+  Value exact_function(Shape shape) {
+    const Value a = operand(f32, shape) * 0.25;
+    const Value b = operand(f32, part_of(shape));
+    const Value gaps = select(a < b, std::numeric_limits<float>::quiet_NaN(), a);
+    switch (below(5)) {
+      case 0: return floor(a) * 3 + rint(a);
+      case 1: return bitcast(i32, sqrt_rn(abs(a)));
+      case 2: return bitcast(i32, abs(fma(a / 3, b, a / 7)));
+      case 3: return minimum_number(gaps, b) * 4 + maximum_number(b, gaps) * 12;
+      default:
+        return reduce(pick({Combiner::min_number, Combiner::max_number}), gaps,
+                      pick({0, 1, kBothAxes})) *
+               4;
+    }
+  }
+
+  // The same elements in other places, some of which are outside the tile.
+  Value rearranged(Shape shape) {
+    const DType type = any_type();
+    if (one_in(2)) {
+      const Shape source =
+          pick({Shape{1, shape.size()}, Shape{shape.size(), 1}, shape.transposed()});
+      return reshape(operand(type, source), shape);
+    }
+    const Value source = operand(type, any_shape());
+    return gather(source, operand(i32, shape) * pick({1, 7, 100}) + below(source.shape().size()));
+  }
+
   // For these arguments no function comes within 0.04 of an integer, so its error cannot show.
   Value approximation(Shape shape) {
     const Value x = (abs(operand(f32, shape)) + 1) * 0.5;
@@ -260,7 +352,8 @@ class Generator {
         one_in(4) ? wide_operand(integer_type(), shape) : operand(arithmetic_type(), shape);
     if (one_in(4)) return cumulative_sum(input, below(2));
     const int axis = pick({0, 1, kBothAxes});
-    const Value reduced = pick({sum, sum, min, max})(input, axis);
+    const Value reduced =
+        reduce(one_in(4) ? Combiner::add : commuting_combiner(input.element()), input, axis);
     return one_in(2) ? reduced : input + reduced;
   }
 
@@ -290,7 +383,10 @@ class Generator {
       pool_.resize(outer);
     };
     const Value chosen = operand(i32, {});
-    if (one_in(2)) {
+    if (one_in(3)) {
+      const Variable left = k_.variable(chosen % 3 + program_);
+      k_.loop_while([&] { return left > 0; }, [&] { update(left.get()), left.set(left - 1); });
+    } else if (one_in(2)) {
       k_.loop(pick({0, -2}), chosen % 3 + 2 * program_, pick({1, 1, 2}), update);
     } else {
       k_.when((chosen + program_) % 2 == 0, [&] { update(chosen); }, [&] { update(chosen + 1); });
@@ -300,7 +396,7 @@ class Generator {
 
   // The result has this shape, or broadcasts to it.
   Value any_operation(Shape shape) {
-    switch (below(depth_ < kDeepest ? 18 : 16)) {
+    switch (below(depth_ < kDeepest ? 25 : 22)) {
       case 0: return load(shape);
       case 1: return read_back(shape);
       case 2: return one_in(2) ? ticket(shape) : random_numbers(shape);
@@ -317,6 +413,12 @@ class Generator {
       case 13:
       case 14:
       case 15: return product(shape);
+      case 16: return through_pointers(shape);
+      case 17: return fetched(shape);
+      case 18: return narrow_bits(shape);
+      case 19: return exact_function(shape);
+      case 20:
+      case 21: return rearranged(shape);
       default: return carried(shape);
     }
   }
@@ -328,7 +430,7 @@ class Generator {
     }
   }
 
-  bool with_fp8_;
+  Target target_;
   std::mt19937_64 random_;
   int warps_;
   std::unique_ptr<Trial> trial_;
@@ -343,7 +445,7 @@ class Generator {
 }  // namespace
 
 std::unique_ptr<Trial> random_kernel(int seed, const Target& target) {
-  return Generator(seed, target.has_fp8()).generate();
+  return Generator(seed, target).generate();
 }
 
 std::vector<int> random_kernel_seeds() {

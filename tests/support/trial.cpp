@@ -28,7 +28,8 @@ Number get(DType type, const std::byte* from) {
   std::int64_t bits = 0;
   std::memcpy(&bits, from, size_of(type));
   if (is_float(type)) return interpreter::decode(type, static_cast<std::uint32_t>(bits));
-  return type == i32 ? static_cast<std::int32_t>(bits) : bits;
+  const int spare = is_signed(type) ? 64 - bits_of(type) : 0;
+  return bits << spare >> spare;
 }
 
 // Where an array's elements lie in memory that has a margin around each of its rows.
@@ -151,6 +152,7 @@ ir::Global Trial::add(Parameter parameter, bool is_written) {
   std::vector<std::int64_t> extents = parameter.before.extents;
   if (tensors_.size() % 3 == 1) std::ranges::fill(extents, ir::dynamic);
   if (tensors_.size() % 3 == 2) extents.front() = ir::dynamic;
+  if (parameter.rows == Rows::pointer) extents = {ir::unbounded};
   tensors_.push_back(std::move(parameter));
   return is_written ? k.inout(name, type, extents, alignment)
                     : k.input(name, type, extents, alignment);

@@ -14,6 +14,7 @@
 namespace octile {
 
 inline constexpr std::array kAllTypes = {boolean, i32, u32, i64, f32, f16, bf16, e4m3, e5m2};
+inline constexpr std::array kNarrowIntegers = {i8, u8, i16, u16};
 
 // Holds any element of any type exactly.
 using Number = long double;
@@ -46,7 +47,8 @@ struct Tolerance {
   double relative = 0, absolute = 0;
 };
 
-enum class Rows : std::uint8_t { aligned, unaligned };
+// How a kernel sees a tensor. A pointer is to an array of one axis.
+enum class Rows : std::uint8_t { aligned, unaligned, pointer };
 
 class Trial {
  public:

@@ -87,6 +87,8 @@ void CheckedThread::check(const ir::Read& read) {
   check_defined(read.variable);
 }
 
+void CheckedThread::check(const ir::While& loop) { check_defined(loop.condition); }
+
 void CheckedThread::check(const ir::Write& write) {
   check_idle(write.variable);
   variables_[write.variable].is_defined = true;

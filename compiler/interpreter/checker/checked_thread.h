@@ -38,6 +38,7 @@ class CheckedThread {
 
   void check(const ir::Declare& declare);
   void check(const ir::Read& read);
+  void check(const ir::While& loop);
   void check(const ir::Write& write);
   void check(const ir::SharedLoad& load);
   void check(const ir::SharedStore& store);

@@ -8,11 +8,12 @@ namespace {
 TEST(Target, EachFeatureStartsWithItsArchitecture) {
   using enum Feature;
   const std::initializer_list<std::pair<Feature, int>> first = {
-      {async_copy, 80}, {bf16_mma, 80},
-      {sparse_mma, 80}, {fp8_mma, 89},
-      {wgmma, 90},      {tma, 90},
-      {clusters, 90},   {register_reallocation, 90},
-      {stmatrix, 90},   {dependent_launch, 90}};
+      {async_copy, 80},  {bf16_mma, 80},
+      {sparse_mma, 80},  {fp8_mma, 89},
+      {wgmma, 90},       {tma, 90},
+      {clusters, 90},    {register_reallocation, 90},
+      {stmatrix, 90},    {dependent_launch, 90},
+      {bf16_atomics, 90}};
   for (const auto& [feature, since] : first) {
     EXPECT_FALSE(Target::cpu().has(feature));
     for (const int capability : {75, 80, 86, 89, 90}) {

@@ -21,6 +21,8 @@ TEST(TargetRules, OlderCardsLackHoppersFeatures) {
           {"clusters and barriers need sm_90a, not sm_80", [](Draft&) {}, {.cluster = 2}},
           {"bulk copies need sm_90a, not sm_80",
            [](Draft& d) { d.k.bulk_store(d.stage(f32, 8, 8), d.y, {0, 0}); }},
+          {"an atomic addition of bf16 needs sm_90a, not sm_80",
+           [](Draft& d) { d.k.output("z", bf16, {8}).atomic(Combiner::add, {0}, 1); }},
           {"FP8 needs sm_89 or later, not sm_80", [](Draft& d) { cast(e4m3, d.tile(f32, 1, 1)); }},
       });
 }
