@@ -17,11 +17,13 @@
 #include "octile/ops/cross_entropy.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/embedding.h"
+#include "octile/ops/gather_targets.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/gradient_norm.h"
 #include "octile/ops/greedy.h"
 #include "octile/ops/groups.h"
 #include "octile/ops/layer_norm.h"
+#include "octile/ops/linear_cross_entropy.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/qk_norm.h"
 #include "octile/ops/random_fill.h"
@@ -98,12 +100,12 @@ using namespace ops;
 constexpr auto kOps =
     kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
              CrossEntropy, Dropout, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
-             GemmProblem, CompressSparse, SumOfSquares, GradientClip, LayerNormForward,
+             GemmProblem, CompressSparse, SumOfSquares, GradientClip, LayerNormForward, Normalize,
              LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
              Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
              BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
              SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice, QkNormForward,
-             QkNormBackward>;
+             QkNormBackward, TokenPositions, GatherTargets, TargetLogits, FinishSoftmax>;
 
 }  // namespace
 

@@ -53,6 +53,19 @@ const Table& shipped_table() {
   return table;
 }
 
+// These fields hardly change which of an op's candidates is the fastest. So a problem with no row
+// of its own takes the row of the problem without them.
+Table::const_iterator shipped_row(std::string key) {
+  if (shipped_table().contains(key)) return shipped_table().find(key);
+  for (const std::string_view field :
+       {" leaves_d_q_sum=true", " skips_m=true", " skips_k=true", " skips_padding=true",
+        " epilogue=row_scales", " epilogue=softmax_numerators"}) {
+    if (const std::size_t at = key.find(field); at != std::string::npos)
+      key.erase(at, field.size());
+  }
+  return shipped_table().find(key);
+}
+
 }  // namespace
 
 std::vector<Timing> load_timings(const Cache& cache, const AnyProblem& problem,
@@ -95,7 +108,7 @@ ops::Candidate choose(const AnyProblem& problem, const Target& target, const Cac
   if (const Timing* best = fastest(timings)) return *find(best->candidate);
 
   if (allowed == Winners::all) {
-    const auto row = shipped_table().find(table_key(key));
+    const auto row = shipped_row(table_key(key));
     if (row != shipped_table().end() && find(row->second) != offered.end())
       return *find(row->second);
   }

@@ -173,9 +173,7 @@ bool Activation::operator==(const Activation& other) const {
   return step() == other.step() && gradient_step() == other.gradient_step();
 }
 
-bool Activation::has_bounded_slope() const {
-  return !is_gated_ && definition_->formula.has_bounded_slope;
-}
+bool Activation::has_bounded_slope() const { return definition_->formula.has_bounded_slope; }
 
 Value Activation::forward(Value x) const { return definition_->formula.forward(x); }
 

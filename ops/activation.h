@@ -27,7 +27,7 @@ class Activation {
   [[nodiscard]] bool is_gated() const { return is_gated_; }
   // How many columns it turns into one.
   [[nodiscard]] int parts() const { return is_gated_ ? 2 : 1; }
-  // Whether its derivative is known to stay within about 1, as that of GELU does.
+  // Whether the function's derivative is known to stay within about 1, as that of GELU does.
   [[nodiscard]] bool has_bounded_slope() const;
   // "silu", or "gated_silu".
   [[nodiscard]] const std::string& name() const { return step().declaration().name; }

@@ -85,6 +85,8 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
     copy.emplace(k, tiling, p.copy, p.columns, orientation_of(true, p.transposed_copy), p.blocks);
   }
 
+  const DType source = is_fp8(p.copy) && !p.blocks ? bf16 : f32;  // blocks name their own
+
   const Value step_size = rate / bias_correction(beta1, steps);
   const Value unbias = rsqrt(bias_correction(beta2, steps));
   const auto advance = [&](const State& state, Value gradient) -> State {
@@ -118,7 +120,7 @@ Kernel adamw_kernel(const AdamWUpdate& p, const AdamWTypes& types, const Tiling&
   for_each_tile_in_strip(k, tiling, weights.extent(0), [&](Value row) {
     const Value updated =
         tile == tiling.tile ? update(row) : gather(tiling.tile, tile, row, update);
-    if (copy) copy->store(row, column, updated);
+    if (copy) copy->store(row, column, cast(f32, cast(source, updated)));
   });
   if (copy) copy->finish();
   return k.finish();

@@ -24,7 +24,8 @@ struct AdamWUpdate {
   static constexpr std::string_view kName = "adamw";
 
   int rows = 3072, columns = 768;
-  // Unless this is f32, the weights also go to the MatrixOutput `y`, even in a skipped step.
+  // Unless this is f32, the weights also go to the MatrixOutput `y`, even in a skipped step. FP8
+  // is cast from their BF16 values.
   DType copy = f32;
   bool transposed_copy = false;
   // Has lean_adamw_types, and rounds to them at random, by the i64 scalar `seed` and the step.

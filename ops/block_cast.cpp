@@ -44,9 +44,8 @@ std::vector<Candidate> candidates(const BlockCast& problem, const Target& target
   require(is_fp8(problem.output), "block_cast makes e4m3 or e5m2, not {}", name_of(problem.output));
   require(problem.plain_copy || problem.transposed_copy, "a cast must write at least one copy");
   validate(problem.blocks(), problem.output);
-  std::vector<Tiling> tilings = scale_block_tilings(target, problem.blocks().block);
-  for (Tiling& tiling : tilings) tiling.programs = 1;  // no bound applies: a program has one tile
-  return kernel_candidates(block_cast_kernel, problem, tilings);
+  return kernel_candidates(block_cast_kernel, problem,
+                           scale_block_tilings(target, problem.blocks().block));
 }
 
 }  // namespace octile::ops

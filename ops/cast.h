@@ -8,6 +8,7 @@ namespace octile::ops {
 
 // Takes `x` through an epilogue, with its StepParameters, to the MatrixOutput `y`. Each part of a
 // row has `columns` columns. With `groups`, `group_ends` divides the rows as in a GemmProblem.
+// An epilogue with pairs needs whole periods, and writes no blocks.
 struct Cast {
   static constexpr std::string_view kName = "cast";
 
@@ -35,8 +36,12 @@ struct TransposeMatrix {
 
   int rows = 4096, columns = 4096;
   DType element = e4m3;
+  bool skips_padding = false;  // takes `real_rows`, as a GemmProblem does
 
-  void fields(auto&& f) { f("rows", rows), f("columns", columns), f("element", element); }
+  void fields(auto&& f) {
+    f("rows", rows), f("columns", columns), f("element", element);
+    f("skips_padding", skips_padding);
+  }
 };
 
 bool parts_hold_whole_blocks(const Cast& problem);
@@ -47,5 +52,9 @@ inline Example<Cast> example(const Cast& problem) {
   return row_example(problem, problem.blocks, problem.columns * problem.epilogue.gives());
 }
 ExampleData example_data(const Cast& problem, std::string_view name, const TensorLookup& tensor);
+inline ExampleData example_data(const TransposeMatrix& /*problem*/, std::string_view name,
+                                const TensorLookup& /*tensor*/) {
+  return name == "real_rows" ? kNoPadding : ExampleData();
+}
 
 }  // namespace octile::ops

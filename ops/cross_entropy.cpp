@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <numbers>
+#include <numeric>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/gemm.h"
 #include "octile/ops/scaling_slot.h"
 #include "octile/ops/soft_cap.h"
 #include "octile/ops/tiling.h"
@@ -112,24 +114,37 @@ class Chunks {
   std::optional<Shared> ring_;
 };
 
-Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
-  Builder k("cross_entropy", tiling.options());
-  const bool to_fp8 = p.gradient && is_fp8(p.output);
-  const Global logits = p.gradient && !to_fp8 ? k.inout("logits", p.element, {dynamic, p.classes})
-                                              : k.input("logits", p.element, {dynamic, p.classes});
-  const Global targets = k.input("targets", i32, {dynamic, dynamic}, size_of(i32));
-  const Value first = k.scalar("first", i32);
-  Value weight = k.scalar("weight", f32);
-  const Global losses = k.output("losses", f32, {dynamic});
-  const Shape tile = tiling.tile;
-  const Shape per_row{tile.rows, 1};
-  k.grid(ceil_div(logits.extent(0), tile.rows));
+struct Parameters {
+  Parameters(Builder& k, const CrossEntropy& p)
+      : to_fp8(p.gradient && is_fp8(p.output)),
+        logits(p.gradient && !to_fp8 ? k.inout("logits", p.element, {dynamic, p.classes})
+                                     : k.input("logits", p.element, {dynamic, p.classes})),
+        targets(k),
+        first(k.scalar("first", i32)),
+        weight(k.scalar("weight", f32)),
+        losses(k.output("losses", f32, {dynamic})),
+        gradient(to_fp8 ? k.output("y", p.output, {dynamic, p.classes}) : logits) {
+    if (to_fp8) slot.emplace(k, "y");
+  }
 
-  const Value row = k.program_id(0) * tile.rows;
+  bool to_fp8;
+  Global logits;
+  Targets targets;
+  Value first, weight;
+  Global losses, gradient;
+  std::optional<ScalingSlot> slot;
+};
+
+void score_rows(const CrossEntropy& p, const Parameters& parameters, Value row, Shape tile,
+                int stages) {
+  Builder& k = row.builder();
+  const Global& logits = parameters.logits;
+  const Global& gradient = parameters.gradient;
+  const Shape per_row{tile.rows, 1};
+  Value weight = parameters.weight;
   const Chunks chunks(logits, row, p, tile, stages);
   const Value rows = row + k.row_indices(tile.rows);
-  const Value length = maximum(targets.extent(1), 1);
-  const Value target = targets.load({(first + rows) / length, (first + rows) % length}, per_row);
+  const Value target = parameters.targets.at(parameters.first + rows);
   const Value target_logit = transformed(p.transform, logits.load({rows, target}, per_row));
   if (p.masked) weight = select(target >= 0, weight / k.input("count", f32, {1}).load({0}), 0.0F);
 
@@ -142,14 +157,13 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
     row_max.set(raised);
   });
   const Value lse = row_max + log2(row_sum);
-  losses.store({rows}, (lse * std::numbers::ln2_v<float> - target_logit) * weight);
+  parameters.losses.store({rows}, (lse * std::numbers::ln2_v<float> - target_logit) * weight);
 
-  if (!p.gradient) return k.finish();
+  if (!p.gradient) return;
 
-  const Global gradient = to_fp8 ? k.output("y", p.output, {dynamic, p.classes}) : logits;
   Value unit = weight;
-  if (to_fp8) {
-    const ScalingSlot slot(k, "y");
+  if (parameters.slot) {
+    const ScalingSlot& slot = *parameters.slot;
     unit = weight * slot.scale();
     // The target's element is a row's largest, since it is minus the sum of the others. A soft cap
     // only shrinks them.
@@ -165,6 +179,36 @@ Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
     const Value d_logits = through(p.transform, values, select(is_target, share - unit, share));
     gradient.store({row, column}, cast(gradient.element(), d_logits));
   });
+}
+
+void skip_rows(const CrossEntropy& p, const Parameters& parameters, Value row, Shape tile) {
+  Builder& k = row.builder();
+  parameters.losses.store({row}, k.full({f32, {1, tile.rows}}, 0.0F));
+  // The first program writes the inverse scale, whatever its rows are.
+  if (parameters.slot) k.when(row == 0, [&] { parameters.slot->record(k.constant(0.0F)); });
+  if (!p.gradient || !p.zeroes_padding) return;
+  const Global& gradient = parameters.gradient;
+  k.loop(0, p.classes, tile.columns, [&](Value column) {
+    gradient.store({row, column}, cast(gradient.element(), k.full({f32, tile}, 0.0F)));
+  });
+}
+
+Kernel row_kernel(const CrossEntropy& p, const Tiling& tiling, int stages) {
+  Builder k("cross_entropy", tiling.options());
+  const Parameters parameters(k, p);
+  Shape tile = tiling.tile;
+  // A tile must be all padding, or have none.
+  if (p.skips_padding) tile.rows = std::gcd(tile.rows, kGroupAlignment);
+  k.grid(ceil_div(parameters.logits.extent(0), tile.rows));
+
+  const Value row = k.program_id(0) * tile.rows;
+  const auto score = [&] { score_rows(p, parameters, row, tile, stages); };
+  if (p.skips_padding) {
+    k.when(row < k.input("real_rows", i32, {1}, size_of(i32)).load({0}), score,
+           [&] { skip_rows(p, parameters, row, tile); });
+  } else {
+    score();
+  }
   return k.finish();
 }
 
@@ -238,7 +282,8 @@ std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) 
   std::erase_if(tilings, [&](const Tiling& tiling) {
     return stages_for(p, tiling, target) < chunks_of(p, tiling);
   });
-  if (!tilings.empty()) return tilings;
+  // With no gradient there is no second pass, and the unrolled first one spills.
+  if (!tilings.empty() || !p.gradient) return tilings;
 
   tilings = {chunked(p.classes, 16, 32, 1), chunked(p.classes, 32, 16, 1),
              chunked(p.classes, 16, 16, 2), chunked(p.classes, 8, 40, 2)};
@@ -250,11 +295,19 @@ std::vector<Tiling> staged_tilings(const CrossEntropy& p, const Target& target) 
 
 }  // namespace
 
+Targets::Targets(Builder& k) : tensor_(k.input("targets", i32, {dynamic, dynamic}, size_of(i32))) {}
+
+Value Targets::at(Value tokens) const {
+  const Value length = maximum(tensor_.extent(1), 1);
+  return tensor_.load({tokens / length, tokens % length}, tokens.shape());
+}
+
 std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& target) {
   require_float_matrix(CrossEntropy::kName, problem.classes, problem.element);
   require(problem.transform.scale > 0 && problem.transform.soft_cap >= 0,
           "the logits need a positive scale and a soft cap that is not negative, not {} and {}",
           problem.transform.scale, problem.transform.soft_cap);
+  require(problem.masked || !problem.given_count, "a count of targets is for masked ones");
   const auto planner = [&](bool staged) {
     return [=](const Tiling& tiling) {
       const auto extents = [](std::span<const Argument> arguments) {
@@ -263,7 +316,7 @@ std::vector<Candidate> candidates(const CrossEntropy& problem, const Target& tar
       Plan plan{{row_kernel(problem, tiling, staged ? stages_for(problem, tiling, target) : 0),
                  total_kernel()},
                 {{"losses", f32, extents}}};
-      if (problem.masked) {
+      if (problem.masked && !problem.given_count) {
         plan.kernels.insert(plan.kernels.begin(), count_kernel());
         plan.workspaces.push_back(fixed_workspace("count", f32, {1}));
       }

@@ -25,6 +25,9 @@ struct ExampleData {
   bool is_positive = false;            // for a narrow float tensor; f32 ones always are
 };
 
+// For the tensor `real_rows`.
+inline const ExampleData kNoPadding = {{1 << 30}};
+
 // The call's tensors by name. Throws InputError for one that it lacks.
 using TensorLookup = std::function<const ir::TensorView&(std::string_view)>;
 

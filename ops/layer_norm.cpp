@@ -66,8 +66,8 @@ Kernel statistics_kernel(const LayerNormForward& p, const Tiling& tiling) {
   return k.finish();
 }
 
-Kernel blocks_kernel(const LayerNormForward& p, const Tiling& tiling) {
-  Builder k("layer_norm_blocks", tiling.options());
+Kernel normalize_kernel(const LayerNormForward& p, const Tiling& tiling) {
+  Builder k("normalize", tiling.options());
   const Global x = k.input("x", p.element, {dynamic, p.width});
   const MatrixOutput y(k, tiling, p.output, p.width,
                        orientation_of(p.plain_copy, p.transposed_copy), p.blocks);
@@ -214,8 +214,18 @@ std::vector<Candidate> candidates(const LayerNormForward& problem, const Target&
   return tiled_candidates(
       scale_block_tilings(target, problem.blocks.block),
       [problem, by_rows = tilings.front()](const Tiling& tiling) {
-        return Plan{{statistics_kernel(problem, by_rows), blocks_kernel(problem, tiling)}};
+        return Plan{{statistics_kernel(problem, by_rows), normalize_kernel(problem, tiling)}};
       });
+}
+
+std::vector<Candidate> candidates(const Normalize& problem, const Target& target) {
+  require_float_matrix(Normalize::kName, problem.width, problem.element);
+  require_floats(Normalize::kName, problem.output);
+  validate(problem.blocks, problem.output);
+  return tiled_candidates(
+      problem.blocks ? scale_block_tilings(target, problem.blocks.block)
+                     : square_tilings(target, problem.width),
+      [problem](const Tiling& tiling) { return plan_of(normalize_kernel(problem, tiling)); });
 }
 
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target) {

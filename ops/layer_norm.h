@@ -23,6 +23,11 @@ struct LayerNormForward {
   }
 };
 
+// Writes the same `y` in any orientation, with `mean` and `inverse_deviation` given.
+struct Normalize : LayerNormForward {
+  static constexpr std::string_view kName = "normalize";
+};
+
 // Reads `d_y`, `x`, `gain`, `mean` and `inverse_deviation`. Writes `d_x`, and adds to `d_gain` and
 // `d_bias` in a fixed order.
 struct LayerNormBackward {
@@ -40,8 +45,12 @@ struct LayerNormBackward {
 };
 
 std::vector<Candidate> candidates(const LayerNormForward& problem, const Target& target);
+std::vector<Candidate> candidates(const Normalize& problem, const Target& target);
 std::vector<Candidate> candidates(const LayerNormBackward& problem, const Target& target);
 inline Example<LayerNormForward> example(const LayerNormForward& problem) {
+  return row_example(problem, problem.blocks, problem.width);
+}
+inline Example<Normalize> example(const Normalize& problem) {
   return row_example(problem, problem.blocks, problem.width);
 }
 inline Example<LayerNormBackward> example(const LayerNormBackward& problem) {

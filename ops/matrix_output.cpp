@@ -30,15 +30,21 @@ void MatrixOutput::store(Value row, Value column, Value values,
   quantizer_.record(values);
 }
 
+std::vector<Tiling> square_tilings(const Target& target, int columns) {
+  if (target.is_cpu()) return {interpreter_tiling(std::min(columns, 128))};
+  const Tiling small = block_tiling(target, columns, {64, 128}, 4);
+  const Tiling large = block_tiling(target, columns, {128, 128}, 8);
+  // Measured on an H100: wide matrices gain from longer runs in the transposed copy.
+  return {columns > 2048 ? large : small, small, large, block_tiling(target, columns, {128, 64}, 4),
+          block_tiling(target, columns, {64, 128}, 8)};
+}
+
 std::vector<Tiling> scale_block_tilings(const Target& target, BlockShape block) {
   constexpr int kPerThread = 64;  // 8 by 8, so that both copies are stored straight from registers
   const Shape tile{block.columns, block.columns};
   const int warps = std::max(tile.size() / (kPerThread * kWarpSize), 1);
   if (target.is_cpu()) return {{tile, warps, interpreter_tiling(tile.columns).programs}};
-  Tiling few = block_tiling(target, tile.columns, tile, warps);
-  Tiling many = block_tiling(target, tile.columns, tile, 2 * warps);
-  few.occupancy = 2, many.occupancy = 1;
-  return {few, many};
+  return {{tile, warps, kProgramPerTile, 2}, {tile, 2 * warps, kProgramPerTile, 1}};
 }
 
 }  // namespace octile::ops

@@ -27,6 +27,8 @@ class MatrixOutput {
   TileQuantizer quantizer_;
 };
 
+// With 8 by 8 elements a thread, both orientations are stored straight from registers.
+std::vector<Tiling> square_tilings(const Target& target, int columns);
 // Square tiles that hold whole blocks of both copies.
 std::vector<Tiling> scale_block_tilings(const Target& target, BlockShape block);
 

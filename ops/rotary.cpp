@@ -13,11 +13,13 @@ namespace {
 using namespace ir;
 
 // A GPU's sine is only good near zero. A whole turn is taken off in two parts, the first of them so
-// short that its multiples are exact.
+// short that its multiples are exact. Rounding by addition leaves the special function unit, which
+// also converts to integers, to the sines.
 Value within_one_turn(Value angle) {
   constexpr double kTurn = 2 * std::numbers::pi;
   constexpr float kCoarse = 6.28125F;
-  const Value turns = cast(f32, cast(i32, angle * static_cast<float>(1 / kTurn)));
+  constexpr float kNoFraction = 0x1.8p23F;
+  const Value turns = angle * static_cast<float>(1 / kTurn) + kNoFraction - kNoFraction;
   return angle - turns * kCoarse - turns * static_cast<float>(kTurn - kCoarse);
 }
 
@@ -66,6 +68,25 @@ Kernel rotate_kernel(const Rotate& p, int rows) {
   return k.finish();
 }
 
+Kernel positions_kernel(const TokenPositions& p) {
+  constexpr int kTokens = 128;
+  Builder k("token_positions");
+  const Global positions = k.output("positions", f32, {dynamic});
+  k.grid(ceil_div(positions.extent(0), kTokens));
+
+  const Value first = k.program_id(0) * kTokens;
+  const Value rows = first + k.column_indices(kTokens);
+  const auto count = [&](const char* name) { return maximum(k.scalar(name, i32), 1); };
+  if (p.packed) {
+    const Global cu_seqlens = k.input("cu_seqlens", i32, {dynamic}, size_of(i32));
+    positions.store({first}, cast(f32, rows - sequence_starts(cu_seqlens, rows)));
+  } else {
+    const Value along = rows / count("rows_apart");
+    positions.store({first}, cast(f32, along % count("length")));
+  }
+  return k.finish();
+}
+
 }  // namespace
 
 int rope_pairs(int head_size, int pairs, float scale) {
@@ -81,7 +102,14 @@ Rotation::Rotation(Value positions, Value frequencies, float scale) {
   const Value angle = within_one_turn(cast(f32, positions) * frequencies);
   cosine_ = cos(angle);
   sine_ = sin(angle);
-  if (scale != 1) cosine_ = cosine_ * scale, sine_ = sine_ * scale;
+  if (scale != 1) *this = scaled(scale);
+}
+
+Rotation Rotation::scaled(const Operand& factor) const {
+  Rotation result = *this;
+  result.cosine_ = cosine_ * factor;
+  result.sine_ = sine_ * factor;
+  return result;
 }
 
 Value Rotation::apply(Value x, Value across) const { return x * cosine_ + across * sine_; }
@@ -91,6 +119,10 @@ std::vector<Candidate> candidates(const Rotate& problem, const Target& target) {
   rope_pairs(problem.head_size, problem.pairs, problem.scale);
   const int rows = target.is_cpu() ? 64 : 32;
   return {{"default", [=] { return plan_of(rotate_kernel(problem, rows)); }}};
+}
+
+std::vector<Candidate> candidates(const TokenPositions& problem, const Target& /*target*/) {
+  return {{"default", [=] { return plan_of(positions_kernel(problem)); }}};
 }
 
 }  // namespace octile::ops

@@ -24,7 +24,18 @@ struct Rotate {
   }
 };
 
+// Writes `positions`, f32 [tokens]: where each token lies in its sequence. A sequence has `length`
+// tokens, which lie `rows_apart` rows from one another.
+struct TokenPositions {
+  static constexpr std::string_view kName = "token_positions";
+
+  bool packed = false;  // takes `cu_seqlens` in place of those two, as Rotate does
+
+  void fields(auto&& f) { f("packed", packed); }
+};
+
 std::vector<Candidate> candidates(const Rotate& problem, const Target& target);
+std::vector<Candidate> candidates(const TokenPositions& problem, const Target& target);
 
 // How many pairs a head has, given a problem's field of that name. Rejects what makes no sense.
 int rope_pairs(int head_size, int pairs, float scale);
@@ -34,6 +45,7 @@ class Rotation {
  public:
   Rotation(ir::Value positions, ir::Value frequencies, float scale = 1);
 
+  [[nodiscard]] Rotation scaled(const ir::Operand& factor) const;
   // `across` is the pair rotated by a right angle: minus its second half, or its first half.
   [[nodiscard]] ir::Value apply(ir::Value x, ir::Value across) const;
 

@@ -23,6 +23,11 @@ Value softmax(const Global& logits, Value row, Shape tile, int experts) {
                 weights * reciprocal(sum(weights, 1)), 0.0F);
 }
 
+Value token_weights(Builder& k, Value row, int rows) {
+  return k.input("weights", f32, {dynamic}, size_of(f32))
+      .load({row + k.row_indices(rows)}, {rows, 1});
+}
+
 // Each program leaves its rows' counts of choices and sums of probabilities in `partials`.
 Kernel choose_kernel(const RouterShape& p, const Tiling& tiling) {
   const Shape tile = tiling.tile;
@@ -49,8 +54,9 @@ Kernel choose_kernel(const RouterShape& p, const Tiling& tiling) {
   });
   chosen.store({row, 0}, p.normalize ? choices / sum(choices, 1) : choices.get());
   const Value is_choice = (rank < 0.0F) & (row + k.row_indices(tile.rows) < logits.extent(0));
-  partials.store({0, k.program_id(0), 0}, sum(select(is_choice, 1.0F, 0.0F), 0));
-  partials.store({1, k.program_id(0), 0}, sum(probabilities, 0));
+  const Value weight = p.weighted ? token_weights(k, row, tile.rows) : k.constant(1.0F);
+  partials.store({0, k.program_id(0), 0}, sum(select(is_choice, weight, 0.0F), 0));
+  partials.store({1, k.program_id(0), 0}, sum(probabilities * weight, 0));
   return k.finish();
 }
 
@@ -66,9 +72,12 @@ Kernel balance_kernel(const RouterShape& p, const Tiling& tiling) {
     const Variable sums = k.variable(k.full({f32, tile}, 0.0F));
     k.loop(0, partials.extent(1), tile.rows,
            [&](Value row) { sums.set(sums + partials.load({which, row, 0}, tile)); });
-    return sum(sums, 0) / tokens;
+    return p.weighted ? sum(sums, 0) : sum(sums, 0) / tokens;
   };
-  const Value shares = per_token(0) / static_cast<float>(p.top_k);
+  const Value choices = per_token(0);
+  const Value shares = p.weighted
+                           ? choices / maximum(sum(choices, 1), std::numeric_limits<float>::min())
+                           : choices / static_cast<float>(p.top_k);
   k.output("shares", f32, {p.experts}).store({0}, shares);
   k.output("balance", f32, {1})
       .store({0}, sum(shares * per_token(1)) * static_cast<float>(p.experts));
@@ -87,7 +96,9 @@ Kernel backward_kernel(const RouterBackward& p, const Tiling& tiling) {
   k.grid(ceil_div(logits.extent(0), tile.rows));
 
   const Value row = k.program_id(0) * tile.rows;
-  const Value per_share = d_balance * static_cast<float>(p.experts) / cast(f32, logits.extent(0));
+  const Value d_mean = d_balance * static_cast<float>(p.experts);
+  const Value per_share =
+      p.weighted ? d_mean * token_weights(k, row, tile.rows) : d_mean / cast(f32, logits.extent(0));
   const Variable of_chosen = k.variable(k.full({f32, tile}, 0.0F));
   const Variable is_chosen = k.variable(k.full({f32, tile}, 0.0F));
   k.loop(0, p.top_k, 1, [&](Value choice) {

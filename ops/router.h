@@ -8,13 +8,17 @@
 //   probabilities  f32 [tokens, top_k]: of those experts; with `normalize`, divided by their sum
 //   shares         f32 [experts]: each expert's share of all the choices
 //   balance        f32 [1]: experts * sum(share * mean probability), which is 1 for an even load
+//   weights        f32 [tokens], if `weighted`: each token's weight in the shares, and in place of
+//                  1 / tokens in the mean. Padding has none.
 namespace octile::ops {
 
 struct RouterShape {
   int experts = 8, top_k = 2;
-  bool normalize = false;
+  bool normalize = false, weighted = false;
 
-  void fields(auto&& f) { f("experts", experts), f("top_k", top_k), f("normalize", normalize); }
+  void fields(auto&& f) {
+    f("experts", experts), f("top_k", top_k), f("normalize", normalize), f("weighted", weighted);
+  }
 };
 
 // Reads `logits`, and writes the rest.

@@ -35,7 +35,7 @@ Value ScalingSlot::quantize(DType format, Value values) const {
 void ScalingSlot::record(Value amax) const {
   Builder& k = amax.builder();
   k.when(
-      is_finite(amax), [&] { amax_.atomic(Combiner::max, {0}, amax); },
+      is_finite(amax), [&] { amax_.atomic(Combiner::amax, {0}, amax); },
       [&] { non_finite_.store({0}, 1); });
   k.when((k.program_id(0) | k.program_id(1) | k.program_id(2)) == 0,
          [&] { inverse_scale_.store({0}, 1.0F / scale()); });

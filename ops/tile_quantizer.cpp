@@ -1,5 +1,7 @@
 #include "octile/ops/tile_quantizer.h"
 
+#include <bit>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/error.h"
 
@@ -8,13 +10,22 @@ namespace {
 
 using namespace ir;
 
-Value block_scale(const QuantFormat& format, Value amax) {
+struct BlockScale {
+  Value scale, inverse;
+};
+
+BlockScale block_scale(const QuantFormat& format, Value amax) {
   constexpr float kLargest = 0x1p126F;  // whose inverse is still a normal number
-  constexpr std::uint32_t kExponent = 0x7F800000;
-  Value scale = minimum(fp8_max(format.element) / amax, kLargest);
-  if (format.scale == ScaleType::power_of_two)
-    scale = bitcast(f32, bitcast(u32, scale) & kExponent);
-  return select(gives_a_scale(amax), scale, 1.0F);
+  const float top = fp8_max(format.element);
+  if (format.scale != ScaleType::power_of_two) {
+    const Value scale = select(gives_a_scale(amax), minimum(top / amax, kLargest), 1.0F);
+    return {scale, 1.0F / scale};
+  }
+  // The exponent of amax / top, rounded up. Two divisions would cost as much as the cast itself.
+  constexpr std::int32_t kOne = 0x3F800000, kExponent = 0x7F800000, kUnit = 0x00800000;
+  const Value above = bitcast(i32, amax) + (kOne + kUnit - 1 - std::bit_cast<std::int32_t>(top));
+  const Value inverse = select(gives_a_scale(amax), maximum(above, kUnit) & kExponent, kOne);
+  return {bitcast(f32, 2 * kOne - inverse), bitcast(f32, inverse)};
 }
 
 // What one copy's blocks cover of a tile.
@@ -63,7 +74,7 @@ TileQuantizer TileQuantizer::start(Shape tile, bool amax_by_row) const {
 }
 
 void TileQuantizer::record(Value values, std::optional<Value> real_rows) const {
-  if (running_) running_->record(values, real_rows);
+  if (running_) running_->record(values, std::move(real_rows));
 }
 
 void TileQuantizer::write(Value values, const Place& place, const Store& store) const {
@@ -74,20 +85,21 @@ void TileQuantizer::write(Value values, const Place& place, const Store& store) 
 
 void TileQuantizer::write_blocks(Value values, const Place& place, const Store& store) const {
   const bool is_2d = blocks_.block.is_2d();
-  Value amax, scales, elements;
+  Value amax, elements;
+  BlockScale scales;
   for (const bool is_transposed : copies_) {
     if (!is_2d || is_transposed == copies_.front()) {  // a square is the same in either copy
       amax = max(abs(values), is_2d ? kBothAxes : (is_transposed ? 0 : 1));
       scales = block_scale(blocks_.format(element_), amax);
-      elements = cast(element_, values * scales);
+      elements = cast(element_, values * scales.scale);
     }
     store(elements, is_transposed);
-    store_scales(scales, place, is_transposed);
+    store_scales(scales.inverse, place, is_transposed);
   }
   largest_->set(maximum(*largest_, amax));
 }
 
-void TileQuantizer::store_scales(Value scales, Place place, bool is_transposed) const {
+void TileQuantizer::store_scales(Value inverse, Place place, bool is_transposed) const {
   const Global& tensor = is_transposed ? *transposed_scales_ : *plain_scales_;
   const int n = blocks_.block.columns;
   const bool is_2d = blocks_.block.is_2d();
@@ -98,7 +110,6 @@ void TileQuantizer::store_scales(Value scales, Place place, bool is_transposed) 
   const Value matrix = place.matrix ? *place.matrix : k_->constant(0);
   const Value outer = is_transposed ? place.column : place.row;
   const Value inner = is_transposed ? place.row : place.column;
-  const Value inverse = 1.0F / scales;
   if (is_2d) return tensor.store({matrix, outer / n, inner / n}, inverse);
   tensor.store({matrix, inner / n, outer}, is_transposed ? inverse : transpose(inverse));
 }

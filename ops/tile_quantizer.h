@@ -44,7 +44,7 @@ class TileQuantizer {
 
  private:
   void write_blocks(ir::Value values, const Place& place, const Store& store) const;
-  void store_scales(ir::Value scales, Place place, bool is_transposed) const;
+  void store_scales(ir::Value inverse, Place place, bool is_transposed) const;
 
   ir::Builder* k_;
   DType element_;

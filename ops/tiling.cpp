@@ -64,9 +64,14 @@ std::vector<Candidate> tiled_candidates(const std::vector<Tiling>& tilings,
 Value assign_strips(Builder& k, const Tiling& tiling, Value rows, int columns) {
   const int strips = ceil_div(columns, tiling.tile.columns);
   const Value tiles = ceil_div(rows, tiling.tile.rows);
-  // The fewest programs that need no more rounds than the most would.
-  const Value rounds = maximum(ceil_div(tiles, ceil_div(tiling.programs, strips)), 1);
-  k.grid(strips, ceil_div(tiles, rounds));
+  if (tiling.programs == kProgramPerTile) {
+    constexpr int kLargestExtent = 65535;
+    k.grid(strips, minimum(tiles, kLargestExtent), ceil_div(tiles, kLargestExtent));
+  } else {
+    // The fewest programs that need no more rounds than the most would.
+    const Value rounds = maximum(ceil_div(tiles, ceil_div(tiling.programs, strips)), 1);
+    k.grid(strips, ceil_div(tiles, rounds));
+  }
   return strips == 1 ? k.constant(0) : k.program_id(0) * tiling.tile.columns;
 }
 
@@ -80,6 +85,10 @@ void for_each_tile_in_strip(Builder& k, const Tiling& tiling, Value rows,
                             const std::function<void(Value row)>& body) {
   const int height = tiling.tile.rows;
   const Value tiles = ceil_div(rows, height);
+  if (tiling.programs == kProgramPerTile) {
+    const Value tile = k.program_id(2) * k.program_count(1) + k.program_id(1);
+    return k.when(tile < tiles, [&] { body(tile * height); });
+  }
   const Value rounds = ceil_div(tiles, k.program_count(1));
   const Value first = k.program_id(1) * rounds;
   k.loop(first, minimum(first + rounds, tiles), 1, [&](Value tile) { body(tile * height); });

@@ -9,6 +9,9 @@
 // How the plain ops, whose speed is that of memory, spread a matrix over programs.
 namespace octile::ops {
 
+// As a bound on the grid: none. With no loop, there are no addresses to keep from tile to tile.
+inline constexpr int kProgramPerTile = 0;
+
 struct Tiling {
   ir::Shape tile;
   int warps = 4;

@@ -75,10 +75,13 @@ struct AttentionBackward : AttentionShape {
   static constexpr std::string_view kName = "attention_backward";
 
   bool deterministic = false;  // sums `d_q` in a fixed order on a GPU too, which is slower
+  // In place of `d_q`, writes the f32 `d_q_sum` of its shape, for a kernel that reads it anyway.
+  // That kernel must multiply it by the scale of the scores, and by dropout's.
+  bool leaves_d_q_sum = false;
 
   void fields(auto&& f) {
     AttentionShape::fields(f);
-    f("deterministic", deterministic);
+    f("deterministic", deterministic), f("leaves_d_q_sum", leaves_d_q_sum);
   }
 };
 

@@ -61,6 +61,23 @@ Kernel finish_queries(const AttentionShape& p) {
   return k.finish();
 }
 
+Kernel sum_splits(const AttentionShape& p, int splits) {
+  Builder k("attention_backward_sum_splits");
+  const std::array sums = {std::pair{k.input("d_k_parts", f32, head_extents(p)),
+                                     k.output("d_k", p.element, head_extents(p))},
+                           std::pair{k.input("d_v_parts", f32, head_extents(p)),
+                                     k.output("d_v", p.element, head_extents(p))}};
+  const Rows rows(k, p, sums[0].second);
+  for (const auto& [parts, whole] : sums) {
+    const Variable total = k.variable(k.full({f32, rows.shape}, 0));
+    k.loop(rows.head * splits, (rows.head + 1) * splits, 1, [&](Value part) {
+      total.set(total + parts.load({rows.batch, part, rows.first, 0}, rows.shape));
+    });
+    whole.store(rows.origin(), cast(p.element, total));
+  }
+  return k.finish();
+}
+
 // A ragged batch's sequences start on any row, where TMA cannot start a row of numbers.
 Kernel align_statistics(const AttentionShape& p) {
   constexpr Shape kTile{4, 1024};  // heads by queries
@@ -93,11 +110,11 @@ auto like_q(int axes) {
 
 }  // namespace
 
-Plan build_backward(const AttentionShape& shape, const Config& config, const Target& target) {
+Plan build_backward(const AttentionBackward& shape, const Config& config, const Target& target) {
   Plan plan = shape.is_ragged() ? list_work(shape, config, Side::keys) : Plan();
   plan.kernels.push_back(prepare(shape));
   plan.workspaces.push_back({"delta", f32, like_q(3)});
-  plan.workspaces.push_back({"d_q_sum", f32, like_q(4)});
+  if (!shape.leaves_d_q_sum) plan.workspaces.push_back({"d_q_sum", f32, like_q(4)});
   if (shape.is_ragged()) {
     const auto aligned = [packed = shape.packed](std::span<const Argument> arguments) {
       Extents extents = like_q(3)(arguments);
@@ -111,7 +128,16 @@ Plan build_backward(const AttentionShape& shape, const Config& config, const Tar
         shape, {{"d_k", shape.element, Side::keys}, {"d_v", shape.element, Side::keys}}));
   }
   plan.kernels.push_back(backward_kernel(shape, config, target));
-  plan.kernels.push_back(finish_queries(shape));
+  if (config.splits > 1) {
+    const auto parts = [splits = config.splits](std::span<const Argument> arguments) {
+      const auto& keys = tensor_argument(arguments, "k").extents;
+      return Extents{keys[0], keys[1] * splits, keys[2], keys[3]};
+    };
+    for (const char* name : {"d_k_parts", "d_v_parts"})
+      plan.workspaces.push_back({name, f32, parts});
+    plan.kernels.push_back(sum_splits(shape, config.splits));
+  }
+  if (!shape.leaves_d_q_sum) plan.kernels.push_back(finish_queries(shape));
   return plan;
 }
 

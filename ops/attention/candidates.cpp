@@ -28,6 +28,8 @@ bool is_roomy(const AttentionShape& p, const Target& target) {
 
 bool is_widest(const AttentionShape& p) { return attention::tile_width(p) == kLargestHead; }
 
+bool is_triangular(const AttentionShape& p) { return p.causal && p.window == 0 && !p.mask; }
+
 std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
   // Each consumer takes one tensor-core tile of queries.
   const auto hopper = [&](int consumers, int stages, bool ping_pong) {
@@ -103,6 +105,38 @@ std::vector<Config> with_schedulers(const AttentionShape& p, const Target& targe
   return both;
 }
 
+// With few key heads, work tiles are too few or too uneven to keep every multiprocessor busy.
+int best_splits(const AttentionShape& p, const Config& config, const Target& target) {
+  const int blocks = ceil_div(p.length, config.keys);
+  const int run = config.whole_heads ? blocks : (config.paired ? 2 : 1);
+  const int seen = p.causal && run > 1 ? p.length / 2 : p.length;  // queries, by a run's mean tile
+  const double work = 1.0 * p.group * (p.window != 0 ? std::min(p.window, seen) : seen);
+  const auto time = [&](int splits) {
+    // Starting a work tile and storing its gradients, in the time of so many queries.
+    const int overhead = splits == 1 ? 128 : 512;
+    const std::int64_t tiles = std::int64_t{p.batch} * (p.heads / p.group) * splits * blocks;
+    return ceil_div(tiles, std::int64_t{run} * target.multiprocessors) * (work / splits + overhead);
+  };
+  int best = 1;
+  for (int splits = 2; splits <= p.group; ++splits) {
+    // The workspaces grow with the splits, so a small gain is not worth them.
+    if (p.group % splits == 0 && time(splits) < 0.9 * time(best)) best = splits;
+  }
+  return best;
+}
+
+std::vector<Config> with_splits(const AttentionShape& p, const Target& target,
+                                const std::vector<Config>& configs) {
+  if (!target.has(Feature::wgmma) || p.is_ragged()) return configs;
+  std::vector<Config> all;
+  for (Config config : configs) {
+    config.splits = best_splits(p, config, target);
+    if (config.splits > 1) all.push_back(config);
+  }
+  all.insert(all.end(), configs.begin(), configs.end());
+  return all;
+}
+
 std::vector<Candidate> offer(const auto& p, const Target& target,
                              const std::vector<Config>& configs, auto build) {
   std::vector<Candidate> offered;
@@ -139,8 +173,12 @@ std::vector<Candidate> candidates(const AttentionBackward& problem, const Target
   std::vector<Config> configs = backward_configs(problem, target);
   for (Config& config : configs) config.whole_heads = problem.deterministic && !target.is_cpu();
   // Its work tiles are few and long, which the hardware balances better than a fixed order does.
-  return offer(problem, target, with_schedulers(problem, target, configs, false),
-               attention::build_backward);
+  configs = with_splits(problem, target, with_schedulers(problem, target, configs, false));
+  // Dropout's mask is prepared once for each head, so its heads cannot take turns.
+  const bool may_converge = target.has(Feature::wgmma) && is_triangular(problem) &&
+                            !problem.dropout && !problem.deterministic;
+  for (Config& config : configs) config.converges = may_converge && problem.group > config.splits;
+  return offer(problem, target, configs, attention::build_backward);
 }
 
 }  // namespace octile::ops

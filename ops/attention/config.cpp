@@ -14,9 +14,10 @@ namespace octile::ops::attention {
 using namespace ir;
 
 std::string Config::name() const {
-  return fmt::format("{}x{}-stages{}-{}{}{}{}", queries, keys, stages, kept_stages,
+  return fmt::format("{}x{}-stages{}-{}{}{}{}{}", queries, keys, stages, kept_stages,
                      ping_pong ? "-turns" : "", paired ? "-paired" : "",
-                     persistent ? "-persistent" : "");
+                     persistent ? "-persistent" : "",
+                     splits > 1 ? fmt::format("-splits{}", splits) : "");
 }
 
 void validate_heads(int heads, int group, int head_size) {

@@ -18,11 +18,15 @@ struct Config {
   int passes = 1;              // over the queries, each for a part of the head
   bool split_columns = false;  // consumers divide the head, not the keys
 
+  bool converges = false;  // programs meet the same queries at the same time: see QueryOrder
+
   // For the tile scheduler.
   bool paired = false;  // a long causal work tile and a short one go to the same program
   bool whole_heads =
       false;                // all of a head's work tiles go to one program, which fixes their order
   bool persistent = false;  // for a ragged batch: one program for each multiprocessor
+  // Backward work tiles that share a block of keys, each with its own part of the group of heads.
+  int splits = 1;
 
   [[nodiscard]] std::string name() const;
 };
@@ -39,7 +43,7 @@ float exponent_scale(const AttentionShape& shape);
 ir::Shape result_panel(const AttentionShape& shape, int rows, const Target& target);
 
 Plan build_forward(const AttentionForward& problem, const Config& config, const Target& target);
-Plan build_backward(const AttentionShape& shape, const Config& config, const Target& target);
+Plan build_backward(const AttentionBackward& shape, const Config& config, const Target& target);
 // The main kernel of the latter.
 ir::Kernel backward_kernel(const AttentionShape& shape, const Config& config, const Target& target);
 

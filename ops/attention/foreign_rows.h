@@ -12,8 +12,8 @@ namespace octile::ops::attention {
 // All the consumers call this together, and share the work.
 class RowEraser {
  public:
-  RowEraser(ir::Value consumer, int consumers, const schedule::ConsumerBarrier& barrier)
-      : consumer_(consumer), consumers_(consumers), barrier_(barrier) {}
+  RowEraser(ir::Builder& k, ir::Value consumer, int consumers)
+      : consumer_(consumer), consumers_(consumers), barrier_(k, consumers, "erased") {}
 
   // Keeps the first `real` tokens of tiles of one shape, which lie along `axis`.
   void erase(const std::vector<ir::SharedTile>& tiles, ir::Value real, int axis = 0) const;

@@ -155,8 +155,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   pipeline.run(work.rounds, locate, [&](Value consumer, const auto& each_tile) {
     const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
     const bool erases_values = layout.has_foreign_rows(Side::keys);
-    const RowEraser eraser(consumer, config.consumers,
-                           ConsumerBarrier(k, erases_values ? config.consumers : 1));
+    const RowEraser eraser(k, consumer, erases_values ? config.consumers : 1);
     const Shape panel = result_panel(p, rows, target);
     TileWriter writer(k, target, consumer, config.consumers,
                       quantized ? 1 : std::min(width / panel.columns, 2));

@@ -19,7 +19,7 @@ ScoreMod chain(const ScoreMod& first, const ScoreMod& second) {
   if (!first || !second) return first ? first : second;
   return [=](Value score, const Site& site) {
     const Score inner = first(score, site);
-    const Score outer = second(inner.value, site);
+    Score outer = second(inner.value, site);
     if (!inner.derivative) return outer;
     return Score{outer.value,
                  outer.derivative ? *outer.derivative * *inner.derivative : *inner.derivative};

@@ -33,7 +33,7 @@ struct Levels {
 // Every sequence has all the tensor's blocks.
 WorkTiles dense_tiles(Builder& k, const Config& config, const Target& target, Levels levels) {
   const Global& tensor = levels.layout.tensor(levels.side);
-  const Value heads = tensor.extent(1), blocks = levels.count(tensor.extent(2));
+  const Value heads = tensor.extent(1) * config.splits, blocks = levels.count(tensor.extent(2));
   const PersistentScheduler scheduler(
       k, target, {tensor.extent(0) * heads * blocks},
       config.whole_heads ? maximum(blocks, 1) : k.constant(config.paired ? 2 : 1));
@@ -58,14 +58,15 @@ WorkTiles whole_head_tiles(Builder& k, Levels levels) {
 // The sequences of list_work's table, longest first. The blocks of one head follow each other, so
 // that they share what they stream in the L2 cache.
 WorkTiles listed_tiles(Builder& k, const Config& config, const Target& target, Levels levels) {
-  const Global table = k.input("work_tiles", i32, {2, dynamic});
+  const Global sequences = k.input("listed_sequences", i32, {dynamic});
+  const Global firsts = k.input("listed_firsts", i32, {dynamic});
   const Global& tensor = levels.layout.tensor(levels.side);
   const Value heads = tensor.extent(1);
   const int run = config.paired ? 2 : 1;
   // Without persistence the hardware gives each block to the first multiprocessor that is free. A
   // table with much room, for many sequences, is seldom full, so the grid does not follow it far.
   const Value likely =
-      minimum(table.extent(1), 2 * tensor.extent(0) * levels.count(tensor.extent(2)));
+      minimum(sequences.extent(0), 2 * tensor.extent(0) * levels.count(tensor.extent(2)));
   const Value runs = ceil_div(likely * heads, run);
   k.grid(config.persistent ? minimum(runs, target.multiprocessors) : runs);
 
@@ -79,9 +80,9 @@ WorkTiles listed_tiles(Builder& k, const Config& config, const Target& target, L
   const Value rest = minimum(maximum(count - first_of_lap(full_laps), 0), run);
   return {full_laps * run + rest, [=](Value round) {
             const Value index = first_of_lap(round / run) + round % run;
-            const Sequence sequence = levels.layout.sequence(table.load({0, index / heads}));
+            const Sequence sequence = levels.layout.sequence(sequences.load({index / heads}));
             const Value blocks = levels.count(span_of(sequence, levels.side).length);
-            const Value inside = index - table.load({1, index / heads}) * heads;
+            const Value inside = index - firsts.load({index / heads}) * heads;
             const Value place = inside % blocks;
             return levels.tile(sequence, inside / blocks,
                                run == 2 ? zigzag(place, blocks) : blocks - 1 - place, blocks);
@@ -94,7 +95,8 @@ Kernel list_kernel(const AttentionShape& p, Side side, int size) {
   constexpr int kSequences = 128;  // at a time
   Builder k("attention_list_work");
   const Layout layout = Layout::of(k, p);
-  const Global table = k.output("work_tiles", i32, {2, dynamic});
+  const Global sequences = k.output("listed_sequences", i32, {dynamic});
+  const Global firsts = k.output("listed_firsts", i32, {dynamic});
   const Global count = k.output("work_tile_count", i32, {1});
   k.grid(maximum(ceil_div(layout.tensor(side).extent(2), size), 1));
 
@@ -113,10 +115,9 @@ Kernel list_kernel(const AttentionShape& p, Side side, int size) {
     const Value entries = select(blocks == own, own, 0), total = sum(entries);
     k.when(total > 0, [&] {
       const Value first = next + cumulative_sum(entries, 1) - own;
-      const Global mine = table.masked(blocks == own);
       k.loop(0, own, 1, [&](Value block) {
-        mine.store({0, first + block}, index);
-        mine.store({1, first + block}, first);
+        sequences.masked(blocks == own).store({first + block}, index);
+        firsts.masked(blocks == own).store({first + block}, first);
       });
     });
     next.set(next + total);
@@ -153,10 +154,12 @@ Plan list_work(const AttentionShape& shape, const Config& config, Side side) {
     // A packed sequence that is not empty may end in a block that is not full.
     const std::int64_t blocks = packed ? rows / size + std::min(packed_sequences(arguments), rows)
                                        : extents[0] * ceil_div(rows, size);
-    return std::vector<std::int64_t>{2, std::max<std::int64_t>(blocks, 1)};
+    return std::vector<std::int64_t>{std::max<std::int64_t>(blocks, 1)};
   };
   return {{list_kernel(shape, side, size)},
-          {{"work_tiles", i32, room}, fixed_workspace("work_tile_count", i32, {1})}};
+          {{"listed_sequences", i32, room},
+           {"listed_firsts", i32, room},
+           fixed_workspace("work_tile_count", i32, {1})}};
 }
 
 }  // namespace octile::ops::attention

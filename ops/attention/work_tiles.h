@@ -6,7 +6,8 @@
 // Internal: attention's tile schedulers.
 namespace octile::ops::attention {
 
-// One block of the queries or of the keys, in one head of one sequence.
+// One block of the queries or of the keys, in one head of one sequence. Each of a head's
+// `splits` counts as a head.
 struct WorkTile {
   Sequence sequence;
   ir::Value head, first;

@@ -3,6 +3,8 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/support/text.h"
 #include "octile/ops/activation.h"
+#include "octile/ops/epilogue/rope.h"
+#include "octile/ops/linear_cross_entropy.h"
 #include "octile/ops/soft_cap.h"
 
 namespace octile::ops::built_in {
@@ -47,8 +49,9 @@ Step times_kept(std::string name, int parts) {
 }
 
 std::vector<Step> all() {
-  std::vector steps = {bias(), scale(),       soft_cap(),          residual(),
-                       keep(), column_sums(), times_derivative(1), times_derivative(2)};
+  std::vector steps = {bias(),       scale(),         soft_cap(),          residual(),
+                       keep(),       column_sums(),   times_derivative(1), times_derivative(2),
+                       row_scales(), column_scales(), softmax_numerators()};
   for (const Activation& plain : {Activation::gelu_tanh(), Activation::gelu(), Activation::silu(),
                                   Activation::relu(), Activation::squared_relu()}) {
     for (const Activation& one : {plain, plain.gated()}) {
@@ -70,6 +73,20 @@ const Step& scale() {
   static const Step step =
       light({.name = "scale", .inputs = {{"scale", scalar}}, .instructions = 1},
             [](Value x, const StepSite& site) { return x * site.input("scale"); });
+  return step;
+}
+
+const Step& row_scales() {
+  static const Step step =
+      light({.name = "row_scales", .inputs = {{"row_scales", per_row}}, .instructions = 1},
+            [](Value x, const StepSite& site) { return x * site.input("row_scales"); });
+  return step;
+}
+
+const Step& column_scales() {
+  static const Step step =
+      light({.name = "column_scales", .inputs = {{"column_scales", per_column}}, .instructions = 1},
+            [](Value x, const StepSite& site) { return x * site.input("column_scales"); });
   return step;
 }
 
@@ -110,6 +127,7 @@ const Step& times_derivative(int parts) {
 }
 
 Step named(std::string_view name) {
+  if (const std::optional<Step> step = rope_named(name)) return *step;
   std::vector<std::string> names;
   for (const Step& step : all()) {
     if (step.declaration().name == name) return step;

@@ -12,16 +12,18 @@ Step built_in_step(StepDeclaration declaration, Step::Function function);
 
 namespace octile::ops::built_in {
 
-const Step& bias();         // adds `bias`, per column
-const Step& scale();        // multiplies by the scalar `scale`
-const Step& soft_cap();     // cap * tanh(x / cap), with the scalar `cap`
-const Step& residual();     // adds the matrix `residual`
-const Step& keep();         // writes the matrix `preactivation`
-const Step& column_sums();  // adds to `column_sums`, per column
+const Step& bias();           // adds `bias`, per column
+const Step& scale();          // multiplies by the scalar `scale`
+const Step& row_scales();     // multiplies by `row_scales`, per row
+const Step& column_scales();  // multiplies by `column_scales`, per column
+const Step& soft_cap();       // cap * tanh(x / cap), with the scalar `cap`
+const Step& residual();       // adds the matrix `residual`
+const Step& keep();           // writes the matrix `preactivation`
+const Step& column_sums();    // adds to `column_sums`, per column
 // Multiplies by each part of the matrix `preactivation`, which holds an activation's derivative.
 const Step& times_derivative(int parts);
 
-// Any of these, or a step of a built-in Activation. Throws InputError.
+// Any of these, RoPE, or a step of a built-in Activation. Throws InputError.
 Step named(std::string_view name);
 
 }  // namespace octile::ops::built_in

@@ -18,7 +18,7 @@ Overhang after(const StepDeclaration& step, Overhang overhang) {
   const auto reads = [&](SideOperand::Kind kind) {
     return std::ranges::count(step.inputs, kind, &SideOperand::kind) != 0;
   };
-  return {overhang.rows || !step.keeps_zero || reads(per_column),
+  return {overhang.rows || !step.keeps_zero || reads(per_column) || reads(per_pair),
           overhang.columns || !step.keeps_zero || reads(per_row)};
 }
 
@@ -49,7 +49,8 @@ class StepEmitter::Site final : public StepSite {
     const Parameter& parameter = run_.parameters[index_of(run_.step.inputs, name)];
     if (const Value* number = std::get_if<Value>(&parameter)) return *number;
     const auto& side = std::get<SideTensor>(parameter);
-    if (side.kind == per_row) return side.tensor.load({rows()}, {run_.tile.rows, 1});
+    if (run_.step.pairs) return shared_input(side);
+    if (side.kind == per_row) return row_input(side);
     return cast(f32, run_.place.load(side, run_.first_part + part));
   }
 
@@ -57,6 +58,10 @@ class StepEmitter::Site final : public StepSite {
     const auto& side = std::get<SideTensor>(
         run_.parameters[run_.step.inputs.size() + index_of(run_.step.outputs, name)]);
     if (tile.shape() != run_.tile) tile = broadcast(tile, run_.tile);
+    if (side.kind == per_row) {
+      const Value inside = run_.place.without_overhang(tile, {.columns = run_.overhang.columns});
+      return side.tensor.atomic(Combiner::add, {rows()}, sum(inside, 1));
+    }
     run_.place.write(side, run_.first_part + part,
                      side.kind == matrix ? cast(side.tensor.element(), tile)
                                          : run_.place.without_overhang(tile, run_.overhang));
@@ -71,6 +76,21 @@ class StepEmitter::Site final : public StepSite {
   }
 
  private:
+  [[nodiscard]] Value row_input(const SideTensor& side) const {
+    return side.tensor.load({rows()}, {run_.tile.rows, 1});
+  }
+
+  [[nodiscard]] Value shared_input(const SideTensor& side) const {
+    PairPlace& place = *run_.place.pairs;
+    const auto [input, is_new] = place.inputs.try_emplace(side.tensor.id());
+    if (is_new) {
+      input->second = side.kind == per_row
+                          ? row_input(side)
+                          : side.tensor.load({place.first}, {1, run_.tile.columns});
+    }
+    return input->second;
+  }
+
   [[nodiscard]] std::size_t index_of(const std::vector<SideOperand>& operands,
                                      std::string_view name) const {
     const auto found = std::ranges::find(operands, name, &SideOperand::name);
@@ -90,8 +110,10 @@ StepEmitter::StepEmitter(Builder& k, StepList steps, const Options& options)
     }
     const bool per_group = options.grouped && p.kind() == per_column;
     Builder::Extents extents;
-    if (p.kind() != per_column || per_group) extents.push_back(dynamic);
-    if (p.kind() != per_row) {
+    if (p.kind() == matrix || p.kind() == per_row || per_group) extents.push_back(dynamic);
+    if (p.kind() == per_pair) {
+      extents.push_back(steps_.pairs().distance);
+    } else if (p.kind() != per_row) {
       extents.push_back(options.columns == dynamic ? dynamic : options.columns * p.parts);
     }
     const DType element = p.element(options.matrices);
@@ -105,7 +127,8 @@ std::vector<SideTensor> StepEmitter::side_tensors() const {
   std::vector<SideTensor> tensors;
   for (const Parameter& parameter : parameters_) {
     const auto* side = std::get_if<SideTensor>(&parameter);
-    if (side != nullptr && side->kind != per_row) tensors.push_back(*side);
+    if (side != nullptr && side->kind != per_row && side->kind != per_pair)
+      tensors.push_back(*side);
   }
   return tensors;
 }
@@ -118,10 +141,13 @@ StepEmitter::Result StepEmitter::apply(Tiles tiles, Overhang overhang,
     overhang = after(declared, overhang);
     const int parts = std::max<int>(tiles.size(), declared.gives);
     const auto site = [&](int first_part) {
-      return Site({declared, parameters, place, tiles[0].shape(), overhang, first_part, parts});
+      const Shape tile = tiles[first_part].shape();
+      return Site({declared, parameters, place, tile, overhang, first_part, parts});
     };
     if (step.is_one_to_one()) {
       for (int part = 0; part < parts; ++part) tiles[part] = step({tiles[part]}, site(part))[0];
+    } else if (declared.pairs) {
+      std::ranges::copy(step({tiles[0], tiles[1]}, site(0)), tiles.begin());
     } else {
       tiles = step(tiles, site(0));
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "octile/ops/epilogue/step_list.h"
 
 // How any kernel runs a StepList on its tiles.
@@ -18,12 +20,20 @@ struct SideTensor {
   int parts;
   bool per_group;
 
-  // Of what goes with a tile of the matrix. Not for one that is per row.
+  // Of what goes with a tile of the matrix. Not for one that is per row or per pair.
   [[nodiscard]] ir::Shape shape(ir::Shape tile) const;
   [[nodiscard]] ir::Index origin(ir::Value group, ir::Value row, ir::Value column) const;
 };
 
-// Where a kernel's tiles lie, and how it reaches memory from there.
+// What tiles share that have the same rows and the same place in their periods. A step gets the
+// very same inputs for each, so that what it computes from those alone is computed once.
+struct PairPlace {
+  int first = 0;  // the tiles' first column, within the period
+  std::map<ir::ParameterId, ir::Value> inputs;
+};
+
+// Where a kernel's tiles lie, and how it reaches memory from there. With pairs, part 0 is their
+// first columns, part 1 their second ones, and part 2 the unpaired ones.
 struct StepPlace {
   ir::Value row;
   // The first column of one of a row's parts.
@@ -34,6 +44,7 @@ struct StepPlace {
   std::function<ir::Value(const SideTensor&, int part)> load;
   // Stores a tile of the former, or adds to the latter the sum of each column of an f32 tile.
   std::function<void(const SideTensor&, int part, ir::Value)> write;
+  PairPlace* pairs = nullptr;
 };
 
 class StepEmitter {

@@ -21,6 +21,11 @@ void validate(const StepDeclaration& step) {
           step.gives, kMostParts);
   require(step.instructions >= 0 && step.registers >= 0, "the step '{}' has a negative cost",
           step.name);
+  require(!step.pairs || (step.takes == 2 && step.gives == 2 && step.pairs.distance > 0 &&
+                          step.pairs.unpaired() >= 0),
+          "the step '{}' has pairs, so it must turn 2 columns into 2, at a distance of 1 to half "
+          "its period",
+          step.name);
   std::set<std::string> names;
   for (const auto* operands : {&step.inputs, &step.outputs}) {
     for (const SideOperand& operand : *operands) {
@@ -29,7 +34,10 @@ void validate(const StepDeclaration& step) {
       };
       const bool has_columns = operand.kind == matrix || operand.kind == per_column;
       check(names.insert(operand.name).second, "is declared twice");
-      check(has_columns || operands == &step.inputs, "must be a matrix or per column");
+      check(has_columns || operand.kind == per_row || operands == &step.inputs,
+            "must be a matrix, per column or per row");
+      check(!step.pairs || !has_columns, "must be per row, per pair or a scalar");
+      check(step.pairs || operand.kind != per_pair, "is per pair, but the step has no pairs");
       check(operand.parts == 1 ||
                 (has_columns && (operand.parts == step.takes || operand.parts == step.gives)),
             "must have one part, or as many as the step takes or gives");
@@ -51,7 +59,7 @@ class TracingSite final : public StepSite {
     const std::size_t index = find(step_.inputs, "input", name, part);
     const SideOperand::Kind kind = step_.inputs[index].kind;
     const Shape shape = {kind == matrix || kind == per_row ? kTracedTile.rows : 1,
-                         kind == matrix || kind == per_column ? kTracedTile.columns : 1};
+                         kind == scalar || kind == per_row ? 1 : kTracedTile.columns};
     return cast(f32, inputs_[index].load({part, 0, 0}, shape));
   }
   void output(std::string_view name, Value tile, int part) const override {
@@ -101,7 +109,10 @@ class TracingSite final : public StepSite {
 };
 
 Kernel trace(const StepDeclaration& step, const Step::Function& function) {
-  Builder k(fmt::format("step_{}_{}_{}", step.keeps_zero, step.instructions, step.registers));
+  std::string name =
+      fmt::format("step_{}_{}_{}", step.keeps_zero, step.instructions, step.registers);
+  if (step.pairs) name += fmt::format("_{}_{}", step.pairs.period, step.pairs.distance);
+  Builder k(name);
   const Global x = k.input("x", f32, {step.takes, dynamic, dynamic});
   const Global y = k.output("y", f32, {step.gives, dynamic, dynamic});
   const TracingSite site(k, step);

@@ -18,13 +18,25 @@ namespace octile::ops {
 using Tiles = std::vector<ir::Value>;
 inline constexpr int kMostParts = 2;
 
+// Columns that go together at a short distance, as RoPE's do: in each `period` columns, the first
+// `distance` pair with the next `distance`.
+struct Pairing {
+  int period = 0, distance = 0;
+
+  // The columns that end a period, and have no partner.
+  [[nodiscard]] int unpaired() const { return period - 2 * distance; }
+  explicit operator bool() const { return *this != Pairing(); }
+  bool operator==(const Pairing&) const = default;
+};
+
 // Something that a step reads or writes beside its tiles.
 struct SideOperand {
   enum class Kind : std::uint8_t {
     matrix,      // [rows, columns]
     per_column,  // f32 [columns]; as an output, it has each column's sum added to it, atomically
-    per_row,     // f32 [rows]; an input
+    per_row,     // f32 [rows]; the same for each row's sum
     scalar,      // a float; an input
+    per_pair,    // f32 [Pairing::distance], the same in every period; an input
   };
 
   std::string name;
@@ -46,6 +58,9 @@ struct StepDeclaration {
   // thread needs beside its accumulators.
   int instructions = 10;
   int registers = 64;
+  // For a step from two to two: its tiles are such pairs, not a row's parts, and unpaired columns
+  // pass it by. It has no operand that is a matrix or per column.
+  Pairing pairs;
 };
 
 // A step's way to its side operands, at the place of its tiles.

@@ -25,8 +25,13 @@ StepList StepList::parse(std::string_view text) {
 }
 
 void StepList::append(const Step& step) {
-  if (!step.is_one_to_one()) {
-    const StepDeclaration& declared = step.declaration();
+  const StepDeclaration& declared = step.declaration();
+  require(step.is_one_to_one() || (!pairs_ && !has_parts_) || declared.pairs == pairs_,
+          "the step '{}' groups a row's columns in another way than those before it",
+          declared.name);
+  if (declared.pairs) {
+    pairs_ = declared.pairs;
+  } else if (!step.is_one_to_one()) {
     require(!has_parts_ || declared.takes == gives_,
             "the step '{}' takes rows of {} parts, but those before it give {}", declared.name,
             declared.takes, gives_);
@@ -42,7 +47,7 @@ void StepList::for_each_step(const auto& visit) const {
   int parts = takes_;
   for (const Step& step : steps_) {
     visit(step, step.is_one_to_one() ? parts : 1);
-    if (!step.is_one_to_one()) parts = step.declaration().gives;
+    if (has_parts_ && !step.is_one_to_one()) parts = step.declaration().gives;
   }
 }
 

@@ -40,6 +40,8 @@ class StepList {
   [[nodiscard]] int gives() const { return gives_; }
   // Whether a row has several anywhere.
   [[nodiscard]] bool has_parts() const { return has_parts_; }
+  // Of the steps that take pairs of columns. A list with pairs has no parts.
+  [[nodiscard]] Pairing pairs() const { return pairs_; }
   // Step by step, each one's inputs and then its outputs.
   [[nodiscard]] std::vector<StepParameter> parameters() const;
 
@@ -59,6 +61,7 @@ class StepList {
   FunctionId id_;
   int takes_ = 1, gives_ = 1;
   bool has_parts_ = false;
+  Pairing pairs_;
 };
 
 }  // namespace octile::ops

@@ -29,16 +29,18 @@ void promote_steps(Builder& k, const MainLoop& loop, const std::vector<Block>& b
     in_flight.pop_front();
   };
 
-  // Were this a constant, the assembler would be free to take a third set of registers.
+  // Were this a constant, the assembler would be free to take a third set of registers. For the
+  // first use of each set it is one, so that both are free between passes and in the epilogue.
   const Value never = registers.size() == 1 ? k.constant(false) : first < 0;
   std::size_t issued = 0;
   for (int step = 0; step < count; ++step) {
     const OperandTiles operands = loop.acquire(first + step);
     for (const Block& block : blocks) {
+      const Value accumulate = issued < registers.size() ? k.constant(false) : never;
       const Variable& product = registers[issued++ % registers.size()];
       const Shape shape = product.type().shape;
       k.mma(product, operands.a.rows(block.row, shape.rows),
-            operands.b.columns(block.column, shape.columns), never);
+            operands.b.columns(block.column, shape.columns), accumulate);
       in_flight.push_back(
           {block, product, operands.scaling ? operands.scaling(block) : std::identity()});
       if (in_flight.size() == registers.size()) add_oldest();
@@ -51,11 +53,17 @@ void promote_steps(Builder& k, const MainLoop& loop, const std::vector<Block>& b
 
 std::vector<Block> accumulate_fast(Builder& k, const MainLoop& loop) {
   const Variable sum = k.undefined_variable({f32, loop.shape});
-  k.loop(0, loop.steps, 1, [&](Value step) {
+  const auto issue = [&](Value step, bool accumulate) {
     const OperandTiles operands = loop.acquire(step);
-    k.mma(sum, operands.a, operands.b, step != 0);
+    k.mma(sum, operands.a, operands.b, accumulate);
+  };
+  // With the first step peeled, the assembler sees that it does not read the last work tile's sum,
+  // and lets the epilogue reuse those registers.
+  issue(k.constant(0), false);
+  k.loop(1, loop.steps, 1, [&](Value step) {
+    issue(step, true);
     k.mma_wait(1);
-    k.when(step != 0, loop.release);
+    loop.release();
   });
   loop.all_issued();
   k.mma_wait(0);

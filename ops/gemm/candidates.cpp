@@ -105,14 +105,23 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   if (p.b_transposed && config.tile.columns % 32 != 0) return false;
   if (p.block_scaled && !p.b_row_scales && kScaleBlock % config.block.columns != 0) return false;
   if (p.groups > 0 && config.splits > 1) return false;
+  if (p.skips_k && kGroupAlignment % config.tile_k != 0) return false;
+  if (p.skips_m && config.swap.is_needed) return false;
   // The rows that share a tile of `b` must be of one group.
   return !p.groups_rows() || kGroupAlignment % (config.tile.rows * config.cluster().rows) == 0;
 }
 
 bool suits_parts(const GemmProblem& p, const Config& config) {
-  constexpr int kNarrowestChunk = 32;
-  return !p.epilogue.has_parts() || (!config.swap.is_needed && config.splits == 1 &&
-                                     config.part().columns % kNarrowestChunk == 0);
+  if (!p.epilogue.has_parts() && !config.pairs) return true;
+  const int unit = config.pairs ? config.pairs.period : kNarrowestChunk;
+  return !config.swap.is_needed && config.splits == 1 && config.part().columns % unit == 0;
+}
+
+// Such an epilogue holds a chunk in FP32 until its sums are known.
+bool sums_rows(const GemmProblem& p) {
+  return std::ranges::any_of(p.epilogue.parameters(), [](const StepParameter& side) {
+    return side.is_output && side.kind() == SideOperand::Kind::per_row;
+  });
 }
 
 // Each way to divide shared memory between operands and results that no other way beats on both.
@@ -136,7 +145,8 @@ void add_divisions(const GemmProblem& p, Config config, const Target& target,
 void add_chunks(const GemmProblem& p, Config config, const Target& target,
                 std::vector<Config>& configs) {
   const bool is_f32 = config.splits > 1 || p.output == f32;
-  const int columns = std::gcd(config.block.columns, config.part().columns);
+  const int columns =
+      std::gcd(std::gcd(config.block.columns, config.part().columns), config.pairs.distance);
   config.chunk = {kConsumerRows, power_of_two_factor(columns, is_f32 ? 32 : 64)};
   if (p.c_blocks) {
     config.chunk.columns = p.c_blocks.block.columns;
@@ -147,7 +157,7 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   const bool has_tma = target.has(Feature::tma);
   // Each part takes shared memory and registers of its own. On an H100, wider chunks only pay for
   // consumers that share a tile and write one part of `c`.
-  if (has_tma && p.epilogue.has_parts() && config.chunk.columns == 64) {
+  if (has_tma && (p.epilogue.has_parts() || config.pairs) && config.chunk.columns == 64) {
     Config narrow = config;
     narrow.narrow_chunk = true;
     narrow.chunk.columns /= 2;
@@ -169,6 +179,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     Config config{.swap = {arrangement.swapped},
                   .tile = arrangement.tile,
                   .parts = p.epilogue.takes(),
+                  .pairs = p.epilogue.pairs(),
                   .tile_k = tile_k_of(p, arrangement),
                   .consumers = arrangement.consumers,
                   .ping_pong = arrangement.ping_pong};
@@ -179,8 +190,9 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
     if (!fits_registers(p, config, target)) config.overlapped = false;
     // Sharing the columns' scales between blocks is worth the last registers.
     const bool shares_scales = p.b_row_scales && config.stacks_blocks();
-    config.lean_producer = target.has(Feature::register_reallocation) && shares_scales &&
-                           !fits_registers(p, config, target);
+    const bool lacks_registers = shares_scales && !fits_registers(p, config, target);
+    config.lean_producer =
+        target.has(Feature::register_reallocation) && (lacks_registers || sums_rows(p));
     const Shape in_c = config.swap(config.tile);
     const std::int64_t tiles = std::int64_t{ceil_div(p.m, in_c.rows)} * ceil_div(p.n, in_c.columns);
     for (const int splits : {1, 2, 3, 4, 5, 6, 7, 8, 11, 16}) {
@@ -195,6 +207,10 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
         if ((target.has(Feature::clusters) || multicast == Multicast::none) &&
             suits_operands(p, config) && suits_parts(p, config)) {
           add_chunks(p, config, target, configs);
+          if (!config.ping_pong || side_input_bytes(p) == 0) continue;
+          Config sharing = config;
+          sharing.shared_side = true;
+          add_chunks(p, sharing, target, configs);
         }
       }
     }
@@ -217,7 +233,7 @@ std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
     if (chosen.size() == kMostCandidates || cost > kWorthTiming * ranked.front().first) break;
     const auto alike = std::ranges::count_if(chosen, [&](const Config& other) {
       return other.tile == config.tile && other.ping_pong == config.ping_pong &&
-             other.chunk == config.chunk;
+             other.shared_side == config.shared_side && other.chunk == config.chunk;
     });
     if (alike < kMostPerTile) chosen.push_back(config);
   }
@@ -233,17 +249,20 @@ Config cpu_config(const GemmProblem& p) {
   };
   const Swap swap{p.b_sparse};
   const int parts = p.epilogue.takes();
-  const int columns = p.epilogue.has_parts()
+  const Pairing pairs = p.epilogue.pairs();
+  const int columns = p.epilogue.has_parts() || pairs
                           ? kPartAlignment
                           : (p.block_scaled || p.c_blocks ? kScaleBlock : side(p.n));
   const Shape part = swap({p.groups_rows() ? kGroupAlignment : side(p.m), columns});
-  const int tile_k = p.block_scaled ? kScaleBlock : (p.grouped_k ? kGroupAlignment : side(p.k));
+  const int tile_k =
+      p.block_scaled ? kScaleBlock : (p.grouped_k || p.skips_k ? kGroupAlignment : side(p.k));
   return {.swap = swap,
           .tile = {part.rows, parts * part.columns},
           .parts = parts,
+          .pairs = pairs,
           .tile_k = tile_k,
           .block = part,
-          .chunk = part};
+          .chunk = {part.rows, std::gcd(part.columns, pairs.distance)}};
 }
 
 }  // namespace

@@ -36,11 +36,14 @@ enum class Multicast : std::uint8_t {
 
 // The columns of a chunk of FP8 results that fills a swizzled panel.
 inline constexpr int kWideChunk = 128;
+// The fewest, where the epilogue takes several chunks at a time.
+inline constexpr int kNarrowestChunk = 32;
 
 struct Config {
   Swap swap;
   ir::Shape tile;  // of the product, for one work tile
   int parts = 1;   // of the product, which share the tile's columns
+  Pairing pairs;   // of the epilogue, which then takes two chunks at a time
   int tile_k = 0;  // how much of K one stage holds
   int stages = 1;
   int consumers = 1;
@@ -54,6 +57,7 @@ struct Config {
   ir::Shape chunk;            // what the epilogue takes at a time, of each part
   bool narrow_chunk = false;  // it is half as wide as it could be, to leave room for a stage
   int staged_chunks = 1;      // how many of them may be on their way out
+  bool shared_side = false;   // ping-pong consumers take turns with one buffer of side inputs
   int prefetch_distance = 0;  // steps of `b` that are fetched while the kernel before ends
 
   // What the tile holds of each part.
@@ -62,10 +66,13 @@ struct Config {
   [[nodiscard]] ir::Shape share() const {
     return {ping_pong ? tile.rows : tile.rows / consumers, tile.columns};
   }
-  // How many times the epilogue runs on that.
-  [[nodiscard]] int chunks() const { return share().size() / parts / chunk.size(); }
+  // What one run of the epilogue covers of a part.
+  [[nodiscard]] int run_size() const { return chunk.size() * (pairs ? 2 : 1); }
+  // How many times it runs on a share.
+  [[nodiscard]] int chunks() const { return share().size() / parts / run_size(); }
   // Whether it has blocks one above the other.
   [[nodiscard]] bool stacks_blocks() const { return share().rows > block.rows; }
+  [[nodiscard]] int side_stages() const { return ping_pong && !shared_side ? consumers : 1; }
   // In tiles.
   [[nodiscard]] ir::Shape cluster() const {
     return {multicast == Multicast::b ? 2 : 1, multicast == Multicast::a ? 2 : 1};

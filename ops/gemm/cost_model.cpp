@@ -20,10 +20,12 @@ constexpr double kInstructions = 85;
 constexpr double kMemoryBytes = 1900;
 constexpr double kJoinBytes = 1400;
 
-constexpr double kMulticastShare = 0.88;  // of a load's cost
+constexpr double kMulticastShare = 0.88;   // of a load's cost
+constexpr double kGatedMulticastA = 1.05;  // in ping-pong, beside multicasting `b` or nothing
 
 constexpr double kStepClocks = 12;
 constexpr double kChunkClocks = 120;
+constexpr double kRefillClocks = 2500;
 constexpr double kLaunchClocks = 3770;
 constexpr double kClusterClocks = 200;
 constexpr double kJoinClocks = 1460;
@@ -106,15 +108,19 @@ double estimate(const GemmProblem& p, const Config& config, const Target& target
   const double main_loop =
       ceil_div(ceil_div(p.k, config.tile_k), layers) * step_clocks(p, config) * (1 - 0.19 * idle);
   const double epilogue = epilogue_clocks(p, config);
-  const double busy = config.ping_pong
-                          ? rounds * std::max(main_loop, (main_loop + epilogue) / 2) + epilogue
-                          : rounds * (main_loop + epilogue);
+  // Epilogues that share their side inputs' buffer cannot overlap each other, nor its refill.
+  const double turn = config.shared_side ? epilogue + kRefillClocks : (main_loop + epilogue) / 2;
+  const double busy = config.ping_pong ? rounds * std::max(main_loop, turn) + epilogue
+                                       : rounds * (main_loop + epilogue);
 
   const double elements = 1.0 * p.m * p.n / config.parts;
   const double traffic = (rows * (left_bytes(p, 8) / 8.0) + 1.0 * columns * size_of(p.a)) * p.k +
                          elements * (side_input_bytes(p) + output_bytes(p));
   double clocks = kLaunchClocks + overlap(busy, traffic / kMemoryBytes, 0.07);
   if (cluster.size() > 1) clocks += kClusterClocks;
+  if (config.multicast == Multicast::a && config.ping_pong && p.epilogue.gives() > 1) {
+    clocks *= kGatedMulticastA;
+  }
   if (config.splits > 1) {
     clocks += kJoinClocks + elements * size_of(f32) * (config.splits + 1) / kJoinBytes;
   }

@@ -59,17 +59,18 @@ StepPlace Epilogue::place_of(const Site& site) const {
     return select(k.column_indices(columns) < width - site.column, tile, 0.0F);
   };
   const auto load = [&](const SideTensor& side, int part) {
+    const Pairing pairs = p_.epilogue.pairs();
     const auto found = std::ranges::find_if(side_inputs_, [&](const SideInput& input) {
-      return input.side.tensor.id() == side.tensor.id() && input.part == part;
+      return input.side.tensor.id() == side.tensor.id() && (pairs || input.part == part);
     });
-    return site.read(found - side_inputs_.begin());
+    return site.read(found - side_inputs_.begin(), part * pairs.distance);
   };
   const auto write = [&](const SideTensor& side, int part, Value tile) {
     const Index at = origin({side, part}, site.group, site.row, site.column);
     if (side.kind == SideOperand::Kind::matrix) return site.writer.store(side.tensor, at, tile);
     side.tensor.atomic(Combiner::add, at, sum(tile, 0));
   };
-  return {site.row, column, without_overhang, load, write};
+  return {site.row, column, without_overhang, load, write, site.pairs};
 }
 
 Epilogue::Run::Run(const Epilogue& epilogue, Shape chunk)

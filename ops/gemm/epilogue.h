@@ -22,8 +22,10 @@ struct Site {
   ir::Value group, row, column;
   // Whether the chunk may lie past its part's end, and hold what belongs to the next part.
   bool may_straddle;
-  std::function<ir::Value(std::size_t side_input)> read;
+  // The side input's chunk, or the one so many columns further.
+  std::function<ir::Value(std::size_t side_input, int further)> read;
   schedule::TileWriter& writer;
+  PairPlace* pairs = nullptr;
 };
 
 // All that follows the product: its operands' scales, the problem's steps, and the Output.

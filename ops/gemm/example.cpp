@@ -81,6 +81,7 @@ Example<GemmProblem> example(const GemmProblem& p) {
 ExampleData example_data(const GemmProblem& p, std::string_view name, const TensorLookup& tensor) {
   const auto count = static_cast<std::size_t>(element_count(tensor(name)));
   if (name == "b_positions") return {random_positions(count)};
+  if (name == "real_rows") return kNoPadding;
   if (name != "group_ends") return {};
   const int token_axis = p.grouped_k == p.a_transposed ? 0 : 1;
   return {group_ends(std::vector(count, 1.0), tensor("a").extents[token_axis])};

@@ -32,6 +32,11 @@ inline constexpr int kPartAlignment = 128;
 //                    [k / 128, n], which goes with `grouped_k` or no groups
 // With `a_tensor_scale` or `b_tensor_scale`, that one operand has a single scale all the same.
 //
+// With `skips_m` or `skips_k`, `real_rows`, i32 [1], is read on the device: a multiple of
+// kGroupAlignment, from which on that dimension is padding and costs no time. The padding of the
+// operands may hold anything, and so may that of the results, but with no real rows `skips_m`
+// writes nothing.
+//
 // With `b_sparse`, `b` and `b_positions` are a 2:4 matrix as CompressSparse writes it.
 struct GemmProblem {
   static constexpr std::string_view kName = "gemm";
@@ -47,6 +52,7 @@ struct GemmProblem {
   bool block_scaled = false;
   bool b_row_scales = false;
   bool b_sparse = false;
+  bool skips_m = false, skips_k = false;
   bool a_tensor_scale = false, b_tensor_scale = false;
 
   StepList epilogue;
@@ -70,6 +76,7 @@ struct GemmProblem {
     f("grouped_terms", grouped_k), f("block_scaled", block_scaled);
     f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
     f("a_tensor_scale", a_tensor_scale), f("b_tensor_scale", b_tensor_scale), c_blocks.fields(f);
+    f("skips_m", skips_m), f("skips_k", skips_k);
   }
 };
 
@@ -82,6 +89,8 @@ inline int gemm_token_bucket(std::int64_t tokens) {
 // False if the epilogue's parts do not suit the operands. The steps from the first that has parts
 // must then be left to a Cast.
 bool can_fuse_epilogue(const GemmProblem& problem);
+// The same for its pairs, which need tiles of whole periods, and chunks that are not too narrow.
+bool can_fuse_pairs(const GemmProblem& problem);
 // Whether a consumer's chunk holds whole `c_blocks`. It is 64 rows high, so it never holds those of
 // a transposed copy.
 bool can_write_blocks(const GemmProblem& problem, const Target& target);

@@ -27,8 +27,7 @@ Stream* stream_side_inputs(Pipeline<WorkTile>& pipeline, const Epilogue& epilogu
     sources.push_back({input.side.tensor, input.side.shape(swap(config.part())), origin});
   }
   if (sources.empty()) return nullptr;
-  return &pipeline.stream("side", Cadence::once_after, config.ping_pong ? config.consumers : 1,
-                          sources);
+  return &pipeline.stream("side", Cadence::once_after, config.side_stages(), sources);
 }
 
 Value chunk_at(const std::vector<Block>& blocks, int row, int column, Shape chunk) {
@@ -39,9 +38,28 @@ Value chunk_at(const std::vector<Block>& blocks, int row, int column, Shape chun
   return slice(block->sum, row - block->row, column - block->column, chunk);
 }
 
+using ChunkVisitor = std::function<void(int row, int column, Tiles, PairPlace*)>;
+
+// Visits each chunk of first columns together with its partners. Those that share a PairPlace come
+// one after another, so that it holds its registers briefly.
+void for_each_pair(const std::vector<Block>& blocks, const Config& config,
+                   const ChunkVisitor& visit) {
+  const auto [period, distance] = config.pairs;
+  for (int row = 0; row < config.share().rows; row += config.chunk.rows) {
+    const auto at = [&](int column) { return chunk_at(blocks, row, column, config.chunk); };
+    for (int first = 0; first < distance; first += config.chunk.columns) {
+      PairPlace place{first};
+      for (int column = first; column < config.tile.columns; column += period) {
+        visit(row, column, {at(column), at(column + distance)}, &place);
+      }
+    }
+  }
+}
+
 // Visits each chunk of the product's first part, together with the same chunk of the others.
 void for_each_chunk(const std::vector<Block>& blocks, const Config& config,
-                    const std::function<void(int row, int column, Tiles)>& visit) {
+                    const ChunkVisitor& visit) {
+  if (config.pairs) return for_each_pair(blocks, config, visit);
   const int width = config.part().columns;
   for (const Block& block : blocks) {
     const Shape shape = block.sum.type().shape;
@@ -52,7 +70,7 @@ void for_each_chunk(const std::vector<Block>& blocks, const Config& config,
         for (int part = 0; part < config.parts; ++part) {
           tiles.push_back(chunk_at(blocks, row, column + part * width, config.chunk));
         }
-        visit(row, column, std::move(tiles));
+        visit(row, column, std::move(tiles), nullptr);
       }
     }
   }
@@ -104,14 +122,15 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
 
       const auto inputs = side != nullptr ? side->acquire() : std::vector<SharedTile>();
       const auto [first_row, first_column] = swap(work.row, work.column);
-      for_each_chunk(blocks, config, [&](int down, int across, Tiles product) {
+      for_each_chunk(blocks, config, [&](int down, int across, Tiles product, PairPlace* pairs) {
         const auto [row, column] = swap(top + down, k.constant(across));
-        const auto read = [&](std::size_t input) {
-          const SharedTile strip = inputs[input].columns(column, chunk.columns);
+        const auto read = [&](std::size_t input, int further) {
+          const SharedTile strip =
+              inputs[input].columns(further == 0 ? column : column + further, chunk.columns);
           return (strip.shape().rows == 1 ? strip : strip.rows(row, chunk.rows)).load();
         };
-        const Site site{work.group, first_row + row, first_column + column, may_straddle,
-                        read,       writer};
+        const Site site{
+            work.group, first_row + row, first_column + column, may_straddle, read, writer, pairs};
         if (swap.is_needed) product[0] = transpose(product[0]);
         if (run) return run->apply(std::move(product), site);
         writer.store(*partials, {work.group, site.row, site.column}, product[0]);
@@ -137,20 +156,27 @@ Kernel join_splits(const GemmProblem& p, int splits) {
 
   const Value row = k.program_id(0) / across * tile.rows;
   const Value column = k.program_id(0) % across * tile.columns;
-  Value total = partials.load({0, row, column}, tile);
-  for (int split = 1; split < splits; ++split) {
-    total = total + partials.load({split, row, column}, tile);
-  }
+  const auto join = [&] {
+    Value total = partials.load({0, row, column}, tile);
+    for (int split = 1; split < splits; ++split) {
+      total = total + partials.load({split, row, column}, tile);
+    }
 
-  const Value group = k.constant(0);
-  const auto read = [&](std::size_t index) {
-    const SideTensor& side = epilogue.side_inputs()[index].side;
-    return side.tensor.load(side.origin(group, row, column), side.shape(tile));
+    const Value group = k.constant(0);
+    const auto read = [&](std::size_t index, int /*further*/) {
+      const SideTensor& side = epilogue.side_inputs()[index].side;
+      return side.tensor.load(side.origin(group, row, column), side.shape(tile));
+    };
+    TileWriter writer(k);
+    const Epilogue::Run run(epilogue, tile);
+    run.apply({total}, {group, row, column, false, read, writer});
+    run.finish();
   };
-  TileWriter writer(k);
-  const Epilogue::Run run(epilogue, tile);
-  run.apply({total}, {group, row, column, false, read, writer});
-  run.finish();
+  if (p.skips_m) {
+    k.when(row < k.input("real_rows", i32, {1}, size_of(i32)).load({0}), join);
+  } else {
+    join();
+  }
   return k.finish();
 }
 

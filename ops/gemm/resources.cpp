@@ -14,7 +14,7 @@ constexpr int kMostStages = 12;
 // Shared memory but for the operands' stages.
 int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Target& target) {
   constexpr int kBarrierBytes = 512;
-  const int chunks = config.consumers * config.staged_chunks * config.chunk.size();
+  const int chunks = config.consumers * config.staged_chunks * config.run_size();
   if (config.splits > 1)
     return kBarrierBytes + (target.has(Feature::tma) ? chunks * size_of(f32) : 0);
   int side = config.part().size() * side_input_bytes(p);
@@ -30,8 +30,7 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
                              : 128;
   // Without TMA, the compiler may pass one chunk through shared memory to coalesce its store.
   const int outgoing = chunks * (target.has(Feature::tma) ? output_bytes(p) : size_of(f32));
-  return kBarrierBytes + side * (config.ping_pong ? config.consumers : 1) +
-         reductions * config.consumers + outgoing;
+  return kBarrierBytes + side * config.side_stages() + reductions * config.consumers + outgoing;
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include "octile/ops/gemm/rules.h"
 
+#include <algorithm>
+
 #include "octile/compiler/support/error.h"
+#include "octile/ops/gemm/config.h"
 #include "octile/ops/gemm/epilogue.h"
 
 namespace octile::ops {
@@ -36,6 +39,13 @@ bool can_fuse_epilogue(const GemmProblem& p) {
   return p.epilogue.takes() == 1 || !(p.b_transposed || p.b_row_scales);
 }
 
+bool can_fuse_pairs(const GemmProblem& p) {
+  const Pairing pairs = p.epilogue.pairs();
+  return !pairs ||
+         (kPartAlignment % pairs.period == 0 && p.n % pairs.period == 0 && pairs.unpaired() == 0 &&
+          pairs.distance % gemm::kNarrowestChunk == 0 && !p.b_sparse && !p.c_blocks);
+}
+
 }  // namespace octile::ops
 
 namespace octile::ops::gemm {
@@ -57,11 +67,23 @@ void validate(const GemmProblem& p, const Target& target) {
           "gemm: the epilogue {} needs parts of a multiple of {} columns, and a dense `b` that is "
           "stored [n, k] if it takes several",
           p.epilogue.id().text(), kPartAlignment);
+  require(can_fuse_pairs(p),
+          "gemm: the epilogue {} needs a period of {} or {} that divides n, no unpaired "
+          "columns, a dense `b`, and no block scales in `c`",
+          p.epilogue.id().text(), 2 * kNarrowestChunk, kPartAlignment);
   require(p.groups >= 0 && (p.groups > 0 || !p.grouped_k),
           "gemm: grouping along K needs a positive number of groups, not {}", p.groups);
   require(
       !p.grouped_k || (p.epilogue.parameters().empty() && !p.transposed_copy && !is_fp8(p.output)),
       "gemm: a product that is grouped along K can only be stored or accumulated");
+  require(!(p.skips_m || p.skips_k) || (p.skips_m != p.skips_k && p.groups == 0 && !p.b_sparse),
+          "gemm: padding is skipped along M or K, with no groups and a dense `b`");
+  const auto is_column_sum = [](const StepParameter& side) {
+    return side.is_output && side.kind() == SideOperand::Kind::per_column;
+  };
+  require(!p.skips_m ||
+              !(is_fp8(p.output) || std::ranges::any_of(p.epilogue.parameters(), is_column_sum)),
+          "gemm: padding along M would enter an amax or a column's sum");
   require(!p.block_scaled || is_fp8(p.a), "gemm: block scales need FP8 operands");
   require(p.block_scaled ? !(p.b_tensor_scale && (p.a_tensor_scale || p.b_row_scales))
                          : !(p.a_tensor_scale || p.b_tensor_scale),

@@ -9,7 +9,7 @@ namespace octile::ops::gemm {
 using namespace ir;
 
 TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Config& config,
-                             const Target& target, Size size)
+                             const Target& target, const Size& size)
     : k_(k),
       problem_(problem),
       config_(config),
@@ -17,11 +17,22 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
       layers_(problem.grouped_k ? problem.groups : config.splits),
       rows_(ceil_div(size.m, config.tile.rows * cluster_.rows)),
       columns_(ceil_div(size.n, config.tile.columns * cluster_.columns)),
-      steps_(ceil_div(size.k, config.tile_k)) {
+      steps_(ceil_div(size.k, config.tile_k)),
+      real_steps_(steps_) {
   const Value most_tiles = rows_ * columns_ * layers_;
   if (problem.groups > 0) ends_ = k.input("group_ends", i32, {problem.groups}, size_of(i32));
   if (problem.groups_rows()) {
     rows_ = minimum(rows_, end_of(problem.groups - 1) / (config.tile.rows * cluster_.rows));
+  }
+  if (problem.skips_m || problem.skips_k) {
+    const Value real_rows = maximum(k.input("real_rows", i32, {1}, size_of(i32)).load({0}), 0);
+    if (problem.skips_m) {
+      rows_ = minimum(rows_, ceil_div(real_rows, config.tile.rows * cluster_.rows));
+    } else {
+      real_steps_ = minimum(steps_, ceil_div(real_rows, config.tile_k));
+      // Adding zeros would still read and write all of `c`.
+      if (problem.accumulate && config.splits == 1) rows_ = select(real_rows > 0, rows_, 0);
+    }
   }
   scheduler_.emplace(
       k, target, schedule::PersistentScheduler::WorkTiles{rows_ * columns_ * layers_, most_tiles});
@@ -44,9 +55,9 @@ Value TileScheduler::group_of(Value row) const {
 
 void TileScheduler::assign_k_range(WorkTile& work) const {
   const auto boundary = [&](Value layer) {
-    return minimum(
-        problem_.grouped_k ? end_of(layer - 1) / config_.tile_k : layer * ceil_div(steps_, layers_),
-        steps_);
+    return minimum(problem_.grouped_k ? end_of(layer - 1) / config_.tile_k
+                                      : layer * ceil_div(real_steps_, layers_),
+                   real_steps_);
   };
   const Value first = boundary(work.group);
   const Value count = boundary(work.group + 1) - first;

@@ -23,7 +23,7 @@ class TileScheduler {
   };
 
   TileScheduler(ir::Builder& k, const GemmProblem& problem, const Config& config,
-                const Target& target, Size size);
+                const Target& target, const Size& size);
 
   [[nodiscard]] ir::Value rounds() const { return scheduler_->rounds(); }
   [[nodiscard]] WorkTile locate(ir::Value round) const;
@@ -40,6 +40,7 @@ class TileScheduler {
   int layers_;         // work_tiles for each tile
   std::optional<ir::Global> ends_;
   ir::Value rows_, columns_, steps_;
+  ir::Value real_steps_;  // those before any padding
   std::optional<schedule::PersistentScheduler> scheduler_;
 };
 

@@ -1,5 +1,5 @@
-// The ops that follow a permutation. Those on whole rows go token by token, so that each row of
-// either matrix crosses the memory bus once.
+// The ops that follow a permutation. Those on whole rows go token by token where they can, so that
+// each row of either matrix crosses the memory bus once.
 #include <algorithm>
 #include <optional>
 
@@ -137,15 +137,25 @@ Kernel zero_padding_kernel(const Permute& p, const Tiling& tiling) {
   return k.finish();
 }
 
-// A block of the transposed copy spans many rows of the result, so this gathers, tile by tile.
-Kernel permute_blocks_kernel(const Permute& p, const Tiling& tiling) {
-  Builder k("permute_blocks", tiling.options());
+// A transposed copy needs many rows of the result at once, so this gathers them, tile by tile. It
+// then reads a token once for each choice, so it finishes one band of columns, which stays in L2,
+// before it starts the next.
+Kernel gather_kernel(const Permute& p, const Tiling& tiling) {
+  constexpr int kBand = 256;  // on an H100, 512 is 10% slower, and no bands 40%
+  Builder k("permute_gather", tiling.options());
   const Global x = k.input("x", p.input, {dynamic, p.width});
   const Global sources = k.input("sources", i32, {dynamic});
   const MatrixOutput y(k, tiling, p.output, p.width,
                        orientation_of(p.plain_copy, p.transposed_copy), p.blocks);
 
-  const Value column = assign_strips(k, tiling, sources.extent(0), p.width);
+  const int strips = ceil_div(p.width, tiling.tile.columns);
+  const int in_band = std::min(strips, kBand / tiling.tile.columns);
+  // Even with no rows, a program has to write the inverse scale.
+  const Value tiles = maximum(ceil_div(sources.extent(0), tiling.tile.rows), 1);
+  const Value rounds = ceil_div(tiles, ceil_div(tiling.programs, strips));
+  k.grid(in_band, ceil_div(tiles, rounds), ceil_div(strips, in_band));
+
+  const Value column = (k.program_id(2) * in_band + k.program_id(0)) * tiling.tile.columns;
   for_each_tile_in_strip(k, tiling, sources.extent(0), [&](Value row) {
     const Value rows = row + k.row_indices(tiling.tile.rows);
     const Value source = sources.load({rows}, rows.shape());
@@ -274,6 +284,15 @@ Tiling token_tiling(const Target& target, int width, int choices, DType element)
   return row_tiling(target, columns, kPerThread, 1);
 }
 
+// Its programs loop over tiles, which leaves the grid's third axis to the bands.
+Tiling gather_tiling(const Target& target, const BlockScaling& blocks) {
+  Tiling tiling = scale_block_tilings(target, blocks ? blocks.block : k128x128).front();
+  if (!target.is_cpu()) {
+    tiling.programs = block_tiling(target, tiling.tile.columns, tiling.tile, tiling.warps).programs;
+  }
+  return tiling;
+}
+
 }  // namespace
 
 std::vector<Candidate> candidates(const Permute& problem, const Target& target) {
@@ -282,13 +301,11 @@ std::vector<Candidate> candidates(const Permute& problem, const Target& target) 
   require(!is_fp8(problem.input) || (problem.output == problem.input && !problem.weighted),
           "permute moves FP8 as it is; dequantise it to weigh or convert it");
   validate(problem.blocks, problem.output);
-  if (problem.blocks) {
-    require(!is_fp8(problem.input), "permute cannot give FP8 new block scales");
-    return kernel_candidates(permute_blocks_kernel, problem,
-                             {scale_block_tilings(target, problem.blocks.block).front()});
+  if (problem.blocks || problem.transposed_copy) {
+    require(!is_fp8(problem.input), "permute cannot transpose FP8, or give it new block scales");
+    return kernel_candidates(gather_kernel, problem, {gather_tiling(target, problem.blocks)});
   }
-  require(problem.plain_copy && !problem.transposed_copy,
-          "without blocks, permute writes the plain copy alone");
+  require(problem.plain_copy, "permute must write at least one copy");
   return tiled_candidates({tiling}, [problem](const Tiling& chosen) {
     return Plan{{zero_padding_kernel(problem, chosen), permute_kernel(problem, chosen)}};
   });

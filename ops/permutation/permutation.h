@@ -65,7 +65,7 @@ struct Permute : RowMove {
   static constexpr std::string_view kName = "permute";
 
   BlockScaling blocks;
-  bool plain_copy = true, transposed_copy = false;  // only blocks have a choice
+  bool plain_copy = true, transposed_copy = false;  // `y_transposed`; not of an FP8 `x`
 
   void fields(auto&& f) {
     RowMove::fields(f), blocks.fields(f);

@@ -187,6 +187,19 @@ TEST_F(Attention, FullMask) { check({.heads = 2, .length = 257, .causal = false}
 
 TEST_F(Attention, GroupedQueries) { check({.batch = 2, .heads = 4, .length = 200, .group = 2}); }
 
+TEST_F(Attention, AFewKeyHeadsAreSharedOutByGroup) {
+  const AttentionShape p{.heads = 8, .length = 390, .head_size = 32, .group = 8};
+  const auto first_choice = [](const AttentionShape& shape) {
+    return candidates(ops::AttentionBackward{shape}, checked_context(90).target()).front().name;
+  };
+  EXPECT_THAT(first_choice(p), testing::HasSubstr("splits"));
+  EXPECT_THAT(first_choice({.batch = 8, .heads = 32, .length = 2048, .group = 4}),
+              testing::Not(testing::HasSubstr("splits")));
+  check(p);
+  for (const int size : {128, 256})
+    check({.heads = 6, .length = 200, .head_size = size, .group = 6});
+}
+
 TEST_F(Attention, PaddedBatches) {
   for (const bool causal : {true, false}) {
     check({.batch = 4,

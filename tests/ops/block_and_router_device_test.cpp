@@ -175,6 +175,26 @@ TEST_F(RouterTest, ForwardAndBackward) {
   }
 }
 
+TEST_F(RouterTest, TokensWithNoWeightAreAsIfAbsent) {
+  constexpr int kTokens = 300, kReal = 170, kExperts = 6;
+  const Context& c = context();
+  const Tensor logits =
+      make_tensor(c, f32, {kTokens, kExperts}, random_floats(kTokens * kExperts, 1, 2));
+  std::vector<float> weights(kTokens);
+  std::fill_n(weights.begin(), kReal, 1.0F / kReal);
+  const auto gradient_of = [&](const Routing& r) {
+    return c.read_floats(route_backward(c, r, c.zeros(f32, {r.logits.extent(0), 2}), 4, f32));
+  };
+
+  const Routing padded = route(c, logits, 2, false, make_tensor(c, f32, {kTokens}, weights));
+  const Routing real = route(c, logits.slice(0, 0, kReal), 2);
+  EXPECT_LE(relative_error(c.read_floats(padded.shares), c.read_floats(real.shares)), 1e-5);
+  EXPECT_NEAR(c.read_floats(padded.balance)[0], c.read_floats(real.balance)[0], 1e-5);
+  std::vector<float> expected = gradient_of(real);
+  expected.resize(kTokens * kExperts);
+  EXPECT_LE(relative_error(gradient_of(padded), expected), 1e-4);
+}
+
 TEST_F(RouterTest, TiesAndNansStillGiveDistinctExperts) {
   const float nan = std::numeric_limits<float>::quiet_NaN();
   const Tensor logits = make_tensor(context(), f32, {3, 3}, {1, 5, 5, nan, 0, 0, -900, -900, 900});

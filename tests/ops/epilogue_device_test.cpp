@@ -7,6 +7,7 @@
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/rope.h"
 #include "octile/runtime/functional/step_arguments.h"
 #include "tests/ops/epilogue_reference.h"
 #include "tests/support/rejects.h"
@@ -327,6 +328,74 @@ TEST_F(EpilogueTest, ALinearGatesAtAnyHiddenSize) {
   }
 }
 
+TEST_F(EpilogueTest, RopeInACastOfAnyHeadSize) {
+  for (const auto& [size, pairs] : {std::pair{64, 32}, {128, 48}, {24, 5}}) {
+    const Recipe gradient = [&](auto& e) { e.scale(0.5F).rope(size, pairs, true).column_sums(); };
+    check_cast(f32, e5m2, 70, 3 * size, gradient);
+    check_cast(bf16, bf16, 35, 2 * size, [&](auto& e) { e.custom().rope(size, pairs).keep(); });
+  }
+}
+
+TEST_F(EpilogueTest, RopeInAGemm) {
+  check_gemm({.a = e4m3, .b = e4m3}, 131, 5 * 64, [](auto& e) { e.bias().rope(64, 32); });
+  check_gemm({.a = e4m3, .b = e4m3, .block_scaled = true}, 70, 3 * 64,
+             [](auto& e) { e.rope(64, 32); });
+  check_gemm({.a = e4m3, .b = e4m3}, 70, 3 * 128, [](auto& e) { e.rope(128, 64); });
+  check_gemm({}, 70, 2 * 128, [](auto& e) { e.residual().rope(128, 64, true).column_sums(); });
+}
+
+TEST_F(EpilogueTest, ALinearAppliesRopeAtAnyHeadSize) {
+  for (const auto& [size, pairs] : {std::pair{64, 32}, {96, 48}, {8, 1}}) {
+    const Recipe recipe = [&](auto& e) { e.bias().rope(size, pairs); };
+    check_linear({.a = f32, .b = f32, .activation = f32, .output = f32}, 21, 3 * size, recipe);
+    check_linear({.a = e4m3, .b = e4m3, .output = e4m3}, 21, 3 * size, recipe);
+  }
+}
+
+TEST_F(EpilogueTest, RopeIsAccurateAtLongPositions) {
+  const Context& c = context();
+  const std::vector<float> positions = {0, 8191, 131071, 399999};
+  const Tensor x = make_tensor(c, f32, {4, 2}, {1, 0, 1, 0, 1, 0, 1, 0});
+  cast(c, x,
+       steps::rope({make_tensor(c, f32, {1}, {1})}, make_tensor(c, f32, {4}, positions), 1, 2),
+       into(x));
+  const std::vector<float> rotated = c.read_floats(x);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    EXPECT_NEAR(rotated[2 * i], std::cos(double{positions[i]}), 2e-5);
+    EXPECT_NEAR(rotated[2 * i + 1], std::sin(double{positions[i]}), 2e-5);
+  }
+}
+
+TEST_F(EpilogueTest, PositionsRestartInEachSequence) {
+  const Context& c = context();
+  const auto positions = [&](Sequences sequences) {
+    return c.read_floats(token_positions(c, sequences));
+  };
+  const Tensor starts = make_integers(c, {5}, {0, 1, 1, 4, 6});
+  EXPECT_EQ(positions({2, 3}), (std::vector<float>{0, 1, 2, 0, 1, 2}));
+  EXPECT_EQ(positions({2, 3, true}), (std::vector<float>{0, 0, 1, 1, 2, 2}));
+  EXPECT_EQ(positions(Sequences::packed(6, starts)), (std::vector<float>{0, 0, 1, 2, 0, 1}));
+}
+
+TEST_F(EpilogueTest, AUsersStepMayTakePairs) {
+  const Context& c = context();
+  const ops::Step butterfly({.name = "butterfly",
+                             .inputs = {{"weight", ops::SideOperand::Kind::per_pair}},
+                             .takes = 2,
+                             .gives = 2,
+                             .pairs = {.period = 5, .distance = 2}},
+                            [](const ops::Tiles& x, const ops::StepSite& site) {
+                              return ops::Tiles{x[0] + x[1], (x[0] - x[1]) * site.input("weight")};
+                            });
+  const EpilogueSteps step(butterfly, {make_tensor(c, f32, {2}, {1, 10})});
+  const Tensor x = make_tensor(c, f32, {1, 5}, {1, 2, 4, 8, 16});
+  cast(c, x, step, into(x));
+  EXPECT_EQ(c.read_floats(x), (std::vector<float>{5, 10, -3, -60, 16}));
+  const Tensor ragged = c.zeros(f32, {1, 7});
+  EXPECT_REJECTS(cast(c, ragged, step, into(ragged)), "each 5, which does not divide 7");
+  EXPECT_REJECTS(step | steps::activation(Activation::silu().gated()), "in another way");
+}
+
 TEST_F(EpilogueTest, TheShorthandRunsBeforeTheOtherSteps) {
   const Context& c = context();
   const Tensor one = make_tensor(c, f32, {1, 1}, {1}), y = c.empty(f32, {1, 1});
@@ -368,6 +437,10 @@ TEST_F(EpilogueTest, FlagsAndListsNameTheSameProblem) {
   EXPECT_EQ(
       autotune::make_problem("gemm", {{"residual", "true"}}).as<ops::GemmProblem>()->epilogue.id(),
       ops::built_in::residual().id());
+  EXPECT_EQ(name("cast", {{"epilogue", "inverse_rope_128_48"}}),
+            "cast epilogue=inverse_rope_128_48");
+  EXPECT_EQ(name("gemm", {{"epilogue", "rope_64_32"}}), "gemm epilogue=rope_64");
+  EXPECT_REJECTS(name("gemm", {{"epilogue", "rope_64_33"}}), "33 pairs in a head of 64");
   EXPECT_REJECTS(name("gemm", {{"epilogue", "bias+rellu"}}), "did you mean 'relu'?");
   EXPECT_REJECTS(name("gemm", {{"epilogue", "gated_relu+gated_relu"}}), "takes rows of 2 parts");
 }

@@ -7,6 +7,7 @@
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/activation.h"
 #include "octile/ops/epilogue/built_in.h"
+#include "octile/ops/epilogue/rope.h"
 #include "octile/ops/epilogue/step_list.h"
 #include "tests/ops/fp8_fixture.h"
 
@@ -99,6 +100,26 @@ class ReferenceEpilogue {
     const Formula slope = matrix(columns_ * parts, matrices_);
     return then(ops::built_in::times_derivative(parts), columns_ * parts,
                 [&](int r, int c) { return at(r, c % columns_) * slope(r, c); });
+  }
+
+  // On all heads but the last.
+  ReferenceEpilogue& rope(int head_size, int pairs, bool inverse = false) {
+    constexpr float kScale = 1.25;
+    std::vector<float> positions(rows_), frequencies(pairs);
+    for (int r = 0; r < rows_; ++r) positions[r] = static_cast<float>(r * 7 % 101);
+    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(0.8F, i);
+    const int rotated = columns_ - head_size;
+    operands_.insert(operands_.end(), {{f32, {rows_}, positions},
+                                       {f32, {pairs}, frequencies},
+                                       {f32, {}, {kScale}},
+                                       {f32, {}, {static_cast<float>(rotated)}}});
+    return then(ops::built_in::rope({head_size, pairs}, inverse), [&](int r, int c) {
+      const int i = c % head_size;
+      if (c >= rotated || i >= 2 * pairs) return at(r, c);
+      const double angle = (inverse ? -1.0 : 1.0) * positions[r] * frequencies[i % pairs];
+      const double other = i < pairs ? -at(r, c + pairs) : at(r, c - pairs);
+      return kScale * (at(r, c) * std::cos(angle) + other * std::sin(angle));
+    });
   }
 
   // A user's step, with an operand of every kind. It is far from zero past the matrix's edges.

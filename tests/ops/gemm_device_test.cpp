@@ -186,6 +186,20 @@ TEST_F(Gemm, Fp8SplitAndAccumulated) {
         {kDeep, kLarge});
 }
 
+// The fused loss redoes a product over its own result only if some row needs that.
+TEST_F(Gemm, WritesNothingWithNoRealRows) {
+  const GemmProblem problem{.m = kDeep.m, .n = kDeep.n, .k = kDeep.k, .skips_m = true};
+  const std::vector<float> before(std::size_t{128} * 64, 3);
+  for_each_plan(problem, [&](const Context& on, const ops::Plan& plan) {
+    const Tensor c = make_tensor(on, bf16, {128, 64}, before);
+    on.run(plan, {{"a", random_tensor(on, bf16, {128, 1024}, 1)},
+                  {"b", random_tensor(on, bf16, {64, 1024}, 2)},
+                  {"real_rows", make_integers(on, {1}, {0})},
+                  {"c", c}});
+    EXPECT_EQ(on.read_floats(c), before);
+  });
+}
+
 TEST_F(Gemm, Bf16WithBiasAndResidual) {
   check({.epilogue = parse("bias+residual")}, kSmall, {kLarge, kDeep});
 }

@@ -91,6 +91,30 @@ TEST_F(LayerNormOpTest, Forward) {
   }
 }
 
+TEST_F(LayerNormOpTest, GivenItsStatisticsWritesEitherOrientation) {
+  constexpr float kScale = 16;
+  for (const auto& [rows, width] : kShapes) {
+    const Reference r(bf16, rows, width);
+    Expectation y{"y_transposed", transposed(r.y, width), rounding_error(e4m3)};
+    for (double& value : y.values) value = round_to_fp8(e4m3, value * kScale);
+    expect_results(ops::Normalize{{rows, width, bf16, e4m3, false, {}, false, true}}, {y},
+                   [&](const Context& c, const ops::Plan& plan) -> Results {
+                     const auto per_row = [&](const std::vector<double>& values) {
+                       return make_tensor(c, f32, {rows}, {values.begin(), values.end()});
+                     };
+                     Destination out = make_destination(c, e4m3, rows, width, kScale);
+                     out.tensor.data = {};
+                     c.run(plan, with_output({{"x", make_tensor(c, bf16, {rows, width}, r.x)},
+                                              {"gain", make_tensor(c, f32, {width}, r.gain)},
+                                              {"bias", make_tensor(c, f32, {width}, r.bias)},
+                                              {"mean", per_row(r.mean)},
+                                              {"inverse_deviation", per_row(r.inverse_deviation)}},
+                                             out));
+                     return {c.read_floats(out.tensor.transposed)};
+                   });
+  }
+}
+
 TEST_F(LayerNormOpTest, RowsPastTheEndStayOutOfTheAmax) {
   if (!target().has_fp8()) GTEST_SKIP() << "this path has no FP8";
   const Context& c = context();

@@ -71,6 +71,12 @@ TEST_F(OptimizerOpTest, ClipsOrSkips) {
   }
 }
 
+double round_to_bf16(double x) {
+  int exponent = 0;
+  const double fraction = std::frexp(x, &exponent);
+  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
 TEST_F(OptimizerOpTest, AdamWUpdatesTheWeightsAndTheirCopy) {
   constexpr double kRate = 0.25, kBeta1 = 0.875, kBeta2 = 0.9375, kEpsilon = 1e-3, kDecay = 0.125;
   constexpr double kFactor = 0.5, kScale = 32;
@@ -98,10 +104,12 @@ TEST_F(OptimizerOpTest, AdamWUpdatesTheWeightsAndTheirCopy) {
       if (copy == bf16) expected.push_back({"copy", new_w, rounding_error(bf16)});
       if (copy == e4m3) {
         std::vector<double> rounded = new_w;
+        for (double& value : rounded) value = round_to_bf16(value);
+        const double amax = largest_magnitude(rounded);
         for (double& value : rounded) value = round_to_fp8(e4m3, value * kScale);
         expected.insert(expected.end(), {{"copy", rounded, 2e-3},
                                          {"transposed", transposed(rounded, columns), 2e-3},
-                                         {"amax", {largest_magnitude(new_w)}, 1e-5}});
+                                         {"amax", {amax}, 1e-5}});
       }
 
       expect_results(ops::AdamWUpdate{rows, columns, copy, copy == e4m3}, expected,

@@ -271,6 +271,21 @@ TEST_F(Fp8Permutations, QuantiseAsTheyMove) {
   }
 }
 
+TEST_F(Fp8Permutations, TransposeEveryColumnOfAWideMatrix) {
+  constexpr int kWide = 656;  // several bands, the last of them short of columns
+  const Context& c = context();
+  const Floats x = draw(kTokens * kWide, -7, 7);
+  Destination y = fp8_rows(0);
+  y.tensor.data = {};
+  y.tensor.transposed = c.empty(e4m3, {kWide, p_.size()});
+  permute(c, p_, make_tensor(c, bf16, {kTokens, kWide}, x), y);
+  Floats expected(kWide * p_.size());
+  for (const auto& [row, token] : pairs_) {
+    for (int i = 0; i < kWide; ++i) expected[i * p_.size() + row] = 4 * x[token * kWide + i];
+  }
+  EXPECT_EQ(c.read_floats(y.tensor.transposed), expected);
+}
+
 TEST_F(Fp8Permutations, OfNoTokensStillGiveAScale) {
   const Context& c = context();
   const Destination y = fp8_rows(0);
