@@ -29,6 +29,9 @@ class Collective {
   virtual void start(Stream& stream, std::span<const Reduction> reductions) = 0;
   // Makes what follows on `stream` wait for all that was started.
   virtual void finish(Stream& stream) = 0;
+  // Throws Error if the network has failed. Work that waited for it then ends with wrong values, on
+  // any rank, so all ranks must pass this after a wait before they trust its results.
+  virtual void check() {}
 
  private:
   int size_;

@@ -13,22 +13,30 @@
 namespace octile::ranks {
 namespace {
 
-SharedLibrary open_mpi_library(MpiFamily family) {
-  const std::vector<std::string> names =
-      family == MpiFamily::open_mpi ? std::vector<std::string>{"libmpi.so.40"}
-                                    : std::vector<std::string>{"libmpi.so.12", "libmpich.so.12"};
-  const std::optional<SharedLibrary> library = SharedLibrary::open(names);
-  require(library.has_value(),
-          "several ranks need the launcher's MPI, but {} cannot be loaded; add its folder to "
-          "LD_LIBRARY_PATH",
-          fmt::join(names, " or "));
-  return *library;
+std::vector<std::string> library_names(MpiFamily family) {
+  if (family == MpiFamily::open_mpi) return {"libmpi.so.40"};
+  return {"libmpi.so.12", "libmpich.so.12"};
+}
+
+std::pair<SharedLibrary, MpiFamily> open_first(std::span<const MpiFamily> families) {
+  std::vector<std::string> tried;
+  for (const MpiFamily family : families) {
+    const std::vector<std::string> names = library_names(family);
+    if (const std::optional<SharedLibrary> library = SharedLibrary::open(names))
+      return {*library, family};
+    tried.insert(tried.end(), names.begin(), names.end());
+  }
+  reject(
+      "several ranks need the launcher's MPI, but {} cannot be loaded; add its folder to "
+      "LD_LIBRARY_PATH",
+      fmt::join(tried, " or "));
 }
 
 }  // namespace
 
-Mpi::Mpi(MpiFamily family) {
-  const SharedLibrary library = open_mpi_library(family);
+Mpi::Mpi(std::span<const MpiFamily> families) {
+  const auto [library, family] = open_first(families);
+  path_ = library.path();
   const auto handle = [&](const char* open_mpi_object, Handle mpich_number) {
     if (family == MpiFamily::mpich) return mpich_number;
     void* object = nullptr;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace octile::ranks {
 
@@ -14,9 +15,10 @@ enum class MpiFamily : std::uint8_t { open_mpi, mpich };
 // The MPI library, opened at run time and initialised. Every call concerns all ranks.
 class Mpi {
  public:
-  // Throws InputError if the library is missing.
-  explicit Mpi(MpiFamily family);
+  // The first of these that is installed. Throws InputError if none is.
+  explicit Mpi(std::span<const MpiFamily> families);
 
+  [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
 
@@ -31,6 +33,7 @@ class Mpi {
   // A pointer or an int: either travels in one register.
   using Handle = std::uintptr_t;
 
+  std::string path_;
   Handle world_, byte_, int_, float_, double_, sum_, max_;
   void* in_place_;
   int (*comm_rank_)(Handle, int*) = nullptr;

@@ -1,12 +1,14 @@
 #include "octile/runtime/ranks/nccl.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/runtime/device/cuda/cuda_stream.h"
 #include "octile/runtime/device/shared_library.h"
 #include "octile/runtime/ranks/nccl_api.h"
+#include "octile/runtime/ranks/watchdog.h"
 
 namespace octile::ranks {
 namespace {
@@ -23,35 +25,58 @@ class NcclCollective final : public Collective {
       OCTILE_NCCL_FUNCTIONS(OCTILE_RESOLVE)
       OCTILE_RESOLVE(ncclGetErrorString, )
 #undef OCTILE_RESOLVE
-      if (world.is_leader()) check(api_.ncclGetUniqueId(&id), "starting NCCL");
+      if (world.is_leader()) require_success(api_.ncclGetUniqueId(&id), "starting NCCL");
     });
     std::ranges::copy(world.broadcast({id.bytes.begin(), id.bytes.end()}), id.bytes.begin());
 
     const nccl::Result joined = api_.ncclCommInitRank(&communicator_, size(), id, world.rank());
     require(joined != nccl::kInvalidUsage,
             "NCCL refused the ranks; each needs a GPU of its own, and NCCL_DEBUG=WARN says more");
-    check(joined, "connecting the GPUs");
+    require_success(joined, "connecting the GPUs");
+    watchdog_.emplace([this] { return find_failure(); }, [this] { abort(); });
   }
-  // ncclCommDestroy would wait for ranks that may have failed.
-  ~NcclCollective() override { api_.ncclCommAbort(communicator_); }
 
   void start(Stream& stream, std::span<const Reduction> reductions) override {
+    const std::scoped_lock lock(in_use_);
+    check();
     cuda::wait_for(*side_, stream);
-    check(api_.ncclGroupStart(), "an all-reduce");
+    require_success(api_.ncclGroupStart(), "an all-reduce");
     for (const Reduction& reduction : reductions) {
       void* data = reduction.tensor.data();
-      check(api_.ncclAllReduce(data, data, reduction.count(),
-                               reduction.tensor.element() == f32 ? nccl::kFloat32 : nccl::kInt32,
-                               reduction.how == Combine::sum ? nccl::kSum : nccl::kMax,
-                               communicator_, side_->native_handle()),
-            "an all-reduce");
+      require_success(
+          api_.ncclAllReduce(data, data, reduction.count(),
+                             reduction.tensor.element() == f32 ? nccl::kFloat32 : nccl::kInt32,
+                             reduction.how == Combine::sum ? nccl::kSum : nccl::kMax, communicator_,
+                             side_->native_handle()),
+          "an all-reduce");
     }
-    check(api_.ncclGroupEnd(), "an all-reduce");
+    require_success(api_.ncclGroupEnd(), "an all-reduce");
   }
   void finish(Stream& stream) override { cuda::wait_for(stream, *side_); }
+  void check() override { watchdog_->check(); }
 
  private:
-  void check(nccl::Result result, std::string_view action) const {
+  [[nodiscard]] std::optional<std::string> find_failure() const {
+    nccl::Result state = nccl::kSuccess;
+    const nccl::Result asked = api_.ncclCommGetAsyncError(communicator_, &state);
+    if (asked != nccl::kSuccess) state = asked;
+    if (state == nccl::kSuccess) return std::nullopt;
+    return fmt::format(
+        "NCCL failed: {}; NCCL_DEBUG=WARN says more, and --resume continues from the last "
+        "checkpoint",
+        api_.ncclGetErrorString(state));
+  }
+
+  // Also at a normal end, since ncclCommDestroy would wait for ranks that may have failed.
+  void abort() {
+    // Once a start() under way has left, any later one stops at its check().
+    {
+      const std::scoped_lock lock(in_use_);
+    }
+    api_.ncclCommAbort(communicator_);
+  }
+
+  void require_success(nccl::Result result, std::string_view action) const {
     if (result == nccl::kSuccess) return;
     throw Error(fmt::format("{} failed: {}", action, api_.ncclGetErrorString(result)));
   }
@@ -59,6 +84,8 @@ class NcclCollective final : public Collective {
   nccl::Api api_;
   std::unique_ptr<Stream> side_;
   nccl::Communicator communicator_ = nullptr;
+  std::mutex in_use_;
+  std::optional<Watchdog> watchdog_;
 };
 
 }  // namespace

@@ -30,6 +30,7 @@ OCTILE_NCCL_CONSTANTS(OCTILE_DEFINE)
 #define OCTILE_NCCL_FUNCTIONS(X)                                                   \
   X(ncclGetUniqueId, UniqueId*)                                                    \
   X(ncclCommInitRank, Communicator*, int, UniqueId, int)                           \
+  X(ncclCommGetAsyncError, Communicator, Result*)                                  \
   X(ncclCommAbort, Communicator)                                                   \
   X(ncclAllReduce, const void*, void*, std::size_t, int, int, Communicator, void*) \
   X(ncclGroupStart, )                                                              \

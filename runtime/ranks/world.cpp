@@ -1,46 +1,12 @@
 #include "octile/runtime/ranks/world.h"
 
-#include <array>
-#include <cstdlib>
 #include <optional>
 
 #include "octile/compiler/support/error.h"
-#include "octile/compiler/support/text.h"
+#include "octile/runtime/ranks/launcher.h"
 
 namespace octile::ranks {
 namespace {
-
-// What each family's `mpirun` puts in the environment.
-struct Launcher {
-  MpiFamily family;
-  const char *size, *rank_on_host;
-};
-constexpr std::array<Launcher, 2> kLaunchers = {{
-    {MpiFamily::open_mpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
-    {MpiFamily::mpich, "PMI_SIZE", "MPI_LOCALRANKID"},
-}};
-
-std::optional<int> count_in_environment(const char* variable, int least) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr) return std::nullopt;
-  return parse_integer(variable, text, least, 1 << 20);
-}
-
-// Under these, each process would train a job of its own, on the same data and the same GPU.
-void reject_other_launchers() {
-  struct Other {
-    const char *name, *size, *rank;
-  };
-  for (const auto& [name, size, rank] : {Other{"torchrun", "WORLD_SIZE", "RANK"},
-                                         Other{"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
-    if (std::getenv(rank) == nullptr) continue;
-    const int count = count_in_environment(size, 0).value_or(1);
-    require(count <= 1,
-            "{} started {} processes, which Octile cannot join into one job; use mpirun, or unset "
-            "{} if each is a run of its own",
-            name, count, size);
-  }
-}
 
 // Marks an error that every rank is throwing, so that they can still part in good order.
 struct OnAllRanks {};
@@ -59,22 +25,23 @@ World World::of_one() {
 }
 
 World World::join() {
-  for (const Launcher& launcher : kLaunchers) {
-    const std::optional<int> size = count_in_environment(launcher.size, 1);
-    if (!size) continue;
-    World world = of_one();
-    if (*size == 1) return world;
+  const std::optional<Launch> launch = find_launch();
+  if (!launch) return {};
+  World world = of_one();
+  if (launch->size == 1) return world;
 
-    world.mpi_ = std::make_shared<Mpi>(launcher.family);
-    world.size_ = world.mpi_->size();
-    require(world.size_ == *size, "{} is {}, but the MPI library sees {}: it is not the launcher's",
-            launcher.size, *size, world.size_);
-    world.rank_ = world.mpi_->rank();
-    world.rank_on_host_ = count_in_environment(launcher.rank_on_host, 0).value_or(world.rank_);
-    return world;
-  }
-  reject_other_launchers();
-  return {};
+  world.mpi_ = std::make_shared<Mpi>(launch->families);
+  world.size_ = world.mpi_->size();
+  world.rank_ = world.mpi_->rank();
+  world.rank_on_host_ = launch->rank_on_host.value_or(world.rank_);
+  // An MPI that does not speak the launcher's protocol takes each process for a job of one.
+  require(launch->size.value_or(world.size_) == world.size_ &&
+              launch->rank.value_or(world.rank_) == world.rank_,
+          "{} cannot join the processes that {} started; put the launcher's MPI on "
+          "LD_LIBRARY_PATH, or set "
+          "OCTILE_MPI to openmpi or mpich",
+          world.mpi_->path(), launch->launcher);
+  return world;
 }
 
 void World::run(const std::function<void(const World&)>& work) {

@@ -12,8 +12,8 @@ namespace octile::ranks {
 // the same order. The default is one process that no launcher started, where they cost nothing.
 class World {
  public:
-  // Runs `work` as one of the ranks that `mpirun` started, or else alone. A failure in together()
-  // leaves this function on the leader only. Any other names its rank, and ends the job.
+  // Runs `work` as one of the ranks that `mpirun` or `srun` started, or else alone. A failure in
+  // together() leaves this function on the leader only. Any other names its rank, and ends the job.
   static void run(const std::function<void(const World&)>& work);
 
   World() = default;

@@ -1,8 +1,11 @@
 #include "tests/fake_driver/fake_driver.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <string>
 
@@ -27,6 +30,7 @@ constexpr int kTensorMapBytes = 128;
 thread_local bool has_context = false;
 std::atomic<Result> sticky_error = kSuccess;
 std::mutex records_mutex;  // guards what fake_driver() has counted and noted
+std::vector<std::function<void()>> late_uploads;
 
 // Stands for every kind of object. Only a module has contents.
 struct Object {
@@ -67,6 +71,16 @@ Result copy(void* to, const void* from, std::size_t bytes) {
 bool is_full_for(std::string_view what) {
   const char* full = std::getenv("FAKE_DRIVER_FULL");
   return full != nullptr && full == what;
+}
+
+Result wait_for_work() {
+  const char* stall = std::getenv("FAKE_DRIVER_STALL");
+  while (stall != nullptr && access(stall, F_OK) == 0) usleep(1000);
+  const std::scoped_lock lock(records_mutex);
+  ++fake_driver().waits;
+  for (const auto& upload : late_uploads) upload();
+  late_uploads.clear();
+  return sticky_error;
 }
 
 void* host(Address address) { return reinterpret_cast<void*>(address); }
@@ -110,6 +124,8 @@ Result cuDeviceGetAttribute(int* value, int which, DeviceId) {
     case kCapabilityMajor: return give(value, fake_driver().capability / 10);
     case kCapabilityMinor: return give(value, fake_driver().capability % 10);
     case kSharedBytesOptIn: return give(value, fake_driver().shared_bytes);
+    case kIntegrated:
+    case kUsesHostPageTables: return give(value, which == fake_driver().unified_attribute ? 1 : 0);
     default: return kInvalidValue;
   }
 }
@@ -130,7 +146,7 @@ Result cuMemFree_v2(Address address) {
   return count(-1);
 }
 Result cuMemGetInfo_v2(std::size_t* available, std::size_t* total) {
-  *available = kMemoryBytes;
+  *available = kMemoryBytes - fake_driver().taken_bytes;
   return give(total, kMemoryBytes);
 }
 Result cuMemsetD8Async(Address to, unsigned char value, std::size_t bytes, StreamHandle) {
@@ -141,7 +157,9 @@ Result cuMemcpyDtoDAsync_v2(Address to, Address from, std::size_t bytes, StreamH
   return copy(host(to), host(from), bytes);
 }
 Result cuMemcpyHtoDAsync_v2(Address to, const void* from, std::size_t bytes, StreamHandle) {
-  return copy(host(to), from, bytes);
+  if (!fake_driver().uploads_late) return copy(host(to), from, bytes);
+  late_uploads.emplace_back([=] { copy(host(to), from, bytes); });
+  return kSuccess;
 }
 Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t bytes, StreamHandle) {
   return copy(to, host(from), bytes);
@@ -149,7 +167,7 @@ Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t bytes, StreamHan
 
 Result cuStreamCreate(StreamHandle* stream, unsigned) { return create(stream); }
 Result cuStreamDestroy_v2(StreamHandle stream) { return destroy(stream); }
-Result cuStreamSynchronize(StreamHandle) { return sticky_error; }
+Result cuStreamSynchronize(StreamHandle) { return wait_for_work(); }
 Result cuStreamWaitEvent(StreamHandle, EventHandle, unsigned) { return kSuccess; }
 Result cuStreamBeginCapture_v2(StreamHandle, int) { return kSuccess; }
 Result cuStreamEndCapture(StreamHandle, GraphHandle* graph) { return create(graph); }

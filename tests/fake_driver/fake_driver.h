@@ -9,6 +9,7 @@
 // running them. Like the real one, it learns a kernel's parameters from its PTX.
 //
 // With FAKE_DRIVER_FAULT=N, a launch of N threads a block faults, and every later wait fails.
+// With FAKE_DRIVER_STALL=PATH, a wait lasts for as long as that file exists.
 namespace octile {
 
 struct FakeLaunch {
@@ -22,6 +23,11 @@ struct FakeDriver {
   int version = 13000;
   int cards = 1;
   int capability = 90, multiprocessors = 114, shared_bytes = 227 << 10;
+  int unified_attribute = 0;  // the one that says that its memory is unified, if any does
+  std::size_t taken_bytes = 0;
+  // An upload then reads its source at the next wait, as one from pinned memory may.
+  bool uploads_late = false;
+  int waits = 0;
   std::vector<FakeLaunch> launches;
   int live_objects = 0;  // of every kind that must be destroyed
 };

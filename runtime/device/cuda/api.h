@@ -24,10 +24,12 @@ using ExecutableHandle = struct OpaqueExecutable*;
   X(kSuccess,                   0,       CUDA_SUCCESS)                                    \
   X(kOutOfMemory,               2,       CUDA_ERROR_OUT_OF_MEMORY)                        \
   X(kMultiprocessorCount,       16,      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)        \
+  X(kIntegrated,                18,      CU_DEVICE_ATTRIBUTE_INTEGRATED)                  \
   X(kL2Bytes,                   38,      CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)               \
   X(kCapabilityMajor,           75,      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)    \
   X(kCapabilityMinor,           76,      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)    \
   X(kSharedBytesOptIn,          97,      CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) \
+  X(kUsesHostPageTables,        100,     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) \
   X(kMaxDynamicSharedBytes,     8,       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) \
   X(kStreamNonBlocking,         1,       CU_STREAM_NON_BLOCKING)                          \
   X(kCaptureRelaxed,            2,       CU_STREAM_CAPTURE_MODE_RELAXED)                  \

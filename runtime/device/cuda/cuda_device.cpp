@@ -1,5 +1,7 @@
 #include "octile/runtime/device/cuda/cuda_device.h"
 
+#include <algorithm>
+
 #include "octile/autotune/digest.h"
 #include "octile/autotune/program_cache.h"
 #include "octile/compiler/support/error.h"
@@ -7,6 +9,7 @@
 #include "octile/runtime/device/cuda/assembler.h"
 #include "octile/runtime/device/cuda/cuda_module.h"
 #include "octile/runtime/device/cuda/cuda_stream.h"
+#include "octile/runtime/device/host_memory.h"
 
 namespace octile::cuda {
 namespace {
@@ -35,7 +38,13 @@ class CudaDevice final : public Device {
     release(placeholders_.sink);
   }
 
-  [[nodiscard]] std::size_t available_bytes() const override { return Memory(*card_).available; }
+  // In unified memory the driver counts the page cache as used, though it gives way. Linux knows
+  // better. Where the host has memory of its own this may say too much, and an allocation fails.
+  [[nodiscard]] std::size_t available_bytes() const override {
+    const Memory memory(*card_);
+    if (!card_->has_unified_memory()) return memory.available;
+    return std::min(memory.total, std::max(memory.available, host_memory().available));
+  }
   std::unique_ptr<Stream> create_stream() override { return make_stream(card_, dependent_launch_); }
   std::unique_ptr<Stream> borrow(ForeignStream foreign) {
     return make_stream(card_, dependent_launch_, foreign);

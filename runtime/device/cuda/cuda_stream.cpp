@@ -1,9 +1,15 @@
 #include "octile/runtime/device/cuda/cuda_stream.h"
 
+#include <deque>
+#include <string>
+
 #include "octile/runtime/device/cuda/cuda_module.h"
 
 namespace octile::cuda {
 namespace {
+
+constexpr std::size_t kLargestStagedBytes = 8 << 20, kMostStagedBytes = 64 << 20,
+                      kMostStagedUploads = 4096;
 
 class CudaEvent final : public Event {
  public:
@@ -40,6 +46,9 @@ class CudaStream final : public Stream {
         handle_(static_cast<StreamHandle>(foreign.handle)),
         dependent_launch_(dependent_launch),
         capturing_(foreign.is_capturing) {}
+  ~CudaStream() override {
+    if (!staged_.empty()) stream_.driver().cuStreamSynchronize(handle_);
+  }
 
   void launch(const Module& module, const ir::Launch& launch) override {
     if (launch.is_empty()) return;
@@ -57,11 +66,20 @@ class CudaStream final : public Stream {
             address_of(from_device), bytes);
   }
 
-  // The driver has staged pageable memory by the time it returns.
+  // The driver may read the source late, and does if it is pinned or coherent. So a small upload,
+  // which must not wait, goes from a copy that lasts until the next wait.
   void upload(void* device, const void* host, std::size_t bytes) override {
     require_not_capturing("upload");
     if (bytes == 0) return;
+    const bool is_staged = bytes <= kLargestStagedBytes &&
+                           staged_bytes_ + bytes <= kMostStagedBytes &&
+                           staged_.size() < kMostStagedUploads;
+    if (is_staged) {
+      host = staged_.emplace_back(static_cast<const char*>(host), bytes).data();
+      staged_bytes_ += bytes;
+    }
     enqueue("copying to the GPU", &Api::cuMemcpyHtoDAsync, address_of(device), host, bytes);
+    if (!is_staged) synchronize();
   }
   void download(void* host, const void* device, std::size_t bytes) override {
     require_not_capturing("download");
@@ -72,6 +90,8 @@ class CudaStream final : public Stream {
   void synchronize() override {
     require_not_capturing("synchronise");
     enqueue("the work on the GPU", &Api::cuStreamSynchronize);
+    staged_.clear();
+    staged_bytes_ = 0;
   }
   std::unique_ptr<Event> mark() override {
     require_not_capturing("measure time");
@@ -142,6 +162,8 @@ class CudaStream final : public Stream {
   bool dependent_launch_;
   bool follows_kernel_ = false;  // only a kernel can be overlapped
   bool capturing_ = false;
+  std::deque<std::string> staged_;
+  std::size_t staged_bytes_ = 0;
 };
 
 }  // namespace

@@ -97,6 +97,14 @@ int Card::attribute(int which) const {
   return value;
 }
 
+bool Card::has_unified_memory() const {
+  const auto has = [&](int which) {
+    int value = 0;
+    return driver_.cuDeviceGetAttribute(&value, which, id_) == kSuccess && value != 0;
+  };
+  return has(kIntegrated) || has(kUsesHostPageTables);
+}
+
 int Card::capability() const {
   return attribute(kCapabilityMajor) * 10 + attribute(kCapabilityMinor);
 }

@@ -36,6 +36,8 @@ class Card {
   [[nodiscard]] std::string name() const;
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] int capability() const;
+  // Whether Linux manages the card's memory, as on a DGX Spark or a GH200.
+  [[nodiscard]] bool has_unified_memory() const;
 
  private:
   Driver driver_;

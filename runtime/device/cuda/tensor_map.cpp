@@ -9,6 +9,8 @@ namespace {
 int element_code(DType element) {
   switch (element) {
     case f32: return kMapFloat32;
+    case i16:  // only an addition looks at more than the size
+    case u16:
     case f16: return kMapFloat16;
     case bf16: return kMapBfloat16;
     case i32: return kMapInt32;

@@ -126,6 +126,35 @@ TEST_F(CudaTest, ABorrowedStreamIsItsOwnersAndNeverOverlapsTheOwnersWork) {
   }
 }
 
+TEST_F(CudaTest, AnUploadsSourceMayBeReusedAtOnce) {
+  const Runtime runtime(open("cuda"));
+  driver.uploads_late = true;
+  for (const std::size_t bytes : {4, 1 << 16, 9 << 20}) {
+    const Tensor x = runtime.context().empty(i32, {static_cast<std::int64_t>(bytes / 4)});
+    std::string source(bytes, 'a');
+    const int waits = driver.waits;
+    runtime.stream().upload(x.data(), source.data(), bytes);
+    if (bytes <= 1 << 16) EXPECT_EQ(driver.waits, waits);
+    source.assign(bytes, 'b');
+    runtime.stream().synchronize();
+    EXPECT_TRUE(std::string_view(static_cast<const char*>(x.data()), bytes) ==
+                std::string(bytes, 'a'))
+        << bytes;
+  }
+}
+
+TEST_F(CudaTest, ThePageCacheOfUnifiedMemoryCountsAsFree) {
+  constexpr std::size_t kFree = 1 << 20;
+  const auto device = open("cuda");
+  driver.taken_bytes = device->info().memory_bytes - kFree;
+  EXPECT_EQ(device->available_bytes(), kFree);
+  for (const int attribute : {cuda::kIntegrated, cuda::kUsesHostPageTables}) {
+    driver.unified_attribute = attribute;
+    EXPECT_GT(device->available_bytes(), 16 * kFree);
+    EXPECT_LE(device->available_bytes(), device->info().memory_bytes);
+  }
+}
+
 TEST_F(CudaTest, AGemmGetsValidTensorMapsEvenOfEmptyTensors) {
   const Runtime runtime(open("cuda"));
   const Context& context = runtime.context();

@@ -59,7 +59,8 @@ TEST_F(CollectiveTest, EachGradientIsSentOnceAsSoonAsItIsComplete) {
                              {{"family", "llama"}}}) {
     if (settings.front().second == "lean" && !allows_lean()) continue;
     SCOPED_TRACE(settings.front().first);
-    const Job job = job_with(settings);
+    Job job = job_with(settings);
+    job.config.options.single_pass = false;  // as for several ranks, whose gradients are f32
     Twin twin(context());
     TrainState alone(context(), job.config), paired(context(), job.config, &twin);
     take_step(alone, job);
