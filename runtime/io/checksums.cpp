@@ -13,44 +13,49 @@
 namespace octile::io {
 namespace {
 
-constexpr int kChecksummedVersion = 1;
-
-std::string checksum_of(const std::string& path) {
+std::string checksum_of_file(const std::string& path) {
   return autotune::digest(MappedFile(path).text());
+}
+
+std::string checksum_of_record(Json record) {
+  record.erase(kChecksumsKey);
+  return autotune::digest(to_text(record));
 }
 
 }  // namespace
 
-Json checksums_of(const std::string& checkpoint) {
-  std::map<std::string, std::string> sums;
+void add_checksums(Json& record, const std::string& checkpoint) {
+  std::map<std::string, std::string> sums = {
+      {std::string(kCheckpointFile), checksum_of_record(record)}};
   for (const auto& entry : std::filesystem::directory_iterator(checkpoint)) {
     const std::filesystem::path& path = entry.path();
-    if (path.extension() == ".safetensors") sums[path.filename()] = checksum_of(path);
+    if (path.extension() == ".safetensors") sums[path.filename()] = checksum_of_file(path);
   }
-  return sums;
+  record[kChecksumsKey] = sums;
 }
 
-std::optional<std::string> find_damage(const std::string& checkpoint, std::string_view file) {
-  try {
-    const std::string record_path = file_in(checkpoint, kCheckpointFile);
-    const JsonView record(read_json(record_path), record_path);
-    const JsonView sums = record[kChecksumsKey];
-    // Another version's checksums may mean something else, and its reader refuses it by name.
-    if (sums.is_null() || record["format_version"].to_json() != kChecksummedVersion) return {};
-    for (const std::string& name : sums.keys()) {
-      if (!file.empty() && name != file) continue;
-      const std::string path = file_in(checkpoint, name);
-      require(name.find('/') == std::string::npos, "'{}' names a file in another folder",
-              record_path);
-      if (checksum_of(path) == sums[name].text()) continue;
+bool verify_checksums(const std::string& checkpoint, std::string_view file) {
+  const std::string record_path = file_in(checkpoint, kCheckpointFile);
+  const Json record = read_json(record_path);
+  const JsonView sums = JsonView(record, record_path)[kChecksumsKey];
+  if (sums.is_null()) return false;
+  for (const std::string& name : sums.keys()) {
+    if (!file.empty() && name != file) continue;
+    require(name.find('/') == std::string::npos, "'{}' names a file in another folder",
+            record_path);
+    const std::string path = file_in(checkpoint, name);
+    if (name == kCheckpointFile) {
+      require(
+          checksum_of_record(record) == sums[name].text(),
+          "'{}' is damaged: it does not have its own checksum; if you edited it, remove its \"{}\"",
+          path, kChecksumsKey);
+    } else if (checksum_of_file(path) != sums[name].text()) {
       // Opening it names the cause, if that is in the file's structure.
       const SafetensorsFile opened(path);
       reject("'{}' is damaged: it does not have the checksum in its {}", path, kCheckpointFile);
     }
-    return {};
-  } catch (const InputError& error) {
-    return error.what();
   }
+  return true;
 }
 
 }  // namespace octile::io

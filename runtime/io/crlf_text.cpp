@@ -25,9 +25,11 @@ std::string CrlfText::read(std::int64_t first, std::size_t count) const {
   std::int64_t position = starts_[block];
   std::string text;
   text.reserve(count);
-  for (std::size_t offset = block * kBlockBytes; text.size() < count; ++offset) {
+  for (std::size_t offset = block * kBlockBytes; text.size() < count && offset < stored_.size();
+       ++offset) {
     if (is_kept(offset) && position++ >= first) text.push_back(stored_[offset]);
   }
+  text.resize(count);  // if the file has changed since it was indexed
   return text;
 }
 

@@ -94,4 +94,9 @@ std::int64_t count_scored(std::span<const std::int32_t> batch, int length) {
   return count;
 }
 
+std::int64_t count_unpadded(std::span<const std::int32_t> window) {
+  while (window.size() > 1 && window.back() < 0) window = window.first(window.size() - 1);
+  return std::ssize(window) - 1;
+}
+
 }  // namespace octile::io

@@ -85,5 +85,7 @@ class Shuffled final : public Dataset {
 std::vector<std::int32_t> read_batch(const Dataset& data, std::int64_t first, int windows);
 // How many of such a batch's targets are scored.
 std::int64_t count_scored(std::span<const std::int32_t> batch, int length);
+// How many of a window's inputs come before its last scored target. The rest are padding.
+std::int64_t count_unpadded(std::span<const std::int32_t> window);
 
 }  // namespace octile::io

@@ -14,6 +14,16 @@ namespace octile::io {
 // Room on the device is fixed, so that a step can be captured.
 constexpr int most_documents(int length) { return std::min(length, std::max(128, length / 8)); }
 
+// Packed examples hold end tokens of their own, so the start of each is marked in a bit that no id
+// has. Such a token is not scored.
+inline constexpr std::int32_t kDocumentStartBit = 1 << 30;
+constexpr std::int32_t id_of(std::int32_t token) {
+  return (token < 0 ? ~token : token) & ~kDocumentStartBit;
+}
+constexpr std::int32_t document_start(std::int32_t token) {
+  return ~(id_of(token) | kDocumentStartBit);
+}
+
 // Another dataset, but no token is scored that follows an end token.
 class DocumentWindows final : public FiniteDataset {
  public:
@@ -21,7 +31,7 @@ class DocumentWindows final : public FiniteDataset {
                   std::vector<std::int32_t> end_tokens);
 
   [[nodiscard]] std::int64_t size() const override { return size_; }
-  // Rejects a window with too many documents.
+  // Documents beyond the most that a window may hold are not scored, and cost one notice.
   void read(std::int64_t index, std::span<std::int32_t> window) const override;
 
  private:

@@ -3,100 +3,77 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/io/json.h"
 
 namespace octile::io {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\n";
-
-// Removes the first line from `text`.
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
+Example part_of(Example example, std::size_t first, std::size_t most) {
+  example.tokens = example.tokens.subspan(first, std::min(most, example.tokens.size() - first));
+  return example;
 }
 
-std::string_view after_blanks(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
-}
-
-// As a list, or with an object's opening brace alone on its line.
-bool is_laid_out_otherwise(std::string_view text) {
-  text = after_blanks(text);
-  if (text.starts_with('[')) return true;
-  return text.starts_with('{') && after_blanks(take_line(text).substr(1)).empty();
-}
-
-std::vector<std::string> other_keys(const Json& line) {
-  std::vector<std::string> keys;
-  if (!line.is_object()) return keys;
-  for (const auto& item : line.items()) {
-    if (item.key() != "prompt" && item.key() != "completion") keys.push_back(item.key());
+std::string describe_overlong(const Example& example, int length, int context) {
+  const std::int64_t tokens = std::ssize(example.tokens);
+  if (tokens - 1 > context) {
+    return fmt::format("{} has {} tokens, and the model's context holds {}", example.source(),
+                       tokens, context);
   }
-  return keys;
-}
-
-const std::string& string_at(const Json& line, const char* key, const std::string& source) {
-  if (line.contains(key) && line[key].is_string()) return line[key].get_ref<const std::string&>();
-  const std::vector<std::string> others = other_keys(line);
-  reject(R"({} has no string "{}"{}; each line must be {{"prompt": "...", "completion": "..."}})",
-         source, key,
-         others.empty() ? "" : fmt::format(R"(, but has "{}")", fmt::join(others, R"(", ")")));
+  return fmt::format(
+      "{} needs a sequence of {} tokens, and the run's have {}; shorten it, or raise --seq",
+      example.source(), tokens - 1, length);
 }
 
 }  // namespace
 
-bool holds_examples(const TokenFile& file) {
-  if (!file.is_text()) return false;
-  if (file.path().ends_with(".jsonl") || file.path().ends_with(".ndjson")) return true;
-  std::string_view text = after_blanks(file.text());
-  if (text.starts_with('[')) text = after_blanks(text.substr(1));
-  if (!text.starts_with('{')) return false;
-  const std::string_view first = text.substr(0, text.find('\n', text.find('}')));
-  return first.find(R"("prompt")") != std::string_view::npos;
+std::string Example::source() const {
+  return fmt::format("{} {} of '{}'", is_row ? "row" : "line", line, *file);
 }
 
-std::vector<Example> read_examples(const TokenFile& file, const ExampleEncoder& encode,
-                                   std::set<std::string>& unused_keys) {
-  require(!is_laid_out_otherwise(file.text()),
-          "'{}' is JSON but not JSON Lines; put each example on one line, with no list around them",
-          file.path());
-  std::vector<Example> examples;
-  std::string_view rest = file.text();
-  for (std::int64_t number = 1; !rest.empty(); ++number) {
-    const std::string_view text = take_line(rest);
-    if (text.find_first_not_of(kBlanks) == std::string_view::npos) continue;
-    const Json line = parse_json(text, fmt::format("{}:{}", file.path(), number));
-    const std::string source = fmt::format("line {} of '{}'", number, file.path());
-    const std::string& prompt = string_at(line, "prompt", source);
-    const Example& example =
-        examples.emplace_back(encode(prompt, string_at(line, "completion", source), source));
-    require(std::ssize(example.tokens) > std::max<std::int64_t>(example.prompt_length, 1),
-            "{} leaves no token to predict", source);
-    for (const std::string& key : other_keys(line)) unused_keys.insert(key);
+bool Example::has_target() const {
+  return tokens.size() > 1 && std::ranges::max(tokens.subspan(1)) >= 0;
+}
+
+std::int64_t Examples::count_tokens() const {
+  std::int64_t count = 0;
+  for (const Example& example : list) count += std::ssize(example.tokens);
+  return count;
+}
+
+void fit_examples(Examples& examples, int length, int context, BadRecords policy,
+                  std::vector<std::string>& notices) {
+  const std::size_t room = length + 1;
+  std::vector<Example> fitting;
+  RecordTally skipped, truncated;
+  for (const Example& example : examples.list) {
+    if (example.tokens.size() <= room) {
+      fitting.push_back(example);
+    } else if (example.is_document) {
+      for (std::size_t first = 0; first + 1 < example.tokens.size(); first += length) {
+        fitting.push_back(part_of(example, first, room));
+      }
+    } else {
+      const std::string reason = describe_overlong(example, length, context);
+      require(policy != BadRecords::refuse, "{} (or give --bad-records skip or truncate)", reason);
+      const Example start = part_of(example, 0, room);
+      const bool is_kept = policy == BadRecords::truncate && start.has_target();
+      (is_kept ? truncated : skipped).add(reason);
+      if (is_kept) fitting.push_back(start);
+    }
   }
-  require(!examples.empty(), "'{}' has only blank lines", file.path());
-  return examples;
+  require(!fitting.empty(), "no example has a token to predict among its first {}; raise --seq",
+          room);
+  skipped.report("skipped", "overlong", notices);
+  truncated.report("truncated", "overlong", notices);
+  examples.list = std::move(fitting);
 }
 
-ExampleWindows::ExampleWindows(std::vector<Example> examples, int length)
-    : FiniteDataset(length), examples_(std::move(examples)) {
-  for (const Example& example : examples_) {
-    require(example.tokens.size() <= length + 1,
-            "{} needs a sequence of {} tokens, and the run's have {}; shorten it, or raise --seq",
-            example.source, example.tokens.size() - 1, length);
-  }
-}
-
-void ExampleWindows::read(std::int64_t index, std::span<std::int32_t> window) const {
-  const Example& example = examples_.at(index);
-  std::ranges::fill(window, ~0);
-  std::ranges::copy(example.tokens, window.begin());
-  for (std::int32_t& id : window.first(example.prompt_length)) id = ~id;
+void RecordTally::report(std::string_view verb, std::string_view kind,
+                         std::vector<std::string>& notices) const {
+  if (count_ == 0) return;
+  notices.push_back(fmt::format("{} {} {} {}: {}", verb, count_, kind,
+                                count_ == 1 ? "record" : "records; the first", first_));
 }
 
 }  // namespace octile::io

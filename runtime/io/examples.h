@@ -1,42 +1,64 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <set>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "octile/runtime/io/dataset.h"
-
-// Data for fine-tuning, as JSON Lines: {"prompt": "...", "completion": "..."}.
+// Data whose records are separate sequences: chats, prompts and completions, or documents.
 namespace octile::io {
 
+// A view of what Examples holds.
 struct Example {
-  std::vector<std::int32_t> tokens;
-  std::int64_t prompt_length = 0;  // these tokens are not scored
-  std::string source;              // "line 3 of 'a.jsonl'"
+  std::span<const std::int32_t> tokens;  // one that is not scored is given as ~id
+  const std::string* file = nullptr;
+  std::int64_t line = 0;
+  bool is_row = false;       // its file has rows, and not lines
+  bool is_document = false;  // plain text, which may be divided
+
+  // "line 3 of 'a.jsonl'"
+  [[nodiscard]] std::string source() const;
+  [[nodiscard]] bool has_target() const;
 };
 
-// Whether the file is text that is named as JSON Lines, or whose first object has a prompt.
-bool holds_examples(const TokenFile& file);
+struct Examples {
+  std::vector<Example> list;
+  std::vector<std::shared_ptr<const void>> storage;
 
-// Each line but the blank ones, as `encode` gives it. Adds any other keys to `unused_keys`.
-using ExampleEncoder = std::function<Example(
-    const std::string& prompt, const std::string& completion, const std::string& source)>;
-std::vector<Example> read_examples(const TokenFile& file, const ExampleEncoder& encode,
-                                   std::set<std::string>& unused_keys);
+  // Takes over what an example is to refer to.
+  template <class T>
+  const T& keep(T value) {
+    const auto kept = std::make_shared<const T>(std::move(value));
+    storage.push_back(kept);
+    return *kept;
+  }
+  [[nodiscard]] std::int64_t size() const { return std::ssize(list); }
+  [[nodiscard]] std::int64_t count_tokens() const;
+};
 
-// A window for each example, padded with tokens that are not scored.
-class ExampleWindows final : public FiniteDataset {
+// `truncate` cuts the records that are too long, and skips those that are bad in other ways.
+enum class BadRecords : std::uint8_t { refuse, skip, truncate };
+inline std::vector<std::string> bad_records_names() { return {"refuse", "skip", "truncate"}; }
+
+// Afterwards, each example is a sequence of at most `length` inputs. Documents are divided so that
+// each of their tokens is still predicted once. Counts in `notices` what is skipped or cut.
+void fit_examples(Examples& examples, int length, int context, BadRecords policy,
+                  std::vector<std::string>& notices);
+
+// Counts the records that met one fate, and remembers the first.
+class RecordTally {
  public:
-  // Rejects an example that does not fit.
-  ExampleWindows(std::vector<Example> examples, int length);
-
-  [[nodiscard]] std::int64_t size() const override { return std::ssize(examples_); }
-  void read(std::int64_t index, std::span<std::int32_t> window) const override;
+  void add(const std::string& reason) {
+    if (count_++ == 0) first_ = reason;
+  }
+  // As in "skipped 2 bad records; the first: ...", unless there are none.
+  void report(std::string_view verb, std::string_view kind,
+              std::vector<std::string>& notices) const;
 
  private:
-  std::vector<Example> examples_;
+  std::int64_t count_ = 0;
+  std::string first_;
 };
 
 }  // namespace octile::io

@@ -19,7 +19,10 @@ namespace {
 constexpr std::size_t kMaxPipedBytes = std::size_t{1} << 30;
 
 [[noreturn]] void cannot_read(const std::string& path) {
-  reject("cannot read '{}': {}", path, std::strerror(errno));
+  const int cause = errno;
+  const std::string message = fmt::format("cannot read '{}': {}", path, std::strerror(cause));
+  if (cause == ENOENT) throw InputError(message);
+  throw UnreadableFile(message);
 }
 
 [[noreturn]] void cannot_write(const std::string& path) {

@@ -5,7 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "octile/compiler/support/error.h"
+
 namespace octile::io {
+
+// A file exists, but the system would not give its bytes, which says nothing about them.
+class UnreadableFile : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // An open file, closed when this goes.
 class Descriptor {

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/io/checksums.h"
 
 namespace octile::io {
 namespace {
@@ -50,6 +49,10 @@ bool is_taken(const fs::path& path) {
 
 }  // namespace
 
+std::string checkpoint_name(std::int64_t step) {
+  return fmt::format("{}{:0{}}", kStepPrefix, step, kStepDigits);
+}
+
 bool holds_checkpoint(const std::string& folder) {
   return !checkpoints_in(folder).empty() || is_taken(fs::path(folder) / kCheckpointFile);
 }
@@ -62,39 +65,19 @@ std::string find_checkpoint(const std::string& folder) {
   return folder;
 }
 
-std::string find_sound_checkpoint(const std::string& folder, std::vector<std::string>& notices) {
-  std::vector<fs::path> checkpoints = checkpoints_in(folder);
-  if (checkpoints.empty()) checkpoints = {find_checkpoint(folder)};
-  std::vector<std::string> causes;
-  std::ranges::reverse(checkpoints);
-  for (const fs::path& one : checkpoints) {
-    if (const std::optional<std::string> damage = find_damage(one)) {
-      causes.push_back(*damage);
-      continue;
-    }
-    for (const std::string& cause : causes)
-      notices.push_back(fmt::format("{}; going back to '{}'", cause, one.string()));
-    return one;
-  }
-  reject("{}", causes.front());
+std::vector<std::string> list_checkpoints(const std::string& folder) {
+  const std::vector<fs::path> checkpoints = checkpoints_in(folder);
+  if (checkpoints.empty()) return {find_checkpoint(folder)};
+  return {checkpoints.rbegin(), checkpoints.rend()};
 }
 
-RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked)
+RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked,
+                     const std::vector<std::string>& damaged)
     : path_(std::move(path)), linked_(std::move(linked)) {
   linked_.emplace_back(kWeightsFile);
-  std::error_code error;
-  created_ = fs::create_directories(path_, error);
-  require(!error, "cannot make the folder '{}': {}", path_, error.message());
-  lock_ = Descriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_ || access(path_.c_str(), W_OK) != 0) {
-    reject("cannot write to '{}': {}", path_, std::strerror(errno));
-  }
-  // A file system with no locks is no reason to stop.
-  const bool busy = flock(lock_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  require(!busy, "another process is writing a run to '{}'", path_);
-
+  make_and_lock();
   if (!checkpoints_in(path_).empty()) {
-    continue_from(resumed);
+    continue_from(resumed, damaged);
     return;
   }
   if (is_taken(file(kUnsaved))) fs::remove(file(kMetricsFile));
@@ -105,6 +88,37 @@ RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<s
 RunFolder::~RunFolder() {
   if (!exists(file_in(path_, kMetricsFile))) unlink(file_in(path_, kUnsaved).c_str());
   if (created_) rmdir(path_.c_str());
+}
+
+void RunFolder::make_and_lock() {
+  std::error_code error;
+  created_ = fs::create_directories(path_, error);
+  require(!error, "cannot make the folder '{}': {}", path_, error.message());
+  Descriptor folder(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder || access(path_.c_str(), W_OK) != 0) {
+    reject("cannot write to '{}': {}", path_, std::strerror(errno));
+  }
+  // A file system with no locks is no reason to stop.
+  const bool busy = flock(folder.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  require(!busy, "another process is writing a run to '{}'", path_);
+  lock_ = std::move(folder);
+}
+
+bool RunFolder::is_removed() const {
+  const fs::path held = fmt::format("/proc/self/fd/{}", lock_.number());
+  std::error_code error;
+  return fs::exists(held, error) && !fs::equivalent(held, path_, error) &&
+         !fs::equivalent(held, fs::read_symlink(held, error), error);
+}
+
+void RunFolder::make_again() {
+  std::error_code error;
+  require(!exists(path_) || fs::is_empty(path_, error),
+          "the run's folder '{}' was removed, and another has taken its name", path_);
+  make_and_lock();
+  notices_.push_back(fmt::format(
+      "the run's folder '{}' was removed, with its checkpoints and metrics; it is made again",
+      path_));
 }
 
 std::string RunFolder::path() const {
@@ -122,20 +136,23 @@ std::string RunFolder::path() const {
 
 std::string RunFolder::file(std::string_view name) const { return file_in(path(), name); }
 
-void RunFolder::continue_from(const std::string& resumed) {
+void RunFolder::continue_from(const std::string& resumed, const std::vector<std::string>& damaged) {
   const std::vector<fs::path> checkpoints = checkpoints_in(path_);
   std::error_code error;
   const auto own = std::ranges::find_if(
       checkpoints, [&](const fs::path& one) { return fs::equivalent(one, resumed, error); });
-  const auto is_damaged = [](const fs::path& one) { return find_damage(one).has_value(); };
+  const auto is_damaged = [&](const fs::path& one) {
+    return std::ranges::any_of(
+        damaged, [&](const std::string& known) { return fs::equivalent(one, known, error); });
+  };
   require(own != checkpoints.end() && std::all_of(own + 1, checkpoints.end(), is_damaged),
           "'{0}' already holds a run; continue it with --resume {0}, or choose another --out",
           path_);
   // They may be of use to someone, but must not stand in the way of the steps to come.
-  for (const fs::path& damaged : std::span(own + 1, checkpoints.end())) {
-    const std::string aside = fmt::format("{}.damaged", damaged.string());
+  for (const fs::path& one : std::span(own + 1, checkpoints.end())) {
+    const std::string aside = file(fmt::format("damaged-{}", one.filename().string()));
     fs::remove_all(aside);
-    fs::rename(damaged, aside);
+    fs::rename(one, aside);
   }
 
   // Copying a run can turn its links into files, which would go stale.
@@ -154,12 +171,19 @@ void RunFolder::continue_from(const std::string& resumed) {
 }
 
 std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fill) {
-  const std::string aside = file(kAside);
-  const std::string name = fmt::format("{}{:0{}}", kStepPrefix, step, kStepDigits);
+  const std::string name = checkpoint_name(step);
   try {
-    publish_folder(aside, file(name), fill);
+    if (is_removed()) make_again();
+    try {
+      publish_folder(file(kAside), file(name), fill);
+    } catch (const std::exception&) {
+      if (!is_removed()) throw;
+      make_again();
+      publish_folder(file(kAside), file(name), fill);
+    }
   } catch (const std::exception& error) {
-    throw Error(fmt::format("step {} was not saved, and earlier checkpoints are intact: {}", step,
+    throw Error(fmt::format("step {} was not saved{}: {}", step,
+                            is_removed() ? "" : ", and earlier checkpoints are intact",
                             error.what()));
   }
   for (const std::string& linked : linked_) link(name, linked);
@@ -169,10 +193,11 @@ std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fi
   return file(name);
 }
 
-void RunFolder::prune(int keep) {
+void RunFolder::prune(int keep, std::int64_t spared) {
   const std::vector<fs::path> checkpoints = checkpoints_in(path());
   for (std::size_t i = 0; i + keep < checkpoints.size(); ++i) {
     const fs::path& old = checkpoints[i];
+    if (spared >= 0 && old.filename() <= checkpoint_name(spared)) continue;
     std::error_code error;
     if (access(old.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
     if (!error) fs::rename(old, file(kAside), error);

@@ -18,21 +18,25 @@ inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
 inline constexpr std::string_view kReportFile = "report.html";
 
+// Of the subfolder for that step.
+std::string checkpoint_name(std::int64_t step);
 // Whether the folder is a checkpoint, or has one in it.
 bool holds_checkpoint(const std::string& folder);
 // The folder itself if it is a checkpoint, or else the newest checkpoint in it.
 std::string find_checkpoint(const std::string& folder);
+// That one, and then any older ones.
+std::vector<std::string> list_checkpoints(const std::string& folder);
 
-// The same for resuming: the newest that is not damaged. Says in `notices` which it passed over.
-std::string find_sound_checkpoint(const std::string& folder, std::vector<std::string>& notices);
-
-// Where one process writes a run. It keeps to that folder, even if the folder is renamed.
+// Where one process writes a run. It keeps to that folder, even if the folder is renamed. If it
+// is removed, the next save makes it again.
 class RunFolder {
  public:
   // Creates the folder if need be. Rejects one with files that a run would replace, unless its
-  // newest sound checkpoint is `resumed`, which is empty for a new run. The weights, and the files
-  // that `linked` names, also show in the folder itself, as links into the newest checkpoint.
-  RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked = {});
+  // newest checkpoint, but for the `damaged`, is `resumed`, which is empty for a new run. The
+  // weights, and the files that `linked` names, also show in the folder itself, as links into the
+  // newest checkpoint.
+  RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked = {},
+            const std::vector<std::string>& damaged = {});
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // Removes the folder again if it was made here and is still empty.
@@ -41,17 +45,20 @@ class RunFolder {
   [[nodiscard]] std::string path() const;
   [[nodiscard]] std::string file(std::string_view name) const;
 
-  // Publishes a new folder, and then removes all but the newest `keep`
-  // checkpoints. Returns its path.
+  // Publishes a new checkpoint, and then prunes. Returns its path.
   std::string publish(std::int64_t step, int keep, const FillFolder& fill);
+  // Removes all but the newest `keep` of the checkpoints that come after the step `spared`.
+  void prune(int keep, std::int64_t spared = -1);
   // What went wrong since the last call, without costing a checkpoint.
   std::vector<std::string> take_notices() { return std::exchange(notices_, {}); }
 
  private:
+  void make_and_lock();
+  [[nodiscard]] bool is_removed() const;
+  void make_again();
   void require_unused() const;
-  void continue_from(const std::string& resumed);
+  void continue_from(const std::string& resumed, const std::vector<std::string>& damaged);
   void link(const std::string& checkpoint, const std::string& name) const;
-  void prune(int keep);
 
   std::string path_;
   std::vector<std::string> linked_, notices_;

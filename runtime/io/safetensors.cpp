@@ -158,6 +158,8 @@ void write_safetensors(const std::string& path, const std::vector<TensorHeader>&
   std::uint64_t offset = 0;
   for (const std::size_t i : order) {
     const TensorHeader& tensor = tensors[i];
+    require(!is_narrow_integer(tensor.element), "Octile stores no {} tensor, which '{}' is",
+            name_of(tensor.element), tensor.name);
     invariant(!header.contains(tensor.name), "two tensors share a name");
     const std::uint64_t begin = std::exchange(offset, offset + byte_count(tensor));
     header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.element))},

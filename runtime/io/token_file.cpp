@@ -5,7 +5,9 @@
 #include <cstring>
 
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/runtime/io/tokenizer.h"
+#include "octile/runtime/io/tokenizer/utf8.h"
 
 namespace octile::io {
 namespace {
@@ -16,7 +18,7 @@ using namespace std::string_view_literals;
 constexpr std::uint32_t kShard16Magic = 20240520, kShard32Magic = 20240801;
 constexpr std::size_t kShardHeaderBytes = 1024;
 
-constexpr std::size_t kSampleBytes = 1 << 16;
+constexpr std::size_t kSampleBytes = 1 << 16, kMostPaddingBytes = 1 << 24;
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 template <class T>
@@ -57,16 +59,43 @@ bool holds_int64(std::string_view sample) {
 }
 
 // Raw ids have no header. In uint32, nearly every second half is zero; in uint16 it is a token
-// like any other. Vocabularies of up to 2^18 leave small values there too.
-int guess_token_bytes(std::string_view sample) {
+// like any other. Larger vocabularies leave small values there too.
+int guess_token_bytes(std::string_view ids) {
+  ids = ids.substr(0, kMostPaddingBytes + kSampleBytes);
+  const std::size_t padding = std::min(ids.find_first_not_of('\0'), ids.size()) / 8 * 8;
+  const std::string_view sample = ids.substr(padding, kSampleBytes);
   if (holds_int64(sample)) return 8;
   const std::size_t pairs = sample.size() / 4;
-  std::array<std::size_t, 2> small{};
+  std::array<std::size_t, 2> small{}, large{};
   for (std::size_t i = 0; i < 2 * pairs; ++i) {
     const int half = element<std::uint16_t>(sample, i);
     small[i % 2] += half == 0 ? 2 : half < 4 ? 1 : 0;
+    large[i % 2] += half >= 256 ? 1 : 0;
   }
+  if (large[1] == 0 && large[0] >= 64) return 4;
   return small[1] > small[0] + pairs / 4 && small[1] >= pairs ? 4 : 2;
+}
+
+std::string_view name_of_ids(int token_bytes) {
+  return token_bytes == 2 ? "uint16" : token_bytes == 4 ? "uint32" : "int64";
+}
+
+// The name has the last word, since it is how a user overrules a wrong guess.
+int named_token_bytes(int named, std::string_view ids, const std::string& path) {
+  if (const int guess = guess_token_bytes(ids); guess > named && ids.size() % guess == 0) {
+    print_notice(fmt::format(
+        "'{}' is read as {}, as its name says, but seems to hold {} ids; if so, end its name "
+        "with .bin",
+        path, name_of_ids(named), name_of_ids(guess)));
+  }
+  return named;
+}
+
+// At least so many bytes. How white space is split may depend on where it ends, so none is cut.
+std::string_view start_of(std::string_view text, std::size_t bytes) {
+  bytes = std::min(text.find_first_not_of(" \t\r\n", bytes), text.size() - 1) + 1;
+  while (bytes < text.size() && is_continuation(text[bytes])) ++bytes;
+  return text.substr(0, bytes);
 }
 
 template <class Id>
@@ -82,7 +111,8 @@ std::uint32_t widen(std::string_view ids, std::int64_t first, std::span<std::int
 
 }  // namespace
 
-TokenFile::TokenFile(std::string path) : file_(std::move(path)), tokens_(file_.text()) {
+TokenFile::TokenFile(std::string path, std::int64_t wanted)
+    : file_(std::move(path)), wanted_(wanted), tokens_(file_.text()) {
   const std::string& name = file_.path();
   const std::string_view sample = tokens_.substr(0, kSampleBytes);
   const std::uint32_t magic = sample.size() < 4 ? 0 : element<std::uint32_t>(sample, 0);
@@ -91,11 +121,11 @@ TokenFile::TokenFile(std::string path) : file_(std::move(path)), tokens_(file_.t
   if (magic == kShard16Magic || magic == kShard32Magic) {
     open_shard(magic == kShard16Magic ? 2 : 4);
   } else if (name.ends_with(".u16") || name.ends_with(".uint16")) {
-    open_raw(2);
+    open_raw(named_token_bytes(2, tokens_, name));
   } else if (name.ends_with(".u32") || name.ends_with(".uint32")) {
-    open_raw(4);
+    open_raw(named_token_bytes(4, tokens_, name));
   } else if (name.ends_with(".bin")) {
-    open_raw(guess_token_bytes(sample));
+    open_raw(guess_token_bytes(tokens_));
   } else {
     open_text(sample);
   }
@@ -107,10 +137,12 @@ void TokenFile::open_text(std::string_view sample) {
           "'{}' is UTF-16 text; save it as UTF-8", path());
   require(sample.find('\0') == std::string_view::npos,
           "'{}' has zero bytes; if it is UTF-16 text, save it as UTF-8, and if it holds token "
-          "ids, end its name with .u16 or .u32",
+          "ids, end its name with .u16 or .u32 for those widths, or with .bin for int64 or to have "
+          "the width inferred",
           path());
   if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
-  if (sample.find("\r\n") != std::string_view::npos) crlf_.emplace(tokens_);
+  if (sample.find("\r\n") == std::string_view::npos) return;
+  crlf_.emplace(wanted_ < std::ssize(tokens_) ? tokens_.substr(0, 2 * wanted_ + 2) : tokens_);
 }
 
 void TokenFile::open_shard(int token_bytes) {
@@ -131,18 +163,31 @@ void TokenFile::open_raw(int token_bytes) {
           encoding());
 }
 
+std::vector<std::int32_t> TokenFile::encode(const Tokenizer& tokenizer,
+                                            std::string_view stored) const {
+  const std::string source = fmt::format("'{}'", path());
+  return crlf_ ? tokenizer.encode(replace_all(stored, "\r\n", "\n"), source)
+               : tokenizer.encode(stored, source);
+}
+
 void TokenFile::tokenize(const Tokenizer& tokenizer) {
   invariant(is_text(), "token ids are given to a tokenizer");
-  const std::string source = fmt::format("'{}'", path());
-  tokenized_ = crlf_ ? tokenizer.encode(crlf_->read(0, crlf_->size()), source)
-                     : tokenizer.encode(tokens_, source);
+  // Cutting a text may change its last few tokens.
+  constexpr std::int64_t kSpareTokens = 1024, kUsualTokenBytes = 6;
+  std::size_t bytes = (std::min(wanted_, std::ssize(tokens_)) + kSpareTokens) * kUsualTokenBytes;
+  for (bool has_enough = false; !has_enough;) {
+    const std::string_view start = start_of(tokens_, bytes);
+    tokenized_ = encode(tokenizer, start);
+    has_enough = start.size() == tokens_.size() || std::ssize(tokenized_) - kSpareTokens >= wanted_;
+    bytes = 2 * start.size();
+  }
   crlf_.reset();
   token_bytes_ = sizeof(std::int32_t);
   tokens_ = {reinterpret_cast<const char*>(tokenized_.data()), tokenized_.size() * token_bytes_};
 }
 
 std::string_view TokenFile::encoding() const {
-  return is_text() ? "text" : token_bytes_ == 2 ? "uint16" : token_bytes_ == 4 ? "uint32" : "int64";
+  return is_text() ? "text" : name_of_ids(token_bytes_);
 }
 
 void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabulary) const {
@@ -154,13 +199,22 @@ void TokenFile::read(std::int64_t first, std::span<std::int32_t> to, int vocabul
     return token_bytes_ == 2 ? widen<std::uint16_t>(tokens_, first, to)
                              : widen<std::uint32_t>(tokens_, first, to);
   };
-  const std::uint32_t largest = widen_all();
+  std::uint32_t largest = 0;
+  const auto read_all = [&] { largest = widen_all(); };
+  tokenized_.empty() ? watch_.read(read_all) : read_all();
   if (largest < static_cast<std::uint32_t>(vocabulary)) return;
   const auto position = std::ranges::find(to, static_cast<std::int32_t>(largest)) - to.begin();
+  std::int64_t id = largest;
+  if (token_bytes_ == 8)
+    watch_.read([&] { id = element<std::int64_t>(tokens_, first + position); });
+  // Labels for PyTorch mark what is not scored with -100.
+  const std::int64_t as_signed = token_bytes_ == 4 ? static_cast<std::int32_t>(largest) : id;
+  const bool is_label = as_signed < 0 && (token_bytes_ == 8 || as_signed >= -100);
   reject(
-      "token id {} at position {} of '{}' (read as {}) is out of range for a vocabulary of {}; "
-      "choose a preset or a config with a larger one",
-      largest, first + position, path(), encoding(), vocabulary);
+      "token id {} at position {} of '{}' (read as {}) is out of range for a vocabulary of {}; {}",
+      id, first + position, path(), encoding(), vocabulary,
+      is_label ? fmt::format("{} is negative, so give the input ids and not labels", as_signed)
+               : "choose a preset or a config with a larger one");
 }
 
 }  // namespace octile::io

@@ -73,7 +73,14 @@ std::optional<std::int32_t> Tokenizer::find(std::string_view token) const {
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, std::string_view source) const {
   std::vector<std::int32_t> tokens = prefix_;
   append(text, source, tokens);
-  tokens.insert(tokens.end(), suffix_.begin(), suffix_.end());
+  // A text from a chat template spells them itself.
+  const std::span own = std::span(tokens).subspan(prefix_.size());
+  const bool has_prefix =
+      std::ranges::equal(own.first(std::min(own.size(), prefix_.size())), prefix_);
+  const bool has_suffix =
+      std::ranges::equal(own.last(std::min(own.size(), suffix_.size())), suffix_);
+  if (has_prefix) tokens.erase(tokens.begin(), tokens.begin() + std::ssize(prefix_));
+  if (!has_suffix) tokens.insert(tokens.end(), suffix_.begin(), suffix_.end());
   return tokens;
 }
 
@@ -92,9 +99,14 @@ void Tokenizer::append(std::string_view text, std::string_view source,
     };
     normalized_tokens_.split(normalized, add_text, add_token);
   };
-  raw_tokens_.split(text, add_raw_text, add_token);
+  try {
+    raw_tokens_.split(text, add_raw_text, add_token);
+  } catch (const InputError& error) {
+    reject("{}, after {} tokens: {}", source, tokens.size(), error.what());
+  }
 
-  if (encoder.dropped() == 0) return;
+  constexpr int kMostNotices = 10;  // each line of a file may be a text of its own
+  if (encoder.dropped() == 0 || ++*notices_ > kMostNotices) return;
   print_notice(fmt::format(
       "the tokenizer has no token for {} characters or bytes of {}, and leaves them out",
       encoder.dropped(), source));

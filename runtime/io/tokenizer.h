@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -68,6 +70,8 @@ class Tokenizer {
   StringMap<std::int32_t> added_ids_;
   std::vector<std::string> spellings_;  // by id, as the decoder takes them
   std::vector<std::int32_t> prefix_, suffix_;
+  std::shared_ptr<std::atomic<std::int64_t>> notices_ =
+      std::make_shared<std::atomic<std::int64_t>>();
 };
 
 }  // namespace octile::io

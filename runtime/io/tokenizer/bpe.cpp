@@ -12,7 +12,7 @@ namespace octile::io {
 namespace {
 
 constexpr int kJoinedBits = 23;
-constexpr std::size_t kShortWordBytes = 32;
+constexpr std::size_t kShortWordBytes = 32, kWindowSymbols = 2048;
 constexpr std::size_t kMaxCachedBytes = 256, kMaxCachedWords = 1 << 19;
 
 std::uint64_t pair_key(std::uint32_t left, std::uint32_t right) {
@@ -100,6 +100,7 @@ bool Bpe::may_cut(std::string_view left, std::string_view right) const {
 
 std::vector<std::int32_t> Bpe::spell(std::string_view word, std::int64_t& dropped) const {
   std::vector<std::int32_t> symbols;
+  symbols.reserve(word.size());
   // As in `tokenizers`, an unknown token waits for the next character that is a token itself.
   bool owes_unknown = false;
   const auto settle = [&] {
@@ -129,8 +130,9 @@ std::vector<std::int32_t> Bpe::spell(std::string_view word, std::int64_t& droppe
 }
 
 // Merges the pair of the lowest rank, leftmost first, until none is left. The symbols are a linked
-// list and the pairs a heap, so that a word of a million letters takes no quadratic time.
-void Bpe::merge(std::vector<std::int32_t> symbols, std::vector<std::int32_t>& to) const {
+// list, and the pairs a heap.
+std::vector<Bpe::Token> Bpe::merge(std::span<const std::int32_t> window) const {
+  std::vector<std::int32_t> symbols(window.begin(), window.end());
   require(symbols.size() < std::numeric_limits<std::int32_t>::max(),
           "the text has a word of {} characters, which is too long to tokenize", symbols.size());
   const std::int32_t end = symbols.size();
@@ -165,7 +167,41 @@ void Bpe::merge(std::vector<std::int32_t> symbols, std::vector<std::int32_t>& to
     enqueue(links[left].previous);
     enqueue(left);
   }
-  for (std::int32_t at = 0; at != end; at = links[at].next) to.push_back(symbols[at]);
+  std::vector<Token> tokens;
+  for (std::int32_t at = 0; at != end; at = links[at].next) {
+    tokens.push_back({symbols[at], static_cast<std::size_t>(at)});
+  }
+  return tokens;
+}
+
+// Gives merge()'s tokens, in linear time and little memory. A list of tokens is a word's own if
+// every two neighbours, merged on their own, stay those two; and any neighbours that merge() gives
+// do. So each window starts at one of the last tokens of the window before, and the two fit
+// together if it gives that token again. If not, the cut is taken back, and the windows grow.
+void Bpe::merge_in_windows(std::span<const std::int32_t> symbols,
+                           std::vector<std::int32_t>& to) const {
+  struct Cut {
+    Token next;
+    std::size_t tokens_before;
+  };
+  std::vector<Cut> cuts = {{{}, to.size()}};
+  for (std::size_t window = kWindowSymbols;;) {
+    const Cut cut = cuts.back();
+    const std::span rest = symbols.subspan(cut.next.start);
+    const std::vector<Token> tokens = merge(rest.first(std::min(window, rest.size())));
+    const bool fits = cuts.size() == 1 || tokens.front().id == cut.next.id;
+    const bool is_last = rest.size() <= window;
+    const std::size_t kept = is_last ? tokens.size() : tokens.size() * 7 / 8;
+    if (!fits) cuts.pop_back();
+    if (!fits || (kept == 0 && !is_last)) {
+      window *= 2;
+      continue;
+    }
+    to.resize(cut.tokens_before);
+    for (const Token& token : std::span(tokens).first(kept)) to.push_back(token.id);
+    if (is_last) return;
+    cuts.push_back({{tokens[kept].id, cut.next.start + tokens[kept].start}, to.size()});
+  }
 }
 
 // To a SentencePiece model a whole file is one word. Its parts are small, and come again.
@@ -195,7 +231,7 @@ void Bpe::Encoder::add_part(std::string_view part) {
   }
   const std::size_t begin = ids_.size();
   const std::int64_t dropped_before = dropped_;
-  model_.merge(model_.spell(part, dropped_), ids_);
+  model_.merge_in_windows(model_.spell(part, dropped_), ids_);
   if (part.size() > kMaxCachedBytes || dropped_ > dropped_before) return;
   if (cache_.size() < kMaxCachedWords) cache_.emplace(part, std::pair(begin, ids_.size()));
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -51,13 +52,19 @@ class Bpe {
     std::int32_t rank, result;
   };
 
+  struct Token {
+    std::int32_t id;
+    std::size_t start;  // among the symbols that were merged
+  };
+
   void read_vocabulary(const JsonView& vocabulary);
   void read_merges(const JsonView& merges);
 
   [[nodiscard]] bool may_cut(std::string_view left, std::string_view right) const;
   // A token for each character, or for each of its bytes.
   [[nodiscard]] std::vector<std::int32_t> spell(std::string_view word, std::int64_t& dropped) const;
-  void merge(std::vector<std::int32_t> symbols, std::vector<std::int32_t>& to) const;
+  [[nodiscard]] std::vector<Token> merge(std::span<const std::int32_t> window) const;
+  void merge_in_windows(std::span<const std::int32_t> symbols, std::vector<std::int32_t>& to) const;
 
   std::vector<std::string> tokens_;
   StringMap<std::int32_t> ids_;

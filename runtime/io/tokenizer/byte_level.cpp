@@ -21,6 +21,7 @@ constexpr std::array<char32_t, 256> kAlphabet = [] {
 
 std::string to_byte_level(std::string_view bytes) {
   std::string token;
+  token.reserve(2 * bytes.size());
   for (const unsigned char byte : bytes) {
     const char32_t letter = kAlphabet[byte];
     letter < 0x80 ? token.push_back(letter) : append_utf8(letter, token);

@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <new>
@@ -15,6 +16,7 @@ namespace {
 
 using Code = std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)>;
 using Match = std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)>;
+using Limits = std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)>;
 
 PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
@@ -66,6 +68,17 @@ Match make_match() {
   return match;
 }
 
+// A sound pattern may back out of a run of white space as long as the text, a character at a time.
+Limits limits_for(std::string_view text) {
+  constexpr std::size_t kLeastSteps = 10'000'000, kStepsForEachByte = 16;
+  Limits limits(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (limits == nullptr) throw std::bad_alloc();
+  pcre2_set_match_limit(
+      limits.get(),
+      std::min<std::size_t>(kLeastSteps + kStepsForEachByte * text.size(), UINT32_MAX));
+  return limits;
+}
+
 }  // namespace
 
 void require_utf8(std::string_view text, std::string_view source) {
@@ -102,10 +115,11 @@ bool Pattern::occurs_in(std::string_view text) const {
 
 void Pattern::split(std::string_view text, const Visit& visit) const {
   const Match match = make_match();
+  const Limits limits = limits_for(text);
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
   for (std::size_t done = 0; done < text.size(); done = bounds[1]) {
     const int status = pcre2_match(compiled_->code.get(), units(text), text.size(), done,
-                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), limits.get());
     if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(done), false);
     // Zero says only that groups went unrecorded.
     if (status < 0) reject("the tokenizer's pattern fails on this text: {}", message_of(status));

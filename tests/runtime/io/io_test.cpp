@@ -207,7 +207,7 @@ TEST(Corpus, NamesWhatIsWrongWithAFile) {
   EXPECT_REJECTS(open("a", "\xFF\xFEh"), "UTF-16");
   EXPECT_REJECTS(open("a", {'h', 0, 'i', 0}), "UTF-16");
   EXPECT_REJECTS(open("a", "\x93NUMPY"), "NumPy");
-  EXPECT_REJECTS(open("a", counting<std::uint16_t>(9)), "end its name with .u16 or .u32");
+  EXPECT_REJECTS(open("a", counting<std::uint16_t>(9)), "or with .bin for int64");
   EXPECT_REJECTS(open("a.u32", "12345"), "in the middle of a uint32 token");
   EXPECT_REJECTS(open("a", shard_header(20240520, 1, 2) + "12"), "promises 2 tokens");
   EXPECT_REJECTS(open("a", shard_header(20240520, 2, 1) + "12"), "unknown version 2");

@@ -1,0 +1,78 @@
+#include "octile/runtime/io/prepared_data.h"
+
+#include <nlohmann/json.hpp>
+
+#include "octile/autotune/digest.h"
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/io/file.h"
+#include "octile/runtime/io/json_view.h"
+
+namespace octile::io {
+namespace {
+
+constexpr int kVersion = 1;
+
+struct IndexEntry {
+  std::int64_t end, line;
+  std::uint32_t file;
+  std::uint16_t is_row, is_document;
+};
+static_assert(sizeof(IndexEntry) == 24);
+
+// Of what the ids stand for, which stays the same wherever the tokenizer is saved.
+std::string vocabulary_digest(const Tokenizer& tokenizer) {
+  std::string spellings;
+  for (std::int32_t id = 0; id < tokenizer.size(); ++id) {
+    spellings += tokenizer.decode({&id, 1}) + '\n';
+  }
+  return autotune::digest(spellings);
+}
+
+template <class T>
+std::span<const T> map_array(const std::string& path, Examples& owner) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  owner.storage.push_back(file);
+  const std::span<const std::byte> bytes = file->bytes();
+  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+}
+
+}  // namespace
+
+bool is_prepared(const std::string& folder) { return exists(file_in(folder, kPreparedFile)); }
+
+void write_prepared_summary(const std::string& folder, Json summary,
+                            const TokenizerFolder& tokenizer) {
+  summary["format_version"] = kVersion;
+  summary["vocabulary_digest"] = vocabulary_digest(tokenizer.tokenizer());
+  write_file(file_in(folder, kPreparedFile), to_text(summary, 2) + "\n");
+}
+
+void read_prepared(const std::string& folder, const TokenizerFolder& tokenizer, Examples& examples,
+                   std::vector<std::string>& notices) {
+  const JsonView summary(file_in(folder, kPreparedFile));
+  summary["format_version"].require_one_of({std::to_string(kVersion)});
+  require(summary["vocabulary_digest"].text() == vocabulary_digest(tokenizer.tokenizer()),
+          "'{}' was prepared for another tokenizer than '{}'; prepare it again", folder,
+          tokenizer.path());
+  for (const JsonView& line : summary["notices"].items()) notices.push_back(line.text());
+  std::vector<const std::string*> files;
+  for (const JsonView& name : summary["files"].items()) {
+    files.push_back(&examples.keep(name.text()));
+  }
+
+  const auto require_whole = [&](bool holds) {
+    require(holds, "the prepared data in '{}' is damaged; remove it, and prepare it again", folder);
+  };
+  const auto tokens = map_array<std::int32_t>(file_in(folder, "tokens.i32"), examples);
+  std::int64_t first = 0;
+  for (const IndexEntry& entry : map_array<IndexEntry>(file_in(folder, "index.bin"), examples)) {
+    require_whole(first + 1 < entry.end && entry.end <= std::ssize(tokens) &&
+                  entry.file < files.size());
+    examples.list.push_back({tokens.subspan(first, entry.end - first), files[entry.file],
+                             entry.line, entry.is_row != 0, entry.is_document != 0});
+    first = entry.end;
+  }
+  require_whole(first > 0 && first == std::ssize(tokens));
+}
+
+}  // namespace octile::io
