@@ -13,6 +13,7 @@ set(public_headers
     runtime/device/device.h runtime/device/open.h runtime/device/stream.h
     runtime/fp8/recipe.h runtime/fp8/scaling_state.h
     runtime/functional/elementwise.h runtime/functional/epilogue.h runtime/functional/matmul.h
+    runtime/functional/rope.h
     runtime/infer/generate.h
     runtime/models/model.h runtime/models/model_spec.h runtime/models/inference_model.h
     runtime/nn/block_spec.h runtime/nn/rope_spec.h

@@ -4,5 +4,4 @@ target_link_libraries(octile_runtime PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(octile PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 find_library(PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8 REQUIRED)
-find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
-target_link_libraries(octile PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+target_link_libraries(octile PRIVATE ${PCRE2_LIBRARY})

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/convert/hub_folder.h"
 #include "octile/runtime/convert/rounding.h"
 #include "octile/runtime/io/new_folder.h"
+#include "octile/runtime/io/weight_files.h"
 #include "octile/runtime/models/model_folder.h"
 #include "octile/runtime/models/sparsity.h"
 
@@ -31,6 +33,13 @@ std::int64_t stored_bytes(const StoredModel& model) {
   return bytes;
 }
 
+std::int64_t bytes_in(const std::string& hub_folder) {
+  const io::WeightFiles files(hub_folder);
+  std::int64_t bytes = 0;
+  for (const auto& [name, tensor] : files.tensors()) bytes += std::ssize(tensor->bytes);
+  return bytes;
+}
+
 // Each weight is converted once, however often it is then read.
 void hold(Weight& weight, HostTensor value) {
   weight.element = value.element;
@@ -49,11 +58,14 @@ void prune(StoredModel& model, const std::vector<std::string>& patterns) {
     weight.read = [read = weight.read] { return models::pruned(read()); };
   }
   append_new(model.sparse, patterns);
+  model.quantized.clear();
   model.input_scales.clear();
 }
 
 void narrow(StoredModel& model, Precision precision, const std::vector<std::string>& keep_bf16) {
   model.precision = precision;
+  model.weights = model.weights_for(precision);
+  model.quantized.clear();
   append_new(model.keep_bf16, keep_bf16);
 
   std::map<std::string, DType> linears;
@@ -78,7 +90,11 @@ class Conversion {
       : context_(context), tokens_(tokens), length_(length), observer_(observer) {}
 
   void measure(const std::string& name, const StoredModel& model) {
-    ConvertStep& step = steps_.emplace_back(ConvertStep{name, stored_bytes(model)});
+    measure(name, model, model.quantized.empty() ? stored_bytes(model) : bytes_in(model.folder));
+  }
+
+  void measure(const std::string& name, const StoredModel& model, std::int64_t bytes) {
+    ConvertStep& step = steps_.emplace_back(ConvertStep{name, bytes});
     if (!tokens_.empty()) {
       step.perplexity =
           std::exp(infer::mean_loss(context_, *load(model), tokens_, length_, progress(name)));
@@ -86,15 +102,19 @@ class Conversion {
     observer_.on_step(step);
   }
 
+  [[nodiscard]] std::map<std::string, InputMoments> input_moments(const StoredModel& wide) const {
+    const auto observed = wide.load(context_, wide.options(Precision::bf16, context_.target()));
+    return measure_inputs(context_, *observed, tokens_, length_, progress("calibrating"));
+  }
+
   // `wide` is the model as it was before it was narrowed.
   void calibrate(StoredModel& model, const StoredModel& wide) const {
-    const auto observed = wide.load(context_, wide.options(Precision::bf16, context_.target()));
-    for (const auto& [linear, moments] :
-         measure_inputs(context_, *observed, tokens_, length_, progress("calibrating"))) {
+    const models::Weights sources = wide.weights_for(Precision::fp8);
+    for (const auto& [linear, moments] : input_moments(wide)) {
       const std::string name = linear + ".weight";
       Weight& weight = model.weights.at(name);
       if (weight.element != e4m3) continue;
-      hold(weight, round_with_feedback(wide.weights.at(name).read(), moments));
+      hold(weight, round_with_feedback(sources.at(name).read(), moments));
     }
   }
 
@@ -126,6 +146,29 @@ class Conversion {
   std::vector<ConvertStep> steps_;
 };
 
+// The one step that is measured is the folder, as it loads once it is written.
+void export_model(Conversion& conversion, StoredModel model, const ConvertOptions& options,
+                  const io::NewFolder& folder) {
+  const Precision precision = *options.precision;
+  const bool calibrates = precision == Precision::fp8 && !options.tokens.empty();
+  std::map<std::string, InputMoments> moments;
+  if (calibrates) moments = conversion.input_moments(model);
+
+  model.precision = precision;
+  model.fp8_head = false;
+  model.quantized.clear();
+  model.input_scales.clear();
+  append_new(model.keep_bf16, options.keep_bf16);
+  if (options.static_scales) conversion.fix_input_scales(model);
+
+  folder.publish([&](const std::string& aside) {
+    write_hub_folder(model, options, moments, aside);
+    StoredModel written = models::open_model(aside);
+    written.precision = precision;
+    conversion.measure(std::string(name_of(precision)), written, bytes_in(aside));
+  });
+}
+
 }  // namespace
 
 std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
@@ -138,6 +181,9 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   require(!calibrates || context.target().has_fp8(),
           "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
           context.target().name());
+  require(!options.weight_scaling || options.format == Format::compressed_tensors,
+          "--weight-scales needs --format compressed-tensors");
+  if (options.format != Format::octile) require_hub_form(model, options);
   for (const std::string& pattern : options.keep_bf16) model.spec.require_match(pattern);
   models::sparse_linears(model.spec, options.sparse);
   const int length = infer::window_length(model.spec, options.length);
@@ -149,7 +195,8 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   // against.
   const auto is_narrow = [](const auto& entry) { return is_fp8(entry.second.element); };
   Precision& precision = model.precision;
-  if (to_fp8 && precision == Precision::fp8 && std::ranges::none_of(model.weights, is_narrow)) {
+  if (to_fp8 && precision == Precision::fp8 && model.quantized.empty() &&
+      std::ranges::none_of(model.weights, is_narrow)) {
     precision = Precision::bf16;
   }
 
@@ -158,6 +205,10 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   if (!options.sparse.empty()) {
     prune(model, options.sparse);
     conversion.measure("2:4", model);
+  }
+  if (options.format != Format::octile) {
+    export_model(conversion, std::move(model), options, folder);
+    return conversion.steps();
   }
   const StoredModel wide = model;
   if (options.precision) {

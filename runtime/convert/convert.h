@@ -10,13 +10,19 @@
 // Shrinks a stored model: by 2:4 pruning, and then by narrower weights, which data can calibrate.
 namespace octile::convert {
 
+// A converted model, or one of three kinds of Hugging Face folder: plain, or an FP8 checkpoint with
+// that `quant_method`.
+enum class Format : std::uint8_t { octile, transformers, compressed_tensors, fp8 };
+
 struct ConvertOptions {
-  std::vector<std::string> sparse;     // patterns of the Linears to prune
-  std::optional<Precision> precision;  // without it, each weight keeps its type
-  std::vector<std::string> keep_bf16;  // patterns of the Linears that FP8 leaves out
-  std::vector<std::int32_t> tokens;    // to calibrate and to measure on, if any
-  int length = 0;                      // of a window of them; 0 for the model's context
-  bool static_scales = false;          // the tokens also fix the scales of FP8 inputs
+  std::vector<std::string> sparse;              // patterns of the Linears to prune
+  std::optional<Precision> precision;           // without it, each weight keeps its type
+  std::vector<std::string> keep_bf16;           // patterns of the Linears that FP8 leaves out
+  std::vector<std::int32_t> tokens;             // to calibrate and to measure on, if any
+  int length = 0;                               // of a window of them; 0 for the model's context
+  bool static_scales = false;                   // the tokens also fix the scales of FP8 inputs
+  Format format = Format::octile;               // any other needs a precision
+  std::optional<WeightScaling> weight_scaling;  // of compressed-tensors; by channel without it
 };
 
 // The model as a step left it. The first is called "original".

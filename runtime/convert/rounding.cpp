@@ -36,17 +36,18 @@ class Feedback {
   }
 
   // `codes` has the nearest on entry. A zero may be pruned, and the largest code sets the scale, so
-  // both stay.
-  void round(const float* exact, float* codes, int rows, std::int64_t pitch) const {
+  // both stay. A code stands for itself times its element of `scales`.
+  void round(const float* exact, const float* scales, float* codes, int rows,
+             std::int64_t pitch) const {
     std::vector<float> owed(rows * size_);
     for (int i = 0; i < size_; ++i) {
       for (int row = 0; row < rows; ++row) {
         const std::int64_t at = row * pitch + order_[i];
         float* debts = &owed[row * size_];
         if (codes[at] != 0 && std::abs(codes[at]) != fp8_max(e4m3)) {
-          codes[at] = interpreter::round_to(e4m3, exact[at] + debts[i]);
+          codes[at] = interpreter::round_to(e4m3, (exact[at] + debts[i]) / scales[at]);
         }
-        const float error = exact[at] - codes[at];
+        const float error = exact[at] - codes[at] * scales[at];
         const float* shares = &shares_[i * size_];
         for (int j = i + 1; j < size_; ++j) debts[j] += error * shares[j];
       }
@@ -82,6 +83,25 @@ void add_moments(const Context& context, const Tensor& x, const Tensor& moments)
   }
 }
 
+// `result` has the nearest codes on entry.
+void improve(models::HostTensor& result, const std::vector<float>& exact,
+             const std::vector<float>& scales, const InputMoments& moments) {
+  const std::int64_t rows = result.extents[0], columns = result.extents[1];
+  std::vector<float> codes(exact.size());
+  interpreter::decode(e4m3, result.bytes.data(), codes.data(), codes.size());
+
+  for (std::int64_t first = 0; first < columns; first += kRoundingGroup) {
+    const Feedback feedback(&moments[first * kRoundingGroup],
+                            std::min<std::int64_t>(kRoundingGroup, columns - first));
+    autotune::for_each_in_parallel(ceil_div(rows, kRowsAtOnce), [&](std::size_t part) {
+      const std::int64_t row = part * kRowsAtOnce, at = row * columns + first;
+      feedback.round(&exact[at], &scales[at], &codes[at],
+                     std::min<std::int64_t>(kRowsAtOnce, rows - row), columns);
+    });
+  }
+  interpreter::encode(e4m3, codes.data(), result.bytes.data(), codes.size());
+}
+
 }  // namespace
 
 std::map<std::string, InputMoments> measure_inputs(const Context& context, InferenceModel& model,
@@ -108,23 +128,17 @@ std::map<std::string, InputMoments> measure_inputs(const Context& context, Infer
 
 models::HostTensor round_with_feedback(const models::HostTensor& weight,
                                        const InputMoments& moments) {
-  const std::int64_t rows = weight.extents[0], columns = weight.extents[1];
   models::HostTensor result = weight.as(e4m3);
   std::vector<float> exact = weight.values();
   for (float& value : exact) value /= result.inverse_scale;
-  std::vector<float> codes(exact.size());
-  interpreter::decode(e4m3, result.bytes.data(), codes.data(), codes.size());
+  improve(result, exact, std::vector(exact.size(), 1.0F), moments);
+  return result;
+}
 
-  for (std::int64_t first = 0; first < columns; first += kRoundingGroup) {
-    const Feedback feedback(&moments[first * kRoundingGroup],
-                            std::min<std::int64_t>(kRoundingGroup, columns - first));
-    autotune::for_each_in_parallel(ceil_div(rows, kRowsAtOnce), [&](std::size_t part) {
-      const std::int64_t row = part * kRowsAtOnce, at = row * columns + first;
-      feedback.round(&exact[at], &codes[at], std::min<std::int64_t>(kRowsAtOnce, rows - row),
-                     columns);
-    });
-  }
-  interpreter::encode(e4m3, codes.data(), result.bytes.data(), codes.size());
+models::HostTensor round_with_feedback(const models::HostTensor& weight,
+                                       const models::ScaleGrid& grid, const InputMoments& moments) {
+  models::HostTensor result = grid.quantize(weight);
+  improve(result, weight.values(), grid.expanded(), moments);
   return result;
 }
 

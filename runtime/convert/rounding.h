@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/evaluate.h"
-#include "octile/runtime/models/host_tensor.h"
+#include "octile/runtime/models/scale_grid.h"
 
 // Calibrated rounding, as in GPTQ. A Linear's inputs move together, so the error that rounding one
 // weight leaves in an output can be made up for by the weights that are rounded after it.
@@ -27,5 +27,8 @@ std::map<std::string, InputMoments> measure_inputs(const Context& context, Infer
 // In E4M3, with the scale and the zeros that rounding to nearest gives.
 models::HostTensor round_with_feedback(const models::HostTensor& weight,
                                        const InputMoments& moments);
+// The codes for the scales of `grid`.
+models::HostTensor round_with_feedback(const models::HostTensor& weight,
+                                       const models::ScaleGrid& grid, const InputMoments& moments);
 
 }  // namespace octile::convert

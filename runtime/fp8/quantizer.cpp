@@ -86,20 +86,32 @@ void Quantizer::quantize_into(const Context& context, Use use, const Tensor& x,
                               const QuantizedTensor& result, const Tensor& column_sums) const {
   produce_into(context, use, result, [&](Destination to) {
     if (format_.has_blocks()) return block_cast(context, x, to, column_sums);
-    if (static_scale_) {
-      to.cast.scale = static_scale_;
-    } else if (!can_fuse()) {
-      to.cast.scale = current_scale(context, x, format()).scale;
-    }
+    if (!static_scale_ && !can_fuse()) to.cast.scale = current_scale(context, x, format()).scale;
     cast(context, x, to, column_sums);
   });
+}
+
+void Quantizer::quantize_weight_into(const Context& context, Use use, const Tensor& weight,
+                                     const QuantizedTensor& result) const {
+  // Blocks round as they cast. Borrowed slots are Transformer Engine's, which does not round.
+  if (weight.element() == bf16 || !is_fp8(format()) || has_blocks() || scaling_->is_borrowed())
+    return quantize_into(context, use, weight, result);
+  const Tensor rounded = context.empty(bf16, {weight.extent(0), weight.extent(1)});
+  cast(context, weight, into(rounded));
+  quantize_into(context, use, rounded, result);
 }
 
 void Quantizer::produce_into(const Context& context, Use use, const QuantizedTensor& result,
                              const Producer& producer) const {
   if (scaling_ == nullptr) return producer({result});
-  producer({result, scaling_->cast_state(slot_, use.recorded), activation_});
+  CastState state = scaling_->cast_state(slot_, use.recorded);
+  if (static_scale_) state.scale = static_scale_;
+  producer({result, state, activation_});
   if (use.recorded) scaling_->monitor(context, slot_, result.data);
+}
+
+bool Quantizer::holds_its_scale() const {
+  return scaling_ != nullptr && !format_.has_blocks() && scaling_->owns_delayed_scales();
 }
 
 bool Quantizer::can_fuse() const {

@@ -65,13 +65,21 @@ class Quantizer {
                                          std::int64_t columns) const;
   void quantize_into(const Context& context, Use use, const Tensor& x,
                      const QuantizedTensor& result, const Tensor& column_sums = {}) const;
+  // From the weight's BF16 value. Many weights of a BF16 checkpoint lie on ties between E4M3
+  // values, and in FP32 the smallest update would tip them all downhill.
+  void quantize_weight_into(const Context& context, Use use, const Tensor& weight,
+                            const QuantizedTensor& result) const;
   // Gives `producer` the slot's scale, so it needs can_fuse().
   void produce_into(const Context& context, Use use, const QuantizedTensor& result,
                     const Producer& producer) const;
   // Whether a producer can cast too: blocks find their own scales, and a tensor needs a history.
   [[nodiscard]] bool can_fuse() const;
+  // Whether a backward pass finds the scale that its forward pass had, with no pass over the
+  // tensor.
+  [[nodiscard]] bool holds_its_scale() const;
 
   [[nodiscard]] DType format() const { return format_.element; }
+  [[nodiscard]] bool has_blocks() const { return format_.has_blocks(); }
 
  private:
   DType activation_;

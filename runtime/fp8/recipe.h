@@ -30,6 +30,8 @@ struct Recipe {
   Amax amax = Amax::max;
   // Block scaling only.
   bool power_of_two_scales = true;
+  // Not with block scaling. The backward products may leave their sums to the tensor cores too.
+  bool fast_accumulation = false;
 
   [[nodiscard]] DType gradient_format() const {
     return format == Format::hybrid && scaling != Scaling::block ? e5m2 : e4m3;
@@ -38,6 +40,11 @@ struct Recipe {
     if (scaling != Scaling::block) return {{e4m3}, {e4m3}, {gradient_format()}};
     const ScaleType scale = power_of_two_scales ? ScaleType::power_of_two : ScaleType::f32;
     return {{e4m3, k1x128, scale}, {e4m3, k128x128, scale}, {e4m3, k1x128, scale}};
+  }
+  // Whether one's amax histories serve the other.
+  [[nodiscard]] bool scales_like(Recipe other) const {
+    other.fast_accumulation = fast_accumulation;
+    return *this == other;
   }
   bool operator==(const Recipe&) const = default;
 };

@@ -5,6 +5,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/scales.h"
+#include "octile/runtime/fp8/padding.h"
 
 namespace octile {
 
@@ -94,7 +95,19 @@ CastState ScalingState::cast_state(int slot, bool record) const {
 
 void ScalingState::monitor(const Context& context, int slot, const Tensor& quantized) const {
   if (!monitoring_) return;
-  context.run(ops::RangeCensus{quantized.element()}, {{"x", quantized}, {"counts", census_[slot]}});
+  const auto count = [&](const Tensor& rows) {
+    context.run(ops::RangeCensus{rows.element()}, {{"x", rows}, {"counts", census_[slot]}});
+  };
+  // A weight's rows are not tokens, and a capture cannot wait to learn where the padding is.
+  const bool is_weight = name(slot).ends_with("weight") || name(slot).ends_with("weight_gradient");
+  if (is_weight || context.stream().is_capturing()) return count(quantized);
+  const PaddingScope::Mask padding = PaddingScope::mask();
+  if (std::ssize(padding) != quantized.extent(0)) return count(quantized);
+  for (auto end = padding.begin(); end != padding.end();) {
+    const auto begin = std::find(end, padding.end(), false);
+    end = std::find(begin, padding.end(), true);
+    if (begin != end) count(quantized.slice(0, begin - padding.begin(), end - begin));
+  }
 }
 
 std::vector<RangeUse> ScalingState::take_range_use(const Context& context) {

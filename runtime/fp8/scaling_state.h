@@ -45,6 +45,10 @@ class ScalingState {
   // Whether every slot has settled on the kernels that it will use from now on.
   [[nodiscard]] bool is_steady() const;
 
+  [[nodiscard]] bool is_borrowed() const { return !borrowed_.empty(); }
+  // Whether scales are delayed, and move only in update().
+  [[nodiscard]] bool owns_delayed_scales() const { return is_delayed() && !is_borrowed(); }
+
   // What a checkpoint holds; nothing if there is no delayed slot. Call restored() after writing it.
   [[nodiscard]] std::vector<NamedTensor> state() const;
   void restored(const Context& context);

@@ -5,11 +5,13 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
+#include "octile/ops/attention/config.h"
 #include "octile/ops/attention/decode.h"
 #include "octile/ops/rotary.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
+#include "octile/runtime/functional/rope.h"
 
 namespace octile {
 namespace {
@@ -77,19 +79,29 @@ class Heads {
             .causal = options.causal,
             .element = element_,
             .scale = options.scale,
+            .dropout = static_cast<bool>(options.dropout),
             .window = options.window,
             .soft_cap = options.soft_cap,
             .mask = options.mask,
             .score = options.score,
+            .spans = sequences_.is_padded(),
             .packed = sequences_.is_packed()};
   }
 
-  // Adds what the layout and the caller's functions read.
+  // Adds what the layout, dropout and the caller's functions read.
   [[nodiscard]] std::vector<Named> arguments(std::vector<Named> named,
                                              const AttentionOptions& options) const {
     if (sequences_.is_packed()) {
       for (const char* name : {"cu_seqlens_q", "cu_seqlens_k"})
         named.emplace_back(ir::Argument{name, sequences_.cu_seqlens});
+    }
+    if (sequences_.is_padded()) {
+      named.emplace_back(ir::Argument{"spans_q", sequences_.query_spans});
+      named.emplace_back(ir::Argument{"spans_k", sequences_.key_spans});
+    }
+    if (options.dropout) {
+      named.emplace_back("dropout_rate", options.dropout.rate);
+      named.emplace_back("dropout_seed", options.dropout.seed);
     }
     named.insert(named.end(), options.arguments.begin(), options.arguments.end());
     return named;
@@ -134,6 +146,32 @@ void attend_in_fp8(const Context& context, const Tensor& qkv, Sequences sequence
            {"o", view.of(output)},
            {"log_sum", context.empty(f32, {sequences.batch, heads.queries, sequences.length})}},
           options));
+}
+
+AttentionGradient attend_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
+                                  const AttentionResult& forward, Sequences sequences,
+                                  AttentionHeads heads, const AttentionOptions& options,
+                                  bool leaves_d_q_sum) {
+  const Heads view(qkv, sequences, heads);
+  const ops::AttentionBackward problem{view.shape(options), needs_fixed_order(context),
+                                       leaves_d_q_sum};
+  AttentionGradient result{
+      empty_like(context, qkv),
+      leaves_d_q_sum ? context.empty(f32, {qkv.extent(0), view.width()}) : Tensor(),
+      ops::attention::softmax_scale(problem) * options.dropout.scale()};
+  if (sequences.tokens() == 0) return result;
+  context.run(problem, view.arguments({{"q", view.of(qkv, 0)},
+                                       {"k", view.of(qkv, 1)},
+                                       {"v", view.of(qkv, 2)},
+                                       {"o", view.of(forward.output)},
+                                       {"log_sum", forward.log_sum},
+                                       {"d_o", view.of(d_output)},
+                                       leaves_d_q_sum ? Named("d_q_sum", view.of(result.d_q_sum))
+                                                      : Named("d_q", view.of(result.d_qkv, 0)),
+                                       {"d_k", view.of(result.d_qkv, 1)},
+                                       {"d_v", view.of(result.d_qkv, 2)}},
+                                      options));
+  return result;
 }
 
 // As a problem has them: 0 for a whole head's.
@@ -214,27 +252,28 @@ Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
                                  const AttentionResult& forward, Sequences sequences,
                                  AttentionHeads heads, const AttentionOptions& options) {
-  const Heads view(qkv, sequences, heads);
-  Tensor d_qkv = context.empty(qkv.element(), {qkv.extent(0), qkv.extent(1)});
-  if (sequences.tokens() == 0) return d_qkv;
-  context.run(ops::AttentionBackward{view.shape(options), needs_fixed_order(context)},
-              view.arguments({{"q", view.of(qkv, 0)},
-                              {"k", view.of(qkv, 1)},
-                              {"v", view.of(qkv, 2)},
-                              {"o", view.of(forward.output)},
-                              {"log_sum", forward.log_sum},
-                              {"d_o", view.of(d_output)},
-                              {"d_q", view.of(d_qkv, 0)},
-                              {"d_k", view.of(d_qkv, 1)},
-                              {"d_v", view.of(d_qkv, 2)}},
-                             options));
-  return d_qkv;
+  return attend_backward(context, d_output, qkv, forward, sequences, heads, options, false).d_qkv;
+}
+
+AttentionGradient causal_attention_backward_unfinished(const Context& context,
+                                                       const Tensor& d_output, const Tensor& qkv,
+                                                       const AttentionResult& forward,
+                                                       Sequences sequences, AttentionHeads heads,
+                                                       const AttentionOptions& options) {
+  return attend_backward(context, d_output, qkv, forward, sequences, heads, options, true);
 }
 
 void apply_rope(const Context& context, const Tensor& qkv, Sequences sequences,
                 AttentionHeads heads, const Rope& rope, bool inverse) {
   const Heads view(qkv, sequences, heads);
   if (!rope.frequencies || sequences.tokens() == 0) return;
+  if (sequences.positions.rank != 0) {
+    const int count = heads.queries + heads.keys;
+    const Tensor rotated = qkv.slice(1, 0, std::int64_t{count} * view.size());
+    const auto step = inverse ? steps::inverse_rope : steps::rope;
+    return cast(context, rotated,
+                step(rope, token_positions(context, sequences), count, view.size()), into(rotated));
+  }
   context.run(ops::Rotate{view.size(), qkv.element(), inverse, pairs_of(rope, view.size()),
                           rope.scale, sequences.is_packed()},
               {{"x", view.span(qkv, 0, heads.queries + heads.keys)},
@@ -246,6 +285,7 @@ void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads 
                       const Rope& rope, const Tensor& position, const Tensor& cache,
                       const Destination& y, const AttentionOptions& options) {
   require(options.causal, "decoding is causal, since later tokens do not exist yet");
+  require(!options.dropout, "decoding has no dropout");
   const Heads view(qkv, {1, 1}, heads);
   const auto by_head = [size = view.size()](const Tensor& row) {
     return row.strided({row.extent(1) / size, size}, {size, 1});

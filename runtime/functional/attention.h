@@ -1,6 +1,7 @@
 #pragma once
 
 #include "octile/ops/attention/attention.h"
+#include "octile/runtime/functional/dropout.h"
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
@@ -11,6 +12,10 @@ struct Sequences {
   std::int64_t batch = 1, length = 0;
   bool sequence_first = false;     // rows are [length, batch], not [batch, length]
   ir::TensorView cu_seqlens = {};  // see packed()
+  // For a padded batch, i32 [2, batch]: where each sequence's queries begin and end, and its keys.
+  ir::TensorView query_spans = {}, key_spans = {};
+  // For RoPE, f32 [tokens]. Without them, each sequence counts from 0.
+  ir::TensorView positions = {};
 
   // Sequences of any lengths, end to end in `tokens` rows. `cu_seqlens`, i32 [sequences + 1], has
   // the row where each starts and where the last one ends; later rows are padding. Only the device
@@ -18,6 +23,7 @@ struct Sequences {
   static Sequences packed(std::int64_t tokens, const Tensor& cu_seqlens);
 
   [[nodiscard]] constexpr bool is_packed() const { return cu_seqlens.rank != 0; }
+  [[nodiscard]] constexpr bool is_padded() const { return key_spans.rank != 0; }
   [[nodiscard]] std::int64_t tokens() const { return batch * length; }
 };
 
@@ -46,6 +52,7 @@ struct AttentionOptions {
   ops::ScoreFunction score;      // follows the soft cap
   std::vector<Named> arguments;  // the inputs that those two declare, which the caller keeps alive
   bool causal = true;            // false lets a query see later keys, unless `mask` hides them
+  DropoutOptions dropout;        // of the weights; not in decoding
 };
 
 // Rotary position embedding.
@@ -68,8 +75,8 @@ AttentionResult causal_attention(const Context& context, const Tensor& qkv, Sequ
                                  const AttentionOptions& options = {});
 // Whether each head and each sequence of an FP8 output would start on a 16-byte boundary.
 constexpr bool attention_can_quantize(Sequences sequences, std::int64_t head_size) {
-  return !sequences.sequence_first && !sequences.is_packed() && sequences.length % 16 == 0 &&
-         head_size % 16 == 0;
+  return !sequences.sequence_first && !sequences.is_packed() && !sequences.is_padded() &&
+         sequences.length % 16 == 0 && head_size % 16 == 0;
 }
 // The output alone, from queries, keys and values that are each cast to E4M3 by their own amax.
 Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences sequences,
@@ -78,6 +85,17 @@ Tensor fp8_causal_attention(const Context& context, const Tensor& qkv, Sequences
 Tensor causal_attention_backward(const Context& context, const Tensor& d_output, const Tensor& qkv,
                                  const AttentionResult& forward, Sequences sequences,
                                  AttentionHeads heads, const AttentionOptions& options = {});
+// The same, for a caller whose next kernel can finish the queries' gradient as it reads it.
+struct AttentionGradient {
+  Tensor d_qkv;    // the queries' columns are left unwritten
+  Tensor d_q_sum;  // f32 [tokens, width]: their gradient is this times `d_q_scale`
+  float d_q_scale;
+};
+AttentionGradient causal_attention_backward_unfinished(const Context& context,
+                                                       const Tensor& d_output, const Tensor& qkv,
+                                                       const AttentionResult& forward,
+                                                       Sequences sequences, AttentionHeads heads,
+                                                       const AttentionOptions& options = {});
 
 // Applies RoPE to the queries and keys in place, or with `inverse` to their gradients.
 void apply_rope(const Context& context, const Tensor& qkv, Sequences sequences,

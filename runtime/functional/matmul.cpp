@@ -61,6 +61,7 @@ struct Product {
   ops::GemmProblem problem;  // brings what depends on which of the three products this is
   const GemmOperand &a, &b;
   const Tensor& group_ends;
+  Tensor real_rows;  // of the operand that has the tokens
 };
 
 void multiply(const Context& context, Product product, const EpilogueSteps& steps,
@@ -73,7 +74,15 @@ bool gains_by_writing_blocks(const ops::GemmProblem& p, const Target& target) {
          std::int64_t{p.m} * p.n >= kSmallestTile * target.multiprocessors;
 }
 
-// The GEMM runs the steps before the first that has parts, and a cast runs the rest.
+// Pairs rule out the tiles that suit a small product, and those that suit a GPU without wgmma.
+bool gains_by_fusing_pairs(const ops::GemmProblem& p, const Target& target) {
+  constexpr std::int64_t kSmallestTile = 64 * ops::kPartAlignment;
+  return can_fuse_pairs(p) &&
+         (target.is_cpu() || (target.has(Feature::wgmma) &&
+                              std::int64_t{p.m} * p.n >= kSmallestTile * target.multiprocessors));
+}
+
+// The GEMM runs the steps before the first that has parts or pairs, and a cast runs the rest.
 void multiply_then_cast(const Context& context, const Product& product, const EpilogueSteps& steps,
                         const Destination& c) {
   const std::vector<ops::Step>& all = steps.list().steps();
@@ -85,6 +94,9 @@ void multiply_then_cast(const Context& context, const Product& product, const Ep
   if (kept != nullptr && !is_fp8(kept->element())) {
     between = *kept;
     head = steps.slice(0, first - 1);
+  } else if (steps.list().pairs() && !is_fp8(c.tensor.element()) && c.tensor.data &&
+             steps.list().bytes_read(bf16) == 0) {
+    between = c.tensor.data;  // unless a step reads a matrix, which may be that memory too
   } else {
     const DType wide = c.has_blocks() ? c.block_source : bf16;
     const DType result = is_fp8(c.tensor.element()) ? wide : c.tensor.element();
@@ -97,7 +109,7 @@ void multiply_then_cast(const Context& context, const Product& product, const Ep
 
 void multiply(const Context& context, Product product, const EpilogueSteps& steps,
               const Destination& c) {
-  auto& [problem, a, b, group_ends] = product;
+  auto& [problem, a, b, group_ends, real_rows] = product;
   const std::int64_t groups = count_of(group_ends);
   const std::int64_t results = problem.grouped_k ? groups : 1;
   const int takes = steps.list().takes();
@@ -115,6 +127,7 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
   problem.b_transposed = b.is_transposed;
   problem.b_sparse = b.sparse != nullptr;
   problem.groups = static_cast<int>(groups);
+  problem.skips_m = real_rows && !problem.skips_k;
   problem.set_operand_blocks(a.block, b.block);
   problem.promote = problem.block_scaled || (problem.promote && is_fp8(problem.a));
   problem.epilogue = steps.list();
@@ -122,8 +135,14 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
   problem.transposed_copy = static_cast<bool>(c.tensor.transposed);
   problem.c_blocks = block_scaling(c);
   if (!can_fuse_epilogue(problem) ||
-      (c.has_blocks() && !gains_by_writing_blocks(problem, context.target()))) {
+      (problem.epilogue.pairs() && !gains_by_fusing_pairs(problem, context.target()))) {
     return multiply_then_cast(context, product, steps, c);
+  }
+  if (c.has_blocks() && !gains_by_writing_blocks(problem, context.target())) {
+    // Steps that widen the rows would double what passes through memory.
+    if (steps.list().gives() > takes) return multiply_then_cast(context, product, steps, c);
+    return write_then_block_cast(
+        context, c, [&](const Destination& wide) { multiply(context, product, steps, wide); });
   }
 
   const StepArguments sides(steps, a.outer(), width, groups);
@@ -135,6 +154,7 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
                            {"b_inverse_scale", b.inverse_scale},
                            {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
                            {"group_ends", group_ends},
+                           {"real_rows", real_rows},
                            {"c", grouped(c.tensor.data, problem.grouped_k ? groups : 0)},
                            {"c_transposed", c.tensor.transposed},
                            {"c_inverse_scale", stacked_scales(c.tensor.inverse_scale)},
@@ -152,7 +172,8 @@ void linear_forward(const Context& context, const QuantizedTensor& x, const Quan
            {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
             summed_along_rows(x),
             b,
-            group_ends},
+            group_ends,
+            x.real_rows},
            all_steps(epilogue), y);
 }
 
@@ -170,32 +191,38 @@ void linear_forward(const Context& context, const QuantizedTensor& x, const Spar
 
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
-                           const Destination& d_x, const Tensor& group_ends) {
+                           const Destination& d_x, const Tensor& group_ends,
+                           Accumulation accumulation) {
   const GemmOperand b = summed_along_columns(weight, count_of(group_ends));
-  multiply(
-      context,
-      {{.m = ops::gemm_token_bucket(d_y.rows()), .n = b.outer(), .k = b.inner(), .promote = true},
-       summed_along_rows(d_y),
-       b,
-       group_ends},
-      all_steps(epilogue), d_x);
+  multiply(context,
+           {{.m = ops::gemm_token_bucket(d_y.rows()),
+             .n = b.outer(),
+             .k = b.inner(),
+             .promote = accumulation == Accumulation::promoted},
+            summed_along_rows(d_y),
+            b,
+            group_ends,
+            d_y.real_rows},
+           all_steps(epilogue), d_x);
 }
 
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
                             const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
-                            const Tensor& group_ends) {
+                            const Tensor& group_ends, Accumulation accumulation) {
   if (accumulate && x.rows() == 0 && d_y.rows() == 0) return;
   const GemmOperand a = summed_along_columns(d_y), b = summed_along_columns(x);
   multiply(context,
            {{.m = a.outer(),
              .n = b.outer(),
              .k = ops::token_bucket(x.rows()),
-             .promote = true,
+             .promote = accumulation == Accumulation::promoted,
              .grouped_k = static_cast<bool>(group_ends),
+             .skips_k = static_cast<bool>(d_y.real_rows),
              .accumulate = accumulate},
             a,
             b,
-            group_ends},
+            group_ends,
+            d_y.real_rows},
            {}, d_weight);
 }
 

@@ -19,14 +19,20 @@ void linear_forward(const Context& context, const QuantizedTensor& x, const Quan
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
                     const Epilogue& epilogue, const Destination& y);
 
+// How FP8 products are summed. Tensor cores keep only about 14 bits, so the slower way adds their
+// sum to an FP32 one after every 128 elements of K. Block scales always need that.
+enum class Accumulation : std::uint8_t { fast, promoted };
+
 // d_x = d_y * weight
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
                            const QuantizedTensor& weight, const Epilogue& epilogue,
-                           const Destination& d_x, const Tensor& group_ends = {});
+                           const Destination& d_x, const Tensor& group_ends = {},
+                           Accumulation accumulation = Accumulation::promoted);
 
 // d_weight = d_y^T * x, or that much more.
 void linear_weight_gradient(const Context& context, const QuantizedTensor& d_y,
                             const QuantizedTensor& x, const Destination& d_weight, bool accumulate,
-                            const Tensor& group_ends = {});
+                            const Tensor& group_ends = {},
+                            Accumulation accumulation = Accumulation::promoted);
 
 }  // namespace octile

@@ -18,30 +18,50 @@ Tensor queries_and_keys(const Tensor& qkv, AttentionHeads heads) {
   return qkv.slice(1, 0, (heads.queries + heads.keys) * heads.size);
 }
 
+ops::LayerNormForward problem_of(const Tensor& x, const Tensor& bias, const Destination& y) {
+  require(y.tensor.rows() == x.extent(0), "LayerNorm's result has {} rows where {} are needed",
+          y.tensor.rows(), x.extent(0));
+  return {row_bucket(x),
+          columns_of(x),
+          x.element(),
+          y.tensor.element(),
+          !bias,
+          block_scaling(y),
+          static_cast<bool>(y.tensor.data),
+          static_cast<bool>(y.tensor.transposed)};
+}
+
+std::vector<Named> arguments_of(const Tensor& x, const RowStatistics& statistics,
+                                const Tensor& gain, const Tensor& bias) {
+  return {{"x", x},
+          {"gain", gain},
+          {"bias", bias},
+          {"mean", statistics.mean},
+          {"inverse_deviation", statistics.inverse_deviation}};
+}
+
 }  // namespace
 
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
                          const Tensor& bias, float epsilon, Destination y) {
-  const ops::BlockScaling blocks = block_scaling(y);
-  if (!y.tensor.data && !blocks)
-    y.tensor.data = context.empty(y.tensor.element(), {y.tensor.rows(), y.tensor.columns()});
-  require(y.tensor.rows() == x.extent(0), "LayerNorm's result has {} rows where {} are needed",
-          y.tensor.rows(), x.extent(0));
+  // A program holds too few rows to write whole sectors of the other orientation.
+  const Tensor transposed = y.has_blocks() ? Tensor() : std::exchange(y.tensor.transposed, {});
+  if (transposed && !y.tensor.data)
+    y.tensor.data =
+        context.empty(transposed.element(), {transposed.extent(1), transposed.extent(0)});
   RowStatistics statistics{bias ? context.empty(f32, {x.extent(0)}) : Tensor(),
                            context.empty(f32, {x.extent(0)})};
-  context.run(ops::LayerNormForward{row_bucket(x), columns_of(x), x.element(), y.tensor.element(),
-                                    !bias, blocks, static_cast<bool>(y.tensor.data),
-                                    blocks && y.tensor.transposed},
-              with_output({{"x", x},
-                           {"gain", gain},
-                           {"bias", bias},
-                           {"epsilon", epsilon},
-                           {"mean", statistics.mean},
-                           {"inverse_deviation", statistics.inverse_deviation}},
-                          y));
-  // A program holds too few rows to write whole sectors of the other orientation.
-  if (y.tensor.transposed && !blocks) transpose(context, y.tensor.data, y.tensor.transposed);
+  std::vector<Named> arguments = arguments_of(x, statistics, gain, bias);
+  arguments.emplace_back("epsilon", epsilon);
+  context.run(problem_of(x, bias, y), with_output(std::move(arguments), y));
+  if (transposed) transpose(context, y.tensor.data, transposed);
   return statistics;
+}
+
+void normalize(const Context& context, const Tensor& x, const RowStatistics& statistics,
+               const Tensor& gain, const Tensor& bias, const Destination& y) {
+  context.run(ops::Normalize{problem_of(x, bias, y)},
+              with_output(arguments_of(x, statistics, gain, bias), y));
 }
 
 Tensor layer_norm_backward(const Context& context, const Tensor& d_y, const Tensor& x,

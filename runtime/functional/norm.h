@@ -12,6 +12,9 @@ struct RowStatistics {
 // With no `bias` it is RMSNorm, which has no mean.
 RowStatistics layer_norm(const Context& context, const Tensor& x, const Tensor& gain,
                          const Tensor& bias, float epsilon, Destination y);
+// The same result from the statistics that it returned, in either orientation.
+void normalize(const Context& context, const Tensor& x, const RowStatistics& statistics,
+               const Tensor& gain, const Tensor& bias, const Destination& y);
 
 struct LayerNormGradients {
   Tensor d_gain, d_bias;  // added to

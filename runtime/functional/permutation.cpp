@@ -160,10 +160,10 @@ Permutation sort_chunks(const Context& context, std::int64_t tokens, const Tenso
 
 void permute(const Context& context, const Permutation& permutation, const Tensor& x,
              const Destination& y, const Tensor& probabilities) {
-  const ops::BlockScaling blocks = block_scaling(y);
+  const bool transposes = y.tensor.transposed && !is_fp8(x.element());
   const ops::Permute problem{
-      row_move(permutation, x, permutation.tokens(), y.tensor.element(), probabilities), blocks,
-      !blocks || y.tensor.data, blocks && y.tensor.transposed};
+      row_move(permutation, x, permutation.tokens(), y.tensor.element(), probabilities),
+      block_scaling(y), !transposes || y.tensor.data, transposes};
   const Extents extents = {permutation.size(), problem.width};
   Destination to = y;
   if (problem.plain_copy) {
@@ -176,7 +176,7 @@ void permute(const Context& context, const Permutation& permutation, const Tenso
   context.run(
       problem,
       with_output(following(permutation, {{"x", x}, {"probabilities", probabilities}}), to));
-  if (y.tensor.transposed && !blocks) transpose(context, to.tensor.data, y.tensor.transposed);
+  if (y.tensor.transposed && !transposes) transpose(context, to.tensor.data, y.tensor.transposed);
 }
 
 Tensor permute(const Context& context, const Permutation& permutation, const Tensor& x,

@@ -25,8 +25,8 @@ StepArguments::StepArguments(const EpilogueSteps& steps, std::int64_t rows, std:
             p.name, rank == 2 ? "matrix" : "vector");
     const std::int64_t width = columns * p.parts;
     if (rank == 1) {
-      const std::int64_t size =
-          p.kind() == per_row ? rows : width * std::max<std::int64_t>(groups, 1);
+      std::int64_t size = width * std::max<std::int64_t>(groups, 1);
+      if (p.kind() != per_column) size = p.kind() == per_row ? rows : steps.list().pairs().distance;
       require(tensor->size() == size, "the epilogue's operand '{}' has {} elements, but needs {}",
               p.name, tensor->size(), size);
       continue;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "octile/runtime/infer/sampler.h"
+#include "octile/runtime/io/documents.h"
 
 namespace octile::infer {
 
@@ -52,6 +53,32 @@ double mean_loss(const Context& context, const InferenceModel& model, const io::
     if (progress) progress(first + count + 1);
   }
   return sum / predicted;
+}
+
+// An inference model masks no targets, so a turn's loss is that up to its end less that before it.
+double mean_loss(const Context& context, const InferenceModel& model, const io::Examples& examples,
+                 const TokenProgress& progress) {
+  double sum = 0;
+  std::int64_t scored = 0, done = 0;
+  for (const io::Example& example : examples.list) {
+    std::vector<std::int32_t> ids(example.tokens.size());
+    std::ranges::transform(example.tokens, ids.begin(), io::id_of);
+    const auto loss_before = [&](std::int64_t end) {
+      if (end == 1) return 0.0;
+      return mean_loss(context, model, std::span(ids).first(end), end - 1, {}) * (end - 1);
+    };
+    const auto is_scored = [&](std::int64_t at) {
+      return at > 0 && at < std::ssize(ids) && example.tokens[at] >= 0;
+    };
+    for (std::int64_t at = 1; at <= std::ssize(ids); ++at) {
+      if (is_scored(at) != is_scored(at - 1)) sum += (is_scored(at) ? -1 : 1) * loss_before(at);
+      scored += is_scored(at) ? 1 : 0;
+    }
+    done += std::ssize(ids);
+    if (progress) progress(done);
+  }
+  require(scored > 0, "the examples have no token to predict");
+  return sum / scored;
 }
 
 }  // namespace octile::infer

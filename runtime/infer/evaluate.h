@@ -5,6 +5,7 @@
 #include <span>
 
 #include "octile/runtime/io/corpus.h"
+#include "octile/runtime/io/examples.h"
 #include "octile/runtime/models/inference_model.h"
 
 namespace octile::infer {
@@ -27,5 +28,8 @@ double mean_loss(const Context& context, const InferenceModel& model,
 // The same, with only a window of the tokens in memory at a time.
 double mean_loss(const Context& context, const InferenceModel& model, const io::Corpus& tokens,
                  int length, const TokenProgress& progress);
+// The same of the examples' scored tokens. Each example is a sequence, and must fit the context.
+double mean_loss(const Context& context, const InferenceModel& model, const io::Examples& examples,
+                 const TokenProgress& progress);
 
 }  // namespace octile::infer

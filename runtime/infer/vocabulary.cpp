@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/text.h"
-#include "octile/runtime/io/examples.h"
+#include "octile/runtime/io/id_widths.h"
 
 namespace octile::infer {
 
@@ -47,29 +48,18 @@ std::vector<std::int32_t> Vocabulary::encode(std::string_view text) const {
   return tokens;
 }
 
-io::Corpus Vocabulary::open(const std::vector<std::string>& paths, std::int64_t most) const {
-  std::vector<std::shared_ptr<const io::TokenFile>> files;
-  for (const std::string& path : paths) {
-    const auto file = std::make_shared<io::TokenFile>(path);
-    require(!folder_ || !io::holds_examples(*file),
-            "'{}' holds JSON Lines, which only 'octile train' reads; give plain text", path);
-    adapt(*file);
-    files.push_back(file);
-  }
-  const io::Corpus whole(std::move(files));
+io::Corpus Vocabulary::open(const std::vector<std::shared_ptr<io::TokenFile>>& opened,
+                            std::int64_t most) const {
+  for (const auto& file : opened) adapt(*file);
+  const std::vector<std::shared_ptr<const io::TokenFile>> files(opened.begin(), opened.end());
+  const io::Corpus whole(files);
   io::Corpus used = whole.slice(0, std::min(whole.size(), most));
   require(used.size() > 1, "{} is too short: predicting a token takes another before it",
           used.name());
   used.check(size_);
+  if (const std::string widths = io::describe_id_widths(files); !widths.empty())
+    print_notice(widths);
   return used;
-}
-
-std::vector<std::int32_t> Vocabulary::read(const std::vector<std::string>& paths,
-                                           std::int64_t most) const {
-  const io::Corpus corpus = open(paths, most);
-  std::vector<std::int32_t> tokens(corpus.size());
-  corpus.read(0, tokens, size_);
-  return tokens;
 }
 
 void Vocabulary::adapt(io::TokenFile& file) const {

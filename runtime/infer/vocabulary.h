@@ -24,10 +24,8 @@ class Vocabulary {
   // Ids may have spaces or commas between them, and brackets around them.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
   // At most the first `most` tokens of data files joined end to end, and at least two.
-  [[nodiscard]] io::Corpus open(const std::vector<std::string>& paths, std::int64_t most) const;
-  // A copy of those.
-  [[nodiscard]] std::vector<std::int32_t> read(const std::vector<std::string>& paths,
-                                               std::int64_t most) const;
+  [[nodiscard]] io::Corpus open(const std::vector<std::shared_ptr<io::TokenFile>>& opened,
+                                std::int64_t most) const;
   // Has any tokenizer turn text into ids. Rejects data of a kind that the model does not read.
   void adapt(io::TokenFile& file) const;
   [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;

@@ -8,6 +8,7 @@
 
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/models/hub_rope.h"
+#include "octile/runtime/models/lora.h"
 
 namespace octile::models {
 namespace {
@@ -99,12 +100,13 @@ io::Json read_hub_config(const std::string& path) {
       });
   if (!holds_text_model) return file.to_json();
 
-  file["quantization_config"].require_one_of({"null"});
   io::Json text = file["text_config"].to_json();
   // The whole model has a head of its own, which does not cap its logits.
   for (const char* key : {"architectures", "final_logit_softcapping"}) text.erase(key);
   text.update({{"model_type", type.text() + "_text"},
                {"tie_word_embeddings", file["tie_word_embeddings"].boolean(true)}});
+  if (const JsonView quantization = file["quantization_config"]; !quantization.is_null())
+    text["quantization_config"] = quantization.to_json();
   return text;
 }
 
@@ -119,6 +121,10 @@ std::vector<std::int32_t> read_end_tokens(const std::string& folder) {
     }
   }
   return tokens;
+}
+
+std::string generation_config_path(const std::string& folder) {
+  return io::file_in(holds_adapter(folder) ? base_of_adapter(folder) : folder, kGenerationFile);
 }
 
 std::vector<std::string> unused_generation_keys(const std::string& folder) {
@@ -138,7 +144,7 @@ std::vector<std::string> unused_generation_keys(const std::string& folder) {
                                     {"sequence_bias", nullptr},
                                     {"stop_strings", nullptr},
                                     {"suppress_tokens", nullptr}};
-  const std::string path = io::file_in(folder, kGenerationFile);
+  const std::string path = generation_config_path(folder);
   if (!io::exists(path)) return {};
   const JsonView file(path);
   std::vector<std::string> keys;

@@ -26,7 +26,7 @@ class InferenceModel {
   // largest of each four.
   void set(const Context& context, std::string_view name, const Tensor& value);
   // All that it holds. An FP8 Linear has `weight_inverse_scale`, and `input_scale` if calibrated.
-  // A 2:4 one has `weight_positions`.
+  // A 2:4 one has `weight_positions`, and one that is scaled by channel `weight_channel_scales`.
   [[nodiscard]] std::vector<NamedTensor> state() const;
   // What the weights take of the Linears that the shell pattern covers.
   [[nodiscard]] std::size_t linear_bytes(const std::string& pattern = "*") const;

@@ -29,8 +29,9 @@ Model::Model(const Context& context, ModelSpec spec, const TrainingOptions& opti
   spec_.validate();
   for (const std::string& pattern : options.keep_bf16) spec_.require_match(pattern);
   layers_ = std::make_unique<Transformer>(
-      Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16), spec_,
-      HeadOptions{options.fp8_head, options.logits_at_once, options.masked_targets});
+      Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16)
+          .with_weights(options.single_pass ? single_pass_weights() : trainable_weights()),
+      spec_, HeadOptions{options.fp8_head, options.logits_at_once, options.masked_targets});
   layers_->allocate(context, spec_);
   parameters_.allocate(context);
   scaling_.allocate(context);
@@ -40,8 +41,9 @@ Model::~Model() = default;
 
 void Model::forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
                              const Tensor& loss, float weight, const DoneWith& done_with,
-                             const Documents& documents) {
-  const Batch batch = batch_of(spec_, tokens, targets, documents);
+                             const Documents& documents, const LossNormalization& normalization) {
+  Batch batch = batch_of(spec_, tokens, targets, documents);
+  batch.token_weights = normalization.token_weights;
   const std::vector<TransformerLayer>& blocks = layers_->blocks();
   const auto forward = [&](int block, const Tensor& x) {
     const TraceRange range("forward blocks", block);
@@ -65,7 +67,8 @@ void Model::forward_backward(const Context& context, const Tensor& tokens, const
     x = result.output;
   }
 
-  Tensor d_x = layers_->head().add_loss(context, Mode::training, take(x), targets, loss, weight);
+  Tensor d_x = layers_->head().add_loss(context, Mode::training, take(x), targets, loss, weight,
+                                        normalization.target_count);
   if (done_with) done_with("head.");
 
   const int mixtures = std::ranges::count_if(

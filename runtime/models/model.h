@@ -28,6 +28,9 @@ struct TrainingOptions {
   std::int64_t logits_at_once = 1 << 28;  // the head takes tokens in chunks that fit this
   // A target of -1 has no loss, and the mean is over the other targets of the same call.
   bool masked_targets = false;
+  // Each optimizer step follows one forward_backward(), and nothing else adds to the gradients.
+  // That saves time and memory: see docs/memory.md.
+  bool single_pass = false;
 };
 
 // How a batch, taken as one row of tokens, divides into documents. Tokens then attend within their
@@ -35,6 +38,16 @@ struct TrainingOptions {
 struct Documents {
   Tensor cu_seqlens;  // as Sequences::packed() takes it
   Tensor positions;   // i32 [batch, length]: of each token in its document
+};
+
+// Makes each loss a mean over the tokens of a whole step, whose batches may count unequal numbers
+// of them. Either may be absent. Only the device reads these.
+struct LossNormalization {
+  // f32 [1]: the mean number of targets in the step's batches. It needs `masked_targets`.
+  Tensor target_count;
+  // f32 [batch * length], for the load-balancing loss: 0 for padding, and elsewhere one over the
+  // mean number of such tokens in the step's batches.
+  Tensor token_weights;
 };
 
 class Transformer;
@@ -58,7 +71,8 @@ class Model {
   // load-balancing loss is in the gradient, but not in `loss`.
   void forward_backward(const Context& context, const Tensor& tokens, const Tensor& targets,
                         const Tensor& loss, float weight = 1, const DoneWith& done_with = {},
-                        const Documents& documents = {});
+                        const Documents& documents = {},
+                        const LossNormalization& normalization = {});
   // The same loss, with no change to gradients or scaling state.
   void evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
                 const Tensor& loss, float weight = 1, const Documents& documents = {});

@@ -11,6 +11,8 @@
 #include "octile/runtime/io/safetensors.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/models/hub_weights.h"
+#include "octile/runtime/models/lora.h"
+#include "octile/runtime/models/quantized_linears.h"
 #include "octile/runtime/models/sparsity.h"
 
 namespace octile::models {
@@ -77,12 +79,13 @@ InputScales trained_input_scales(const std::string& folder,
 
 StoredModel open_checkpoint(const std::string& folder) {
   const io::JsonView record(file_in(folder, io::kCheckpointFile));
-  StoredModel model = open_record(folder, record, kCheckpointVersion);
+  StoredModel model = open_record(folder, record, io::kCheckpointVersion);
   const WeightsFormat format = record["has_transformers_weights"].boolean(false)
                                    ? WeightsFormat::transformers
                                    : WeightsFormat::octile;
   model.weights = read_checkpoint_weights(folder, model.settings, format);
-  if (const auto damage = io::find_damage(folder, io::kWeightsFile)) reject("{}", *damage);
+  model.rounds_weights = record["rounds_weights"].boolean(false);
+  io::verify_checksums(folder, io::kWeightsFile);
   // A Hugging Face model may have been fine-tuned on data far narrower than what it will meet.
   if (format == WeightsFormat::octile)
     model.input_scales = trained_input_scales(folder, record["scaling_slots"].items());
@@ -98,13 +101,22 @@ StoredModel open_converted(const std::string& folder) {
   return model;
 }
 
-StoredModel open_hugging_face(const std::string& folder) {
+// With the adapter in the folder `adapter` merged, if one is given.
+StoredModel open_hugging_face(const std::string& folder, const std::string& adapter = "") {
   const std::string path = file_in(folder, kConfigFile);
   io::Json config = read_hub_config(path);
+  const io::JsonView quantization = io::JsonView(config, path)[kQuantizationKey];
+  config.erase(kQuantizationKey);
   const HubModel hub = describe_hub_model(io::JsonView(config, path));
-  auto [weights, unused] = read_hub_weights(folder, hub.spec, hub.family->names);
 
-  StoredModel model{.folder = folder, .precision = Precision::bf16, .is_imported = true};
+  HubTensors tensors(folder, hub.family->names.prefix);
+  const Fp8Checkpoint fp8 = dequantize(tensors, quantization);
+  if (!adapter.empty()) merge_adapter(adapter, tensors, hub.spec, hub.family->names);
+  auto [weights, unused] = read_hub_weights(std::move(tensors), hub.spec, hub.family->names);
+
+  StoredModel model{.folder = adapter.empty() ? folder : adapter,
+                    .precision = Precision::bf16,
+                    .is_imported = true};
   if (hub.spec.tied_head && weights.contains("head.weight")) {
     config["tie_word_embeddings"] = false;
     model.notices.push_back(fmt::format(
@@ -115,15 +127,17 @@ StoredModel open_hugging_face(const std::string& folder) {
   model.spec = model.settings.spec();
   model.weights = std::move(weights);
   if (hub.family->adjust != nullptr) hub.family->adjust(model.spec, model.weights);
+  if (adapter.empty()) adopt_fp8(model, fp8);
 
   model.fine_tuning = {
       {"preset", "gpt2"}, {"seq", std::min(model.spec.positions, 256)}, {"batch", 8}, {"lr", 5e-5}};
   if (model.spec.has_experts()) model.fine_tuning["balance_weight"] = hub.balance_weight;
 
   model.end_tokens = read_end_tokens(folder);
-  if (io::TokenizerFolder::is_in(folder)) {
+  const bool brings_tokenizer = !adapter.empty() && io::TokenizerFolder::is_in(adapter);
+  if (brings_tokenizer || io::TokenizerFolder::is_in(folder)) {
     model.is_text = true;
-    model.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
+    model.tokenizer = std::make_shared<io::TokenizerFolder>(brings_tokenizer ? adapter : folder);
   }
 
   std::ranges::copy(hub.notices(path), std::back_inserter(model.notices));
@@ -164,6 +178,7 @@ StoredModel open_any(const std::string& folder) {
   // A run's folder may hold a config.json too, of its own or of the user's.
   if (io::holds_checkpoint(folder)) return open_run(folder);
   if (io::exists(file_in(folder, kConvertedFile))) return open_converted(folder);
+  if (holds_adapter(folder)) return open_hugging_face(base_of_adapter(folder), folder);
   require(io::exists(file_in(folder, kConfigFile)),
           "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
           "'octile train' or 'octile convert' wrote",
@@ -207,7 +222,8 @@ Weights read_checkpoint_weights(const std::string& folder, const ModelSettings& 
   if (format == WeightsFormat::octile)
     return read_octile_weights(file_in(folder, io::kWeightsFile)).weights;
 
-  auto [weights, unused] = read_hub_weights(folder, settings.spec(), settings.model_family().names);
+  const TensorNames& names = settings.model_family().names;
+  auto [weights, unused] = read_hub_weights({folder, names.prefix}, settings.spec(), names);
   require(unused.empty(), "'{}' has tensors that its model has no place for: {}", folder,
           some_of(unused));
   if (const std::string path = file_in(folder, kExactGainsFile); io::exists(path)) {
@@ -223,7 +239,7 @@ void write_checkpoint_weights(const std::string& folder, const ModelSettings& se
   if (format == WeightsFormat::octile) return write_octile_weights(path, {weights}, {});
 
   const TensorNames& names = settings.model_family().names;
-  write_hub_weights(path, settings.spec(), names, weights);
+  write_hub_parts(path, hub_parts(settings.spec(), names, weights));
   io::write_file(file_in(folder, kConfigFile),
                  hub_config_text(settings.to_hub_config(), end_tokens));
   if (names.gain_offset == 0) return;

@@ -7,7 +7,6 @@
 // The folders that hold a model: docs/file-formats.md has their formats.
 namespace octile::models {
 
-inline constexpr int kCheckpointVersion = 1;
 inline constexpr std::string_view kScalingFile = "scaling.safetensors";
 
 // Takes a run, one of its checkpoints, a converted model, or a Hugging Face folder.

@@ -1,6 +1,7 @@
 #include "octile/runtime/models/stored_model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/out_of_memory.h"
@@ -29,6 +30,28 @@ void set_input_scales(const Context& context, const StoredModel& stored, Inferen
   }
 }
 
+// Returns the names of the parameters that it has set.
+std::set<std::string> set_quantized(const Context& context, const StoredModel& stored,
+                                    InferenceModel& model) {
+  std::map<std::string, Tensor> state;
+  for (const auto& [name, tensor] : model.state()) state[name] = tensor;
+  std::set<std::string> done;
+  for (const auto& [linear, weight] : stored.quantized) {
+    const std::string name = linear + ".weight";
+    if (!is_fp8(state.at(name).element())) continue;
+    context.upload(state.at(name), weight.codes());
+    const Tensor& inverse_scale = state.at(name + "_inverse_scale");
+    if (weight.scaling == WeightScaling::channel) {
+      context.write(inverse_scale, std::vector{1.0F});
+      context.write(state.at(name + "_channel_scales"), weight.inverse_scales());
+    } else {
+      context.write(inverse_scale, weight.inverse_scales());
+    }
+    done.insert(name);
+  }
+  return done;
+}
+
 }  // namespace
 
 InferenceOptions StoredModel::options(Precision wanted, const Target& target) const {
@@ -36,6 +59,7 @@ InferenceOptions StoredModel::options(Precision wanted, const Target& target) co
                            .keep_bf16 = keep_bf16,
                            .fp8_head = fp8_head};
   options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
+  for (const auto& [linear, weight] : quantized) options.weight_scaling[linear] = weight.scaling;
   // Where there is no sparse product, pruned weights run dense, with their zeros.
   if (target.is_cpu() || (target.has_bf16_mma() && options.precision != Precision::fp32)) {
     options.sparse = sparse_linears(spec, sparse);
@@ -43,12 +67,24 @@ InferenceOptions StoredModel::options(Precision wanted, const Target& target) co
   return options;
 }
 
+Weights StoredModel::weights_for(Precision wanted) const {
+  if (wanted != Precision::fp8 || !rounds_weights) return weights;
+  Weights rounded = weights;
+  for (auto& [name, weight] : rounded) {
+    if (is_fp8(weight.element) || weight.extents.size() != 2) continue;
+    weight.read = [stored = weight] { return stored.read().as(bf16).as(stored.element); };
+  }
+  return rounded;
+}
+
 std::unique_ptr<InferenceModel> StoredModel::load(const Context& context,
                                                   const InferenceOptions& options) const {
   require_fit(weights, spec.parameters(), folder);
   require_room(context.device(), spec, options);
   auto model = std::make_unique<InferenceModel>(context, spec, options);
-  for (const auto& [name, weight] : weights) {
+  const std::set<std::string> done = set_quantized(context, *this, *model);
+  for (const auto& [name, weight] : weights_for(options.precision)) {
+    if (done.contains(name)) continue;
     const Tensor value = staging_for(context, weight);
     weight.read().upload(context, value);
     model->set(context, name, value);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,6 +12,13 @@
 #include "octile/runtime/models/octile_weights.h"
 
 namespace octile::models {
+
+// A Linear's weight with the codes and the scales that an FP8 checkpoint gave it.
+struct QuantizedWeight {
+  WeightScaling scaling = WeightScaling::tensor;
+  std::function<std::vector<std::byte>()> codes;
+  std::function<std::vector<float>()> inverse_scales;  // as InferenceModel::state() has them
+};
 
 // A model on disk. Its weights are read only as they are needed.
 struct StoredModel {
@@ -28,14 +37,19 @@ struct StoredModel {
   std::vector<std::int32_t> end_tokens;  // any of these ends a text
 
   Weights weights;
-  InputScales input_scales;  // none unless they are fixed
+  bool rounds_weights = false;  // its training cast them to FP8 from their BF16 values
+  InputScales input_scales;     // none unless they are fixed
 
   // Of a Hugging Face folder:
   bool is_imported = false;
   std::vector<std::string> notices, training_notices;
+  // By Linear. `weights` has the same values, widened, so whatever changes those must clear this.
+  std::map<std::string, QuantizedWeight> quantized;
 
   // As it was stored, but in `wanted`, or the nearest precision that the target has.
   [[nodiscard]] InferenceOptions options(Precision wanted, const Target& target) const;
+  // Those from which its weights in `wanted` are cast.
+  [[nodiscard]] Weights weights_for(Precision wanted) const;
   // Rejects weights whose names and shapes are not the model's, and a model that the device
   // cannot hold.
   [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,

@@ -86,7 +86,7 @@ Forward<TransformerLayer::Saved> Transformer::forward(const Context& context, Mo
   const BlockInputs& own = inputs_[block];
   const bool is_long = own.long_rope.frequencies && length > own.short_positions;
   return blocks_[block].forward(context, mode, x, batch.sequences,
-                                is_long ? own.long_rope : own.rope, cache);
+                                is_long ? own.long_rope : own.rope, cache, batch.token_weights);
 }
 
 Tensor Transformer::features(const Context& context, const Batch& batch,

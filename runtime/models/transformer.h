@@ -11,7 +11,8 @@ namespace octile {
 struct Batch {
   Tensor tokens;  // i32 [batch, length]
   Sequences sequences;
-  Tensor positions;  // of the same shape, where they are not those in the row
+  Tensor positions;      // of the same shape, where they are not those in the row
+  Tensor token_weights;  // as in LossNormalization
 };
 
 // The layers of a ModelSpec. The scope's weight policy makes them fit to train, or for inference.

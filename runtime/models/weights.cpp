@@ -12,8 +12,6 @@
 
 namespace octile::models {
 
-namespace {
-
 bool holds_only_finite(const HostTensor& tensor) {
   std::array<float, 4096> values{};
   const std::size_t width = size_of(tensor.element), size = tensor.bytes.size() / width;
@@ -24,8 +22,6 @@ bool holds_only_finite(const HostTensor& tensor) {
   }
   return true;
 }
-
-}  // namespace
 
 Weights checked_finite(Weights weights, const std::string& source) {
   for (auto& entry : weights) {

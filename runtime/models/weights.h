@@ -24,6 +24,7 @@ struct Weight {
 // writers take them, and conversions wrap them, so only one need be in memory at a time.
 using Weights = std::map<std::string, Weight>;
 
+bool holds_only_finite(const HostTensor& tensor);
 // Reading one of the result rejects an infinity or a NaN, naming `source`. The scores need not show
 // such damage, since a cast to FP8 saturates.
 Weights checked_finite(Weights weights, const std::string& source);

@@ -10,7 +10,7 @@
 // What one block of a model computes. The defaults are GPT-2's.
 namespace octile {
 
-// An RMSNorm of the queries and another of the keys, before RoPE.
+// An RMSNorm of the queries and another of the keys.
 enum class QkNorm : std::uint8_t { none, per_head, across_heads };
 
 struct AttentionSpec {
@@ -18,8 +18,10 @@ struct AttentionSpec {
   bool qkv_bias = true, projection_bias = true;
   QkNorm qk_norm = QkNorm::none;
   std::optional<RopeSpec> rope;
-  AttentionOptions options;  // the window, the scale and the soft cap
-  bool fp8 = false;          // for inference: whole sequences attend in E4M3
+  AttentionOptions options;              // the window, the scale and the soft cap
+  bool fp8 = false;                      // for inference: whole sequences attend in E4M3
+  bool qk_norm_follows_rope = false;     // not in decoding
+  std::optional<float> qk_norm_epsilon;  // if it is not that of the other norms
 
   // Of one token's keys and values.
   [[nodiscard]] int cache_columns() const { return 2 * heads.keys * heads.size; }
@@ -38,7 +40,7 @@ struct MlpSpec {
   Experts experts;  // with any, the MLP is a mixture of them
 };
 
-// A sublayer f turns x into x + scale * post_norm(f(pre_norm(x))).
+// A sublayer f turns x into x + scale * dropout(post_norm(f(pre_norm(x)))).
 struct ResidualSpec {
   bool pre_norm = true, post_norm = false;
   float scale = 1;
@@ -48,6 +50,8 @@ struct BlockSpec {
   AttentionSpec attention;
   MlpSpec mlp;
   ResidualSpec residual;
+  // Internal: only the PyTorch package sets these, and they may move.
+  DropoutOptions attention_output_dropout, mlp_output_dropout;
 };
 
 }  // namespace octile

@@ -1,6 +1,7 @@
 #include "octile/runtime/nn/inference_linear.h"
 
 #include "octile/compiler/support/error.h"
+#include "octile/ops/epilogue/built_in.h"
 #include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/reductions.h"
@@ -44,7 +45,10 @@ void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const Quan
   if (owner_->observer) owner_->observer(held_->name, x.data);
   const SparseMatrix& sparse = held_->weight->sparse;
   if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
-  linear_forward(context, x, held_->weight->dense, epilogue, y, group_ends);
+  const Tensor& scales = held_->weight->channel_scales;
+  const EpilogueSteps scaling =
+      scales ? EpilogueSteps(ops::built_in::column_scales(), {scales}) : EpilogueSteps();
+  linear_forward(context, x, held_->weight->dense, scaling | all_steps(epilogue), y, group_ends);
 }
 
 bool InferenceLinear::needs_amax() const {

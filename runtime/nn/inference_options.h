@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "octile/runtime/tensor/tensor.h"
 
 namespace octile {
+
+// What shares a scale in an FP8 weight: all of it, a row, 128 by 128 elements, or 1 by 128.
+enum class WeightScaling : std::uint8_t { tensor, channel, block, group };
 
 // How an inference-only model holds its weights, and computes.
 struct InferenceOptions {
@@ -18,6 +23,8 @@ struct InferenceOptions {
   // FP8 Linears cast their inputs by their own `input_scale`, and not by each input's amax.
   bool calibrated = false;
   bool fp8_attention = false;  // over whole sequences; the KV cache and decoding stay in BF16
+  // For the dense FP8 Linears, by name, that have more scales than one.
+  std::map<std::string, WeightScaling> weight_scaling;
 };
 
 // Is shown a Linear's name and its input.

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/reductions.h"
@@ -15,10 +16,12 @@
 namespace octile {
 namespace {
 
-void convert(const Context& context, const Tensor& from, const QuantizedTensor& to) {
+void cast_weight(const Context& context, const Tensor& from, const QuantizedTensor& to) {
   if (from.element() == to.element() && from.stride(0) == to.data.stride(0)) {
     return context.stream().copy(to.data.data(), from.data(), from.span_bytes());
   }
+  if (!to.granularity.is_per_tensor())
+    return block_cast(context, from, {to, {.non_finite = context.empty(i32, {1})}, f32});
   Destination destination{{as_matrix(to.data), {}, to.inverse_scale}};
   if (is_fp8(to.element())) {
     const auto [amax, scale] = current_scale(context, from, to.element());
@@ -36,19 +39,21 @@ void HeldWeight::set(const Context& context, const Tensor& value) const {
   require(is_float(value.element()) && !is_fp8(value.element()),
           "the parameter '{}' must be given in f32, f16 or bf16, not {}", source->name,
           name_of(value.element()));
-  if (dense.data) return convert(context, value, dense);
+  if (channel_scales) context.write(channel_scales, std::vector(channel_scales.size(), 1.0F));
+  if (dense.data) return cast_weight(context, value, dense);
   // Pruning comes first, since the cast would make ties of magnitudes that differ.
   SparseMatrix wide = sparse;
   wide.values = context.empty(value.element(), {sparse.values.extent(0), sparse.values.extent(1)});
   compress_sparse(context, value, wide);
-  convert(context, wide.values, {sparse.values, {}, sparse.inverse_scale});
+  cast_weight(context, wide.values, {sparse.values, {}, sparse.inverse_scale});
 }
 
 std::vector<NamedTensor> HeldWeight::state() const {
   std::vector<NamedTensor> parts = {
       {name, dense.data ? dense.data : sparse.values},
       {name + "_positions", sparse.positions},
-      {name + "_inverse_scale", dense.data ? dense.inverse_scale : sparse.inverse_scale}};
+      {name + "_inverse_scale", dense.data ? dense.inverse_scale : sparse.inverse_scale},
+      {name + "_channel_scales", channel_scales}};
   std::erase_if(parts, [](const NamedTensor& part) { return !part.tensor; });
   return parts;
 }
@@ -74,6 +79,10 @@ std::shared_ptr<const LinearWeight> InferenceWeights::make(const Scope& scope,
   HeldLinear linear{scope.name(),
                     reads_table ? table : &hold(name, request.weight, format, is_sparse)};
   if (is_fp8(format)) {
+    if (const auto found = options.weight_scaling.find(linear.name);
+        found != options.weight_scaling.end()) {
+      add_scales(weights.back(), found->second, request.groups);
+    }
     linear.input = {context_->empty(f32, {1}), context_->zeros(f32, {1}), unread.non_finite};
   }
   return std::make_shared<InferenceLinear>(*this, linears.emplace_back(linear), request.groups);
@@ -99,6 +108,20 @@ const HeldWeight& InferenceWeights::hold(std::string name, const Parameter& sour
     weight.dense = {context_->empty(element, source.extents), {}, inverse_scale};
   }
   return weights.emplace_back(std::move(weight));
+}
+
+void InferenceWeights::add_scales(HeldWeight& weight, WeightScaling scaling, int groups) const {
+  if (scaling == WeightScaling::tensor) return;
+  require(static_cast<bool>(weight.dense.data), "{} is held 2:4, so it can have only one scale",
+          weight.name);
+  if (scaling == WeightScaling::channel) {
+    weight.channel_scales = context_->empty(f32, {weight.dense.rows()});
+    return;
+  }
+  require(scaling == WeightScaling::block || groups == 1,
+          "{} is a stack of experts, which cannot have 1x128 blocks", weight.name);
+  weight.dense.granularity = scaling == WeightScaling::block ? k128x128 : k1x128;
+  allocate_block_scales(*context_, weight.dense, groups);
 }
 
 // Tables are in the activation type, and gains and biases in f32.

@@ -19,8 +19,10 @@ struct HeldWeight {
   // One of these is defined.
   QuantizedTensor dense;
   SparseMatrix sparse;
+  Tensor channel_scales;  // f32 [rows], if each row has a factor besides the tensor's scale
 
-  // Casts a matrix or a vector of any wider float type, and prunes it if it is sparse.
+  // Casts a matrix or a vector of any wider float type, and prunes it if it is sparse. Channel
+  // scales become 1.
   void set(const Context& context, const Tensor& value) const;
   [[nodiscard]] std::vector<NamedTensor> state() const;
 };
@@ -53,6 +55,7 @@ class InferenceWeights final : public WeightPolicy {
  private:
   const HeldWeight& hold(std::string name, const Parameter& source, DType element,
                          bool is_sparse = false);
+  void add_scales(HeldWeight& weight, WeightScaling scaling, int groups) const;
   const HeldWeight& hold_value(Parameter& parameter);
 
   const Context* context_;

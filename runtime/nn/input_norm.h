@@ -13,7 +13,7 @@ class InputNorm {
  public:
   struct Saved {
     LayerNorm::Saved norm;
-    QuantizedTensor linear;  // not with lean memory
+    QuantizedTensor linear;  // unless the backward pass makes it again
   };
 
   InputNorm(const Scope& scope, int width, bool has_norm = true);
@@ -26,8 +26,8 @@ class InputNorm {
                                 QuantizedTensor d_y, const Tensor& d_residual) const;
 
  private:
-  [[nodiscard]] QuantizedTensor operand(const Context& context, Use use, const Linear& linear,
-                                        LayerNorm::Saved& saved) const;
+  [[nodiscard]] QuantizedTensor transposed_operand(const Context& context, const Linear& linear,
+                                                   const LayerNorm::Saved& saved) const;
 
   std::optional<LayerNorm> norm_;
   bool lean_;

@@ -60,6 +60,7 @@ class Scope {
   [[nodiscard]] Quantizer weight_quantizer(int groups) const;
   [[nodiscard]] Quantizer gradient_quantizer() const;
   [[nodiscard]] Quantizer weight_gradient_quantizer() const;
+  [[nodiscard]] const Recipe& recipe() const { return scaling_->recipe(); }
   [[nodiscard]] bool uses_fp8() const;
   [[nodiscard]] DType activation() const { return activation_type(precision_); }
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }

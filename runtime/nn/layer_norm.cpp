@@ -18,6 +18,12 @@ LayerNorm::Saved LayerNorm::forward_into(const Context& context, const Tensor& x
   return {x, layer_norm(context, x, norm.gain, norm.bias, norm.epsilon, y)};
 }
 
+void LayerNorm::forward_again(const Context& context, const Saved& saved,
+                              const Destination& y) const {
+  const Prologue norm = as_prologue();
+  normalize(context, saved.input, saved.statistics, norm.gain, norm.bias, y);
+}
+
 Prologue LayerNorm::as_prologue() const {
   return {gain_->value, bias_ != nullptr ? bias_->value : Tensor(), epsilon_};
 }

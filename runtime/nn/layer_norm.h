@@ -20,6 +20,7 @@ class LayerNorm {
   [[nodiscard]] Forward<Saved> forward(const Context& context, const Tensor& x) const;
   [[nodiscard]] Saved forward_into(const Context& context, const Tensor& x,
                                    const Destination& y) const;
+  void forward_again(const Context& context, const Saved& saved, const Destination& y) const;
   // The same, for a Linear to apply on the way in.
   [[nodiscard]] Prologue as_prologue() const;
 

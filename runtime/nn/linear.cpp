@@ -65,11 +65,12 @@ Forward<Linear::Saved> Linear::forward(const Context& context, Mode mode, const 
                                        const Tensor& residual) const {
   const Tensor y = context.empty(activation_, {x.extent(0), outputs()});
   std::optional<Quantizer> pending;
-  if (saves_original_ && mode == Mode::training)
+  if (saves_original_ && needs_input() && mode == Mode::training)
     pending = input_quantizer().with_static_scale(context, x);
-  const QuantizedTensor input =
-      pending ? pending->quantize(context, Use::plain_only(mode), x) : operand(context, mode, x);
+  const QuantizedTensor input = pending ? pending->quantize(context, Use::plain_only(mode), x)
+                                        : operand(context, input_use(mode), x);
   project(context, mode, input, steps::residual(residual), into(y));
+  if (!needs_input()) return {y, {}};
   return {y, pending ? Saved{{.data = x}, pending} : Saved{save(input)}};
 }
 

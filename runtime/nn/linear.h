@@ -58,7 +58,12 @@ class Linear {
   // The same into a new matrix.
   [[nodiscard]] Tensor project(const Context& context, Mode mode, const QuantizedTensor& x,
                                const Tensor& residual = {}) const;
-  // What the backward pass needs of `x`.
+  // Only the weight's gradient reads the input, so a frozen layer neither transposes nor saves it.
+  [[nodiscard]] bool needs_input() const { return !parameter_->frozen; }
+  [[nodiscard]] Use input_use(Mode mode) const {
+    return needs_input() ? mode : Use::plain_only(mode);
+  }
+  // What that gradient needs of `x`.
   [[nodiscard]] static QuantizedTensor save(QuantizedTensor x);
   // Both of these add to the bias's gradient. `producer` must add the column sums of what it
   // writes.

@@ -29,18 +29,24 @@ class MixtureOfExperts {
   MixtureOfExperts(const Scope& scope, int width, const MlpSpec& spec, bool residual = false,
                    bool has_norm = true);
 
-  [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x) const;
+  // `token_weights` are those of the load-balancing loss, as route() takes them.
+  [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
+                                       const Tensor& token_weights = {}) const;
   // `d_balance` is the weight of the load-balancing loss in the objective. Without `residual`,
   // adds `d_residual` to the input's gradient if it is given.
   [[nodiscard]] Tensor backward(const Context& context, Saved saved, const Tensor& d_y,
                                 float d_balance, const Tensor& d_residual = {}) const;
 
  private:
+  // Each token's gradient at each of its experts, weighted, as `fc2` takes it.
+  [[nodiscard]] QuantizedTensor outputs_gradient(const Context& context, const Linear& fc2,
+                                                 const Saved& saved, const Tensor& d_y) const;
+
   Experts experts_;
   std::optional<LayerNorm> norm_;
   Linear router_;
   Mlp mlp_;
-  bool residual_;
+  bool residual_, has_biases_;
 };
 
 }  // namespace octile

@@ -29,20 +29,20 @@ Forward<Mlp::Saved> Mlp::forward(const Context& context, Mode mode, QuantizedTen
                                  const Tensor& residual) const {
   Saved saved;
   const QuantizedTensor hidden = activate(context, mode, take(x), saved.preactivation);
-  if (!lean_) saved.hidden = Linear::save(hidden);
+  if (!lean_ && fc2_.needs_input()) saved.hidden = Linear::save(hidden);
   return {fc2_.project(context, mode, hidden, residual), saved};
 }
 
 QuantizedTensor Mlp::activate(const Context& context, Mode mode, QuantizedTensor x,
                               Tensor& preactivation) const {
-  const Use use = lean_ ? Use::plain_only(mode) : mode;
+  const Use use = lean_ ? Use::plain_only(mode) : fc2_.input_use(mode);
   // Decoding is faster with the gate in the kernel that makes fc2's operand.
   if (activation_.is_gated() && mode == Mode::evaluation) {
     return fc2_.operand(context, use, fc1_.project(context, mode, take(x)),
                         {.activation = activation_});
   }
   if (mode == Mode::training) {
-    // Only a bounded slope fixes the range that matters, so that FP8 needs no scale.
+    // With a bounded slope, what is kept is no larger than fc1's outputs, and needs no scale.
     const DType element = activation_.has_bounded_slope() ? fc2_.weight().format() : wide_;
     preactivation = context.empty(element, {x.rows(), fc1_.outputs()});
   }
@@ -52,18 +52,20 @@ QuantizedTensor Mlp::activate(const Context& context, Mode mode, QuantizedTensor
 }
 
 QuantizedTensor Mlp::backward(const Context& context, Saved saved, const Tensor& d_y) const {
-  if (lean_) {
+  return backward(context, std::move(saved), fc2_.quantize_gradient(context, d_y));
+}
+
+QuantizedTensor Mlp::backward(const Context& context, Saved saved, QuantizedTensor d_y) const {
+  if (lean_ && fc2_.needs_input()) {
     saved.hidden = fc2_.operand(context, Use::transposed_only(), saved.preactivation,
                                 {.activation = activation_});
   }
-  return fc1_.produce_gradient(
-      context, d_y.extent(0), [&](const Destination& to, const Tensor& sums) {
-        fc2_.backpropagate(
-            context, take(saved.hidden), fc2_.quantize_gradient(context, d_y),
-            steps::activation_gradient(activation_, take(saved.preactivation), kept()) |
-                steps::column_sums(sums),
-            to);
-      });
+  return fc1_.produce_gradient(context, d_y.rows(), [&](const Destination& to, const Tensor& sums) {
+    fc2_.backpropagate(context, take(saved.hidden), take(d_y),
+                       steps::activation_gradient(activation_, take(saved.preactivation), kept()) |
+                           steps::column_sums(sums),
+                       to);
+  });
 }
 
 }  // namespace octile

@@ -25,18 +25,19 @@ class Mlp {
   // Returns the gradient of fc1's output, as fc1 takes it.
   [[nodiscard]] QuantizedTensor backward(const Context& context, Saved saved,
                                          const Tensor& d_y) const;
+  // The same from the gradient as fc2 takes it.
+  [[nodiscard]] QuantizedTensor backward(const Context& context, Saved saved,
+                                         QuantizedTensor d_y) const;
 
   [[nodiscard]] const Linear& fc1() const { return fc1_; }
+  [[nodiscard]] const Linear& fc2() const { return fc2_; }
   static int first_outputs(const MlpSpec& spec);
 
  private:
   [[nodiscard]] QuantizedTensor activate(const Context& context, Mode mode, QuantizedTensor x,
                                          Tensor& preactivation) const;
   // Lean memory makes the hidden activations again, and needs the preactivation itself for that.
-  // A gated activation keeps it too: where the GEMM cannot gate, it is written anyway.
-  [[nodiscard]] Kept kept() const {
-    return lean_ || activation_.is_gated() ? Kept::preactivation : Kept::derivative;
-  }
+  [[nodiscard]] Kept kept() const { return lean_ ? Kept::preactivation : Kept::derivative; }
 
   ops::Activation activation_;
   Linear fc1_, fc2_;

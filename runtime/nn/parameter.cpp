@@ -37,7 +37,7 @@ Parameter pack(const Context& context, const std::vector<Parameter*>& vectors) {
 }  // namespace
 
 void WorkingCopy::allocate(const Context& context, std::int64_t rows, std::int64_t columns) {
-  copy_ = quantizer_.allocate(context, Mode::training, rows, columns);
+  copy_ = quantizer_.allocate(context, use_, rows, columns);
 }
 
 void WorkingCopy::adopt(const QuantizedTensor& copy) {
@@ -47,7 +47,7 @@ void WorkingCopy::adopt(const QuantizedTensor& copy) {
 
 const QuantizedTensor& WorkingCopy::get(const Context& context, Mode mode, const Tensor& value) {
   if (!is_current() && made_for_ != mode) {
-    quantizer_.quantize_into(context, mode, value, copy_);
+    quantizer_.quantize_weight_into(context, mode, value, copy_);
     made_for_ = mode;
   }
   return copy_;
@@ -59,7 +59,7 @@ void WorkingCopy::follow(const Context& context, const Tensor& value,
     quantizer_.produce_into(context, Mode::training, copy_, change);
   } else {
     change({});
-    quantizer_.quantize_into(context, Mode::training, value, copy_);
+    quantizer_.quantize_weight_into(context, Mode::training, value, copy_);
   }
   made_for_ = Mode::training;
 }
@@ -71,8 +71,8 @@ void Parameter::set_gradient(const QuantizedTensor& to) {
 
 const Tensor& Parameter::gradient_to_add_to(const Context& context) {
   if (!gradient) gradient = context.zeros(f32, extents);
-  // A sum in FP8 would lose most of what a late micro-batch adds.
-  if (gradient_inverse_scale) set_gradient({dequantize(context, quantized_gradient())});
+  // A sum in a narrow type would lose much of what a late micro-batch adds.
+  if (gradient.element() != f32) set_gradient({dequantize(context, quantized_gradient())});
   return gradient;
 }
 

@@ -13,7 +13,9 @@ namespace octile {
 // A weight in the type that its GEMMs read, kept until the weight changes.
 class WorkingCopy {
  public:
-  explicit WorkingCopy(const Quantizer& quantizer) : quantizer_(quantizer) {}
+  // `use` says which orientations of an FP8 copy are kept.
+  explicit WorkingCopy(const Quantizer& quantizer, Use use = Mode::training)
+      : quantizer_(quantizer), use_(use) {}
 
   void allocate(const Context& context, std::int64_t rows, std::int64_t columns);
   // Casts `value` unless the copy is up to date.
@@ -22,11 +24,13 @@ class WorkingCopy {
   void follow(const Context& context, const Tensor& value, const Quantizer::Producer& change);
   // In place of allocate(): takes a copy of the same value that get() has given before.
   void adopt(const QuantizedTensor& copy);
+  [[nodiscard]] const Quantizer& quantizer() const { return quantizer_; }
   void invalidate() { made_for_.reset(); }
   [[nodiscard]] bool is_current() const { return made_for_ == Mode::training; }
 
  private:
   Quantizer quantizer_;
+  Use use_;
   QuantizedTensor copy_;
   std::optional<Mode> made_for_;  // a copy for training serves evaluation too
 };
@@ -47,7 +51,7 @@ struct Parameter {
   // Backward passes add to it. An undefined gradient stands for zero: a matrix has none between
   // steps, so that it is never zeroed and can take the memory of activations that are done with.
   Tensor gradient;
-  // Lean memory has FP8 gradients, with this; all others are f32.
+  // Lean memory has FP8 gradients, with this. Others are f32, or BF16 under single_pass_weights().
   Tensor gradient_inverse_scale;
   std::optional<WorkingCopy> working_copy;
   bool frozen = false;  // a Linear then leaves out the product for its weight's gradient
@@ -57,7 +61,7 @@ struct Parameter {
     return {gradient, {}, gradient_inverse_scale};
   }
   void set_gradient(const QuantizedTensor& to);
-  // The gradient, widened if it was FP8, and made of zeros if there was none.
+  // The gradient, widened to f32, and made of zeros if there was none.
   const Tensor& gradient_to_add_to(const Context& context);
 };
 

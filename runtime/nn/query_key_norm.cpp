@@ -2,8 +2,9 @@
 
 namespace octile {
 
-QueryKeyNorm::QueryKeyNorm(const Scope& scope, AttentionHeads heads, QkNorm kind)
-    : heads_(heads), epsilon_(scope.style().norm_epsilon) {
+QueryKeyNorm::QueryKeyNorm(const Scope& scope, AttentionHeads heads, QkNorm kind,
+                           std::optional<float> epsilon)
+    : heads_(heads), epsilon_(epsilon.value_or(scope.style().norm_epsilon)) {
   const auto gain = [&](const char* name, int count) {
     return &scope.vector(name, heads.size * (kind == QkNorm::per_head ? 1 : count), 1);
   };

@@ -9,7 +9,8 @@ namespace octile {
 // The RMSNorms "q_norm" and "k_norm", in place on rows of queries, keys and values.
 class QueryKeyNorm {
  public:
-  QueryKeyNorm(const Scope& scope, AttentionHeads heads, QkNorm kind);
+  QueryKeyNorm(const Scope& scope, AttentionHeads heads, QkNorm kind,
+               std::optional<float> epsilon = {});
 
   // In training, returns the queries and keys as they were.
   [[nodiscard]] Tensor forward(const Context& context, Mode mode, const Tensor& qkv) const;

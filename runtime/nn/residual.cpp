@@ -14,7 +14,8 @@ Tensor apply(const Context& context, const Tensor& x, const EpilogueSteps& steps
 
 }  // namespace
 
-Residual::Residual(const Scope& scope, int width, const ResidualSpec& spec) : scale_(spec.scale) {
+Residual::Residual(const Scope& scope, int width, const ResidualSpec& spec, DropoutOptions dropout)
+    : scale_(spec.scale), dropout_(std::move(dropout)) {
   if (spec.post_norm) norm_.emplace(scope / "post_norm", width);
 }
 
@@ -22,12 +23,17 @@ Forward<Residual::Saved> Residual::forward(const Context& context, const Tensor&
                                            Tensor branch) const {
   Forward<Saved> result{take(branch)};
   if (norm_) result = norm_->forward(context, result.output);
-  if (norm_ || scale_ != 1)
+  if (dropout_) {
+    if (scale_ != 1) result.output = apply(context, result.output, steps::scale(scale_));
+    result.output = drop_out(context, result.output, dropout_, x);
+  } else if (norm_ || scale_ != 1) {
     result.output = apply(context, result.output, steps::scale(scale_) | steps::residual(x));
+  }
   return result;
 }
 
 Tensor Residual::backward(const Context& context, const Saved& saved, Tensor d_y) const {
+  if (dropout_) d_y = drop_out(context, d_y, dropout_);
   if (scale_ != 1) d_y = apply(context, d_y, steps::scale(scale_));
   return norm_ ? norm_->backward(context, saved, d_y) : d_y;
 }

@@ -7,16 +7,16 @@
 
 namespace octile {
 
-// x + scale * post_norm(branch), for a sublayer whose last product cannot add x itself. In the
-// usual block it can, and this passes on what the sublayer gives.
+// x + scale * dropout(post_norm(branch)), for a sublayer whose last product cannot add x itself. In
+// the usual block it can, and this passes on what the sublayer gives.
 class Residual {
  public:
   using Saved = LayerNorm::Saved;
 
-  Residual(const Scope& scope, int width, const ResidualSpec& spec);
+  Residual(const Scope& scope, int width, const ResidualSpec& spec, DropoutOptions dropout = {});
 
-  static bool is_left_to_sublayer(const ResidualSpec& spec) {
-    return !spec.post_norm && spec.scale == 1;
+  static bool is_left_to_sublayer(const ResidualSpec& spec, const DropoutOptions& dropout = {}) {
+    return !spec.post_norm && spec.scale == 1 && !dropout;
   }
 
   [[nodiscard]] Forward<Saved> forward(const Context& context, const Tensor& x,
@@ -27,6 +27,7 @@ class Residual {
  private:
   std::optional<LayerNorm> norm_;
   float scale_;
+  DropoutOptions dropout_;
 };
 
 }  // namespace octile

@@ -31,6 +31,7 @@ class SelfAttention {
     Linear::Saved projection;
     Tensor qk_norm;
     Rope rope;
+    Tensor positions;  // with RoPE
   };
 
   // `frequencies`, from a Rotary, are those of RoPE where forward() is given none.
@@ -54,6 +55,9 @@ class SelfAttention {
   [[nodiscard]] Tensor attend(const Context& context, Mode mode, Saved& saved,
                               const Tensor& residual) const;
   [[nodiscard]] bool casts_in_attention(const Sequences& sequences) const;
+  [[nodiscard]] QuantizedTensor finish_gradient(const Context& context, AttentionGradient gradient,
+                                                Saved& saved) const;
+  [[nodiscard]] bool casts_gradient_at_once() const;
 
   AttentionHeads heads_;
   AttentionOptions options_;
@@ -62,7 +66,7 @@ class SelfAttention {
   std::optional<QueryKeyNorm> qk_norm_;
   Linear projection_;
   Rope rope_;
-  bool needs_rope_, fp8_, residual_, lean_;
+  bool needs_rope_, norm_precedes_rope_, fp8_, residual_, lean_;
 };
 
 }  // namespace octile

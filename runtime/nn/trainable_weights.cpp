@@ -1,19 +1,33 @@
+#include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/nn/layer.h"
 #include "octile/runtime/nn/weight_policy.h"
 
 namespace octile {
 namespace {
 
+// Where its terms agree in sign, a fast sum falls short in proportion to its length.
+constexpr std::int64_t kLongestFastSum = 32768;
+
 class TrainableWeight final : public LinearWeight {
  public:
   // Checkpoints hold the scaling slots in the order in which they are made here.
-  TrainableWeight(const Scope& scope, const WeightPolicy::Request& request)
+  TrainableWeight(const Scope& scope, const WeightPolicy::Request& request, bool single_pass)
       : weight_(&request.weight),
         activation_(scope.activation()),
         input_(scope.input_quantizer()),
-        gradient_(scope.gradient_quantizer()) {
-    if (activation_ != f32) weight_->working_copy.emplace(scope.weight_quantizer(request.groups));
-    if (!request.is_shared) weight_gradient_ = scope.weight_gradient_quantizer();
+        gradient_(scope.gradient_quantizer()),
+        // The head's gradient has one large element among many that a short sum would drop.
+        accumulation_(scope.recipe().fast_accumulation && !request.is_shared
+                          ? Accumulation::fast
+                          : Accumulation::promoted) {
+    if (activation_ == f32) return;
+    const Quantizer to_copy = scope.weight_quantizer(request.groups);
+    const bool keeps_one = single_pass && !request.is_shared && !to_copy.has_blocks();
+    weight_->working_copy.emplace(to_copy,
+                                  keeps_one ? Use::plain_only(Mode::training) : Mode::training);
+    if (request.is_shared) return;
+    weight_gradient_ = scope.weight_gradient_quantizer();
+    if (single_pass && weight_gradient_.format() == f32) weight_gradient_ = Quantizer(activation_);
   }
 
   [[nodiscard]] DType format() const override { return input_.format(); }
@@ -52,53 +66,79 @@ class TrainableWeight final : public LinearWeight {
                      const Tensor& group_ends) const override {
     if (!weight_->frozen) add_weight_gradient(context, x, d_y, group_ends);
     // Last, so that the next kernel finds it in L2.
-    linear_input_gradient(context, d_y, working_weight(context, Mode::training), epilogue, d_x,
-                          group_ends);
+    linear_input_gradient(context, d_y, backward_weight(context), epilogue, d_x, group_ends,
+                          accumulation(d_y.columns()));
   }
 
  private:
+  [[nodiscard]] Accumulation accumulation(std::int64_t terms) const {
+    return terms <= kLongestFastSum ? accumulation_ : Accumulation::promoted;
+  }
+
   [[nodiscard]] QuantizedTensor working_weight(const Context& context, Mode mode) const {
     if (!weight_->working_copy) return {.data = weight_->value};
     return weight_->working_copy->get(context, mode, weight_->value);
   }
 
+  [[nodiscard]] QuantizedTensor backward_weight(const Context& context) const {
+    QuantizedTensor weight = working_weight(context, Mode::training);
+    if (is_fp8(weight.element()) && !weight.transposed) {
+      weight.transposed = context.empty(weight.element(), {weight.columns(), weight.rows()});
+      transpose(context, weight.data, weight.transposed);
+    }
+    return weight;
+  }
+
   void add_weight_gradient(const Context& context, const QuantizedTensor& x,
                            const QuantizedTensor& d_y, const Tensor& group_ends) const {
-    if (weight_->gradient || d_y.rows() == 0) {
-      linear_weight_gradient(context, d_y, x, into(weight_->gradient_to_add_to(context)), true,
-                             group_ends);
-      return;
-    }
+    const std::int64_t tokens = d_y.rows() / (group_ends ? group_ends.size() : 1);
+    const auto multiply_into = [&](const Destination& to, bool accumulate) {
+      linear_weight_gradient(context, d_y, x, to, accumulate, group_ends, accumulation(tokens));
+    };
+    if (weight_->gradient || d_y.rows() == 0)
+      return multiply_into(into(weight_->gradient_to_add_to(context)), true);
+
     const Use use = Use::plain_only(Mode::training);
-    if (group_ends) {  // a product that is grouped along K cannot cast its result
+    // A product that is grouped along K cannot scale its result.
+    if (group_ends && is_fp8(weight_gradient_.format())) {
       const Tensor d_weight = context.empty(f32, weight_->extents);
-      linear_weight_gradient(context, d_y, x, into(d_weight), false, group_ends);
-      weight_->set_gradient(weight_gradient_.quantize(context, use, d_weight));
-      return;
+      multiply_into(into(d_weight), false);
+      return weight_->set_gradient(weight_gradient_.quantize(context, use, d_weight));
     }
-    weight_->set_gradient(weight_gradient_.produce(
-        context, use, weight_->extents[0], weight_->extents[1],
-        [&](const Destination& to) { linear_weight_gradient(context, d_y, x, to, false); }));
+    weight_->set_gradient(
+        weight_gradient_.produce(context, use, weight_->extents[0], weight_->extents[1],
+                                 [&](const Destination& to) { multiply_into(to, false); }));
   }
 
   Parameter* weight_;
   DType activation_;
   Quantizer input_, gradient_;
+  Accumulation accumulation_;
   Quantizer weight_gradient_{f32};
 };
 
 class TrainableWeights final : public WeightPolicy {
  public:
+  explicit TrainableWeights(bool single_pass) : single_pass_(single_pass) {}
+
   [[nodiscard]] std::shared_ptr<const LinearWeight> make(const Scope& scope,
                                                          const Request& request) override {
-    return std::make_shared<TrainableWeight>(scope, request);
+    return std::make_shared<TrainableWeight>(scope, request, single_pass_);
   }
+
+ private:
+  bool single_pass_;
 };
 
 }  // namespace
 
 WeightPolicy& trainable_weights() {
-  static TrainableWeights policy;
+  static TrainableWeights policy(/*single_pass=*/false);
+  return policy;
+}
+
+WeightPolicy& single_pass_weights() {
+  static TrainableWeights policy(/*single_pass=*/true);
   return policy;
 }
 

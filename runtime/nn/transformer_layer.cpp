@@ -7,10 +7,11 @@ namespace octile {
 TransformerLayer::TransformerLayer(const Scope& scope, int width, const BlockSpec& spec,
                                    const Tensor& frequencies)
     : attention_(scope / "attention", width, spec.attention,
-                 Residual::is_left_to_sublayer(spec.residual), spec.residual.pre_norm, frequencies),
-      attention_residual_(scope / "attention", width, spec.residual),
+                 Residual::is_left_to_sublayer(spec.residual, spec.attention_output_dropout),
+                 spec.residual.pre_norm, frequencies),
+      attention_residual_(scope / "attention", width, spec.residual, spec.attention_output_dropout),
       mlp_(feed_forward(scope / "mlp", width, spec)),
-      mlp_residual_(scope / "mlp", width, spec.residual) {}
+      mlp_residual_(scope / "mlp", width, spec.residual, spec.mlp_output_dropout) {}
 
 TransformerLayer::TransformerLayer(const Scope& scope, int width, int hidden, AttentionHeads heads,
                                    Experts experts)
@@ -23,15 +24,16 @@ TransformerLayer::TransformerLayer(const Scope& scope, const Tensor& frequencies
 
 TransformerLayer::FeedForward TransformerLayer::feed_forward(const Scope& scope, int width,
                                                              const BlockSpec& spec) {
-  const bool adds = Residual::is_left_to_sublayer(spec.residual), has_norm = spec.residual.pre_norm;
+  const bool adds = Residual::is_left_to_sublayer(spec.residual, spec.mlp_output_dropout);
+  const bool has_norm = spec.residual.pre_norm;
   if (spec.mlp.experts.count == 0) return LayerNormMlp(scope, width, spec.mlp, adds, has_norm);
   return MixtureOfExperts(scope, width, spec.mlp, adds, has_norm);
 }
 
 Forward<TransformerLayer::Saved> TransformerLayer::forward(const Context& context, Mode mode,
                                                            const Tensor& x, Sequences sequences,
-                                                           const Rope& rope,
-                                                           const KvCache& cache) const {
+                                                           const Rope& rope, const KvCache& cache,
+                                                           const Tensor& token_weights) const {
   Saved saved;
   const auto keep = [&](auto& place, auto pass) {
     if (mode == Mode::training) place = std::move(pass.saved);
@@ -42,7 +44,13 @@ Forward<TransformerLayer::Saved> TransformerLayer::forward(const Context& contex
   const Tensor h =
       keep(saved.attention_residual, attention_residual_.forward(context, x, take(branch)));
   branch = std::visit(
-      [&](const auto& mlp) { return keep(saved.mlp, mlp.forward(context, mode, h)); }, mlp_);
+      Overloaded{
+          [&](const LayerNormMlp& mlp) { return keep(saved.mlp, mlp.forward(context, mode, h)); },
+          [&](const MixtureOfExperts& mixture) {
+            return keep(saved.mlp, mixture.forward(context, mode, h, token_weights));
+          },
+      },
+      mlp_);
   const Tensor y = keep(saved.mlp_residual, mlp_residual_.forward(context, h, take(branch)));
   return {y, std::move(saved)};
 }

@@ -29,9 +29,11 @@ class TransformerLayer {
   TransformerLayer(const Scope& scope, const Tensor& frequencies, int width, int hidden,
                    AttentionHeads heads);
 
+  // `token_weights` are for a mixture's load-balancing loss.
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
                                        Sequences sequences, const Rope& rope = {},
-                                       const KvCache& cache = {}) const;
+                                       const KvCache& cache = {},
+                                       const Tensor& token_weights = {}) const;
   // `d_balance` is the weight of a mixture's load-balancing loss in the objective.
   [[nodiscard]] Tensor backward(const Context& context, Saved saved, Tensor d_y,
                                 float d_balance = 0) const;

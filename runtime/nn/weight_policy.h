@@ -64,5 +64,8 @@ class WeightPolicy {
 
 // Master weights with gradients, and working copies that follow them. A Scope starts with it.
 WeightPolicy& trainable_weights();
+// The same for steps with one backward pass. A gradient that nothing is added to can be BF16, and a
+// transposed FP8 copy that is read once can be made just then.
+WeightPolicy& single_pass_weights();
 
 }  // namespace octile

@@ -26,6 +26,9 @@ struct QuantizedTensor {
   Granularity granularity;
   Tensor transposed_inverse_scale;
   ScaleType scale_type = ScaleType::f32;
+  // i32 [1], a multiple of 128 that only the device reads. If it is given, later rows are padding
+  // that may hold anything. Products leave them out, and those rows of a result are padding too.
+  Tensor real_rows;
 
   [[nodiscard]] QuantFormat format() const { return {element(), granularity, scale_type}; }
   [[nodiscard]] DType element() const { return data ? data.element() : transposed.element(); }

@@ -8,6 +8,7 @@
 #include "octile/runtime/io/checksums.h"
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/run_folder.h"
+#include "octile/runtime/io/stored_path.h"
 #include "octile/runtime/io/tensor_file.h"
 #include "octile/runtime/models/hub_model.h"
 
@@ -16,10 +17,8 @@ namespace {
 
 using io::file_in;
 using io::Json;
-using models::kCheckpointVersion;
+using io::kCheckpointVersion;
 using models::kScalingFile;
-
-constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 
 std::vector<std::string> slot_names(const ScalingState& scaling) {
   std::vector<std::string> names;
@@ -29,12 +28,21 @@ std::vector<std::string> slot_names(const ScalingState& scaling) {
   return names;
 }
 
+// The presets turn these on, but a run that began without them keeps its arithmetic.
+Json with_later_settings_off(Json config) {
+  if (!config.is_object()) return config;
+  for (const char* key : {"fp8_fast_accumulation", "single_pass", "pack"})
+    config.emplace(key, false);
+  return config;
+}
+
 // Reads a checkpoint's JSON, and names the file and the key when something is amiss.
 class Record {
  public:
   explicit Record(std::string path) : path_(std::move(path)), json_(io::read_json(path_)) {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool has(const char* key) const { return json_.contains(key); }
   [[nodiscard]] const Json& at(const char* key) const {
     require(json_.contains(key), "'{}' has no \"{}\"", path_, key);
     return json_[key];
@@ -69,15 +77,45 @@ class Record {
   Json json_;
 };
 
+// The file is a copy of the original model's, and would overrule config.json.
+void add_end_tokens(const std::string& path, const std::vector<std::int32_t>& end_tokens) {
+  if (!io::exists(path)) return;
+  Json settings = io::read_json(path);
+  if (!settings.contains("eos_token_id")) return;
+  Json& ids = settings["eos_token_id"];
+  const auto is_named = [&](std::int32_t id) { return std::count(ids.begin(), ids.end(), id) > 0; };
+  if (std::ranges::all_of(end_tokens, is_named)) return;
+  ids = end_tokens;
+  io::write_file(path, io::to_text(settings, 2) + "\n");
+}
+
+void add_health(Json& record, const HealthRecord& health) {
+  record.update({{"mean_loss", health.mean_loss},
+                 {"lowest_mean_loss", health.lowest_mean_loss},
+                 {"skipped_in_a_row", health.skipped_in_a_row}});
+  if (health.blown_up_loss) record["blown_up_loss"] = *health.blown_up_loss;
+  if (health.last_good_step) record["last_good_step"] = *health.last_good_step;
+}
+
+HealthRecord read_health(const Record& record) {
+  if (!record.has("mean_loss")) return {};
+  HealthRecord health{record.loss("mean_loss"), record.loss("lowest_mean_loss"),
+                      record.count("skipped_in_a_row")};
+  if (record.has("blown_up_loss")) health.blown_up_loss = record.loss("blown_up_loss");
+  if (record.has("last_good_step")) health.last_good_step = record.count("last_good_step");
+  return health;
+}
+
 }  // namespace
 
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
                       const DataSummary& data, const Progress& progress, const Model& model,
-                      const AdamW& optimizer, WeightsFormat format) {
+                      const AdamW& optimizer, WeightsFormat format, const HealthRecord& health) {
   models::write_checkpoint_weights(folder, config.model, format,
                                    models::weights_of(context, model.parameters()),
                                    data.end_tokens);
   if (data.tokenizer) data.tokenizer->save(folder);
+  add_end_tokens(file_in(folder, models::kGenerationFile), data.end_tokens);
   io::save_tensors(context, file_in(folder, kOptimizerFile), optimizer.state());
   const std::vector<std::string> slots = slot_names(model.scaling());
   if (!slots.empty()) {
@@ -94,13 +132,16 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
                  {"has_tokenizer", data.tokenizer != nullptr},
                  {"end_tokens", data.end_tokens},
                  {"has_transformers_weights", format == WeightsFormat::transformers},
+                 {"rounds_weights", true},
                  {"first_loss", progress.first_loss},
                  {"last_loss", progress.last_loss},
                  {"config", to_json(config)},
                  {"scaling_slots", slots}};
-  record[io::kChecksumsKey] = io::checksums_of(folder);
+  add_health(record, health);
+  if (!progress.initial.empty()) record["init"] = io::to_stored_path(progress.initial);
   if (format == WeightsFormat::transformers)
     record[models::kHubDigestKey] = models::hub_files_digest(folder);
+  io::add_checksums(record, folder);
   io::write_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
 }
 
@@ -119,7 +160,7 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
           "'{}' has format version {}, and this Octile reads version {}", record.path(), version,
           kCheckpointVersion);
 
-  assignments_ = parse_assignments(record.at("config"), record.path());
+  assignments_ = parse_assignments(with_later_settings_off(record.at("config")), record.path());
   require(find_assignment(assignments_, "preset") != nullptr, "'{}' names no preset",
           record.path());
   config_ = resolve(assignments_, {});
@@ -133,12 +174,14 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
   progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),
                record.loss("last_loss"), record.get_or("ranks", 1)};
+  if (record.has("init")) progress_.initial = io::from_stored_path(record.get<std::string>("init"));
+  health_ = read_health(record);
   scaling_slots_ = record.get<std::vector<std::string>>("scaling_slots");
 }
 
 bool Checkpoint::has_scaling_for(const Model& model) const {
   return !scaling_slots_.empty() && scaling_slots_ == slot_names(model.scaling()) &&
-         config_.options.recipe == model.scaling().recipe();
+         config_.options.recipe.scales_like(model.scaling().recipe());
 }
 
 void Checkpoint::load(const Context& context, Model& model) const {

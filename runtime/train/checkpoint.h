@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,16 @@ struct Progress {
   std::int64_t step = 0;           // steps taken
   std::int64_t data_position = 0;  // windows read
   double first_loss = kNoLoss, last_loss = kNoLoss;
-  int ranks = 1;  // that took the latest step
+  int ranks = 1;        // that took the latest step
+  std::string initial;  // the canonical path of the model that the run began from, if any
+};
+
+// What a resumed run must know to go on judging whether it diverges.
+struct HealthRecord {
+  double mean_loss = Progress::kNoLoss, lowest_mean_loss = Progress::kNoLoss;
+  std::int64_t skipped_in_a_row = 0;
+  std::optional<double> blown_up_loss;
+  std::optional<std::int64_t> last_good_step;  // unless this checkpoint is good; 0 if none is
 };
 
 // What a run's tokens are.
@@ -34,9 +44,12 @@ struct DataSummary {
 
 using models::WeightsFormat;
 
+inline constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
+
 void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
                       const DataSummary& data, const Progress& progress, const Model& model,
-                      const AdamW& optimizer, WeightsFormat format = WeightsFormat::octile);
+                      const AdamW& optimizer, WeightsFormat format = WeightsFormat::octile,
+                      const HealthRecord& health = {});
 // The files that such a checkpoint has for `transformers`, beside its weights.
 std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format);
 
@@ -51,7 +64,9 @@ class Checkpoint {
   [[nodiscard]] const RunConfig& config() const { return config_; }
   [[nodiscard]] const DataSummary& data() const { return data_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] const HealthRecord& health() const { return health_; }
   [[nodiscard]] WeightsFormat format() const { return format_; }
+  [[nodiscard]] bool has_scaling() const { return !scaling_slots_.empty(); }
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
   [[nodiscard]] bool has_scaling_for(const Model& model) const;
   void load(const Context& context, Model& model) const;
@@ -63,6 +78,7 @@ class Checkpoint {
   RunConfig config_;
   DataSummary data_;
   Progress progress_;
+  HealthRecord health_;
   WeightsFormat format_ = WeightsFormat::octile;
   std::vector<std::string> scaling_slots_;
 };

@@ -1,12 +1,15 @@
 #include "octile/runtime/train/job.h"
 
+#include <cmath>
 #include <filesystem>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/train/job_data.h"
+#include "octile/runtime/train/recovery.h"
 
 namespace octile::train {
 namespace {
@@ -49,12 +52,22 @@ void require_same(const io::Json& before, const io::Json& now, std::string_view 
   }
 }
 
+// A model from elsewhere has a preset only for its defaults, and must not be called by that name.
+void require_same_model(const io::Json& before, const io::Json& now, std::string_view what,
+                        const std::string& folder) {
+  require(before["preset"] == now["preset"],
+          "{} cannot change: '{}' holds a model of the {} family, and takes no --preset {}", what,
+          folder, before["family"].get<std::string>(), now["preset"].get<std::string>());
+  require_same(before, now, what, folder);
+}
+
 void require_continuation(const Job& job) {
   const Checkpoint& saved = *job.resumed;
   // The first is named, and an older run's context follows its sequence length.
   const io::Json now = to_json(job.config);
   require_same({{"seq", saved.config().length}}, now, "a resumed model", saved.folder());
-  require_same(model_to_json(saved.config(), {"memory"}), now, "a resumed model", saved.folder());
+  require_same_model(model_to_json(saved.config(), {"memory"}), now, "a resumed model",
+                     saved.folder());
   require(saved.data().is_text == job.data.is_text, "'{}' learnt from {}, and cannot go on with {}",
           saved.folder(), saved.data().is_text ? "text" : "token ids",
           job.data.is_text ? "text" : "token ids");
@@ -95,17 +108,24 @@ void choose_tokenizer(Job& job, const std::string& folder) {
   data.end_tokens = models::read_end_tokens(folder);
 }
 
-// A config.json often keeps GPT-2's end token, 50256, beside a smaller vocabulary.
-void choose_end_tokens(Job& job) {
-  if (job.resumed || !job.data.tokenizer) return;
-  std::vector<std::int32_t>& ends = job.data.end_tokens;
-  const int size = job.data.tokenizer->tokenizer().size();
-  if (std::erase_if(ends, [&](std::int32_t id) { return id >= size; }) > 0) {
-    job.notices.push_back(
-        fmt::format("an eos_token_id is not used, since the tokenizer has only {} tokens", size));
-  }
-  const std::optional<std::int32_t> own = job.data.tokenizer->end_token();
-  if (ends.empty() && own) ends = {*own};
+// Of --steps and --epochs, the one that was given last counts.
+void choose_steps(Job& job, const Request& request, const Assignments& given) {
+  require(find_assignment(request.flags, "steps") == nullptr ||
+              find_assignment(request.flags, "epochs") == nullptr,
+          "--epochs sets the number of steps; give it or --steps, but not both");
+  RunConfig& config = job.config;
+  const Assignment* epochs = find_assignment(given, "epochs");
+  if (find_assignment(request.flags, "steps") != nullptr) config.epochs = 0;
+  require(config.epochs > 0 || find_assignment(request.flags, "epochs") == nullptr,
+          "--epochs must be above 0");
+  if (epochs == nullptr || config.epochs == 0) return;
+
+  const Progress done = job.resumed ? job.resumed->progress() : Progress();
+  const double windows = config.epochs * job.windows_per_epoch - done.data_position;
+  const double steps =
+      done.step + std::ceil(std::max(windows, 0.0) / config.windows_per_step() / request.ranks);
+  require(steps <= std::numeric_limits<int>::max(), "{} takes too many steps", epochs->label);
+  config.steps = static_cast<int>(steps);
 }
 
 void note_idle_flags(Job& job, const Assignments& flags) {
@@ -119,12 +139,35 @@ void note_idle_flags(Job& job, const Assignments& flags) {
   for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }
 
-void resume_if_saved(Request& request) {
+// Returns the --init that resuming sets aside, if there is one.
+std::string resume_if_saved(Request& request) {
   require(!request.out.empty() && request.resume.empty(),
           "--auto-resume needs --out, and takes the place of --resume");
-  if (!io::exists(request.out) || !io::holds_checkpoint(request.out)) return;
+  if (!io::exists(request.out) || !io::holds_checkpoint(request.out)) return "";
   request.resume = request.out;
-  request.init.clear();
+  return std::exchange(request.init, "");
+}
+
+void note_other_init(Job& job, const std::string& init) {
+  const std::string& first = job.resumed->progress().initial;
+  std::error_code error;
+  if (std::filesystem::equivalent(init, first, error)) return;
+  job.notices.push_back(fmt::format(
+      "--init {} has no effect, since '{}' already holds a run{}; for a new run, give another "
+      "--out",
+      init, job.out, first.empty() ? "" : fmt::format(", which began from '{}'", first)));
+}
+
+// To these families, 0 means their usual number. A saved run's settings say so too.
+void check_no_experts(Job& job, const Assignments& given, const Assignments& flags) {
+  const models::ModelSettings& model = job.config.model;
+  const Assignment* experts = find_assignment(given, "experts");
+  if (experts == nullptr || model.experts != 0 || !model.spec().has_experts()) return;
+  const std::string line = fmt::format(
+      "{} is 0, but the {} family always has experts; for dense MLPs, add --family llama",
+      experts->label, model.family);
+  require(find_assignment(flags, "experts") == nullptr, "{}", line);
+  job.notices.push_back(line);
 }
 
 void note_unknown_keys(Job& job) {
@@ -152,7 +195,7 @@ WeightsFormat choose_format(Job& job) {
 }  // namespace
 
 Job prepare(Request request, const DeviceInfo& device) {
-  if (request.auto_resume) resume_if_saved(request);
+  const std::string unused_init = request.auto_resume ? resume_if_saved(request) : "";
   require(request.init.empty() || request.resume.empty(),
           "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
@@ -162,9 +205,10 @@ Job prepare(Request request, const DeviceInfo& device) {
     std::ranges::copy(job.initial->training_notices, std::back_inserter(job.notices));
   }
   if (!request.resume.empty()) {
-    job.resumed.emplace(io::find_sound_checkpoint(request.resume, job.notices));
+    job.resumed = find_sound_checkpoint(request.resume, job.damaged, job.notices);
     // A run's folder takes its own continuation, and a single checkpoint is only read.
     if (job.out.empty() && job.resumed->folder() != request.resume) job.out = request.resume;
+    if (!unused_init.empty()) note_other_init(job, unused_init);
   }
 
   const Assignments given = given_assignments(request);
@@ -172,7 +216,8 @@ Job prepare(Request request, const DeviceInfo& device) {
   assignments.insert(assignments.end(), given.begin(), given.end());
   job.config = resolve(assignments, default_preset(device));
   if (job.initial) {
-    require_same(shape_of(*job.initial), to_json(job.config), "a fine-tuned model", request.init);
+    require_same_model(shape_of(*job.initial), to_json(job.config), "a fine-tuned model",
+                       request.init);
   }
   job.config.options.precision = supported_precision(job.config.options.precision, device.target);
   require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
@@ -180,13 +225,18 @@ Job prepare(Request request, const DeviceInfo& device) {
           "--memory lean needs BF16, which {} lacks", device.target.name());
   require(!job.out.empty() || find_assignment(request.flags, "save_every") == nullptr,
           "--save-every needs --out");
+  check_no_experts(job, given, request.flags);
   note_idle_flags(job, request.flags);
   note_unknown_keys(job);
 
   choose_tokenizer(job, request.tokenizer);
-  choose_end_tokens(job);
-  open_data(job, {.vocabulary = find_assignment(assignments, "vocabulary") == nullptr,
-                  .length = job.initial && find_assignment(given, "seq") == nullptr});
+  if (!job.resumed && job.data.tokenizer) {
+    io::reconcile_end_tokens(*job.data.tokenizer, job.data.end_tokens, job.notices);
+  }
+  open_data(job, request,
+            {.vocabulary = find_assignment(assignments, "vocabulary") == nullptr,
+             .length = job.initial && find_assignment(given, "seq") == nullptr});
+  choose_steps(job, request, given);
   if (job.resumed) require_continuation(job);
   require_as_described(job.config.model);
   job.format = choose_format(job);
@@ -197,10 +247,11 @@ Job prepare(Request request, const DeviceInfo& device) {
   return job;
 }
 
-Job prepare_dry_run(const std::string& folder, const DeviceInfo& device) {
+Job prepare_dry_run(const std::string& folder, const DeviceInfo& device,
+                    const io::Preparer& prepare_data) {
   Job job{.config = Checkpoint(folder).config()};
   try {
-    return prepare({.resume = folder}, device);
+    return prepare({.resume = folder, .prepare_data = prepare_data}, device);
   } catch (const InputError& error) {
     job.notices = {
         fmt::format("leaving out an evaluation's last, partial batch: {}", error.what())};

@@ -7,6 +7,7 @@
 
 #include "octile/runtime/device/device.h"
 #include "octile/runtime/io/dataset.h"
+#include "octile/runtime/io/example_encoding.h"
 #include "octile/runtime/ranks/world.h"
 #include "octile/runtime/train/checkpoint.h"
 
@@ -17,7 +18,9 @@ namespace octile::train {
 struct Request {
   Assignments flags;
   std::string config_file, resume, out, init, tokenizer;  // each may be empty
-  bool auto_resume = false;  // continues the run in `out`, if there is one
+  bool auto_resume = false;   // continues the run in `out`, if there is one
+  int ranks = 1;              // that share each step
+  io::Preparer prepare_data;  // without one, data must be prepared already
 
   [[nodiscard]] bool has_settings() const {
     return !flags.empty() || !config_file.empty() || !init.empty() || !tokenizer.empty();
@@ -28,6 +31,7 @@ struct Request {
 struct Job {
   RunConfig config;
   std::optional<Checkpoint> resumed;
+  std::vector<std::string> damaged;            // the newer checkpoints that were passed over
   std::optional<models::StoredModel> initial;  // what is fine-tuned
   std::string out;                             // empty if nothing is saved
   WeightsFormat format = WeightsFormat::octile;
@@ -37,6 +41,7 @@ struct Job {
   DataSummary data;
   std::string data_description;  // "the stride task", "9000 uint16 tokens"
   std::shared_ptr<const io::Dataset> training;
+  std::int64_t windows_per_epoch = 0;                 // 0 for the stride task
   std::shared_ptr<const io::FiniteDataset> held_out;  // null for the stride task
 };
 
@@ -44,6 +49,7 @@ struct Job {
 Job prepare(Request request, const DeviceInfo& device);
 
 // The job that would resume a saved run. If its data is gone, the job has none, and a notice.
-Job prepare_dry_run(const std::string& folder, const DeviceInfo& device);
+Job prepare_dry_run(const std::string& folder, const DeviceInfo& device,
+                    const io::Preparer& prepare_data = {});
 
 }  // namespace octile::train

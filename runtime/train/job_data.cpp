@@ -8,20 +8,15 @@
 #include "octile/autotune/digest.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/infer/vocabulary.h"
+#include "octile/runtime/io/data_files.h"
 #include "octile/runtime/io/documents.h"
-#include "octile/runtime/io/examples.h"
+#include "octile/runtime/io/id_widths.h"
+#include "octile/runtime/train/job_examples.h"
 
 namespace octile::train {
 namespace {
 
 using Files = std::vector<std::shared_ptr<io::TokenFile>>;
-
-Files open_files(const std::vector<std::string>& paths) {
-  Files files;
-  files.reserve(paths.size());
-  for (const std::string& path : paths) files.push_back(std::make_shared<io::TokenFile>(path));
-  return files;
-}
 
 std::string digest_of(std::span<const std::int32_t> tokens) {
   return autotune::digest({reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()});
@@ -72,9 +67,27 @@ std::pair<io::Corpus, io::Corpus> split(const Files& files, const Files& validat
   return {whole.slice(0, kept), whole.slice(kept, whole.size() - kept)};
 }
 
-void open_corpus(Job& job, const Files& files, const Files& validation) {
+// "uint16 tokens", or "uint16 and int64 tokens". The files are not tokenised yet.
+std::string kinds_of_tokens(const Files& files) {
+  std::vector<std::string_view> kinds;
+  for (const auto& file : files) {
+    if (std::ranges::count(kinds, file->encoding()) == 0) kinds.push_back(file->encoding());
+  }
+  if (kinds.size() == 1 && files.front()->is_text()) return "tokens of text";
+  return fmt::format("{} tokens", fmt::join(kinds, " and "));
+}
+
+void note_id_widths(Job& job, const Files& files) {
+  std::string widths = io::describe_id_widths({files.begin(), files.end()});
+  if (!widths.empty()) job.notices.push_back(std::move(widths));
+}
+
+// Returns the part to train on.
+io::Corpus open_corpus(Job& job, const Files& files, const Files& validation) {
   const int length = job.config.length, vocabulary = job.config.model.vocabulary;
-  const std::string encoding(files.front()->encoding());
+  const std::string kinds = kinds_of_tokens(files);
+  note_id_widths(job, files);
+  note_id_widths(job, validation);
   if (job.data.tokenizer || job.initial) {
     const infer::Vocabulary spelling(vocabulary, job.data.is_text, job.data.tokenizer);
     for (const Files& part : {files, validation}) {
@@ -84,19 +97,48 @@ void open_corpus(Job& job, const Files& files, const Files& validation) {
   const auto [training, held_out] = split(files, validation, length);
   job.data.is_text = training.is_text() || job.data.tokenizer;
   job.data.tokens = training.size();
-  job.data_description = fmt::format("{} {}", training.size(),
-                                     training.is_text()   ? "bytes of text"
-                                     : encoding == "text" ? "tokens of text"
-                                                          : encoding + " tokens");
+  job.data_description =
+      fmt::format("{} {}", training.size(), training.is_text() ? "bytes of text" : kinds);
   job.training =
       std::make_shared<io::ShuffledWindows>(training, length, vocabulary, job.config.seed);
+  job.windows_per_epoch = std::max<std::int64_t>(1, training.size() / length - 1);
   job.held_out = std::make_shared<io::SequentialWindows>(held_out, length, vocabulary);
   training.check(vocabulary);
   held_out.check(vocabulary);
   job.data.digest = digest_of(sample_of(training));
+  return training;
 }
 
-void divide_into_documents(Job& job) {
+// Of a huge corpus, only the start is searched.
+bool holds_any(const io::Corpus& corpus, const std::vector<std::int32_t>& tokens) {
+  constexpr std::int64_t kChunk = 1 << 16, kMostSearched = 1 << 28;
+  std::vector<std::int32_t> chunk;
+  for (std::int64_t first = 0; first < std::min(corpus.size(), kMostSearched); first += kChunk) {
+    chunk.resize(std::min(kChunk, corpus.size() - first));
+    corpus.read(first, chunk, std::numeric_limits<int>::max());
+    if (std::ranges::find_first_of(chunk, tokens) != chunk.end()) return true;
+  }
+  return false;
+}
+
+void note_document_ends(Job& job, const io::Corpus& training) {
+  std::vector<std::string> names;
+  for (const std::int32_t& id : job.config.document_ends) {
+    const std::string text =
+        job.data.tokenizer ? job.data.tokenizer->tokenizer().decode({&id, 1}) : "";
+    names.push_back(text.empty() ? fmt::format("id {}", id)
+                                 : fmt::format("'{}' (id {})", text, id));
+  }
+  std::string line = fmt::format("a document ends with {}", fmt::join(names, " or "));
+  if (!holds_any(training, job.config.document_ends)) {
+    line += fmt::format(
+        ", which was not found in {}, so --documents has no effect; give --document-end ID",
+        training.name());
+  }
+  job.notices.push_back(std::move(line));
+}
+
+void divide_into_documents(Job& job, const io::Corpus& training) {
   RunConfig& config = job.config;
   config.document_ends =
       config.document_end >= 0 ? std::vector{config.document_end} : job.data.end_tokens;
@@ -106,121 +148,43 @@ void divide_into_documents(Job& job) {
   require(config.document_end < config.model.vocabulary,
           "--document-end {} is out of range for a vocabulary of {}", config.document_end,
           config.model.vocabulary);
+  note_document_ends(job, training);
   job.training = std::make_shared<io::DocumentWindows>(job.training, 0, config.document_ends);
   job.held_out = std::make_shared<io::DocumentWindows>(job.held_out, job.held_out->size(),
                                                        config.document_ends);
 }
 
-// The two are tokenised apart, as they are when the model is given the prompt alone.
-io::Example encode_example(const DataSummary& data, const std::string& prompt,
-                           const std::string& completion, const std::string& source) {
-  io::Example example{.source = source};
-  std::vector<std::int32_t>& tokens = example.tokens;
-  if (!data.tokenizer) {
-    for (const unsigned char byte : prompt + completion) tokens.push_back(byte);
-    example.prompt_length = std::ssize(prompt);
-    return example;
-  }
-  tokens = data.tokenizer->tokenizer().encode(prompt, source);
-  example.prompt_length = std::ssize(tokens);
-  data.tokenizer->tokenizer().append(completion, source, tokens);
-
-  // Of several end tokens, the tokenizer's own is the one that ends an answer.
-  const std::vector<std::int32_t>& ends = data.end_tokens;
-  if (ends.empty() || (!completion.empty() && std::ranges::count(ends, tokens.back()) > 0)) {
-    return example;
-  }
-  const auto own = std::ranges::find(ends, data.tokenizer->end_token().value_or(-1));
-  tokens.push_back(own != ends.end() ? *own : ends.front());
-  return example;
-}
-
-std::vector<io::Example> read_all(const Job& job, const Files& files,
-                                  std::set<std::string>& unused_keys) {
-  const auto encode = [&](const auto& prompt, const auto& completion, const auto& source) {
-    io::Example example = encode_example(job.data, prompt, completion, source);
-    const auto is_known = [&](int id) { return id < job.config.model.vocabulary; };
-    require(std::ranges::all_of(example.tokens, is_known),
-            "{} has a token that is out of range for a vocabulary of {}", source,
-            job.config.model.vocabulary);
-    require(example.tokens.size() <= job.config.model.positions + 1,
-            "{} has {} tokens, and the model's context holds {}", source, example.tokens.size(),
-            job.config.model.positions);
-    return example;
-  };
-  std::vector<io::Example> all;
-  for (const auto& file : files) {
-    require(
-        io::holds_examples(*file),
-        "'{}' is not JSON Lines of prompts and completions, as the other data is; give one kind",
-        file->path());
-    std::ranges::move(io::read_examples(*file, encode, unused_keys), std::back_inserter(all));
-  }
-  return all;
-}
-
-void open_examples(Job& job, const Files& files, const Files& validation, bool may_fit_length) {
-  require(job.data.is_text, "prompts and completions need a tokenizer, and this model has none");
-  std::set<std::string> unused_keys;
-  std::vector<io::Example> training = read_all(job, files, unused_keys);
-  std::vector<io::Example> held_out = read_all(job, validation, unused_keys);
-  if (validation.empty()) {
-    require(training.size() > 1, "holding out an example takes at least two; or give --val-data");
-    const auto kept = training.begin() + std::ssize(training) * 9 / 10;
-    held_out.assign(kept, training.end());
-    training.erase(kept, training.end());
-  }
-  if (!unused_keys.empty()) {
-    job.notices.push_back(
-        fmt::format("the data's other keys are not used: {}", fmt::join(unused_keys, ", ")));
-  }
-
-  int longest = 0;
-  job.data.tokens = 0;
-  for (const auto* part : {&training, &held_out}) {
-    for (const io::Example& example : *part) {
-      longest = std::max<int>(longest, example.tokens.size() - 1);
-      if (part == &training) job.data.tokens += std::ssize(example.tokens);
-    }
-  }
-  std::string digests;
-  for (const io::Example& example : training) digests += digest_of(example.tokens);
-  job.data.digest = autotune::digest(digests);
-  RunConfig& config = job.config;
-  if (may_fit_length) config.length = longest;
-  config.options.masked_targets = true;
-  job.data_description = fmt::format("{} prompts and completions", training.size());
-  job.training = std::make_shared<io::Shuffled>(
-      std::make_shared<io::ExampleWindows>(std::move(training), config.length), config.seed);
-  job.held_out = std::make_shared<io::ExampleWindows>(std::move(held_out), config.length);
+// A run of release 0.1 read most records as plain text, and goes on as it began.
+bool resumes_raw_text(const Job& job) {
+  return job.resumed && !job.data.are_examples && job.config.data == job.resumed->config().data &&
+         job.config.validation_data == job.resumed->config().validation_data;
 }
 
 }  // namespace
 
-void open_data(Job& job, const OpenSettings& open) {
-  if (job.config.data.empty()) return open_stride_task(job);
-  const Files files = open_files(job.config.data);
-  const Files validation = open_files(job.config.validation_data);
+void open_data(Job& job, const Request& request, const OpenSettings& open) {
+  RunConfig& config = job.config;
+  if (config.data.empty()) return open_stride_task(job);
+  const bool is_raw = config.raw_text || resumes_raw_text(job);
+  const io::DataFiles training(config.data, is_raw), held_out(config.validation_data, is_raw);
 
   DataSummary& data = job.data;
-  int& vocabulary = job.config.model.vocabulary;
-  if (open.vocabulary && files.front()->is_text()) vocabulary = io::kByteVocabulary;
-  if (open.vocabulary && data.tokenizer) vocabulary = data.tokenizer->tokenizer().size();
+  const std::string& examples =
+      (training.first_of_examples().empty() ? held_out : training).first_of_examples();
+  require(examples.empty() || data.are_examples || data.tokenizer || job.initial,
+          "'{}' holds records, which need --init or --tokenizer; to learn its syntax as plain "
+          "text, give --raw-text",
+          examples);
+  data.are_examples = !examples.empty();
 
-  const auto holds_examples = [](const auto& file) { return io::holds_examples(*file); };
-  const bool has_examples =
-      std::ranges::any_of(files, holds_examples) || std::ranges::any_of(validation, holds_examples);
-  data.are_examples = has_examples && (data.are_examples || data.tokenizer || job.initial);
-  require(
-      !data.are_examples || !job.config.documents,
-      "--documents is for text and token ids; each prompt and completion is a sequence already");
-  if (data.are_examples) return open_examples(job, files, validation, open.length);
-  if (has_examples) {
-    job.notices.emplace_back(
-        "with neither --init nor --tokenizer, JSON Lines are read as plain text");
+  if (open.vocabulary && data.tokenizer) {
+    config.model.vocabulary = data.tokenizer->tokenizer().size();
+  } else if (open.vocabulary && (data.are_examples || training.files().front()->is_text())) {
+    config.model.vocabulary = io::kByteVocabulary;
   }
-  open_corpus(job, files, validation);
-  if (job.config.documents) divide_into_documents(job);
+  if (data.are_examples) return open_examples(job, request, training, held_out, open.length);
+  const io::Corpus corpus = open_corpus(job, training.files(), held_out.files());
+  if (config.documents) divide_into_documents(job, corpus);
 }
 
 }  // namespace octile::train

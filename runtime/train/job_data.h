@@ -11,6 +11,6 @@ struct OpenSettings {
 
 // Opens the files of the job's config, or else the stride task. On entry, `job.data` says how any
 // earlier model spelt its tokens.
-void open_data(Job& job, const OpenSettings& open);
+void open_data(Job& job, const Request& request, const OpenSettings& open);
 
 }  // namespace octile::train

@@ -37,7 +37,8 @@ Json to_json(const StepRecord& record) {
           {"loss", io::shortest(record.loss)},
           {"gradient_norm", io::shortest(record.gradient_norm)},
           {"lr", io::shortest(record.rate)},
-          {"ms", io::shortest(record.milliseconds)}};
+          {"ms", io::shortest(record.milliseconds)},
+          {"tokens", record.tokens}};
 }
 
 Json evaluation_to_json(std::int64_t step, double loss) {
@@ -67,6 +68,8 @@ MetricsFile::MetricsFile(std::string path, std::int64_t step) : path_(std::move(
   std::size_t kept = 0;
   scan(path_, [&](const Json& line, std::size_t end) {
     if (line["step"] <= step) kept = end;
+    if (line["step"] != step || line.contains("tensors")) return;
+    lacks_evaluation_ = !line.contains("validation_loss");
   });
   // In place, which takes no room on a disk that is nearly full.
   if (io::exists(path_)) std::filesystem::resize_file(path_, kept);

@@ -28,9 +28,12 @@ class MetricsFile {
 
   // The first line creates the file, so a run that takes no step leaves none.
   void add(const io::Json& line);
+  // Whether the step that the file was opened at had its loss there, but no evaluation.
+  [[nodiscard]] bool lacks_evaluation() const { return lacks_evaluation_; }
 
  private:
   std::string path_;
+  bool lacks_evaluation_ = false;
   std::optional<io::OutputFile> file_;
 };
 

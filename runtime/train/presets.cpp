@@ -13,6 +13,7 @@ struct Preset {
   models::ModelSettings model;
   int batch;
   float rate;
+  bool fp8_head = false;
 };
 
 models::ModelSettings gated(const char* family, models::ModelSettings model, int kv_heads,
@@ -29,9 +30,10 @@ const std::array<Preset, 7> kPresets = {{
     {"tutorial", {96, 256, 768, 12, 4, false}, 16, 3e-4F},
     {"gpt2", {50257, 1024, 768, 12, 12, true}, 32, 3e-4F},
     {"wide", {50257, 2048, 2048, 16, 12, true}, 8, 3e-4F},
-    {"llama-1b", gated("llama", {128256, 2048, 2048, 32, 16, true}, 8, 8192), 8, 3e-4F},
-    {"llama-8b-quarter", gated("llama", {32000, 8192, 4096, 32, 8, false}, 8, 14336), 2, 3e-4F},
-    {"moe", gated("mixtral", {32000, 4096, 2048, 16, 6, false, 64, 8}, 4, 768), 4, 3e-4F},
+    {"llama-1b", gated("llama", {128256, 2048, 2048, 32, 16, true}, 8, 8192), 8, 3e-4F, true},
+    {"llama-8b-quarter", gated("llama", {32000, 8192, 4096, 32, 8, false}, 8, 14336), 2, 3e-4F,
+     true},
+    {"moe", gated("mixtral", {32000, 4096, 2048, 16, 6, false, 64, 8}, 4, 768), 4, 3e-4F, true},
 }};
 
 }  // namespace
@@ -47,6 +49,9 @@ RunConfig preset(std::string_view name, bool with_data) {
   const Preset& chosen = kPresets[index_of_choice("preset", name, preset_names())];
   return {.preset = std::string(chosen.name),
           .model = chosen.model,
+          .options = {.recipe = {.fast_accumulation = true},
+                      .fp8_head = chosen.fp8_head,
+                      .single_pass = true},
           .optimizer = {.clip = with_data ? 1.0F : 0.0F},
           .schedule = {.rate = chosen.rate},
           .steps = with_data ? 1000 : 400,

@@ -9,7 +9,6 @@
 
 #include "octile/runtime/report/html.h"
 #include "octile/runtime/train/metrics.h"
-#include "octile/runtime/train/presets.h"
 
 namespace octile::train {
 namespace {
@@ -71,14 +70,20 @@ struct TensorHistory {
 // What the page shows of the metrics. It takes no more memory for a longer run.
 struct History {
   std::int64_t steps;
-  Curve loss{steps}, held_out_loss{steps}, milliseconds{steps}, rate{steps}, gradient_norm{steps};
+  double tokens_per_step;  // for the lines of older runs, which do not say
+  Curve loss{steps}, held_out_loss{steps}, milliseconds{steps}, tokens{steps}, rate{steps},
+      gradient_norm{steps};
   std::vector<TensorHistory> tensors;
 
   void add(const Json& line) {
     const std::int64_t step = line["step"];
     loss.add(step, number_at(line, "loss"));
     held_out_loss.add(step, number_at(line, "validation_loss"));
-    milliseconds.add(step, number_at(line, "ms"));
+    if (const double ms = number_at(line, "ms"); std::isfinite(ms)) {
+      const double counted = number_at(line, "tokens");
+      milliseconds.add(step, ms);
+      tokens.add(step, std::isfinite(counted) ? counted : tokens_per_step);
+    }
     gradient_norm.add(step, number_at(line, "gradient_norm"));
     rate.add(step, number_at(line, "lr"));
     if (!line.contains("tensors")) return;
@@ -90,7 +95,7 @@ struct History {
   }
 };
 
-void add_curves(report::Page& page, const History& history, const RunConfig& config, int ranks) {
+void add_curves(report::Page& page, const History& history, const RunConfig& config) {
   LineChart loss{"Loss", "step", {history.loss.series("training")}, /*logarithmic=*/true};
   if (!config.data.empty()) loss.series.push_back(history.held_out_loss.series("held out"));
   page.chart(loss);
@@ -99,8 +104,9 @@ void add_curves(report::Page& page, const History& history, const RunConfig& con
                        {history.gradient_norm.series("before clipping")},
                        /*logarithmic=*/true});
 
-  LineChart::Series speed = history.milliseconds.series("tokens a second");
-  for (double& y : speed.y) y = 1000 * config.tokens_per_step() * ranks / y;
+  LineChart::Series speed = history.tokens.series("tokens a second");
+  const std::vector<double> milliseconds = history.milliseconds.series("").y;
+  for (std::size_t i = 0; i < speed.y.size(); ++i) speed.y[i] *= 1000 / milliseconds[i];
   page.chart(LineChart{"Throughput", "step", {speed}});
   page.chart(LineChart{"Learning rate", "step", {history.rate.series("rate")}});
 }
@@ -149,12 +155,13 @@ Table settings_of(const Json& object) {
   return table;
 }
 
-std::string model_name(const RunConfig& config, const Summary& summary) {
-  const models::ModelSettings &model = config.model, usual = preset(config.preset, false).model;
-  const bool is_preset = model.hub_config.is_null() && model.family == usual.family &&
-                         model.width == usual.width && model.layers == usual.layers;
-  if (is_preset) return config.preset;
-  return fmt::format("{} with {:.3g}M parameters", model.family, summary.parameters / 1e6);
+std::string title_of(const RunConfig& config, const Summary& summary) {
+  const std::string size = fmt::format("{:.3g}M parameters", summary.parameters / 1e6);
+  const std::string subject =
+      summary.initial.empty()
+          ? fmt::format("Training {} ({})", model_name(config), size)
+          : fmt::format("Fine-tuning {} ({}, {})", summary.initial, config.model.family, size);
+  return fmt::format("{} in {} on {}", subject, name_of(summary.precision), summary.device);
 }
 
 Table results_of(const Summary& summary) {
@@ -167,11 +174,11 @@ Table results_of(const Summary& summary) {
 
 std::string render_report(const RunConfig& config, const Summary& summary,
                           const std::string& metrics_path) {
-  History history{summary.progress.step};
+  History history{summary.progress.step,
+                  static_cast<double>(config.tokens_per_step() * summary.progress.ranks)};
   for_each_metric(metrics_path, [&](const Json& line) { history.add(line); });
-  report::Page page(fmt::format("Training {} in {} on {}", model_name(config, summary),
-                                name_of(summary.precision), summary.device));
-  add_curves(page, history, config, summary.progress.ranks);
+  report::Page page(title_of(config, summary));
+  add_curves(page, history, config);
   page.heading("Results");
   page.table(results_of(summary));
   add_tensors(page, history.tensors);

@@ -1,6 +1,7 @@
 #include "octile/runtime/train/run.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "octile/autotune/files.h"
@@ -8,7 +9,9 @@
 #include "octile/runtime/device/out_of_memory.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/train/agreement.h"
+#include "octile/runtime/train/health.h"
 #include "octile/runtime/train/metrics.h"
+#include "octile/runtime/train/recovery.h"
 #include "octile/runtime/train/report.h"
 
 namespace octile::train {
@@ -18,9 +21,6 @@ namespace {
 constexpr double kMillisecondsBetweenWaits = 300;
 // Monitoring the FP8 tensors slows a step, so the metrics take only samples.
 constexpr int kMonitoredSteps = 50, kShortestMonitoringPeriod = 10;
-
-// A run that skips so many steps in a row has diverged. Fewer may be a scale finding its range.
-constexpr int kMostSkippedInARow = 32;
 
 bool is_due(std::int64_t step, int period) { return period != 0 && step % period == 0; }
 
@@ -34,13 +34,14 @@ class Run {
         trainer_(context, job, collective),
         first_step_(step()),
         saved_step_(step()),
-        last_progress_(step()),
-        skipped_steps_(count_skipped_steps()),
-        sound_checkpoint_(job.resumed ? job.resumed->folder() : "") {
+        health_(job, count_skipped_steps()) {
     observer_.on_start(job);
     for (const std::string& line : job.notices) observer_.on_notice(line);
     if (job.resumed) describe_changes(*job.resumed);
-    pass_on_folder_notices();
+    if (job.initial && !saves()) {
+      observer_.on_notice("the fine-tuned model will be discarded, since there is no --out");
+    }
+    pass_on_notices();
     trainer_.compile(
         [&](std::size_t done, std::size_t total) { observer_.on_compile(done, total); });
     open_metrics();
@@ -48,6 +49,7 @@ class Run {
 
   Summary finish() {
     try {
+      make_up_evaluation();
       train();
     } catch (const InputError&) {
       // A bad id deep in the data must not cost the steps before it.
@@ -62,6 +64,7 @@ class Run {
       summary_.stride = trainer_.check_stride();
     }
     summary_.stopped = !summary_.validation_loss && !summary_.stride;
+    if (!summary_.stopped) summary_.divergence = health_.reason_to_fail();
     summarize();
     compare_ranks();
     world_.together([&] { write_report(); });
@@ -72,7 +75,7 @@ class Run {
   static std::unique_ptr<io::RunFolder> open_folder(const Job& job) {
     if (job.out.empty() || !job.world.is_leader()) return nullptr;
     return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "",
-                                           transformers_files(job.data, job.format));
+                                           transformers_files(job.data, job.format), job.damaged);
   }
 
   [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }
@@ -107,12 +110,16 @@ class Run {
   }
 
   void train() {
+    bool is_save_due = false;
     while (step() < config_.steps && !world_.any(observer_.wants_stop())) {
       const std::int64_t before = step();
       take_steps();
       watch_skipped_steps(step() - before);
       if (step() == config_.steps) break;
-      if (is_due(step(), config_.save_every)) {
+      // The newest checkpoint should be one to go on from, so it waits for a step that is applied.
+      is_save_due |= is_due(step(), config_.save_every);
+      if (is_save_due && !health_.is_skipping()) {
+        is_save_due = false;
         save();
         open_metrics();
       }
@@ -123,7 +130,7 @@ class Run {
   // As many as fit between two waits, up to the next step after which something is due.
   [[nodiscard]] int steps_at_once() {
     if (!trainer_.is_warm()) return 1;
-    const double slowest_ms = world_.reduced(latest_ms_, ranks::Combine::max);
+    const double slowest_ms = world_.reduced(latest_.milliseconds, ranks::Combine::max);
     auto count = static_cast<std::int64_t>(
         std::clamp<double>(kMillisecondsBetweenWaits / slowest_ms, 1, Trainer::kMaxStepsAtOnce));
     for (const int period :
@@ -145,12 +152,15 @@ class Run {
     for (const StepRecord& record : trainer_.take_steps(steps_at_once())) {
       warm_steps_ += warm ? 1 : 0;
       warm_ms_ += warm ? record.milliseconds : 0;
+      warm_tokens_ += warm ? record.tokens : 0;
       log(record);
     }
   }
 
   void log(const StepRecord& record) {
-    latest_ms_ = record.milliseconds;
+    latest_ = record;
+    is_report_stale_ = true;
+    health_.note_step(record);
     add_metric(to_json(record));
     observer_.on_step(record);
   }
@@ -171,51 +181,68 @@ class Run {
   }
 
   void watch_skipped_steps(std::int64_t taken) {
-    const int before = std::exchange(skipped_steps_, count_skipped_steps());
-    if (skipped_steps_ - before < taken) last_progress_ = step();
-    if (before == 0 && skipped_steps_ > 0) {
-      observer_.on_notice(fmt::format(
-          "by step {}, a step was skipped for an infinity or a NaN; if more are, lower --lr",
-          step()));
-    }
-    if (step() - last_progress_ < kMostSkippedInARow) return;
-    world_.together([&] {
-      throw Error(fmt::format(
-          "the run has diverged: steps {} to {} were all skipped for an infinity or a NaN; {}",
-          last_progress_ + 1, step(),
-          sound_checkpoint_.empty()
-              ? "start again with a lower --lr"
-              : fmt::format(
-                    "give a lower --lr, a new --out, and --resume {} or an older checkpoint",
-                    sound_checkpoint_)));
-    });
+    health_.note_skipped_steps(count_skipped_steps(), taken);
+    pass_on_notices();
+    const std::string reason = health_.reason_to_stop();
+    if (!reason.empty()) world_.together([&] { throw Error(reason); });
   }
 
-  void pass_on_folder_notices() {
+  void pass_on_notices() {
+    for (const std::string& line : health_.take_notices()) observer_.on_notice(line);
     if (!folder_) return;
     for (const std::string& line : folder_->take_notices()) observer_.on_notice(line);
+  }
+
+  // A save comes before its step's evaluation, so a signal or a crash can fall between them.
+  void make_up_evaluation() {
+    const Job& job = trainer_.job();
+    if (!job.resumed || !job.held_out || step() == config_.steps) return;
+    const RunConfig& before = job.resumed->config();
+    if (step() != before.steps && !is_due(step(), before.eval_every)) return;
+    if (world_.any(metrics_ && metrics_->lacks_evaluation())) evaluate();
   }
 
   std::optional<double> evaluate() {
     const std::optional<double> loss = trainer_.evaluate([&] { return observer_.wants_stop(); });
     if (!loss) return loss;
-    add_metric(evaluation_to_json(step(), *loss));
+    // A run that had finished has this line already.
+    is_report_stale_ |= metrics_ && metrics_->lacks_evaluation();
+    if (is_report_stale_) add_metric(evaluation_to_json(step(), *loss));
     observer_.on_evaluation(step(), *loss);
     return loss;
   }
 
+  std::optional<double> loss_of_weights() {
+    // No step has been applied, and the memory plan has no evaluation without scales.
+    if (health_.is_skipping() && !trainer_.state().model().scaling().is_steady()) return {};
+    try {
+      return trainer_.evaluate_latest_windows();
+    } catch (const InputError&) {
+      return {};  // data that can no longer be read must not prevent a save
+    }
+  }
+
   void save() {
     if (!saves() || std::exchange(saved_step_, step()) == step()) return;
-    const auto write = [&](const std::string& to) { trainer_.save(to); };
+    const std::optional<double> loss = loss_of_weights();
+    health_.note_weights(loss);
     world_.together([&] {
-      if (!folder_) return;
-      // One that is skipping steps may be of no use, and must not push out those that are.
-      const bool is_sound = last_progress_ == step();
-      summary_.checkpoint = folder_->publish(
-          step(), is_sound ? config_.keep : std::numeric_limits<int>::max(), write);
-      if (is_sound) sound_checkpoint_ = summary_.checkpoint;
+      if (folder_) publish(loss.has_value());
     });
-    pass_on_folder_notices();
+    pass_on_notices();
+  }
+
+  void publish(bool is_measured) {
+    const auto write = [&](const std::string& to) { trainer_.save(to, health_.record()); };
+    summary_.checkpoint = folder_->publish(step(), std::numeric_limits<int>::max(), write);
+    if (metrics_ && !io::exists(folder_->file(io::kMetricsFile))) {
+      metrics_.emplace(folder_->file(io::kMetricsFile), step());
+    }
+    // One that may be of no use must not push out those that are.
+    if (!is_measured || health_.is_skipping() || !has_finite_weights(summary_.checkpoint)) return;
+    if (health_.has_blown_up()) return folder_->prune(config_.keep, health_.last_good_step());
+    health_.note_good_checkpoint(step(), summary_.checkpoint);
+    folder_->prune(config_.keep);
   }
 
   void compare_ranks() {
@@ -227,7 +254,7 @@ class Run {
   }
 
   void write_report() {
-    if (!folder_ || step() == first_step_) return;
+    if (!folder_ || !is_report_stale_) return;
     try {
       autotune::publish_file(folder_->file(io::kReportFile),
                              render_report(config_, summary_, folder_->file(io::kMetricsFile)));
@@ -240,14 +267,16 @@ class Run {
     const Device& device = trainer_.context().device();
     summary_.device = device.name();
     summary_.preset = config_.preset;
+    summary_.family = config_.model.family;
+    if (trainer_.job().initial) summary_.initial = trainer_.job().initial->folder;
     summary_.precision = config_.options.precision;
     summary_.parameters = config_.model.spec().parameter_count();
     summary_.progress = trainer_.progress();
-    summary_.skipped_steps = skipped_steps_;
+    summary_.skipped_steps = health_.skipped_steps();
     if (step() > first_step_) {
-      summary_.ms_per_step = warm_steps_ > 0 ? warm_ms_ / warm_steps_ : latest_ms_;
-      summary_.tokens_per_s =
-          1000 * config_.tokens_per_step() * world_.size() / *summary_.ms_per_step;
+      summary_.ms_per_step = warm_steps_ > 0 ? warm_ms_ / warm_steps_ : latest_.milliseconds;
+      summary_.tokens_per_s = warm_steps_ > 0 ? 1000 * warm_tokens_ / warm_ms_
+                                              : 1000 * latest_.tokens / latest_.milliseconds;
     }
     summary_.peak_bytes = device.peak_bytes();
     summary_.compiled = device.counters().compiled;
@@ -261,11 +290,11 @@ class Run {
   std::unique_ptr<io::RunFolder> folder_;
   Trainer trainer_;
   std::optional<MetricsFile> metrics_;
-  std::int64_t first_step_, saved_step_, warm_steps_ = 0;
-  std::int64_t last_progress_;  // the step that ended the latest turn in which any was applied
-  int skipped_steps_;
-  std::string sound_checkpoint_;  // the latest from before the steps that are being skipped
-  double latest_ms_ = 0, warm_ms_ = 0;
+  std::int64_t first_step_, saved_step_, warm_steps_ = 0, warm_tokens_ = 0;
+  Health health_;
+  bool is_report_stale_ = false;
+  StepRecord latest_;
+  double warm_ms_ = 0;
   Summary summary_;
 };
 
@@ -307,6 +336,7 @@ io::Json to_json(const Summary& summary) {
   io::Json json = {{"device", summary.device},
                    {"precision", name_of(summary.precision)},
                    {"preset", summary.preset},
+                   {"family", summary.family},
                    {"parameters", summary.parameters},
                    {"ranks", summary.progress.ranks},
                    {"steps", summary.progress.step},

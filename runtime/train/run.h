@@ -24,7 +24,8 @@ class Observer {
 };
 
 struct Summary {
-  std::string device, preset;
+  std::string device, preset, family;
+  std::string initial;  // the folder of the model that is fine-tuned, if the job names one
   Precision precision = Precision::fp8;
   std::int64_t parameters = 0;
   Progress progress;
@@ -38,6 +39,7 @@ struct Summary {
   std::int64_t compiled = 0, timed = 0, cache_hits = 0;
   bool stopped = false;
   std::string checkpoint;  // the last that this run wrote
+  std::string divergence;  // what to tell the user, if the run ended with ruined weights
 };
 
 // Every rank of the job calls this. Only the leader writes files.

@@ -11,6 +11,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/io/stored_path.h"
 #include "octile/runtime/models/sparsity.h"
 #include "octile/runtime/train/presets.h"
 
@@ -46,12 +47,17 @@ Bindings bind_training(RunConfig& c) {
       {"balance_weight", real(c.options.balance_weight, 0, 100)},
 
       {"data", list(c.data, "FILE"),
-       "Text, token shards or prompts and completions (the stride task)"},
+       "Text, token shards, chats or other examples (the stride task)"},
       {"val_data", list(c.validation_data, "FILE"), "Held-out data (the last tenth of --data)"},
+      {"raw_text", toggle(c.raw_text), "Learn the syntax of JSON or CSV files, as plain text"},
+      {"bad_records", choice(c.bad_records, io::bad_records_names()),
+       "What to do with bad or overlong records (refuse)"},
+      {"pack", toggle(c.pack), "Let examples share a sequence (on; --no-pack pads each)"},
       {"documents", toggle(c.documents), "Attend within each document, and restart positions"},
       {"document_end", integer(c.document_end, -1, 1 << 24),
        "The id that ends a document (the model's end token)"},
       {"steps", integer(c.steps, 1, kMaxCount), "Optimizer steps, those of a resumed run included"},
+      {"epochs", real(c.epochs, 0, 1e9), "Passes over the data, in place of --steps"},
       {"batch", integer(c.batch, 1, 65535), "Sequences in a forward pass"},
       {"seq", integer(c.length, 1, 1 << 24), "Tokens in a sequence"},
       {"accumulate", integer(c.accumulate, 1, 1 << 10), "Batches in a step (1)"},
@@ -74,9 +80,11 @@ Bindings bind_training(RunConfig& c) {
       {"fp8_history", integer(recipe.history, 1, 4096)},
       {"fp8_amax", choice(recipe.amax, {"max", "most_recent"})},
       {"fp8_power_of_two_scales", toggle(recipe.power_of_two_scales)},
+      {"fp8_fast_accumulation", toggle(recipe.fast_accumulation)},
       {"fp8_head", toggle(c.options.fp8_head), "Run the head's GEMMs in FP8 too"},
       {"memory", choice(c.options.memory, {"default", "lean"}),
        "Lean has 16-bit weights and narrow moments"},
+      {"single_pass", toggle(c.options.single_pass)},
       {"recompute", toggle(c.options.recompute), "Save memory by running each block twice"},
 
       {"save_every", integer(c.save_every, 0, kMaxCount), "Steps between checkpoints (at the end)"},
@@ -99,6 +107,9 @@ std::vector<std::string> model_keys() {
 }
 
 void validate(const RunConfig& config) {
+  require(config.model.experts == 0 || config.model.top_k <= config.model.experts,
+          "--top-k is {}, and there are only {} experts; lower --top-k, or raise --experts",
+          config.model.top_k, config.model.experts);
   const ModelSpec model = config.model.spec();
   models::sparse_linears(model, config.sparse);
   require(config.length <= config.model.positions,
@@ -114,6 +125,7 @@ void validate(const RunConfig& config) {
   require(!config.data.empty() || config.validation_data.empty(), "--val-data needs --data");
   require(!config.data.empty() || !config.documents, "--documents needs --data");
   require(config.documents || config.document_end < 0, "--document-end needs --documents");
+  require(!config.data.empty() || config.epochs == 0, "--epochs needs --data");
   require(!config.data.empty() || config.eval_every == 0, "--eval-every needs --data");
 }
 
@@ -143,7 +155,9 @@ Assignments parse_assignments(const Json& object, const std::string& path) {
   Assignments assignments = io::parse_assignments(object, path, bind(unused));
   for (Assignment& given : assignments) {
     if (given.key != "data" && given.key != "val_data") continue;
-    for (std::string& file : given.values) file = std::filesystem::path(path).parent_path() / file;
+    for (std::string& file : given.values) {
+      file = std::filesystem::path(path).parent_path() / io::from_stored_path(file);
+    }
   }
 
   const Assignment* hub = find_assignment(assignments, "hub_config");
@@ -168,6 +182,11 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
   } else if (find_assignment(assignments, "seq") == nullptr) {
     config.length = std::min(config.length, config.model.positions);
   }
+  // A preset's top-k goes with its experts.
+  if (find_assignment(assignments, "top_k") == nullptr && config.model.experts == 0 &&
+      !config.model.spec().has_experts()) {
+    config.model.top_k = Experts().top_k;
+  }
   config.options.masked_targets = config.documents;
   validate(config);
   return config;
@@ -175,9 +194,18 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
 
 Json to_json(RunConfig config) {
   for (auto* files : {&config.data, &config.validation_data}) {
-    for (std::string& file : *files) file = std::filesystem::absolute(file);
+    for (std::string& file : *files) file = io::to_stored_path(std::filesystem::absolute(file));
   }
   return io::to_json(bind(config));
+}
+
+std::string model_name(const RunConfig& config) {
+  // The data and --seq set these two in any run.
+  RunConfig usual = preset(config.preset, false);
+  usual.model.vocabulary = config.model.vocabulary;
+  usual.model.positions = config.model.positions;
+  const bool is_preset = model_to_json(usual, {}) == model_to_json(config, {});
+  return is_preset ? config.preset : config.model.family;
 }
 
 Json model_to_json(const RunConfig& config, const std::vector<std::string>& also) {

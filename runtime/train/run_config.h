@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "octile/runtime/io/examples.h"
 #include "octile/runtime/io/json.h"
 #include "octile/runtime/models/model.h"
 #include "octile/runtime/models/model_settings.h"
@@ -34,6 +35,11 @@ struct RunConfig {
   bool documents = false;  // tokens attend only within their own
   int document_end = -1;   // the token that ends one, or -1 for the model's end tokens
   std::vector<std::int32_t> document_ends;  // which those are, once the data is open
+  bool raw_text = false;                    // no file is taken for records
+  io::BadRecords bad_records = io::BadRecords::refuse;
+  bool pack = true;        // examples may share a window
+  bool is_packed = false;  // whether any do, once the data is open
+  double epochs = 0;       // that `steps` follows from, if any
   int steps = 0, batch = 0, accumulate = 1;
   int length = 0;  // of a sequence; at most `model.positions`
   std::int64_t seed = 0;
@@ -67,6 +73,8 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
 
 // Every setting, so that resolving the result gives the same config from any folder.
 io::Json to_json(RunConfig config);
+// The preset's name if the model is that preset, and otherwise its family.
+std::string model_name(const RunConfig& config);
 // Only the keys that say what a model is, which neither resuming nor fine-tuning can change, and
 // those that are `also` named.
 io::Json model_to_json(const RunConfig& config, const std::vector<std::string>& also);

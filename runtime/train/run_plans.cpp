@@ -44,8 +44,9 @@ RunPlans plan_run(DryRun& dry, const Job& job, bool with_collective) {
     const std::vector<std::int32_t> windows(count * (config.length + 1));
     return dry.plan([&] { std::ignore = state.evaluate(context, windows); });
   };
+  // Each save measures the loss of its weights.
+  if (job.held_out || !job.out.empty()) plans.full_evaluation = plan_evaluation(config.batch);
   if (job.held_out) {
-    plans.full_evaluation = plan_evaluation(config.batch);
     plans.last_evaluation = plan_evaluation(job.held_out->size() % config.batch);
   } else {
     plans.generation = dry.plan([&] { check_stride(context, state.model(), config.seed); });

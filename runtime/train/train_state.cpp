@@ -1,26 +1,51 @@
 #include "octile/runtime/train/train_state.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "octile/runtime/fp8/padding.h"
 #include "octile/runtime/io/documents.h"
 #include "octile/runtime/models/sparsity.h"
 #include "octile/runtime/train/gradient_reducer.h"
 
 namespace octile::train {
+namespace {
+
+// Gradients that micro-batches or ranks add to stay in f32.
+TrainingOptions options_of(const RunConfig& config, const ranks::Collective* collective) {
+  TrainingOptions options = config.options;
+  options.single_pass &= config.accumulate == 1 && collective == nullptr;
+  // Each chunk of the head reads and writes the weight's whole gradient. On an H100, FP8 products
+  // of fewer tokens than this are too short to hide that.
+  constexpr std::int64_t kFewestTokens = 4096;
+  const bool has_room = options.memory != Memory::lean && !options.recompute;
+  if (options.fp8_head && options.precision == Precision::fp8 && has_room &&
+      options.logits_at_once < kFewestTokens * config.model.spec().vocabulary) {
+    options.logits_at_once *= 2;
+  }
+  return options;
+}
+
+}  // namespace
 
 TrainState::TrainState(const Context& context, const RunConfig& config,
                        ranks::Collective* collective)
     : batch_(config.batch),
       accumulate_(config.accumulate),
       length_(config.length),
+      is_padded_(config.options.masked_targets && !config.documents),
       collective_(collective),
-      model_(context, config.model.spec(), config.options),
+      model_(context, config.model.spec(), options_of(config, collective)),
       optimizer_(context, model_.parameters(), model_.scaling(), config.optimizer),
       windows_(context.zeros(i32, {config.tokens_per_step() + config.windows_per_step()})),
       targets_(config.options.masked_targets ? context.zeros(i32, {windows_.size()}) : windows_),
       document_ends_(config.document_ends),
       loss_(context.zeros(f32, {1})) {
-  if (config.documents) {
+  if (config.options.masked_targets) normalization_.target_count = context.zeros(f32, {1});
+  if (is_padded_ && model_.spec().has_experts()) {
+    normalization_.token_weights = context.zeros(f32, {config.tokens_per_step()});
+  }
+  if (config.documents || config.is_packed) {
     cu_seqlens_ = context.zeros(
         i32, {accumulate_ * (std::int64_t{batch_} * io::most_documents(length_) + 1)});
     positions_ = context.zeros(i32, {config.tokens_per_step()});
@@ -45,18 +70,22 @@ void TrainState::prune(const Context& context) {
   model_.parameters().changed();
 }
 
-void TrainState::feed(const Context& context, const std::vector<std::int32_t>& windows,
-                      float rate) {
+std::int64_t TrainState::feed(const Context& context, const std::vector<std::int32_t>& windows,
+                              float rate, const ranks::World& world) {
   upload(context, windows);
   optimizer_.set_learning_rate(context, rate);
+  if (normalization_.target_count) upload_target_count(context, windows, world);
+  if (is_padded_) return upload_token_weights(context, windows, world);
+  return std::int64_t{batch_} * accumulate_ * length_ * world.size();
 }
 
 void TrainState::step(const Context& context) {
   context.stream().zero(loss_.data(), loss_.span_bytes());
   const float weight = 1.0F / (accumulate_ * (collective_ != nullptr ? collective_->size() : 1));
   const auto add_batch = [&](int i, const Model::DoneWith& done_with) {
+    const PaddingScope scope([&](const PaddingScope::Mask&) { return padding(i); });
     model_.forward_backward(context, rows(i * batch_, batch_, 0), rows(i * batch_, batch_, 1),
-                            loss_, weight, done_with, documents(i, batch_));
+                            loss_, weight, done_with, documents(i, batch_), normalization(i));
   };
   const int last = accumulate_ - 1;
   for (int i = 0; i < last; ++i) add_batch(i, {});
@@ -83,7 +112,7 @@ void TrainState::upload(const Context& context, const std::vector<std::int32_t>&
   if (cu_seqlens_) upload_documents(context, windows);
   if (!model_.options().masked_targets) return context.write(windows_.slice(0, 0, count), windows);
   std::vector<std::int32_t> ids(count);
-  std::ranges::transform(windows, ids.begin(), [](int id) { return id < 0 ? ~id : id; });
+  std::ranges::transform(windows, ids.begin(), io::id_of);
   context.write(windows_.slice(0, 0, count), ids);
   std::ranges::transform(windows, ids.begin(), [](int id) { return std::max(id, -1); });
   context.write(targets_.slice(0, 0, count), ids);
@@ -101,6 +130,49 @@ void TrainState::upload_documents(const Context& context, std::span<const std::i
   }
   context.write(cu_seqlens_.slice(0, 0, std::ssize(all.cu_seqlens)), all.cu_seqlens);
   context.write(positions_.slice(0, 0, std::ssize(all.positions)), all.positions);
+}
+
+void TrainState::upload_target_count(const Context& context, std::span<const std::int32_t> windows,
+                                     const ranks::World& world) {
+  const double targets =
+      world.reduced<double>(io::count_scored(windows, length_), ranks::Combine::sum);
+  const double mean = std::max(targets, 1.0) / (accumulate_ * world.size());
+  context.write(normalization_.target_count, std::vector{static_cast<float>(mean)});
+}
+
+std::int64_t TrainState::upload_token_weights(const Context& context,
+                                              std::span<const std::int32_t> windows,
+                                              const ranks::World& world) {
+  lengths_.clear();
+  for (; !windows.empty(); windows = windows.subspan(length_ + 1)) {
+    lengths_.push_back(io::count_unpadded(windows.first(length_ + 1)));
+  }
+  const double tokens =
+      world.reduced(std::accumulate(lengths_.begin(), lengths_.end(), 0.0), ranks::Combine::sum);
+  if (normalization_.token_weights) {
+    std::vector<float> weights(lengths_.size() * length_);
+    for (std::size_t i = 0; i < lengths_.size(); ++i) {
+      std::fill_n(&weights[i * length_], lengths_[i], accumulate_ * world.size() / tokens);
+    }
+    context.write(normalization_.token_weights, weights);
+  }
+  return static_cast<std::int64_t>(tokens);
+}
+
+LossNormalization TrainState::normalization(int batch) const {
+  const auto& [count, weights] = normalization_;
+  const std::int64_t tokens = std::int64_t{batch_} * length_;
+  return {count, weights ? weights.slice(0, batch * tokens, tokens) : Tensor()};
+}
+
+std::vector<bool> TrainState::padding(int batch) const {
+  std::vector<bool> mask;
+  if (lengths_.empty()) return mask;
+  for (const std::int64_t length : std::span(lengths_).subspan(batch * batch_, batch_)) {
+    mask.insert(mask.end(), length, false);
+    mask.insert(mask.end(), length_ - length, true);
+  }
+  return mask;
 }
 
 Documents TrainState::documents(int batch, std::int64_t count) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
@@ -35,6 +36,7 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
 
 Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
     : job_(std::move(job)),
+      collective_(collective),
       dry_(context.device()),
       plans_(plan_within_memory(dry_, job_, collective != nullptr)),
       state_(context, job_.config, collective),
@@ -50,6 +52,7 @@ Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
   }
   if (job_.initial) {
     models::load(context, job_.initial->weights, state_.model().parameters(), job_.initial->folder);
+    progress_.initial = std::filesystem::weakly_canonical(job_.initial->folder);
   } else {
     state_.initialize(context, job_.config.seed);
   }
@@ -75,14 +78,17 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     const float rate = config.schedule.rate_at(step, config.steps);
     std::vector<std::int32_t> windows;
     try {
-      job_.world.together([&] { windows = read_next_windows(); });
+      job_.world.together([&] {
+        check_network();
+        windows = read_next_windows();
+      });
     } catch (const InputError&) {
       if (records.empty()) throw;
       count = i;  // the next call meets it again, with these steps accounted for
       break;
     }
     is_between_steps_ = false;
-    state_.feed(context_, windows, rate);
+    const std::int64_t tokens = state_.feed(context_, windows, rate, job_.world);
     launch_step(may_replay);
     context_.stream().copy(results_.slice(0, 2 * i, 1).data(), state_.loss().data(), sizeof(float));
     context_.stream().copy(results_.slice(0, 2 * i + 1, 1).data(),
@@ -90,10 +96,11 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     progress_.step = step;
     progress_.ranks = job_.world.size();
     progress_.data_position += std::int64_t{config.windows_per_step()} * progress_.ranks;
-    records.push_back({.step = step, .rate = rate});
+    records.push_back({.step = step, .rate = rate, .tokens = tokens});
   }
 
   const std::vector<float> results = context_.read_floats(results_.slice(0, 0, 2 * count));
+  job_.world.together([&] { check_network(); });
   const std::chrono::duration<double, std::milli> spent = std::chrono::steady_clock::now() - start;
   for (int i = 0; i < count; ++i) {
     records[i].loss = results[2 * i];
@@ -109,6 +116,10 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
 std::vector<std::int32_t> Trainer::read_next_windows() const {
   const std::int64_t share = job_.config.windows_per_step();
   return io::read_batch(*job_.training, progress_.data_position + job_.world.rank() * share, share);
+}
+
+void Trainer::check_network() const {
+  if (collective_ != nullptr) collective_->check();
 }
 
 void Trainer::launch_step(bool may_replay) {
@@ -131,25 +142,40 @@ void Trainer::launch_step(bool may_replay) {
 }
 
 std::optional<double> Trainer::evaluate(const std::function<bool()>& stop) {
-  const io::FiniteDataset& data = *job_.held_out;
+  return mean_loss(*job_.held_out, 0, job_.held_out->size(), stop);
+}
+
+double Trainer::evaluate_latest_windows() {
+  // Enough to even out the windows' differences, in whole batches.
+  constexpr int kTokens = 4096, kMostWindows = 16;
+  const std::int64_t batch = job_.config.batch;
+  const int wanted = std::clamp(kTokens / job_.config.length, 1, kMostWindows);
+  const std::int64_t count = (wanted + batch - 1) / batch * batch;
+  const std::int64_t begin = std::max<std::int64_t>(progress_.data_position - count, 0);
+  return mean_loss(*job_.training, begin, begin + count, {}).value_or(Progress::kNoLoss);
+}
+
+std::optional<double> Trainer::mean_loss(const io::Dataset& data, std::int64_t begin,
+                                         std::int64_t end, const std::function<bool()>& stop) {
   const ranks::World& world = job_.world;
   const std::int64_t batch = job_.config.batch;
   double sum = 0, scored = 0;
   const auto add_batch = [&](std::int64_t first) {
-    if (first >= data.size()) return;
-    const int count = std::min<std::int64_t>(batch, data.size() - first);
+    if (first >= end) return;
+    const int count = std::min<std::int64_t>(batch, end - first);
     arena_.follow(count == batch ? plans_.full_evaluation : plans_.last_evaluation);
     const std::vector<std::int32_t> windows = io::read_batch(data, first, count);
     const std::int64_t targets = io::count_scored(windows, data.length());
+    if (targets == 0) return;
     sum += double{state_.evaluate(context_, windows)} * targets;
     scored += targets;
   };
-  for (std::int64_t first = 0; first < data.size(); first += batch * world.size()) {
+  for (std::int64_t first = begin; first < end; first += batch * world.size()) {
     if (world.any(stop && stop())) return std::nullopt;
     world.together([&] { add_batch(first + batch * world.rank()); });
   }
   sum = world.reduced(sum, ranks::Combine::sum);
-  return sum / world.reduced(scored, ranks::Combine::sum);
+  return sum / std::max(world.reduced(scored, ranks::Combine::sum), 1.0);
 }
 
 StrideCheck Trainer::check_stride() {
@@ -157,9 +183,9 @@ StrideCheck Trainer::check_stride() {
   return train::check_stride(context_, state_.model(), job_.config.seed);
 }
 
-void Trainer::save(const std::string& folder) {
+void Trainer::save(const std::string& folder, const HealthRecord& health) {
   write_checkpoint(context_, folder, job_.config, job_.data, progress_, state_.model(),
-                   state_.optimizer(), job_.format);
+                   state_.optimizer(), job_.format, health);
 }
 
 }  // namespace octile::train

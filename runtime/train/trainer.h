@@ -18,6 +18,7 @@ struct StepRecord {
   float loss = 0, rate = 0;
   float gradient_norm = 0;  // before clipping
   double milliseconds = 0;  // the mean of the steps that were queued together
+  std::int64_t tokens = 0;  // on all ranks, without padding
 };
 
 inline constexpr std::string_view kTrainingMemoryRemedy =
@@ -46,8 +47,11 @@ class Trainer {
 
   // The mean loss on all of the job's held-out windows, or nothing if `stop` said so in between.
   [[nodiscard]] std::optional<double> evaluate(const std::function<bool()>& stop = {});
+  // The mean loss of the weights as they are now, on the last few windows that were trained on. A
+  // step's own loss is from before its update.
+  [[nodiscard]] double evaluate_latest_windows();
   [[nodiscard]] StrideCheck check_stride();
-  void save(const std::string& folder);
+  void save(const std::string& folder, const HealthRecord& health = {});
   // False after a failure that may have left a step half done, and so nothing worth saving.
   [[nodiscard]] bool is_between_steps() const { return is_between_steps_; }
 
@@ -63,9 +67,14 @@ class Trainer {
  private:
   std::vector<StepRecord> take_steps(int count, bool may_replay);
   [[nodiscard]] std::vector<std::int32_t> read_next_windows() const;
+  [[nodiscard]] std::optional<double> mean_loss(const io::Dataset& data, std::int64_t begin,
+                                                std::int64_t end,
+                                                const std::function<bool()>& stop);
   void launch_step(bool may_replay);
+  void check_network() const;
 
   Job job_;
+  ranks::Collective* collective_;
   DryRun dry_;
   RunPlans plans_;
   TrainState state_;

@@ -164,6 +164,24 @@ TEST_F(GptTest, MicroBatchesAddUpToTheBatch) {
   }
 }
 
+TEST_F(GptTest, ASinglePassOnlyRoundsTheBlocksGradients) {
+  for (const GptConfig& config : {kSmall, kSmallLlama}) {
+    GptHarness any(context(), config, {}, 4, 32);
+    GptHarness single(context(), config, {.single_pass = true}, 4, 32);
+    any.forward_backward();
+    single.forward_backward();
+    EXPECT_EQ(single.model.parameters().at("blocks.0.mlp.fc1.weight").gradient.element(), bf16);
+    const GptHarness::Values expected = any.gradients();
+    for (const auto& [name, gradient] : single.gradients())
+      EXPECT_LE(relative_error(gradient, expected.at(name)), 0x1p-8) << name;
+
+    // A second pass is slower, but still right.
+    single.forward_backward();
+    any.forward_backward();
+    expect_alike(single, any, 0.9999, 0.005);
+  }
+}
+
 TEST_F(GptTest, NextLogitsGiveTheLastTokensLoss) {
   GptHarness gpt = make({Precision::fp32}, 2, 9);
   const std::vector<float> logits =
