@@ -45,6 +45,8 @@ class Bench final : public Command {
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");
     flags.toggle("--candidates", request_.candidates, "Time every candidate afresh, and show each");
+    flags.real("--masked", 0, 1, masked_,
+               "For step: mask this share of the targets, as in fine-tuning");
     flags.path("--report", "FILE.html", report_, "Also write a page with charts");
     declare_run_flags(flags, run_);
   }
@@ -52,7 +54,8 @@ class Bench final : public Command {
   void run(const CommonFlags& common) override {
     const bool of_step = request_.kind == "step";
     const bool of_kernels = !of_step && request_.kind != "overhead";
-    require(of_step || !run_.has_settings(), "a model's settings are for 'bench step' alone");
+    require(of_step || (!run_.has_settings() && masked_ < 0),
+            "a model's settings are for 'bench step' alone");
     require(of_kernels || (request_.shapes.empty() && request_.list.empty() &&
                            request_.only.empty() && !request_.candidates),
             "--shape, --shapes, --only and --candidates are not for 'bench {}'", request_.kind);
@@ -117,15 +120,16 @@ class Bench final : public Command {
 
   void step(const CommonFlags& common) const {
     const Runtime runtime(open_quietly(common));
-    const train::Job job = train::prepare(run_, runtime.device().info());
+    train::Job job = prepare_job(run_, runtime.device().info());
+    if (masked_ >= 0) bench::mask_targets(job, masked_);
     announce(runtime.device());
     const bench::StepResults step = bench::measure_step(runtime.context(), job);
     const std::string_view precision = name_of(job.config.options.precision);
     const double tokens_per_s = 1000 * job.config.tokens_per_step() / step.ms_per_step;
     const std::string headline = fmt::format(
         "{} in {} on {}: {:.3f} ms a step, {:.0f} tokens/s, peak {}, first step after {:.2f} s",
-        job.config.preset, precision, step.profile.device, step.ms_per_step, tokens_per_s,
-        format_bytes(step.peak_bytes), step.first_step_seconds);
+        train::model_name(job.config), precision, step.profile.device, step.ms_per_step,
+        tokens_per_s, format_bytes(step.peak_bytes), step.first_step_seconds);
     if (!report_.empty()) autotune::publish_file(report_, html_report(step, headline));
     if (!json_) {
       for (const std::string& line : profile_lines(step)) print_line(line);
@@ -134,6 +138,7 @@ class Bench final : public Command {
     for (const Json& row : profile_json(step)) print_json(row);
     print_json({{"device", step.profile.device},
                 {"preset", job.config.preset},
+                {"family", job.config.model.family},
                 {"precision", precision},
                 {"ms_per_step", step.ms_per_step},
                 {"tokens_per_s", tokens_per_s},
@@ -166,6 +171,7 @@ class Bench final : public Command {
   bench::KernelRequest request_;
   train::Request run_;
   std::string report_;
+  double masked_ = -1;  // unless it is given
   bool json_ = false, has_header_ = false;
 };
 

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/preparing.h"
 #include "octile/autotune/winners.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
@@ -50,8 +51,9 @@ std::size_t survey(const autotune::Cache& cache, bool list_sound, bool json) {
 }
 
 void clear(autotune::Cache& cache, bool json) {
-  const autotune::Cache::Usage removed = cache.clear();
+  autotune::Cache::Usage removed = cache.clear();
   const std::string& directory = cache.settings().directory;
+  removed.bytes += clear_prepared_data(directory);
   if (json) {
     return print_json(
         {{"cache_dir", directory}, {"removed", removed.files}, {"bytes", removed.bytes}});

@@ -36,7 +36,7 @@ void declare_common(Flags& flags, CommonFlags& common) {
 }  // namespace
 
 void Flags::toggle(const std::string& name, bool& to, const std::string& help) {
-  custom(name, "", false, [&to](const std::string&) { to = true; }, help);
+  app_->add_flag_callback(name, [&to] { to = true; }, help);
 }
 
 void Flags::text(const std::string& name, const std::string& value, std::string& to,
@@ -85,7 +85,11 @@ void Flags::real(const std::string& name, double least, double most, double& to,
 void Flags::custom(const std::string& name, const std::string& value, bool several,
                    const std::function<void(const std::string&)>& take, const std::string& help) {
   if (value.empty()) {
-    app_->add_flag_callback(name, [take] { take("true"); }, help);
+    // A preset or a config file may have switched it on. Help does not list the negations.
+    app_->add_flag_callback(name, [take] { take("true"); }, help)->trigger_on_parse();
+    app_->add_flag_callback("--no-" + name.substr(2), [take] { take("false"); })
+        ->trigger_on_parse()
+        ->group("");
     return;
   }
   const auto take_all = [take](const CLI::results_t& values) {

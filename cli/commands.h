@@ -12,6 +12,7 @@ std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_eval();
 std::unique_ptr<Command> make_generate();
 std::unique_ptr<Command> make_info();
+std::unique_ptr<Command> make_prepare();
 std::unique_ptr<Command> make_train();
 std::unique_ptr<Command> make_warmup();
 

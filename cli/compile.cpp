@@ -6,8 +6,10 @@
 #include "cli/output.h"
 #include "octile/autotune/registry.h"
 #include "octile/autotune/shorthand.h"
+#include "octile/compiler/ir/parser.h"
 #include "octile/compiler/ir/printer.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/file.h"
 
 namespace octile::cli {
 namespace {
@@ -30,7 +32,7 @@ void list_ops(bool json) {
 class Compile final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.text("op", "OP", wanted_.op, "The op to show");
+    flags.text("op", "OP", wanted_.op, "The op to show, or a file of tile IR");
     flags.texts("fields", "FIELD=VALUE", wanted_.fields, "Any field; --list --json shows them");
     flags.text("--shape", "S", wanted_.shape, "The op's sizes, such as 4096x4096x4096");
     flags.text("--dtype", "T", wanted_.dtype, "Such as e4m3, bf16 or f32");
@@ -46,11 +48,12 @@ class Compile final : public Command {
     require(!wanted_.op.empty(), "name an op; 'octile compile --list' prints them");
     const Target target = common.arch.empty() ? Target::gpu(90) : Target::parse(common.arch);
     require(!target.is_cpu() || stage_ == "ir", "the CPU interprets tile IR, so use --emit ir");
-    const autotune::AnyProblem problem = autotune::expand(wanted_);
-    const ops::Candidate candidate = problem.list_candidates(target).front();
-    const ops::Plan plan = candidate.build();
+    // No op's name has either character.
+    const bool is_file = wanted_.op.find_first_of("./") != std::string::npos;
+    Json summary;
+    const std::vector<ir::Kernel> kernels = is_file ? read(summary) : build(target, summary);
 
-    for (const ir::Kernel& kernel : plan.kernels) {
+    for (const ir::Kernel& kernel : kernels) {
       const std::string text = emit(kernel, target);
       if (common.json) {
         print_json({{"kernel", kernel.name}, {"text", text}});
@@ -59,14 +62,25 @@ class Compile final : public Command {
       }
     }
     if (!common.json) return;
-    print_json({{"problem", problem.name()},
-                {"candidate", candidate.name},
-                {"arch", target.name()},
-                {"emit", stage_},
-                {"kernels", plan.kernels.size()}});
+    summary.update({{"arch", target.name()}, {"emit", stage_}, {"kernels", kernels.size()}});
+    print_json(summary);
   }
 
  private:
+  std::vector<ir::Kernel> build(const Target& target, Json& summary) const {
+    const autotune::AnyProblem problem = autotune::expand(wanted_);
+    const ops::Candidate candidate = problem.list_candidates(target).front();
+    summary = {{"problem", problem.name()}, {"candidate", candidate.name}};
+    return candidate.build().kernels;
+  }
+
+  std::vector<ir::Kernel> read(Json& summary) const {
+    require(wanted_.fields.empty() && wanted_.shape.empty() && wanted_.dtype.empty(),
+            "a file of tile IR takes no fields, --shape or --dtype");
+    summary = {{"file", wanted_.op}};
+    return ir::parse(io::MappedFile(wanted_.op).text(), wanted_.op);
+  }
+
   [[nodiscard]] std::string emit(const ir::Kernel& kernel, const Target& target) const {
     if (stage_ == "ir") return ir::print(kernel);
     return stage_ == "llvm" ? nvptx::emit_llvm(kernel, target) : nvptx::compile(kernel, target).ptx;

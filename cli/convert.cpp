@@ -1,9 +1,11 @@
 #include "octile/runtime/convert/convert.h"
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/output.h"
@@ -15,6 +17,11 @@ namespace octile::cli {
 namespace {
 
 using convert::ConvertStep;
+using convert::Format;
+
+// In the order of their enumerations.
+const std::vector<std::string> kFormats = {"octile", "transformers", "compressed-tensors", "fp8"};
+const std::vector<std::string> kWeightScalings = {"tensor", "channel", "block"};
 
 class StepTable final : public convert::ConvertObserver {
  public:
@@ -56,6 +63,13 @@ class StepTable final : public convert::ConvertObserver {
   std::optional<double> previous_;
 };
 
+bool rounds_again(const models::StoredModel& model, const convert::ConvertOptions& options) {
+  const auto is_narrow = [](const auto& entry) { return is_fp8(entry.second.element); };
+  return options.precision == Precision::fp8 &&
+         (!model.quantized.empty() ||
+          (options.format != Format::octile && std::ranges::any_of(model.weights, is_narrow)));
+}
+
 class Convert final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -63,6 +77,10 @@ class Convert final : public Command {
     flags.text("--out", "DIR", out_, "A new folder for the result");
     flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
                  "Of the weights (as they are)");
+    flags.choice("--format", kFormats, format_,
+                 "Of the folder; transformers loads all but the first (octile)");
+    flags.choice("--weight-scales", kWeightScalings, weight_scales_,
+                 "What shares an FP8 scale in compressed-tensors (channel)");
     flags.texts("--keep-bf16", "PATTERN", keep_bf16_, "Linears that stay in BF16, as '*.fc2'");
     flags.choice("--sparsity", {"2:4"}, sparsity_, "Keep the largest two of every four weights");
     flags.texts("--layers", "PATTERN", layers_, "Linears to prune, as '*.mlp' (all in the blocks)");
@@ -74,8 +92,13 @@ class Convert final : public Command {
   }
 
   void run(const CommonFlags& common) override {
-    const models::StoredModel model = open_model_folder(folder_);
+    models::StoredModel model = open_model_folder(folder_);
     const convert::ConvertOptions options = options_for(model);
+    if (rounds_again(model, options)) {
+      model.notices.emplace_back(
+          "the weights are in FP8 already, and are rounded again for their new scales; the model "
+          "that they came from would give a more exact result");
+    }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
     const std::vector<ConvertStep> steps =
@@ -100,22 +123,31 @@ class Convert final : public Command {
     constexpr std::int64_t kUsualTokens = 8192;
     require(!out_.empty(), "--out is missing; give a new folder for the converted model");
     require(layers_.empty() || !sparsity_.empty(), "--layers needs --sparsity 2:4");
-    require(!precision_.empty() || !sparsity_.empty(), "give --precision, --sparsity or both");
+    const auto format = static_cast<Format>(index_of_choice("format", format_, kFormats));
+    require(!precision_.empty() || !sparsity_.empty() || format != Format::octile,
+            "give --precision, --sparsity or both, or another --format");
     require((max_tokens_ == 0 && length_ == 0) || !data_.empty(),
             "--max-tokens and --seq need --data");
 
-    convert::ConvertOptions options{
-        .sparse = layers_, .keep_bf16 = keep_bf16_, .static_scales = static_scales_};
+    convert::ConvertOptions options{.sparse = layers_,
+                                    .keep_bf16 = keep_bf16_,
+                                    .static_scales = static_scales_,
+                                    .format = format};
     if (!sparsity_.empty() && layers_.empty()) options.sparse = {"blocks"};
+    if (format != Format::octile)
+      options.precision = format == Format::transformers ? Precision::bf16 : Precision::fp8;
+    if (!weight_scales_.empty()) {
+      options.weight_scaling = static_cast<WeightScaling>(
+          index_of_choice("weight scales", weight_scales_, kWeightScalings));
+    }
     if (!precision_.empty()) options.precision = parse_precision(precision_);
     if (data_.empty()) return options;
     options.length = length_;
-    options.tokens =
-        vocabulary_of(model).read(data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);
+    options.tokens = sample_tokens(model, data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);
     return options;
   }
 
-  std::string folder_, out_, precision_, sparsity_;
+  std::string folder_, out_, precision_, sparsity_, format_ = "octile", weight_scales_;
   std::vector<std::string> keep_bf16_, layers_, data_;
   std::int64_t max_tokens_ = 0, length_ = 0;  // unless given
   bool static_scales_ = false;

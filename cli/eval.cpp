@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/output.h"
@@ -17,29 +18,29 @@ class Eval final : public Command {
  public:
   void declare(Flags& flags) override {
     model_.declare(flags);
-    flags.texts("--data", "FILE", data_, "Text, or token ids");
+    data_.declare(flags);
     flags.integer("--max-tokens", 2, kAll, max_tokens_, "Use only the first N tokens (all)");
     flags.integer("--seq", 1, 1 << 24, length_, "Tokens in a window (the model's context)");
   }
 
   void run(const CommonFlags& common) override {
     const models::StoredModel stored = model_.open();
-    require(!data_.empty(), "--data is missing; give a file of text or of token ids");
+    require(!data_.paths.empty(), "--data is missing; give a file of text, token ids or examples");
     const int length = infer::window_length(stored.spec, length_);
-    const io::Corpus tokens = vocabulary_of(stored).open(data_, max_tokens_);
+    const auto data = data_.open(stored, max_tokens_, length);
 
     const Runtime runtime(open_quietly(common));
     const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
-    const double loss = measure(runtime.context(), *model, tokens, length);
+    const auto [loss, tokens] = measure(runtime.context(), *model, data, length);
     const std::string_view precision = name_of(model->options().precision);
     if (!common.json) {
       print_line(fmt::format("perplexity {:.4f}, loss {:.4f}, on {} tokens in {}", std::exp(loss),
-                             loss, tokens.size(), precision));
+                             loss, tokens, precision));
       return;
     }
     print_json({{"perplexity", std::exp(loss)},
                 {"loss", loss},
-                {"tokens", tokens.size()},
+                {"tokens", tokens},
                 {"device", runtime.device().name()},
                 {"precision", precision}});
   }
@@ -47,15 +48,22 @@ class Eval final : public Command {
  private:
   static constexpr std::int64_t kAll = std::numeric_limits<std::int64_t>::max();
 
-  static double measure(const Context& context, InferenceModel& model, const io::Corpus& tokens,
-                        int length) {
-    ProgressBar bar("evaluating", tokens.size());
-    return infer::mean_loss(context, model, tokens, length,
-                            [&](std::int64_t done) { bar.update(done); });
+  // The mean loss, and how many tokens were read.
+  static std::pair<double, std::int64_t> measure(const Context& context,
+                                                 const InferenceModel& model,
+                                                 const std::variant<io::Corpus, io::Examples>& data,
+                                                 int length) {
+    const auto* examples = std::get_if<io::Examples>(&data);
+    const std::int64_t tokens =
+        examples != nullptr ? examples->count_tokens() : std::get<io::Corpus>(data).size();
+    ProgressBar bar("evaluating", tokens);
+    const auto progress = [&](std::int64_t done) { bar.update(done); };
+    if (examples != nullptr) return {infer::mean_loss(context, model, *examples, progress), tokens};
+    return {infer::mean_loss(context, model, std::get<io::Corpus>(data), length, progress), tokens};
   }
 
   ModelFlags model_;
-  std::vector<std::string> data_;
+  DataFlags data_;
   std::int64_t max_tokens_ = kAll;
   std::int64_t length_ = 0;  // unless given
 };

@@ -1,6 +1,9 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <new>
+#include <tuple>
 
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -14,6 +17,7 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2 };
 std::vector<CommandEntry> commands() {
   return {
       {"train", "Train or fine-tune a language model", make_train},
+      {"prepare", "Turn chats and other records into tokens, ahead of a job", make_prepare},
       {"generate", "Continue a prompt with a trained model", make_generate,
        "lower --tokens, shorten --prompt, or give --precision fp8"},
       {"eval", "Measure a model's perplexity on a file", make_eval,
@@ -35,9 +39,18 @@ int fail(ExitStatus status, const std::string& message) {
   return status;
 }
 
+// Files are mapped, so reading one that has shrunk raises SIGBUS.
+void fail_on_bus_error(int /*signal*/) {
+  constexpr std::string_view kLine =
+      "octile: error: a file was cut short while in use, or can no longer be read (SIGBUS)\n";
+  std::ignore = write(STDERR_FILENO, kLine.data(), kLine.size());
+  _exit(kFailure);
+}
+
 int run(int argc, char** argv) {
   // A file-size limit then fails a write, as a full disk does, instead of killing the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, fail_on_bus_error);
   try {
     dispatch(commands(), argc, argv);
     return kSuccess;

@@ -1,6 +1,7 @@
 #include "cli/model_flags.h"
 
 #include "cli/device_flags.h"
+#include "cli/hub.h"
 #include "cli/output.h"
 #include "octile/compiler/support/error.h"
 
@@ -27,14 +28,14 @@ std::unique_ptr<InferenceModel> ModelFlags::load(const Context& context,
 }
 
 void declare_model_folder(Flags& flags, std::string& folder) {
-  flags.text("--model", "DIR", folder, "A Hugging Face folder, a run or a converted model");
+  flags.text("--model", "DIR", folder, "A Hugging Face folder or name, a run or a converted model");
 }
 
 models::StoredModel open_model_folder(const std::string& folder) {
   require(!folder.empty(),
           "--model is missing; give a Hugging Face folder, or one that 'octile train' or 'octile "
           "convert' wrote");
-  return models::open_model(folder);
+  return models::open_model(folder_of(folder, HubFiles::model));
 }
 
 }  // namespace octile::cli

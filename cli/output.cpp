@@ -1,15 +1,19 @@
 #include "cli/output.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
+#include "cli/stop.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 
@@ -32,8 +36,33 @@ int terminal_width() {
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
+// False if the reader has stalled and a stop is requested, which must not wait for it.
+bool wait_for_room(std::FILE* file) {
+  constexpr int kPollMilliseconds = 100, kPollsAfterStop = 10;
+  pollfd wanted{fileno(file), POLLOUT, 0};
+  for (int left = kPollsAfterStop; left > 0; left -= is_stop_requested() ? 1 : 0) {
+    const int ready = poll(&wanted, 1, kPollMilliseconds);
+    if (ready > 0 || (ready < 0 && errno != EINTR)) return true;
+  }
+  return false;
+}
+
+// In pieces for which a pipe that has room has enough, so that no write blocks.
 bool put(std::FILE* file, std::string_view text) {
-  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
+  static std::set<std::FILE*> abandoned;
+  if (std::fflush(file) != 0) return false;
+  while (!text.empty() && !abandoned.contains(file)) {
+    if (!wait_for_room(file)) {
+      abandoned.insert(file);
+      put(stderr, notice_line("standard output is blocked, so the rest of it is dropped"));
+      break;
+    }
+    const ssize_t count =
+        write(fileno(file), text.data(), std::min<std::size_t>(text.size(), PIPE_BUF));
+    if (count < 0 && errno != EINTR && errno != EAGAIN) return false;
+    text.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return true;
 }
 
 bool put_above_bar(std::FILE* file, std::string_view text) {

@@ -9,4 +9,7 @@ namespace octile::cli {
 // `request`.
 void declare_run_flags(Flags& flags, train::Request& request);
 
+// train::prepare(), with hub names downloaded and records prepared.
+train::Job prepare_job(train::Request request, const DeviceInfo& device, int ranks = 1);
+
 }  // namespace octile::cli

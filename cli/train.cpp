@@ -39,7 +39,7 @@ class Train final : public Command {
     Job job;
     world.together([&] {
       runtime.emplace(ranks::open_device(world, quiet_options(common, deterministic_)));
-      job = prepare(runtime->device());
+      job = prepare(runtime->device(), world.size());
     });
     job.world = world;
     if (compare_) return compare(*runtime, job, common.json);
@@ -49,13 +49,14 @@ class Train final : public Command {
     world.together([&] {
       if (world.is_leader()) print_summary(summary, common.json);
       fail_if_stopped(summary, job);
+      if (!summary.divergence.empty()) throw Error(summary.divergence);
     });
   }
 
-  [[nodiscard]] Job prepare(const Device& device) const {
+  [[nodiscard]] Job prepare(const Device& device, int ranks) const {
     require(!compare_ || (request_.out.empty() && request_.resume.empty()),
             "--compare makes two runs, so it takes neither --out nor --resume");
-    Job job = train::prepare(request_, device.info());
+    Job job = prepare_job(request_, device.info(), ranks);
     require(!compare_ || device.target().has_fp8(), "--compare needs FP8, which {} lacks",
             device.target().name());
     require(!compare_ || job.config.options.precision == Precision::fp8,

@@ -1,12 +1,11 @@
 #include "cli/train_observer.h"
 
-#include <atomic>
-#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "cli/counted_progress.h"
 #include "cli/device_flags.h"
 #include "cli/output.h"
+#include "cli/stop.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/train/metrics.h"
 
@@ -15,22 +14,12 @@ namespace {
 
 using train::Job;
 
-std::atomic<bool> stop_requested = false;
-
-// Repeats are ignored, since `timeout` and job schedulers send one signal by two routes.
-void stop_on_signals() {
-  const auto stop = [](int) { stop_requested = true; };
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, stop);
-  // Under `nohup` the run goes on.
-  if (std::signal(SIGHUP, stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
-}
-
 // Losing standard output, as when a terminal closes, must not lose the run: it stops, and is saved.
 void print_or_stop(const std::string& line) {
   try {
     print_line(line);
   } catch (const Error&) {
-    stop_requested = true;
+    request_stop();
   }
 }
 
@@ -39,8 +28,7 @@ std::string describe(const Job& job, const Device& device) {
   const int ranks = job.world.size();
   return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
-                     : config.model.has_whole_hub_config() ? "training " + config.model.family
-                                                           : "training " + config.preset,
+                                 : "training " + train::model_name(config),
                      config.model.spec().parameter_count() / 1e6, name_of(config.options.precision),
                      ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
                      job.data_description, config.tokens_per_step() * ranks);
@@ -50,7 +38,7 @@ std::string describe(const Job& job, const Device& device) {
 class Stoppable : public train::Observer {
  public:
   void on_start(const Job& /*job*/) override { stop_on_signals(); }
-  [[nodiscard]] bool wants_stop() const override { return stop_requested; }
+  [[nodiscard]] bool wants_stop() const override { return is_stop_requested(); }
 };
 
 class Display final : public Stoppable {

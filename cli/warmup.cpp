@@ -5,6 +5,7 @@
 #include "cli/counted_progress.h"
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
+#include "cli/preparing.h"
 #include "cli/run_flags.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/run_folder.h"
@@ -76,8 +77,8 @@ class Warmup final : public Command {
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }
-    if (folder_.empty()) return model_calls(device, train::prepare(request_, device.info()));
-    const train::Job job = train::prepare_dry_run(folder_, device.info());
+    if (folder_.empty()) return model_calls(device, prepare_job(request_, device.info()));
+    const train::Job job = train::prepare_dry_run(folder_, device.info(), prepare_cached);
     for (const std::string& line : job.notices) notice(line);
     return model_calls(device, job);
   }

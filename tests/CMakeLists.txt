@@ -54,10 +54,13 @@ add_subdirectory(fuzz)
 add_subdirectory(python)
 add_subdirectory(release)
 
-add_library(octile_fake_driver SHARED fake_driver/fake_driver.cpp)
-set_target_properties(octile_fake_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(octile_fake_driver PRIVATE ${PROJECT_SOURCE_DIR}
-                           $<TARGET_PROPERTY:octile,INTERFACE_INCLUDE_DIRECTORIES>)
+foreach(fake fake_driver fake_nccl)
+  add_library(octile_${fake} SHARED fake_driver/${fake}.cpp)
+  set_target_properties(octile_${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(octile_${fake} PRIVATE ${PROJECT_SOURCE_DIR}
+                             $<TARGET_PROPERTY:octile,INTERFACE_INCLUDE_DIRECTORIES>)
+endforeach()
+add_dependencies(octile_fake_driver octile_fake_nccl)
 target_link_libraries(octile_tests PRIVATE octile_fake_driver)
 set_source_files_properties(runtime/device/cuda_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             OCTILE_FAKE_DRIVER="$<TARGET_FILE_NAME:octile_fake_driver>")

@@ -47,7 +47,9 @@ class BadInput(CommandTest):
         self.assert_train_rejects("did you mean 'layers'?", self.config(layer=3))
         self.assert_train_rejects("fc3", "--keep-bf16", "*.fc3")
         self.assert_train_rejects("--top-k needs --experts", "--top-k", "1")
-        self.assert_train_rejects("experts", "--experts", "2", "--top-k", "3")
+        self.assert_train_rejects("--top-k is 3", "--experts", "2", "--top-k", "3")
+        self.assert_train_rejects("--top-k is 8", "--preset=moe", "--experts=4")
+        self.assert_train_rejects("mixtral family always has", "--preset=moe", "--experts=0")
 
     def test_an_empty_path_is_not_taken_for_an_absent_flag(self) -> None:
         for command, flags in {

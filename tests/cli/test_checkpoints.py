@@ -1,14 +1,19 @@
 """Saving and resuming, through crashes, signals and full disks."""
 
 import array
+import fcntl
+import itertools
 import json
+import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
+from folders import read_header
 from harness import TIMEOUT_SECONDS, CommandTest, files_up_to
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
@@ -93,6 +98,53 @@ class Checkpoints(CommandTest):
         process.stdout.close()
         self.assertEqual(process.wait(TIMEOUT_SECONDS), 1)
         self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
+
+    def test_a_signal_saves_though_nobody_reads_the_output(self) -> None:
+        reader, writer = os.pipe()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, writer)
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+        process = self.start(*ENDLESS, stdout=writer, stderr=writer)
+        while not (self.folder / "run/metrics.jsonl").exists():
+            os.read(reader, 4096)
+        while select.select([], [writer], [], 0)[1]:
+            time.sleep(0.01)
+        process.terminate()
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 1)
+        self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
+
+    def test_data_that_is_cut_short_saves_and_stops(self) -> None:
+        # Once it is renamed, only the reads themselves can tell.
+        for name, text in ("a.txt", TEXT * 9), ("b.txt", TEXT.replace(b" ", b"\r\n") * 9):
+            with self.subTest(name):
+                process = self.start(*ENDLESS, "--data", self.write("a.txt", text))
+                self.wait_for_step(process, 2)
+                os.truncate((self.folder / "a.txt").rename(self.folder / name), 100)
+                _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+                self.assertEqual(process.returncode, 2, errors)
+                self.assertIn("'a.txt' was cut short while in use", errors)
+                self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
+                shutil.rmtree(self.folder / "run")
+
+    def test_data_that_is_overwritten_is_noticed(self) -> None:
+        process = self.start(
+            *ENDLESS, "--data", self.write("a.txt", TEXT), stderr=subprocess.STDOUT
+        )
+        assert process.stdout is not None
+        self.assertTrue(any('"loss"' in line for line in process.stdout))
+        with (self.folder / "a.txt").open("r+b") as file:
+            file.write(b"other")
+        lines = itertools.islice(process.stdout, 2000)
+        self.assertTrue(any("'a.txt' has changed while in use" in line for line in lines))
+
+    def test_paths_need_not_be_utf8(self) -> None:
+        folder = os.fsdecode(b"d\xe9j\xe0 100%41")
+        (self.folder / folder).mkdir()
+        data = self.write(f"{folder}/a.txt", TEXT)
+        self.octile("train", "--data", data, "--val-data", data, "--steps=1", f"--out={folder}/run")
+        for steps in "23":
+            self.octile("train", f"--resume={folder}/run", "--steps", steps)
+        self.assertEqual(self.saved_step(f"{folder}/run"), 3)
 
     def test_a_signal_cuts_an_evaluation_short(self) -> None:
         data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT * 9000))
@@ -192,11 +244,74 @@ class Checkpoints(CommandTest):
         _, errors = self.octile("train", "--resume=run")
         self.assertIn("going back to 'run/step-0000000004'", errors)
         self.assertEqual((self.folder / "run/model.safetensors").read_bytes(), sound)
-        self.assertTrue((self.folder / "run/step-0000000006.damaged").is_dir())
+        self.assertTrue((self.folder / "run/damaged-step-0000000006").is_dir())
+
+    def test_but_not_one_that_the_system_cannot_read(self) -> None:
+        self.octile("train", "--steps=2", "--save-every=1", "--out=run")
+        file = self.newest("run") / "optimizer.safetensors"
+        kept = file.rename(self.folder / "kept")
+        file.symlink_to(file.name)  # permissions would not stop root
+        self.assert_rejects("cannot read", "train", "--resume=run", "--steps=3")
+        kept.replace(file)
+        self.assertEqual(self.lines("train", "--resume=run", "--steps=3")[0]["step"], 3)
+
+    def test_a_switchs_last_mention_counts(self) -> None:
+        for run, flags in enumerate(
+            (("--fp8-head", "--no-fp8-head"), ("--no-fp8-head", "--fp8-head"))
+        ):
+            self.octile("train", "--steps=1", f"--out={run}", *flags)
+            record = json.loads((self.newest(str(run)) / "checkpoint.json").read_text())
+            self.assertEqual(record["config"]["fp8_head"], flags[-1] == "--fp8-head")
+
+    def test_one_whose_other_files_are_damaged_is_passed_over(self) -> None:
+        data = ("--data", self.write("a.txt", TEXT), "--batch=1")
+        self.octile(
+            "train", f"--init={FIXTURES}/gpt2", *data, "--steps=2", "--save-every=1", "--out=run"
+        )
+        for name, old, new in (
+            ("checkpoint.json", b'"data_position": 2', b'"data_position": 3'),
+            ("tokenizer.json", b"}", b""),
+        ):
+            file = self.newest("run") / name
+            file.write_bytes(file.read_bytes().replace(old, new))
+            self.assertRegex(self.octile("train", "--resume=run")[1], f"{name}.*going back to")
+
+    def test_so_is_one_without_checksums_that_is_not_finite(self) -> None:
+        self.octile("train", "--steps=2", "--save-every=1", "--out=run")
+        for name in "model", "optimizer", "scaling":
+            file = self.newest("run") / "checkpoint.json"
+            file.write_text(json.dumps({**json.loads(file.read_text()), "checksums": None}))
+            file = self.newest("run") / f"{name}.safetensors"
+            floats = next(t["bytes"] for t in read_header(file).values() if t["dtype"] == "F32")
+            file.write_bytes(file.read_bytes().replace(floats, b"\xff" * len(floats), 1))
+            self.assertRegex(self.octile("train", "--resume=run")[1], f"{name}.*a NaN; going back")
+
+    def test_a_checkpoint_that_cannot_be_removed_costs_a_notice(self) -> None:
+        self.octile("train", "--steps=1", "--keep=1", "--out=run")
+        kept = self.newest("run")
+        kept.chmod(0o555)
+        self.addCleanup(kept.chmod, 0o755)
+        if os.access(kept, os.W_OK):
+            self.skipTest("this user may write to any folder")
+        _, errors = self.octile("train", "--resume=run", "--steps=3", "--save-every=1")
+        self.assertEqual(errors.count("cannot remove"), 1, errors)
+        self.assertEqual((kept.is_dir(), self.saved_step("run")), (True, 3))
+
+    def test_a_run_outlives_its_working_folder(self) -> None:
+        self.write("a.txt", TEXT)
+        home, self.folder = self.folder, self.folder / "gone"
+        self.folder.mkdir()
+        process = self.start(*ENDLESS[:-1], str(home / "run"), "--data=../a.txt")
+        self.wait_for_step(process, 2)
+        self.folder.rmdir()
+        self.folder = home
+        process.terminate()
+        process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual(self.saved_step("run"), self.logged_steps("run")[-1])
 
     def test_a_diverged_run_stops_and_keeps_its_sound_checkpoints(self) -> None:
         self.octile("train", "--steps=2", "--batch=2", "--out=run")
-        wild = ("--lr=10", "--weight-decay=10", "--steps=400", "--save-every=15", "--keep=2")
+        wild = ("--lr=10", "--weight-decay=10", "--steps=400", "--save-every=25", "--keep=1")
         _, errors = self.octile("train", "--resume=run", *wild, status=1)
         self.assertIn("the run has diverged", errors)
         self.assertTrue((self.folder / "run/step-0000000002").is_dir())
@@ -220,6 +335,40 @@ class Checkpoints(CommandTest):
         self.assertEqual(self.saved_step("run"), 1)
         self.assertGreaterEqual(self.saved_step("moved"), 3)
 
+    def test_a_folder_that_is_removed_is_made_again(self) -> None:
+        process = self.start(*ENDLESS)
+        self.wait_for_step(process, 3)
+        shutil.rmtree(self.folder / "run")
+        process.terminate()
+        _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertRegex(errors, "(?s)it is made again.*continue with --resume run")
+        self.assertGreaterEqual(self.saved_step("run"), 3)
+
+    def test_an_evaluation_that_was_cut_short_is_made_up_once(self) -> None:
+        data = ("--data", self.write("a.txt", TEXT), "--val-data", self.write("b.txt", TEXT[:40]))
+        self.octile("train", *data, "--batch=1", "--steps=2", "--eval-every=2", "--out=run")
+        file = self.folder / "run/metrics.jsonl"
+        for steps, is_cut in (2, True), (2, False), (4, True), (6, False):
+            before = file.read_text().splitlines(keepends=True)
+            self.assertIn("validation_loss", before[-1])
+            file.write_text("".join(before[:-1] if is_cut else before))
+            self.octile("train", "--resume=run", f"--steps={steps}")
+            self.assertEqual(file.read_text().splitlines(keepends=True)[: len(before)], before)
+            self.assertEqual(file.read_text().count("validation_loss"), steps // 2)
+
+    def test_a_requeued_run_notices_another_init(self) -> None:
+        data = ("--data", self.write("a.txt", TEXT), "--batch=1", "--seq=8", "--steps=1")
+        train = ("train", *data, "--out=run", "--auto-resume")
+        summary = self.lines(*train, f"--init={FIXTURES}/llama")[-1]
+        self.assertEqual(summary["family"], "llama")
+        self.octile("train", "--resume=run", "--steps=2")
+        _, errors = self.octile(*train, "--steps=2", f"--init={FIXTURES}/llama/")
+        self.assertNotIn("no effect", errors)
+        _, errors = self.octile(*train, "--steps=2", f"--init={FIXTURES}/gpt2")
+        self.assertRegex(errors, "gpt2 has no effect.*began from '.*llama'")
+        for start in "--resume=run", f"--init={FIXTURES}/llama":
+            self.assert_rejects("of the llama family", "train", start, "--preset=tiny")
+
     def test_a_copy_of_a_run_gets_its_links_back(self) -> None:
         self.octile("train", "--steps=1", "--family=llama", "--out=first")
         shutil.copytree(self.folder / "first", self.folder / "run")
@@ -233,11 +382,11 @@ class Checkpoints(CommandTest):
         self.assertTrue(self.problems("run/shapes.json"))
 
     def test_notices_stay_short_plain_lines(self) -> None:
-        record = {"prompt": "a", "completion": "b", "\x1b[2J\n": 1, "k" * 9000: 1}
+        record = {"prompt": "a", "completion": "b", "\x1b[2J\n\x9b\x7f": 1, "k" * 9000: 1}
         data = self.write("a.jsonl", (json.dumps(record) + "\n").encode() * 2)
         _, errors = self.octile("train", f"--init={FIXTURES}/gpt2", "--data", data, "--steps=1")
         (line,) = (line for line in errors.splitlines() if "other keys" in line)
-        self.assertIn(" [2J ", line)
+        self.assertIn(" [2J   ", line)
         self.assertLess(len(line), 3100)
 
     def test_other_data_of_the_same_size_is_noticed(self) -> None:
@@ -255,6 +404,10 @@ class Checkpoints(CommandTest):
             data = self.write(f"{code}.bin", array.array(code, ids).tobytes())
             losses.add(self.lines("train", "--data", data, "--steps=2")[-1]["validation_loss"])
         self.assertEqual(len(losses), 1)
+        padded = self.write("padded.bin", array.array("I", [0] * 20000 + ids).tobytes())
+        self.assertIn("uint32 tokens", self.octile("train", "--data", padded, "--steps=1")[1])
+        wide = self.write("wide.bin", array.array("I", range(500000, 900000, 97)).tobytes())
+        self.assert_rejects("(read as uint32)", "train", "--data", wide)
         ids[50] = 2**32 + 1
         data = self.write("large.bin", array.array("q", ids).tobytes())
         self.assert_rejects("position 50 of 'large.bin' (read as int64)", "train", "--data", data)
@@ -275,6 +428,8 @@ class Checkpoints(CommandTest):
 
         generated = self.lines("generate", "--model", "old", "--prompt", "012", "--tokens", "7")
         self.assertEqual(generated[-1]["text"], "3456789")
-        lines = self.lines("train", "--resume", "old", "--steps", "101")
+        lines = self.lines("train", "--resume", "old", "--steps", "101", "--out", "new")
         self.assertEqual(lines[0]["step"], 101)
         self.assertLess(lines[0]["loss"], 0.2)
+        config = json.loads((self.newest("new") / "checkpoint.json").read_text())["config"]
+        self.assertFalse(config["fp8_fast_accumulation"] or config["single_pass"])

@@ -48,6 +48,14 @@ class Pages(unittest.TestCase):
         for block in blocks:
             forms = (block, textwrap.indent(block, "  "))
             self.assertTrue(any(form in sources for form in forms), f"not in examples/:\n{block}")
+        (python,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+        self.assertIn(python, (ROOT / "examples/softmax.py").read_text("utf-8"))
+
+    def test_the_readme_quotes_the_kernel(self) -> None:
+        (kernel,) = re.findall(
+            r"^```python\n(@octile.*?)^```", README.read_text("utf-8"), re.M | re.S
+        )
+        self.assertIn(kernel, (ROOT / "examples/softmax.py").read_text("utf-8"))
 
 
 class TutorialKernels(CommandTest):

@@ -1,7 +1,10 @@
 """`train --init` and `train --tokenizer`, and the Hugging Face folders that they leave."""
 
 import json
+import math
+import os
 import shutil
+import unittest
 
 from folders import FIXTURES, WEIGHTS, FolderTest, read_tensors, safetensors
 from harness import Line
@@ -38,6 +41,23 @@ class FineTuning(TrainingTest):
             {n: t[0] for n, t in saved.items()}, {n: t[0] for n, t in self.weights.items()}
         )
 
+    def test_a_tiny_step_tips_no_bf16_weight_off_a_tie(self) -> None:
+        for shape, values in self.weights.values():
+            if len(shape) == 2:  # this amax makes the scale a power of two, and ties common
+                values[0] = 1.75 * 2 ** math.ceil(math.log2(max(map(abs, values))))
+        self.write(WEIGHTS, safetensors(self.weights, "BF16"))
+
+        def losses(recipe: str, rate: str) -> list[float]:
+            run = f"{recipe}-{rate}"
+            flags = f"--recipe={recipe}", f"--lr={rate}", f"--out={run}", "--steps=1"
+            trained = self.train("--init=model", *ON_TEXT, *flags)["validation_loss"]
+            self.octile("convert", "--model", run, "--precision=fp8", f"--out={run}-fp8")
+            return [trained, self.loss_of(run, "--precision=fp8"), self.loss_of(f"{run}-fp8")]
+
+        for recipe in "delayed", "current", "block":
+            for before, after in zip(losses(recipe, "0"), losses(recipe, "1e-7"), strict=True):
+                self.assertAlmostEqual(before, after, delta=0.03, msg=recipe)
+
     def test_prompts_are_masked(self) -> None:
         data = self.write_examples()
         flags = ["--data", data, "--val-data", data, "--precision=fp32", "--steps=1", "--lr=0"]
@@ -47,6 +67,8 @@ class FineTuning(TrainingTest):
         )
         padded = self.train("--init=model", *flags, "--batch=2", "--seq=32")
         self.assertAlmostEqual(padded["validation_loss"], expected, delta=1e-5)
+        evaluated = self.lines("eval", "--model=model", "--data", data, "--precision=fp32")[-1]
+        self.assertAlmostEqual(evaluated["loss"], expected, delta=1e-5)
 
     def test_a_resumed_run_needs_no_original_and_gives_the_same_bits(self) -> None:
         flags = ["--init=model", "--data", self.write_examples(), "--batch=2", "--lr=0.01"]
@@ -96,6 +118,92 @@ class LlamaFineTuning(FineTuning):
         )
 
 
+class CountedTokens(TrainingTest):
+    def first_step(self, run: str, *flags: str) -> tuple[Line, list[float]]:
+        """Its metrics, and all of AdamW's moments, which hold the gradient."""
+        step = self.lines("train", "--precision=fp32", "--steps=1", f"--out={run}", *flags)[0]
+        saved = read_tensors(next((self.folder / run).glob("step-*/optimizer.safetensors")))
+        return step, [x for name in sorted(saved) if "first_moment" in name for x in saved[name][1]]
+
+    def assert_same_step(self, flags: list[str], one: list[str], other: list[str]) -> Line:
+        step, gradient = self.first_step("one", *flags, *one)
+        other_step, other_gradient = self.first_step("other", *flags, *other)
+        self.assertAlmostEqual(step["loss"], other_step["loss"], delta=1e-5)
+        self.assertEqual(step["tokens"], other_step["tokens"])
+        self.assertLess(math.dist(gradient, other_gradient), 1e-4 * math.hypot(*gradient))
+        return other_step
+
+    def test_accumulated_batches_are_weighed_by_their_targets(self) -> None:
+        data = self.write_examples()
+        flags = ["--init=model", "--data", data, "--val-data", data]
+        step = self.assert_same_step(flags, ["--batch=3"], ["--batch=1", "--accumulate=3"])
+        self.assertAlmostEqual(step["loss"], self.expected["completion_loss"], delta=1e-5)
+
+    def test_a_step_may_have_hundreds_of_batches(self) -> None:
+        flags = ["--init=model", *ON_TEXT, "--seq=4"]
+        self.assert_same_step(flags, ["--batch=256"], ["--batch=1", "--accumulate=256"])
+
+    def test_batches_of_documents_are_weighed_by_their_targets(self) -> None:
+        ids = self.write_ids([0 if n % 3 == 0 and n % 50 < 25 else n % 90 + 1 for n in range(300)])
+        flags = ["--init=model", "--data", ids, "--seq=12", "--documents", "--document-end=0"]
+        self.assert_same_step(flags, ["--batch=6"], ["--batch=2", "--accumulate=3"])
+
+    def test_padding_is_in_no_routers_statistics(self) -> None:
+        data = self.write_examples()
+        shape = {"width": 16, "heads": 1, "layers": 1, "context": 48, "balance_weight": 10}
+        flags = ["--tokenizer=model", "--config", self.write("a.json", json.dumps(shape).encode())]
+        flags += ["--experts=4", "--data", data, "--val-data", data, "--batch=3"]
+        self.assert_same_step(flags, ["--seq=31"], ["--seq=48"])
+
+
+class Packing(TrainingTest):
+    def write_pairs(self, lengths: list[int], more: str = "") -> list[str]:
+        """A '~' is one token, so each example has 2 more than its length."""
+        lines = [json.dumps({"prompt": "a", "completion": "~" * n}) + "\n" for n in lengths]
+        data = self.write("a.jsonl", ("".join(lines) + more).encode())
+        return ["--init=model", "--data", data, "--val-data", data, "--precision=fp32", "--lr=0"]
+
+    def test_it_changes_no_loss_and_counts_no_padding(self) -> None:
+        flags = [*self.write_pairs([1, 14, 2, 6, 3, 4, 7]), "--epochs=1"]
+        packed, *_, summary = self.lines("train", *flags, "--batch=4")
+        padded, *_ = self.lines("train", *flags, "--batch=7", "--no-pack")
+        self.assertEqual(summary["steps"], 1)
+        self.assertAlmostEqual(packed["loss"], padded["loss"], delta=1e-5)
+        self.assertAlmostEqual(summary["validation_loss"], padded["loss"], delta=1e-5)
+        # Of 51 tokens, the last of each sequence is no input.
+        self.assertEqual((packed["tokens"], padded["tokens"]), (51 - 4, 51 - 7))
+
+    def test_epochs_set_the_steps(self) -> None:
+        flags = [*self.write_pairs([1] * 10), "--no-pack", "--batch=2", "--accumulate=2"]
+        self.assertEqual(self.train(*flags, "--epochs=1.5", "--out=run")["steps"], 4)
+        self.assertEqual(self.train("--resume=run", "--epochs=2", "--batch=1")["steps"], 6)
+        self.assertEqual(self.train("--resume=run", "--steps=7")["steps"], 7)
+        self.assertEqual(self.train("--resume=run")["steps"], 7)
+        ids = self.write_ids([1] * 100)
+        on_ids = ["--init=model", "--data", ids, "--val-data", ids, "--seq=10", "--batch=3"]
+        self.assertEqual(self.train(*on_ids, "--epochs=2")["steps"], 6)
+        self.assert_rejects("but not both", "train", *flags, "--epochs=1", "--steps=1")
+        self.assert_rejects("--epochs must be above 0", "train", *flags, "--epochs=0")
+        self.assert_rejects("--epochs needs --data", "train", "--epochs=1")
+
+    def test_bad_records_may_be_skipped_or_truncated(self) -> None:
+        flags = [*self.write_pairs([3, 40, 50], more="{\n"), "--epochs=1", "--batch=1", "--json"]
+        for policy, verb, tokens in (
+            ("skip", "skipped", [4]),
+            ("truncate", "truncated", [4, 32, 32]),
+        ):
+            output, errors = self.octile("train", *flags, f"--bad-records={policy}")
+            self.assertIn(f"{verb} 2 overlong records; the first: line 2 of 'a.jsonl'", errors)
+            self.assertIn("skipped 1 bad record: 'a.jsonl:4'", errors)
+            steps = [json.loads(line) for line in output.splitlines()]
+            self.assertEqual(sorted(step["tokens"] for step in steps if "lr" in step), tokens)
+
+    def test_a_fine_tune_that_is_not_saved_says_so(self) -> None:
+        start = ["train", *self.write_pairs([1, 2]), "--steps=1"]
+        self.assertIn("will be discarded", self.octile(*start)[1])
+        self.assertNotIn("will be discarded", self.octile(*start, "--out=run")[1])
+
+
 class SkippedFirstSteps(TrainingTest):
     """A gain near the largest float makes every step overflow."""
 
@@ -124,6 +232,33 @@ class Input(TrainingTest):
         generated = self.lines("generate", "--model=run", "--prompt=012", "--tokens=4")[-1]
         self.assertEqual(generated["text"], "3456")
 
+    def test_the_report_names_the_model(self) -> None:
+        self.train("--init=model", *ON_TEXT, "--steps=1", "--out=tuned")
+        self.train("--family=llama", "--steps=1", "--out=new")
+        for run, title in ("tuned", "Fine-tuning model (gpt2, "), ("new", "Training llama ("):
+            report = (self.folder / run / "report.html").read_text()
+            self.assertIn(f"<title>{title}", report)
+            self.assertRegex(report, r"peak memory\D*[\d.]+ [KM]i?B")
+
+    def test_max_tokens_reads_only_the_start(self) -> None:
+        text = (self.folder / "text.txt").read_bytes() * 40
+        whole = self.write("whole.txt", text[:3000].decode(errors="ignore").encode())
+        long = self.write("long.txt", text * 50 + b"\xff")
+        self.assert_eval_rejects("not valid UTF-8", long)
+        expected = self.evaluate(whole, "fp32", "--max-tokens=300")
+        self.assertEqual(self.evaluate(long, "fp32", "--data", long, "--max-tokens=300"), expected)
+
+    @unittest.skipIf("ASAN_OPTIONS" in os.environ, "the sanitizer keeps freed memory")
+    def test_a_long_word_takes_little_memory(self) -> None:
+        def peak_bytes(spaces: int) -> int:
+            data = self.write("spaces.txt", b"a" + b" " * spaces + b"b")
+            process = self.start("eval", "--model=model", "--data", data, "--max-tokens=9")
+            _, status, usage = os.wait4(process.pid, 0)
+            self.assertEqual(status, 0)
+            return usage.ru_maxrss * 1024
+
+        self.assertLess(peak_bytes(2_000_000) - peak_bytes(1000), 16 * 2_000_000)
+
     def test_json_lines_as_editors_save_them(self) -> None:
         flags = ["--init=model", "--steps=1", "--precision=fp32"]
         plain = self.write_examples()
@@ -135,14 +270,29 @@ class Input(TrainingTest):
         first_loss = self.train(*flags, "--data", plain)["first_loss"]
         self.assertEqual(json.loads(output.splitlines()[-1])["first_loss"], first_loss)
 
-    def test_other_json_is_not_taken_for_text(self) -> None:
+    def test_records_are_not_taken_for_text_unless_a_flag_asks(self) -> None:
+        self.environment["OCTILE_PYTHON"] = "absent"
         rows = [{"prompt": "a", "completion": "b"}] * 99
-        spread = "\n".join(json.dumps(row, indent=2) for row in rows)
-        for text in json.dumps(rows), json.dumps(rows, indent=2), spread:
-            data = self.write("pairs.json", text.encode())
-            self.assert_rejects(
-                "is JSON but not JSON Lines", "train", "--init=model", "--data", data
-            )
+        for name, text in (
+            ("a.json", json.dumps(rows)),
+            ("a.txt", json.dumps(rows, indent=2)),
+            ("a.dat", "\n".join(json.dumps(row, indent=2) for row in rows)),
+            ("a.csv", "one,two\n" * 99),
+        ):
+            data = "--data=" + self.write(name, text.encode())
+            self.assert_rejects("needs Octile's data extra", "train", "--init=model", data)
+            self.assert_rejects("needs Octile's data extra", "eval", "--model=model", data)
+            self.assert_rejects("give --raw-text", "train", data)
+        self.octile("eval", "--model=model", "--data", self.write("wiki", b'{{a "text"}}'))
+        self.octile("eval", "--model=model", data, "--raw-text", "--max-tokens=9")
+        self.train(data, "--raw-text", "--steps=1", "--batch=1", "--out=run")
+
+        # Release 0.1 had no such flag.
+        path = next(self.folder.glob("run/step-*/checkpoint.json"))
+        record = json.loads(path.read_text())
+        del record["config"]["raw_text"]
+        path.write_text(json.dumps({k: v for k, v in record.items() if "checksum" not in k}))
+        self.assertEqual(self.train("--resume=run", "--steps=2")["steps"], 2)
 
     def test_the_tokenizer_ends_completions_where_the_config_cannot(self) -> None:
         data = self.write_examples()
@@ -178,7 +328,6 @@ class Input(TrainingTest):
         start = ("train", "--init=model", "--data", self.write_examples())
         self.assert_rejects("shorten it, or raise --seq", *start, "--seq=4")
         self.assert_rejects("give one kind", *start, "text.txt")
-        self.assert_eval_rejects("which only 'octile train' reads", "pairs.jsonl")
 
     def test_bad_flags(self) -> None:
         start = ("train", "--init=model", *ON_TEXT)

@@ -166,7 +166,7 @@ class Refusals(FolderTest):
         cases: list[tuple[str, dict[str, Any]]] = [
             ('model_type is "bert"', {"model_type": "bert"}),
             ('activation_function is "mish"', {"activation_function": "mish"}),
-            ("quantization_config is", {"quantization_config": {"bits": 4}}),
+            ("quantization_config.quant_method is", {"quantization_config": {"bits": 4}}),
             ("scale_attn_by_inverse_layer_idx is true", {"scale_attn_by_inverse_layer_idx": True}),
             ("makes it [16, 48]", {"n_inner": 48}),
             ("n_head must be a whole number", {"n_head": "2"}),

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from folders import read_tensors
+from folders import FIXTURES, read_tensors
 from harness import OCTILE, TIMEOUT_SECONDS, CommandTest, Line
 
 MPICH = ("mpirun.mpich",)
@@ -75,6 +75,80 @@ class Ranks(CommandTest):
                 self.assert_same_losses(lines, alone, 1e-5)
                 self.assert_same_tensors("optimizer.safetensors", launcher[0], "alone", 1e-4)
                 self.assertEqual((lines[-1]["ranks"], lines[-1]["ranks_identical"]), (2, True))
+
+    def test_ranks_are_weighed_by_their_targets(self) -> None:
+        pairs = [{"prompt": "a", "completion": "1 2 " * n} for n in (0, 1, 5, 6)]
+        data = self.write("a.jsonl", "\n".join(map(json.dumps, pairs)).encode())
+        run = ["train", f"--init={FIXTURES}/gpt2", "--data", data, "--val-data", data]
+        run += ["--steps=2", "--precision=fp32"]
+        alone = self.lines(*run, "--batch=4", "--out=alone")
+        self.launch_with(MPICH)
+        lines = self.lines(*run, "--batch=1", "--accumulate=2", "--out=two")
+        self.assert_same_losses(lines, alone, 1e-5)
+        self.assertEqual(lines[0]["tokens"], alone[0]["tokens"])
+
+    def test_srun_is_joined_through_pmi_or_pmix(self) -> None:
+        # Each mpirun serves one of those. Its ranks see srun's variables in place of its own.
+        for launcher, local_rank, own in (
+            (MPICH, "MPI_LOCALRANKID", "MPI_LOCALRANKID"),
+            (OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ):
+            with self.subTest(launcher[0]):
+                self.launch_with(launcher)
+                slurm = (
+                    f"SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=${local_rank} SLURM_LOCALID=${local_rank}"
+                )
+                self.launcher += ("sh", "-c", f'exec env -u {own} {slurm} "$@"', "sh")
+                self.assertEqual(self.lines("train", "--steps=1", "--batch=1")[-1]["ranks"], 2)
+
+    def test_mpiexec_may_give_a_port(self) -> None:
+        self.launch_with((*MPICH, "-pmi-port"))
+        self.assertEqual(self.lines("train", "--steps=1", "--batch=1")[-1]["ranks"], 2)
+
+    def test_an_mpi_that_cannot_join_the_ranks_is_refused(self) -> None:
+        self.launch_with(OPEN_MPI)
+        if shutil.which(MPICH[0]) is None:
+            self.skipTest("MPICH is not installed")
+        self.environment["OCTILE_MPI"] = "mpich"
+        _, errors = self.octile("train", "--steps=1", status=2)
+        self.assertIn("cannot join the processes that Open MPI's mpirun started", errors)
+
+    def fail_the_network(self, **environment: str) -> None:
+        self.use_fake_gpu(FAKE_DRIVER_STALL="down", **environment)
+        fake = Path(OCTILE).parent / "tests" / "liboctile_fake_nccl.so"
+        (self.folder / "libnccl.so.2").symlink_to(fake)
+        shape = self.write("c.json", b'{"width": 16, "heads": 1, "layers": 1, "seq": 8}')
+        flags = (
+            "--config",
+            shape,
+            "--device=cuda",
+            "--precision=bf16",
+            "--save-every=5",
+            "--keep=1",
+        )
+        process = self.start(*ENDLESS, *flags)
+        self.addCleanup(process.terminate)
+        assert process.stdout is not None
+        self.assertTrue(any(json.loads(line)["step"] > 5 for line in process.stdout))
+        self.write("down", b"")
+        _, errors = process.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertNotEqual(process.returncode, 0)
+        self.assertEqual(errors.count("NCCL failed: remote process exited"), 1, errors)
+
+        step = self.saved_step("run")
+        self.assertEqual(step % 5, 0)
+        self.launcher = ()
+        self.environment.pop("OMPI_COMM_WORLD_SIZE", None)
+        _, errors = self.octile("train", "--resume=run", "--device=cpu", f"--steps={step + 1}")
+        self.assertIn(f"resuming from 'run/step-{step:010}'", errors)
+
+    def test_a_network_error_aborts_the_work_that_waits_for_it(self) -> None:
+        self.fail_the_network(OMPI_COMM_WORLD_SIZE="1")
+        self.assertFalse((self.folder / "down").exists())
+
+    def test_a_network_error_on_one_rank_ends_a_job_that_stays_stuck(self) -> None:
+        self.launch_with(MPICH)
+        self.fail_the_network(FAKE_NCCL_STUCK="1")
 
     def test_ranks_hold_the_scales_of_the_whole_batch(self) -> None:
         run = ("train", "--steps", "5", "--lr", "1e-4", "--data", self.write("a.txt", TEXT))

@@ -67,6 +67,11 @@ class Train(CommandTest):
         generate = ("generate", "--model", "run", "--prompt", "the quick", "--tokens", "10")
         self.assertEqual(self.lines(*generate)[-1]["text"], " brown fox")
 
+    def test_a_presets_top_k_goes_with_its_experts(self) -> None:
+        small = self.write("c.json", b'{"width": 128, "layers": 1, "vocabulary": 96, "seq": 8}')
+        dense = ("--preset=moe", "--family=llama", "--experts=0", "--config", small, "--steps=1")
+        self.assertEqual(self.lines("train", *dense, "--precision=fp32")[-1]["family"], "llama")
+
     def test_a_saved_run_has_metrics_and_a_report(self) -> None:
         printed = self.lines("train", "--steps", "12", "--out", "run")[:-1]
         metrics = (self.folder / "run" / "metrics.jsonl").read_text().splitlines()

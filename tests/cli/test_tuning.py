@@ -208,6 +208,10 @@ class BenchTest(CommandTest):
         self.assertEqual(page.count("<rect"), len({row["op"] for row in rows}))
         self.assertIn("<td>100.0%</td>", page)
 
+    def test_a_step_can_be_measured_with_masked_targets(self) -> None:
+        *rows, _ = self.lines("bench", "step", "--preset", "tiny", "--masked", "0.75")
+        self.assertEqual(sum(row["uses"] for row in rows if "skips_" in row["variant"]), 4)
+
     def test_decoding_reports_each_form_of_the_weights(self) -> None:
         rows = {row["variant"]: row for row in self.rows("decode", "--shape", "256x512x1")}
         self.assertEqual(rows["bf16"]["bytes"], 2 * 256 * (4 * 256 + 3 * 512 + 256))

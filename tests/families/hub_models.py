@@ -52,13 +52,14 @@ def randomized(config: Any) -> Any:
     return model.eval()
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path, **options: Any) -> Any:
     model, found = transformers.AutoModelForCausalLM.from_pretrained(
         folder,
         attn_implementation="eager",
         experts_implementation="eager",
         dtype=torch.float32,
         output_loading_info=True,
+        **options,
     )
     assert not any(found.values()), found
     return model

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import struct
 import subprocess
 import tempfile
@@ -87,6 +88,21 @@ class TokenizerTest(unittest.TestCase):
 
     def test_settings(self) -> None:
         self.check_all(styles.settings())
+
+    def test_long_words_and_the_start_of_a_text(self) -> None:
+        word = "".join(random.Random(0).choices(["the", "ll", "e", "ferry", "gull", "n"], k=1500))
+        text = word + " " * 5001 + "\n" + "l" * 4999 + " " + "\u6771" * 1500 + TEXT * 40
+        (self.folder / "long.txt").write_bytes(text.encode())
+        for name in "llama_3", "llama_2":
+            styles.families()[name].write(self.folder / name)
+            self.train(name, f"--out={name}-run")
+            ids = self.reference(name)(text).input_ids
+            (self.folder / "ids.u32").write_bytes(struct.pack(f"<{len(ids)}I", *ids))
+            for most in 100, len(ids):
+                evaluate = ("eval", f"--model={name}-run", f"--max-tokens={most}", "--data")
+                self.assertEqual(
+                    self.result(*evaluate, "long.txt"), self.result(*evaluate, "ids.u32")
+                )
 
     def test_a_run_of_the_first_release_keeps_the_ids_that_it_learnt(self) -> None:
         style = styles.families()["smollm2"]

@@ -1,0 +1,37 @@
+#include "cli/chat.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "cli/scratch_folder.h"
+
+namespace octile::cli {
+
+Chat::Chat(const io::TokenizerFolder& tokenizer, const std::string& system) {
+  // Ctrl-C is how a chat often ends, so the folder goes as soon as it has been read.
+  const ScratchFolder saved;
+  tokenizer.save(saved.path());
+  worker_.call("open_chat", {{"tokenizer", saved.path()}});
+  if (!system.empty()) add("system", system);
+}
+
+std::vector<std::int32_t> Chat::ask(const std::string& message) {
+  add("user", message);
+  return worker_.call("chat_prompt", {{"messages", messages_}});
+}
+
+void Chat::add(const std::string& role, const std::string& content) {
+  messages_.push_back({{"role", role}, {"content", content}});
+}
+
+std::optional<std::string> read_message() {
+  for (std::string line;;) {
+    if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
+    if (!std::getline(std::cin, line)) return {};
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    if (!line.empty()) return line;
+  }
+}
+
+}  // namespace octile::cli

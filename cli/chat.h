@@ -1,0 +1,30 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "cli/python_worker.h"
+#include "octile/runtime/io/tokenizer_folder.h"
+
+namespace octile::cli {
+
+// A conversation, as the model's chat template spells it.
+class Chat {
+ public:
+  // Rejects a tokenizer with no template. `system` may be empty.
+  Chat(const io::TokenizerFolder& tokenizer, const std::string& system);
+
+  // Adds the user's message, and returns the prompt for the assistant's.
+  std::vector<std::int32_t> ask(const std::string& message);
+  void add_answer(const std::string& answer) { add("assistant", answer); }
+
+ private:
+  void add(const std::string& role, const std::string& content);
+
+  PythonWorker worker_{"--chat"};
+  Json messages_ = Json::array();
+};
+
+// The next line of standard input that is not blank, or nothing at its end.
+std::optional<std::string> read_message();
+
+}  // namespace octile::cli

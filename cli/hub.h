@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace octile::cli {
+
+enum class HubFiles : std::uint8_t { tokenizer, model };
+
+// A path stays as it is. OWNER/NAME or OWNER/NAME@REVISION, where no folder OWNER exists, becomes
+// that model's folder in the cache of `huggingface_hub`.
+std::string folder_of(const std::string& name, HubFiles wanted);
+
+}  // namespace octile::cli

@@ -1,0 +1,147 @@
+"""What NVIDIA's oldest and newest assemblers make of the PTX. scripts/assemblers installs them."""
+
+import json
+import os
+import re
+import subprocess
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from harness import OCTILE, CommandTest
+
+OLDEST, NEWEST = (Path(OCTILE).parent / "assemblers" / name for name in ("oldest", "newest"))
+WINNERS = Path(__file__).resolve().parents[2] / "autotune" / "winners.tsv"
+
+Kernels = dict[str, str]  # from PTX to a name for failures
+
+
+def instructions(ptx: str) -> int:
+    """The same for kernels that differ only in their constants, which need the same registers."""
+    return hash(tuple(re.findall(r"^\t(?:@\S+ )?([a-z{][^\s;]*)", ptx, re.M)))
+
+
+def distinct(kernels: Kernels, beside: Kernels) -> Kernels:
+    chosen = {instructions(ptx): ptx for ptx in sorted(kernels)}
+    known = set(map(instructions, beside))
+    return {ptx: kernels[ptx] for key, ptx in chosen.items() if key not in known}
+
+
+@unittest.skipUnless(OLDEST.exists() and NEWEST.exists(), "scripts/assemblers has not been run")
+class Assemble(CommandTest):
+    def compiled(self, arch: str, *problems: str) -> Kernels:
+        return {
+            line["text"]: f"{line['kernel']} of {problem}"
+            for problem in problems
+            for line in self.lines("compile", "--arch", arch, *problem.split())[:-1]
+        }
+
+    def of_every_op(self, arch: str) -> Kernels:
+        ops = self.lines("compile", "--list")
+        runnable = [op for op in ops if arch != "sm_80" or "e4m3" not in op["fields"].values()]
+        return self.compiled(arch, *(op["op"] for op in runnable))
+
+    def warmed_up(self, arch: str, *runs: str) -> Kernels:
+        """Those that these runs add to the cache."""
+        cache = Path(self.environment["OCTILE_CACHE_DIR"])
+        found = {}
+        for flags in runs:
+            before = set(cache.rglob("*.octile"))
+            self.octile("warmup", "--device=cpu", "--arch", arch, *flags.split())
+            for entry in set(cache.rglob("*.octile")) - before:
+                text = entry.read_text()
+                if parts := re.search(r"^ptx=(\S+).*?^(\.version.*)", text, re.M | re.S):
+                    found[parts[2]] = f"{parts[1]} of {flags} ({entry.name})"
+        self.assertTrue(found)
+        return found
+
+    def of_winners(self) -> Kernels:
+        problems = []
+        for line in WINNERS.read_text().splitlines():
+            op, *fields = line.split("\t")[2].split()
+            problems.append({"op": op, **dict(field.split("=") for field in fields)})
+        self.write("winners.json", json.dumps(problems).encode())
+        return self.warmed_up("sm_90a", "--shapes winners.json")
+
+    def assemble(self, arch: str, kernels: Kernels, *assemblers: Path) -> list[tuple[str, str]]:
+        """Returns a name and a log for each kernel and assembler."""
+
+        def run(number: int, job: tuple[str, Path]) -> tuple[str, str]:
+            ptx, ptxas = job
+            source = self.folder / f"{number}.ptx"
+            source.write_text(ptx)
+            command = [str(ptxas), "-v", f"-arch={arch}", str(source), "-o", f"{source}.cubin"]
+            result = subprocess.run(command, capture_output=True, text=True)
+            name = f"{kernels[ptx]}, with the {ptxas.name} ptxas"
+            self.assertEqual(result.returncode, 0, f"{name}: {result.stderr}")
+            return name, result.stdout + result.stderr
+
+        jobs = list(product(kernels, assemblers or (OLDEST, NEWEST)))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(run, range(len(jobs)), jobs))
+
+    def assert_clean(self, kernels: Kernels, *assemblers: Path) -> None:
+        """On sm_90a, with no spill, no stack frame and no serialised wgmma."""
+        for name, log in self.assemble("sm_90a", kernels, *assemblers):
+            with self.subTest(name):
+                self.assertIn(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill", log)
+                self.assertNotIn("(C75", log)
+
+    def test_every_op(self) -> None:
+        self.assert_clean(self.of_every_op("sm_90a"))
+
+    def test_the_presets_and_the_shipped_winners(self) -> None:
+        presets = ("gpt2", "llama-1b", "llama-1b --recipe block", "moe", "moe --recipe block")
+        of_presets = self.warmed_up("sm_90a", *(f"--preset {flags}" for flags in presets))
+        self.assert_clean(distinct(of_presets, beside={}))
+        # A new assembler had its say when the winners were timed.
+        self.assert_clean(distinct(self.of_winners(), beside=of_presets), OLDEST)
+
+    def test_sparse_gemms(self) -> None:
+        """Their first product overwrites an undefined accumulator by a predicate."""
+        sparse = "gemm b_sparse=true --shape=4096x4096x4096 --dtype="
+        self.assert_clean(self.compiled("sm_90a", sparse + "e4m3", sparse + "bf16"))
+
+    def test_block_scaled_wgrad_fits_the_registers(self) -> None:
+        wgrad = "gemm --dtype=e4m3 output=f32 block_scaled=true b_row_scales=true --shape="
+        shapes = ("8192x2048x16384", "6400x1600x16384", "8448x640x8192")
+        kernels = self.compiled("sm_90a", *(wgrad + shape for shape in shapes))
+        self.assertRegex("".join(kernels), r"setmaxnreg\.inc\S*\s+240;")
+        self.assert_clean(kernels)
+
+    def test_attentions_forms_fit_the_registers(self) -> None:
+        forms = (
+            "head_size=256 heads=2 group=2",
+            "head_size=256 window=512 soft_cap=50",
+            "head_size=128 packed=true heads=4 group=4",
+        )
+        ops = ("attention_forward", "attention_backward")
+        self.assert_clean(self.compiled("sm_90a", *map(" ".join, product(ops, forms))))
+
+    def test_gated_epilogues_fit_the_registers(self) -> None:
+        gemm = "gemm --dtype=e4m3 output=e4m3 transposed_copy=true"
+        forward = f"{gemm} --shape=16384x16384x2048 epilogue=keep+gated_silu"
+        backward = f"{gemm} --shape=16384x8192x2048 epilogue=gated_silu_gradient promote=true"
+        self.assert_clean(self.compiled("sm_90a", forward, backward))
+
+    def test_the_scales_of_fp8_checkpoints_fit_the_registers(self) -> None:
+        prompt = "--shape=2048x4096x4096 block_scaled=true"
+        token = "--shape=1x4096x4096 block_scaled=true a_tensor_scale=true"
+        forms = (
+            f"{prompt} b_tensor_scale=true epilogue=column_scales+residual",
+            f"{prompt} b_tensor_scale=true epilogue=column_scales+gated_silu",
+            f"{prompt} b_tensor_scale=true epilogue=column_scales+bias+rope_128",
+            f"{prompt} b_row_scales=true epilogue=residual",
+            "--shape=2048x4096x4096 epilogue=column_scales+gated_silu output=e4m3",
+            "--shape=1x4096x4096 epilogue=column_scales+residual",
+            token,
+            f"{token} b_row_scales=true",
+        )
+        gemm = "gemm --dtype=e4m3 promote=true"
+        self.assert_clean(self.compiled("sm_90a", *(f"{gemm} {form}" for form in forms)))
+
+    def test_sm_80_assembles(self) -> None:
+        kernels = self.of_every_op("sm_80") | self.warmed_up("sm_80", "--preset tutorial")
+        for name, log in self.assemble("sm_80", distinct(kernels, beside={}), OLDEST):
+            self.assertIn("for 'sm_80'", log, name)
