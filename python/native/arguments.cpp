@@ -44,6 +44,16 @@ int Arguments::size(std::string_view name) const {
   return static_cast<int>(value);
 }
 
+std::int64_t Arguments::tokens() const {
+  for (const auto& [name, value] : values_) {
+    const auto* tensor = std::get_if<Tensor>(&value);
+    if (tensor == nullptr) continue;
+    if (name == "x" && tensor->rank() == 2) return tensor->extent(0);
+    if (name == "q" && tensor->rank() == 4) return tensor->extent(0) * tensor->extent(2);
+  }
+  return 0;
+}
+
 std::vector<Named> Arguments::named() const {
   std::vector<Named> list;
   for (const auto& [name, value] : values_) {
@@ -61,7 +71,7 @@ Arguments::Value Arguments::decode(Words& words) {
     case Tag::real: return static_cast<float>(std::bit_cast<double>(take_word(words)));
     case Tag::tensor: return take_tensor(words);
     case Tag::integers: return take_words(words, take_word(words));
-    case Tag::object: return std::bit_cast<Object*>(take_word(words));
+    case Tag::object: break;
     case Tag::tensors: {
       std::vector<Tensor> tensors(take_word(words));
       for (Tensor& tensor : tensors) tensor = std::get<Tensor>(decode(words));
@@ -76,29 +86,6 @@ const Arguments::Value& Arguments::at(std::string_view name) const {
     if (known == name) return value;
   }
   internal_error(fmt::format("Python gave no argument '{}'", name));
-}
-
-Reply& Reply::add(const Tensor& tensor) {
-  begin(tensor ? Tag::tensor : Tag::none);
-  if (!tensor) return *this;
-  const ir::TensorView& view = tensor.view();
-  const auto [bytes, offset] = allocator_->find(tensor);
-  words_.insert(words_.end(), {std::bit_cast<std::int64_t>(bytes), offset,
-                               static_cast<std::int64_t>(view.element), view.rank});
-  words_.insert(words_.end(), view.extents.begin(), view.extents.begin() + view.rank);
-  words_.insert(words_.end(), view.strides.begin(), view.strides.begin() + view.rank);
-  return *this;
-}
-
-Reply& Reply::add(std::unique_ptr<Object> object) {
-  begin(object ? Tag::object : Tag::none);
-  if (object) words_.push_back(std::bit_cast<std::int64_t>(object.release()));
-  return *this;
-}
-
-void Reply::begin(Tag tag) {
-  ++words_.front();
-  words_.push_back(static_cast<std::int64_t>(tag));
 }
 
 }  // namespace octile::python

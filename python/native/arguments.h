@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "octile/runtime/tensor/context.h"
-#include "python/native/torch_allocator.h"
 
 // What passes between Python and a native function. python/octile/pytorch/_native.py is the other
 // end of the encoding: each value is a Tag and then its words.
@@ -23,10 +22,10 @@ enum class Tag : std::uint8_t {
   tensor,    // address, DType, rank, extents, strides; a result has its Place for an address
   integers,  // a count, and their values
   tensors,   // a count, and as many values that are tensors or none
-  object,    // its address
+  object,    // its address; only a result is one
 };
 
-// Whatever Python holds by its address, until it releases it.
+// Whatever outlasts a call.
 struct Object {
   virtual ~Object() = default;
 };
@@ -34,8 +33,12 @@ struct Object {
 // Tensors among them do not own their memory. One that is none is undefined.
 class Arguments {
  public:
+  using Value = std::variant<Tensor, std::int64_t, float, Words, std::vector<Tensor>, Object*>;
+
   // `names` are separated by spaces.
   Arguments(std::string_view names, Words words);
+
+  void add(std::string_view name, Value value) { values_.emplace_back(name, std::move(value)); }
 
   [[nodiscard]] const Tensor& tensor(std::string_view name) const { return get<Tensor>(name); }
   [[nodiscard]] const std::vector<Tensor>& tensors(std::string_view name) const {
@@ -48,19 +51,18 @@ class Arguments {
   [[nodiscard]] bool flag(std::string_view name) const { return integer(name) != 0; }
   [[nodiscard]] float real(std::string_view name) const { return get<float>(name); }
   [[nodiscard]] Words integers(std::string_view name) const { return get<Words>(name); }
-  // Null if it is none.
   template <class Kind>
-  [[nodiscard]] Kind* object(std::string_view name) const {
-    Object* const* found = std::get_if<Object*>(&at(name));
-    return found == nullptr ? nullptr : &dynamic_cast<Kind&>(**found);
+  [[nodiscard]] Kind& object(std::string_view name) const {
+    return dynamic_cast<Kind&>(*get<Object*>(name));
   }
+
+  // The rows of `x`, or of attention's `q`, and otherwise 0.
+  [[nodiscard]] std::int64_t tokens() const;
 
   // The tensors and numbers, as Context::run takes them.
   [[nodiscard]] std::vector<Named> named() const;
 
  private:
-  using Value = std::variant<Tensor, std::int64_t, float, Words, std::vector<Tensor>, Object*>;
-
   static Value decode(Words& words);
   [[nodiscard]] const Value& at(std::string_view name) const;
   template <class Type>
@@ -71,27 +73,22 @@ class Arguments {
   std::vector<std::pair<std::string_view, Value>> values_;
 };
 
-// A function's results. Python becomes their owner.
-class Reply {
- public:
-  explicit Reply(const TorchAllocator& allocator) : allocator_(&allocator) {}
+// A function's results.
+struct Reply {
+  Reply& add(const Tensor& tensor) {
+    tensors.push_back(tensor);
+    return *this;
+  }
 
-  Reply& add(const Tensor& tensor);
-  Reply& add(std::unique_ptr<Object> object);
-
-  // Their count comes first.
-  [[nodiscard]] Words words() const { return words_; }
-
- private:
-  void begin(Tag tag);
-
-  const TorchAllocator* allocator_;
-  std::vector<std::int64_t> words_ = {0};
+  std::vector<Tensor> tensors;
+  // A forward pass for training gives itself, for the function "backward" to take as `forward`.
+  std::unique_ptr<Object> pass;
 };
 
 using Function = void (*)(const Context& context, const Arguments& arguments, Reply& reply);
 using Functions = std::vector<std::pair<std::string_view, Function>>;
 
+Functions kernel_functions();
 Functions layer_functions();
 Functions op_functions();
 Functions permutation_functions();

@@ -8,15 +8,18 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/nn/grouped_linear.h"
 #include "octile/runtime/nn/transformer_layer.h"
+#include "python/native/adapter.h"
 #include "python/native/arguments.h"
+#include "python/native/loss.h"
+#include "python/native/non_finite.h"
 
 namespace octile::python {
 namespace {
 
-// The BF16 or FP8 forms of a layer's matrices, for later passes to use again.
-struct WeightCopies final : Object {
-  std::vector<QuantizedTensor> matrices;
-};
+// Python keeps a matrix's BF16 or FP8 copy as these, for later passes to use again.
+constexpr std::array kCopyParts = {&QuantizedTensor::data, &QuantizedTensor::transposed,
+                                   &QuantizedTensor::inverse_scale,
+                                   &QuantizedTensor::transposed_inverse_scale};
 
 Tensor float_at(std::int64_t address) {
   return {{std::bit_cast<void*>(address), f32, 1, {1}, {1}}, nullptr};
@@ -25,80 +28,187 @@ Tensor float_at(std::int64_t address) {
 Recipe recipe_of(const Arguments& arguments) {
   return {.scaling = static_cast<Recipe::Scaling>(arguments.integer("scaling")),
           .format = static_cast<Recipe::Format>(arguments.integer("format")),
-          .power_of_two_scales = arguments.flag("power_of_two_scales")};
+          .power_of_two_scales = arguments.flag("power_of_two_scales"),
+          .fast_accumulation = arguments.flag("fast_accumulation")};
 }
+
+Precision precision_of(const Arguments& arguments) {
+  if (arguments.flag("fp8")) return Precision::fp8;
+  return arguments.tensor("x").element() == f32 ? Precision::fp32 : Precision::bf16;
+}
+
+// One of a layer's matrices, and what Python holds of it.
+struct Matrix {
+  Parameter* parameter;
+  SplitMatrix source;
+  std::optional<Quantizer> recast;  // if each pass casts it for itself
+
+  [[nodiscard]] bool is_read_in_place(DType format) const {
+    return source.is_whole() && source.pieces.front() && source.pieces.front().element() == format;
+  }
+
+  void require_extents() const {
+    const std::int64_t rows = parameter->extents[0], columns = parameter->extents[1];
+    std::int64_t given = 0;
+    bool fits = true;
+    for (const Tensor& piece : source.pieces) {
+      fits = fits && piece.rank() == 2 && piece.extent(1) == columns;
+      given += piece.extent(0);
+    }
+    require(fits && given == rows, "'{}' must be {} by {}", parameter->name, rows, columns);
+  }
+
+  // A scale that comes from the weight itself would only be found again, so that is left to each
+  // cast where the weight would have to be joined for it.
+  void fix_scale(const Context& context) {
+    const Quantizer& quantizer = parameter->working_copy->quantizer();
+    recast = quantizer.can_fuse() || source.is_whole()
+                 ? quantizer.with_static_scale(context, source.pieces.front())
+                 : quantizer;
+  }
+
+  void cast(const Context& context, const Quantizer& quantizer, Use use) const {
+    parameter->working_copy->adopt(source.quantize(context, quantizer, use));
+  }
+
+  void adopt(const Context& context, std::span<const Tensor> parts) const {
+    WorkingCopy& held = *parameter->working_copy;
+    // For its format alone: a recording gives no memory to what no kernel uses.
+    QuantizedTensor copy = held.quantizer().allocate(context, Mode::evaluation,
+                                                     parameter->extents[0], parameter->extents[1]);
+    for (std::size_t index = 0; index < kCopyParts.size(); ++index)
+      copy.*kCopyParts.at(index) = parts[index];
+    held.adopt(copy);
+  }
+
+  [[nodiscard]] QuantizedTensor copy(const Context& context) const {
+    std::optional<WorkingCopy>& held = parameter->working_copy;
+    return held ? held->get(context, Mode::training, parameter->value) : QuantizedTensor();
+  }
+};
 
 // One forward pass of a layer, and then any number of backward passes from it.
 class Pass final : public Object {
  public:
-  explicit Pass(const Arguments& arguments) : scaling_(recipe_of(arguments)) {}
+  Pass(const Context& context, const Arguments& arguments)
+      : mode_(arguments.flag("training") ? Mode::training : Mode::evaluation),
+        precision_(precision_of(arguments)),
+        scaling_(recipe_of(arguments)) {
+    // Each matrix has two, which may be none.
+    const std::vector<Tensor>& factors = arguments.tensors("adapters");
+    for (std::size_t index = 0; index < factors.size(); index += 2) {
+      std::optional<Adapter>& adapter = weights_.adapters.emplace_back();
+      if (!factors[index]) continue;
+      adapter.emplace(context, LowRankUpdate{factors[index], factors[index + 1]}, precision_,
+                      scaling_.recipe(), arguments.tensor("sink"));
+    }
+  }
+
+  [[nodiscard]] Mode mode() const { return mode_; }
 
   [[nodiscard]] Scope scope(const Arguments& arguments) {
-    const Precision plain =
-        arguments.tensor("x").element() == f32 ? Precision::fp32 : Precision::bf16;
-    return Scope(parameters_, scaling_, arguments.flag("fp8") ? Precision::fp8 : plain)
-        .with_style({arguments.flag("rms"), arguments.real("epsilon"), arguments.flag("biases")});
+    return Scope(parameters_, scaling_, precision_)
+        .with_style({arguments.flag("rms"), arguments.real("epsilon"), arguments.flag("biases")})
+        .with_weights(weights_);
   }
 
   // Call this once the layer is built.
   void bind(const Context& context, const Arguments& arguments) {
     for (Parameter& parameter : parameters_) {
-      (parameter.is_matrix() ? matrices_ : vectors_).push_back(&parameter);
+      if (parameter.is_matrix()) {
+        add_matrix(parameter, arguments);
+      } else {
+        vectors_.push_back(&parameter);
+      }
     }
     packed_size_ = arguments.tensor("vectors").size();
     bind_vectors(arguments.tensor("vectors"), &Parameter::value);
-    bind_matrices(arguments.tensors("matrices"));
-    bind_slots(arguments.integers("slots"), arguments.tensor("sink"));
+    bind_pieces(arguments.tensors("matrices"));
+    bind_slots(context, arguments.integers("slots"), arguments.tensor("sink"));
 
-    const auto* copies = arguments.object<WeightCopies>("copies");
+    const std::span<const Tensor> copies = arguments.tensors("copies");
     for (std::size_t index = 0; index < matrices_.size(); ++index) {
-      Parameter& matrix = *matrices_[index];
-      matrix.frozen = arguments.integers("frozen")[index] != 0;
-      if (!arguments.flag("fp8") && matrix.value.element() == bf16) matrix.working_copy.reset();
-      if (!matrix.working_copy) continue;
-      if (copies != nullptr) {
-        matrix.working_copy->adopt(copies->matrices.at(index));
+      Matrix& matrix = matrices_[index];
+      std::optional<WorkingCopy>& copy = matrix.parameter->working_copy;
+      if (copy && matrix.is_read_in_place(copy->quantizer().format())) copy.reset();
+      if (!copy) {
+        matrix.parameter->value = matrix.source.joined(context, activation_type(precision_));
+      } else if (!copies.empty()) {
+        matrix.adopt(context, copies.subspan(index * kCopyParts.size()));
+      } else if (arguments.flag("recast_weights")) {
+        matrix.fix_scale(context);
+        matrix.cast(context, *matrix.recast, Use::plain_only(mode_));
       } else {
-        matrix.working_copy->allocate(context, matrix.extents[0], matrix.extents[1]);
+        matrix.cast(context, copy->quantizer(), mode_);
       }
     }
   }
 
   template <class Layer>
-  void keep(const Layer& layer, typename Layer::Saved saved) {
+  void keep(const Context& context, const Layer& layer, typename Layer::Saved saved) {
+    drop_used_weights(context);
     backward_ = [layer, saved = std::move(saved)](const Context& context, const Tensor& d_y) {
       return layer.backward(context, saved, d_y);
     };
   }
 
-  [[nodiscard]] std::unique_ptr<WeightCopies> copies(const Context& context, Mode mode) {
-    auto copies = std::make_unique<WeightCopies>();
-    for (Parameter* matrix : matrices_) {
-      std::optional<WorkingCopy>& copy = matrix->working_copy;
-      copies->matrices.push_back(copy ? copy->get(context, mode, matrix->value)
-                                      : QuantizedTensor());
+  void add_copies(const Context& context, Reply& reply) const {
+    for (const Matrix& matrix : matrices_) {
+      const QuantizedTensor copy = matrix.copy(context);
+      for (const auto part : kCopyParts) reply.add(copy.*part);
     }
-    return copies;
   }
 
-  // Replies with the input's gradient, the packed vectors' and each matrix's.
+  // Replies with the input's gradient, the packed vectors', each matrix's and each factor's.
   void backward(const Context& context, const Arguments& arguments, Reply& reply) {
-    bind_matrices(arguments.tensors("matrices"));  // a sharded weight may have moved
-    const Tensor d_vectors = vectors_.empty() ? Tensor() : context.zeros(f32, {packed_size_});
-    bind_vectors(d_vectors, &Parameter::gradient);
-    reply.add(backward_(context, arguments.tensor("d_y"))).add(d_vectors);
-    for (Parameter* matrix : matrices_) reply.add(take(matrix->gradient));
+    Gradients gradients{.vectors =
+                            vectors_.empty() ? Tensor() : context.zeros(f32, {packed_size_})};
+    bind_vectors(gradients.vectors, &Parameter::gradient);
+    if (sinks_) lend_backward_sink(context);
+    for (Matrix& matrix : matrices_) {
+      if (matrix.recast) matrix.cast(context, *matrix.recast, Use::transposed_only());
+    }
+
+    gradients.input = backward_(context, arguments.tensor("d_y"));
+    drop_used_weights(context);
+    for (Matrix& matrix : matrices_) gradients.matrices.push_back(take(matrix.parameter->gradient));
+    for (std::optional<Adapter>& adapter : weights_.adapters) {
+      const auto [down, up] = adapter ? adapter->take_gradients() : LowRankUpdate();
+      gradients.matrices.insert(gradients.matrices.end(), {down, up});
+    }
+    if (sinks_ && gradients.input.size() > 0) {
+      propagate_non_finite(context, forward_flag_, scaling_.non_finite(), gradients);
+    }
+    reply.add(gradients.input).add(gradients.vectors);
+    for (const Tensor& matrix : gradients.matrices) reply.add(matrix);
   }
 
  private:
-  // One that is none must have a working copy already.
-  void bind_matrices(const std::vector<Tensor>& values) {
-    invariant(values.size() == matrices_.size(), "Python gave the wrong number of matrices");
-    for (std::size_t index = 0; index < values.size(); ++index) {
-      Parameter& matrix = *matrices_[index];
-      matrix.value = values[index];
-      require(!matrix.value || std::ranges::equal(matrix.value.extents(), matrix.extents),
-              "'{}' must be {} by {}", matrix.name, matrix.extents[0], matrix.extents[1]);
+  void add_matrix(Parameter& parameter, const Arguments& arguments) {
+    const std::size_t index = matrices_.size();
+    Matrix& matrix = matrices_.emplace_back(Matrix{&parameter});
+    matrix.source.pieces.resize(arguments.integers("pieces")[index]);
+    if (!weights_.adapters.empty() && weights_.adapters[index])
+      matrix.source.update = weights_.adapters[index]->update();
+    parameter.frozen = arguments.integers("frozen")[index] != 0;
+  }
+
+  // A backward pass reads only the transposed FP8 weight, and may make even that itself.
+  void drop_used_weights(const Context& context) {
+    for (Matrix& matrix : matrices_) {
+      if (std::optional<WorkingCopy>& copy = matrix.parameter->working_copy)
+        copy->adopt(matrix.recast ? QuantizedTensor() : Linear::save(matrix.copy(context)));
+    }
+  }
+
+  // Those of a matrix that the pass has a copy of may be none.
+  void bind_pieces(std::span<const Tensor> given) {
+    for (Matrix& matrix : matrices_) {
+      std::vector<Tensor>& pieces = matrix.source.pieces;
+      invariant(pieces.size() <= given.size(), "Python gave too few matrices");
+      std::ranges::copy(given.first(pieces.size()), pieces.begin());
+      given = given.subspan(pieces.size());
+      if (pieces.front()) matrix.require_extents();
     }
   }
 
@@ -116,31 +226,47 @@ class Pass final : public Object {
 
   // A slot is the addresses of its scale and its amax, and whether it has a history. Each Linear
   // has those of its input, its gradient and its weight. Recipes with no state give none.
-  void bind_slots(Words words, const Tensor& sink) {
+  void bind_slots(const Context& context, Words words, const Tensor& shared_sink) {
     if (scaling_.size() == 0) return;
-    const Tensor unused = sink.slice(0, 0, 1);
-    std::vector<ScalingState::BorrowedSlot> slots(words.empty() ? scaling_.size() : 0,
-                                                  {unused, unused});
+    const Tensor unused = shared_sink.slice(0, 0, 1);
+    if (words.empty()) slots_.assign(scaling_.size(), {unused, unused});
     for (; words.size() >= 3; words = words.subspan(3)) {
-      slots.push_back({float_at(words[0]), float_at(words[1]), words[2] != 0});
+      slots_.push_back({float_at(words[0]), float_at(words[1]), words[2] != 0});
     }
-    scaling_.borrow(std::move(slots), sink);
+    if (mode_ == Mode::training) sinks_ = context.zeros(f32, {4});
+    scaling_.borrow(slots_, sinks_ ? sinks_.slice(0, 0, 2) : shared_sink);
+    forward_flag_ = scaling_.non_finite();
   }
 
+  void lend_backward_sink(const Context& context) {
+    const Tensor sink = sinks_.slice(0, 2, 2);
+    if (std::exchange(has_run_backward_, true))
+      context.stream().zero(sink.data(), sink.span_bytes());
+    scaling_.borrow(slots_, sink);
+  }
+
+  Mode mode_;
+  Precision precision_;
   Parameters parameters_;
   ScalingState scaling_;
-  std::vector<Parameter*> matrices_, vectors_;
+  AdaptedWeights weights_;
+  std::vector<Matrix> matrices_;
+  std::vector<Parameter*> vectors_;
   std::int64_t packed_size_ = 0;  // of the vectors
+  std::vector<ScalingState::BorrowedSlot> slots_;
+  Tensor sinks_;  // in FP8 training, the forward pass's and then the backward pass's
+  Tensor forward_flag_;
+  bool has_run_backward_ = false;
   std::function<Tensor(const Context&, const Tensor& d_y)> backward_;
 };
 
-// Replies with the output, the pass if it is for training, and the weights' copies if asked.
+// Replies with the output, the weights' copies if asked, and the pass if it is for training.
 template <class Build, class... Extra>
 void run_forward(const Context& context, const Arguments& arguments, Reply& reply,
                  const Build& build, const Extra&... extra) {
-  const Mode mode = arguments.flag("training") ? Mode::training : Mode::evaluation;
   const Tensor& x = arguments.tensor("x");
-  auto pass = std::make_unique<Pass>(arguments);
+  auto pass = std::make_unique<Pass>(context, arguments);
+  const Mode mode = pass->mode();
   const auto layer = build(pass->scope(arguments), static_cast<int>(x.extent(1)));
   pass->bind(context, arguments);
 
@@ -151,9 +277,11 @@ void run_forward(const Context& context, const Arguments& arguments, Reply& repl
       return layer.forward(context, mode, x, extra...);
     }
   }();
-  pass->keep(layer, std::move(saved));
-  auto copies = arguments.flag("wants_copies") ? pass->copies(context, mode) : nullptr;
-  reply.add(y).add(mode == Mode::training ? std::move(pass) : nullptr).add(std::move(copies));
+  reply.add(y);
+  if (arguments.flag("wants_copies")) pass->add_copies(context, reply);
+  if (mode == Mode::evaluation) return;
+  pass->keep(context, layer, std::move(saved));
+  reply.pass = std::move(pass);
 }
 
 LinearOptions linear_options(const Arguments& arguments) {
@@ -188,9 +316,10 @@ void run_norm_linear(const Context& context, const Arguments& arguments, Reply& 
 
 MlpSpec mlp_spec(const Arguments& arguments) {
   using ops::Activation;
-  // In the order of _mlp.py's table.
+  // In the order of _block.py's ACTIVATIONS.
   static const std::array kActivations = {Activation::gelu_tanh(), Activation::relu(),
-                                          Activation::squared_relu(), Activation::silu()};
+                                          Activation::squared_relu(), Activation::silu(),
+                                          Activation::gelu()};
   const Activation& function = kActivations.at(arguments.integer("activation"));
   return {arguments.size("hidden"), arguments.flag("gated") ? function.gated() : function};
 }
@@ -201,31 +330,72 @@ void run_mlp(const Context& context, const Arguments& arguments, Reply& reply) {
   });
 }
 
-void run_transformer_layer(const Context& context, const Arguments& arguments, Reply& reply) {
-  const BlockSpec block{
+// `seeds` has two words for each place where a block drops out.
+DropoutOptions dropout_of(const Arguments& arguments, std::string_view rate, int place) {
+  const Tensor& seeds = arguments.tensor("seeds");
+  return {arguments.real(rate), seeds ? seeds.slice(0, 2 * place, 2) : Tensor()};
+}
+
+// The arguments are the fields of _block.py's Block.
+BlockSpec block_spec(const Arguments& arguments) {
+  BlockSpec block{
       .attention = {.heads = {arguments.size("heads"), arguments.size("kv_heads"),
                               arguments.size("head_size")},
-                    .options = {.window = static_cast<int>(arguments.integer("window"))}},
-      .mlp = mlp_spec(arguments)};
+                    .qkv_bias = arguments.flag("qkv_bias"),
+                    .projection_bias = arguments.flag("projection_bias"),
+                    .qk_norm = static_cast<QkNorm>(arguments.integer("qk_norm")),
+                    .options = {.window = arguments.size("window"),
+                                .scale = arguments.real("softmax_scale"),
+                                .soft_cap = arguments.real("soft_cap"),
+                                .causal = arguments.flag("causal"),
+                                .dropout = dropout_of(arguments, "attention_dropout", 0)},
+                    .qk_norm_follows_rope = arguments.flag("qk_norm_follows_rope"),
+                    .qk_norm_epsilon = arguments.real("qk_norm_epsilon")},
+      .mlp = mlp_spec(arguments),
+      .residual = {arguments.flag("pre_norm"), arguments.flag("post_norm"),
+                   arguments.real("residual_scale")},
+      .attention_output_dropout = dropout_of(arguments, "hidden_dropout", 1),
+      .mlp_output_dropout = dropout_of(arguments, "hidden_dropout", 2)};
+  block.mlp.bias = arguments.flag("mlp_bias");
+  block.mlp.experts = {arguments.size("experts"), arguments.size("top_k"),
+                       arguments.flag("normalizes_routing")};
+  return block;
+}
+
+Sequences sequences_of(const Arguments& arguments) {
+  return {.batch = arguments.integer("batch"),
+          .length = arguments.integer("length"),
+          .sequence_first = arguments.flag("sequence_first"),
+          .cu_seqlens = arguments.tensor("cu_seqlens").view(),
+          .query_spans = arguments.tensor("query_spans").view(),
+          .key_spans = arguments.tensor("key_spans").view(),
+          .positions = arguments.tensor("positions").view()};
+}
+
+void run_transformer_layer(const Context& context, const Arguments& arguments, Reply& reply) {
   const auto build = [&](const Scope& scope, int width) {
-    return TransformerLayer(scope, width, block);
+    return TransformerLayer(scope, width, block_spec(arguments));
   };
-  run_forward(context, arguments, reply, build,
-              Sequences{arguments.integer("batch"), arguments.integer("length"),
-                        arguments.flag("sequence_first")});
+  run_forward(context, arguments, reply, build, sequences_of(arguments),
+              Rope{arguments.tensor("frequencies"), arguments.real("rope_scale")});
 }
 
 void run_backward(const Context& context, const Arguments& arguments, Reply& reply) {
-  arguments.object<Pass>("forward")->backward(context, arguments, reply);
+  arguments.object<Pass>("forward").backward(context, arguments, reply);
 }
 
 }  // namespace
 
 Functions layer_functions() {
-  return {{"linear", run_linear},    {"grouped_linear", run_grouped_linear},
-          {"norm", run_norm},        {"norm_linear", run_norm_linear},
-          {"mlp", run_mlp},          {"transformer_layer", run_transformer_layer},
-          {"backward", run_backward}};
+  return {{"linear", run_linear},
+          {"grouped_linear", run_grouped_linear},
+          {"norm", run_norm},
+          {"norm_linear", run_norm_linear},
+          {"mlp", run_mlp},
+          {"transformer_layer", run_transformer_layer},
+          {"backward", run_backward},
+          {"linear_cross_entropy", run_linear_cross_entropy},
+          {"scale_gradient", run_scale_gradient}};
 }
 
 }  // namespace octile::python

@@ -5,6 +5,7 @@
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/dropout.h"
 #include "octile/ops/scales.h"
+#include "octile/runtime/functional/operands.h"
 #include "python/native/arguments.h"
 
 namespace octile::python {
@@ -34,8 +35,8 @@ void run_attention(const Context& context, const Arguments& arguments, Reply& /*
 }
 
 void run_attention_backward(const Context& context, const Arguments& arguments, Reply& /*reply*/) {
-  const bool fixed_order = arguments.flag("deterministic") && !context.target().is_cpu();
-  context.run(ops::AttentionBackward{attention_shape(arguments), fixed_order}, arguments.named());
+  context.run(ops::AttentionBackward{attention_shape(arguments), needs_fixed_order(context)},
+              arguments.named());
 }
 
 void run_dropout(const Context& context, const Arguments& arguments, Reply& /*reply*/) {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def main() -> None:
+    os.environ.setdefault("OCTILE_PYTHON", sys.executable)
     os.execv(Path(__file__).parent / "bin" / "octile", ["octile", *sys.argv[1:]])
 
 

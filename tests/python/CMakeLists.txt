@@ -8,3 +8,8 @@ add_test(NAME python COMMAND ${PROJECT_SOURCE_DIR}/scripts/pytorch -B -m unittes
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(python PROPERTIES FIXTURES_REQUIRED python_package ENVIRONMENT
                      "PYTHONPATH=${package};RMS_NORM_LIBRARY=$<TARGET_FILE:rms_norm_op>")
+
+# PyTorch's own Python may be 3.14 or later, which evaluates no annotation when it imports.
+add_test(NAME python_language_imports COMMAND python3 -B -c "import octile.language")
+set_tests_properties(python_language_imports PROPERTIES FIXTURES_REQUIRED python_package ENVIRONMENT
+                     "PYTHONPATH=${package}")

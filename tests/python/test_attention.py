@@ -47,7 +47,11 @@ class Attention(TwinTest):
 
         mask = (torch.arange(11) >= torch.tensor(LENGTHS)[:, None]).view(3, 1, 1, 11).to(DEVICE)
         module = te.DotProductAttention(2, 16, qkv_format="bshd", attn_mask_type="padding")
-        for given in ({"attention_mask": mask}, {"cu_seqlens_q": ENDS, "cu_seqlens_kv": ENDS}):
+        for given in (
+            {"attention_mask": mask},
+            {"attention_mask": [mask, mask.clone()]},
+            {"cu_seqlens_q": ENDS, "cu_seqlens_kv": ENDS},
+        ):
             with self.subTest(next(iter(given))):
                 self.assert_matches(
                     module,
@@ -75,6 +79,26 @@ class Attention(TwinTest):
         self.assert_close(y, expected, 1e-5)
         ours, theirs = (torch.autograd.grad(z.square().sum(), x) for z in (y, expected))
         self.assert_close(ours, theirs, 1e-5)
+
+    def test_padding_between_packed_sequences(self) -> None:
+        slots = torch.tensor([0, 12, 14, 20], dtype=torch.int32, device=DEVICE)
+
+        def twin(q: Tensor, k: Tensor, v: Tensor, _: Weights) -> Tensor:
+            first, last = (
+                attend(*(x[None, part] for x in (q, k, v)))[0]
+                for part in (slice(0, 11), slice(14, 18))
+            )
+            return torch.cat([F.pad(first, (0, 0, 0, 3)), F.pad(last, (0, 0, 0, 3))])
+
+        def call(*qkv: Tensor, slots: Tensor = slots) -> Tensor:
+            padded = {"cu_seqlens_q_padded": slots, "cu_seqlens_kv_padded": slots}
+            return module(*qkv, cu_seqlens_q=ENDS, cu_seqlens_kv=ENDS, **padded)
+
+        module = te.DotProductAttention(2, 16, qkv_format="thd", attn_mask_type="padding_causal")
+        self.assert_matches(module, twin, [(21, 2, 16)] * 3, "bf16", call)
+        if DEVICE == "cpu":
+            with self.assertRaisesRegex(ValueError, "room for each sequence"):
+                call(*random(3, 21, 2, 16), slots=slots.clamp(max=16))
 
     def test_padding_between_real_tokens_is_refused(self) -> None:
         x, mask = torch.ones(3, 1, 1, 8), torch.tensor([[[[False, True, False]]]])

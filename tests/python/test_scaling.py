@@ -111,7 +111,7 @@ class States(TwinTest):
         module.load_state_dict(state)
         self.assertEqual(list(state), ["weight", "bias"])
         self.assertTrue(torch.equal(module.weight.cpu(), state["weight"]))
-        with self.assertWarnsRegex(UserWarning, "pickle"):
+        with self.assert_warns("pickle"):
             module.load_state_dict({**state, "_extra_state": torch.ones(9, dtype=torch.uint8)})
 
     def test_scales_do_not_outlive_their_weights(self) -> None:

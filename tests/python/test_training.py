@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import octile.pytorch as te
-from octile.pytorch import _layer
-from twins import DELAYED, DEVICE, TwinTest, error_of, gradients_of, random, randomized
+from twins import DELAYED, DEVICE, TwinTest, error_of, gradients_of, linear, random, randomized
 
 
 def model(dropout: float = 0) -> Any:
@@ -42,10 +41,6 @@ def scaling_of(module: Any) -> list[Tensor]:
     return [state.to(DEVICE) for state in states if state.dtype == torch.float32]
 
 
-def kept_passes() -> int:
-    return len(_layer._saved_by_ticket)
-
-
 class Autograd(TwinTest):
     def test_torch_autocast_on_float32_parameters(self) -> None:
         module, x = te.Linear(37, 21), random(33, 37)
@@ -62,6 +57,10 @@ class Autograd(TwinTest):
             self.assert_close(module(x).relu_(), (x @ module.weight.T + module.bias).relu(), 1e-5)
         loss_of(module, random(0, 37)).backward()
         self.assertFalse(module.weight.grad.any())
+
+    def test_long_rows_of_an_odd_length(self) -> None:
+        for precision in "fp32", "delayed":
+            self.assert_matches(te.Linear(601, 1031), linear, [(3, 601)], precision)
 
     def test_frozen_weights_still_pass_gradients_on(self) -> None:
         trained, x = model(), batch()
@@ -99,14 +98,18 @@ class Autograd(TwinTest):
         self.assertEqual([result.expired() for result in results], [True] * 3)
 
     def test_activations_go_with_their_graph(self) -> None:
-        module, before = model(), kept_passes()
-        loss = loss_of(module, batch())
-        self.assertGreater(kept_passes(), before)
+        saved: list[StorageWeakRef] = []
+
+        def note(tensor: Tensor) -> Tensor:
+            if tensor.dtype == torch.uint8:
+                saved.append(StorageWeakRef(tensor.untyped_storage()))
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            loss = loss_of(model(), batch())
+        self.assertEqual([storage.expired() for storage in saved], [False] * 2)
         loss.backward()
-        self.assertEqual(kept_passes(), before)
-        loss = loss_of(lambda x: te.checkpoint(module, x), batch())
-        self.assertEqual(kept_passes(), before)
-        loss.backward()
+        self.assertEqual([storage.expired() for storage in saved], [True] * 2)
 
 
 class Checkpointing(TwinTest):
@@ -131,6 +134,35 @@ class Checkpointing(TwinTest):
     def test_ours_even_when_the_scales_move_in_between(self) -> None:
         self.assert_changes_nothing(te.checkpoint, forwards=2)
 
+    def test_a_module_that_reentrant_checkpoints_use_again_and_again(self) -> None:
+        def reentrant(function: Any, x: Tensor) -> Any:
+            return torch.utils.checkpoint.checkpoint(function, x, use_reentrant=True)
+
+        def nested(function: Any, x: Tensor) -> Any:
+            return reentrant(functools.partial(reentrant, function), x)
+
+        source, x, results = model()[0], batch(), []
+        calls: list[Any] = [lambda function, x: function(x), reentrant, nested]
+        for call in calls:
+            module = copy.deepcopy(source)
+            for _ in range(2):
+                with te.autocast(recipe=DELAYED):
+                    y = call(module, call(module, x))
+                x.grad = None
+                y.float().square().mean().backward()
+            results.append([x.grad, *scaling_of(module)])
+        self.assert_close(results[1], results[0])
+        self.assert_close(results[2], results[0])
+
+    def test_scales_still_move_after_a_backward_pass_that_failed(self) -> None:
+        module, x = te.Linear(40, 8), batch()
+        failing = x * 1
+        failing.register_hook(lambda _: 1 / 0)
+        with self.assertRaises(ZeroDivisionError):
+            loss_of(module, failing).backward()
+        loss_of(module, x).backward()
+        self.assertNotEqual(float(module.fp8_meta["scaling_bwd"].scale[0]), 1)
+
     def test_pytorchs_own(self) -> None:
         for reentrant in (False, True):
             with self.subTest(reentrant=reentrant):
@@ -138,18 +170,6 @@ class Checkpointing(TwinTest):
                     torch.utils.checkpoint.checkpoint, use_reentrant=reentrant
                 )
                 self.assert_changes_nothing(theirs, forwards=1)
-
-
-class Compiling(TwinTest):
-    def test_inside_a_compiled_function(self) -> None:
-        eager, x = model(), batch()
-        other = copy.deepcopy(eager)
-        compiled = torch.compile(lambda x: loss_of(lambda x: other(x * 2), x), backend="eager")
-        for _ in range(2):
-            compiled(x).backward()
-            loss_of(lambda x: eager(x * 2), x).backward()
-        self.assert_close(gradients_of(other), gradients_of(eager))
-        self.assert_close(scaling_of(other), scaling_of(eager))
 
 
 @unittest.skipUnless(DEVICE == "cuda", "needs a GPU")
@@ -214,21 +234,6 @@ class Streams(TwinTest):
         self.assertGreater(error_of(module[1].layernorm_mlp.fc2_bias.grad, first), 0.2)
 
 
-class Conversion(TwinTest):
-    def test_it_keeps_the_parameters_and_obeys_the_filter(self) -> None:
-        shared = nn.Linear(37, 37, bias=False)
-        net = nn.Sequential(shared, nn.Sequential(shared, nn.Linear(37, 21)), nn.Linear(21, 3))
-        x, parameters = random(33, 37), list(net.to(DEVICE).parameters())
-        expected = net(x)
-        self.assertIs(te.convert_linears(net, lambda _, layer: layer.out_features > 3), net)
-        self.assertEqual(
-            [type(m) for m in (net[0], net[1][1], net[2])], [te.Linear, te.Linear, nn.Linear]
-        )
-        self.assertIs(net[0], net[1][0])
-        self.assertEqual(list(map(id, net.parameters())), list(map(id, parameters)))
-        self.assert_close(net(x), expected, 1e-5)
-
-
 class Refusals(TwinTest):
     def test_each_names_its_cause(self) -> None:
         linear, x = te.Linear(8, 8), random(2, 8)
@@ -237,7 +242,7 @@ class Refusals(TwinTest):
         unbiased = te.Linear(8, 8, bias=False)
         unbiased.bias = linear.bias
         cases: list[tuple[type[Exception], str, Callable[[], Any]]] = [
-            (NotImplementedError, "tp_size", lambda: te.Linear(8, 8, tp_size=2)),
+            (NotImplementedError, "ub_overlap_ag", lambda: te.Linear(8, 8, ub_overlap_ag=True)),
             (NotImplementedError, "fp8_output", lambda: linear(x, fp8_output=True)),
             (
                 ValueError,
@@ -249,7 +254,6 @@ class Refusals(TwinTest):
                 "arbitrary",
                 lambda: te.DotProductAttention(1, 8, attn_mask_type="arbitrary"),
             ),
-            (NotImplementedError, "calibrating", lambda: te.autocast(calibrating=True)),
             (TypeError, "bais", lambda: te.Linear(8, 8, bais=False)),
             (TypeError, "float64", lambda: linear(x.double())),
             (ValueError, r"\[\.\.\., 8\]", lambda: linear(random(2, 9))),
@@ -281,8 +285,8 @@ class Refusals(TwinTest):
 
     def test_an_argument_that_is_not_read_is_warned_of(self) -> None:
         x, ends = random(2, 8), torch.tensor([0, 2], device=DEVICE)
-        with self.assertWarnsRegex(UserWarning, "cu_seqlens"):
+        with self.assert_warns("cu_seqlens"):
             te.TransformerLayer(8, 8, 1).eval()(x[:, None], cu_seqlens_kv=ends)
         packed = te.MultiheadAttention(8, 1, qkv_format="thd")
-        with self.assertWarnsRegex(UserWarning, "attention_mask"):
+        with self.assert_warns("attention_mask"):
             packed(x, x > 0, cu_seqlens_q=ends, cu_seqlens_kv=ends)

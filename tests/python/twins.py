@@ -2,7 +2,8 @@
 
 import contextlib
 import unittest
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -108,6 +109,14 @@ class TwinTest(unittest.TestCase):
     def setUp(self) -> None:
         torch.manual_seed(0)
 
+    @contextlib.contextmanager
+    def assert_warns(self, pattern: str) -> Iterator[None]:
+        """unittest's own probes every module, which makes transformers import all its models."""
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            yield
+        self.assertRegex("\n".join(str(warning.message) for warning in seen), pattern)
+
     def assert_matches(
         self,
         module: Any,
@@ -143,6 +152,7 @@ class TwinTest(unittest.TestCase):
             [(actual, expected)] if torch.is_tensor(actual) else zip(actual, expected, strict=True)
         )
         ours, theirs = (
-            torch.cat([x.flatten().float() for x in side]) for side in zip(*pairs, strict=True)
+            torch.cat([x.flatten().float().to(DEVICE) for x in side])
+            for side in zip(*pairs, strict=True)
         )
         self.assertLessEqual(error_of(ours, theirs), max(most, 0.02 if ours.is_cuda else 0))

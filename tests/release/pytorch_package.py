@@ -55,6 +55,9 @@ def surface() -> Iterator[tuple[str, list[list[Any]]]]:
         module = importlib.import_module(package)
         for name in module.__all__:
             value, path = getattr(module, name), f"{package}.{name}"
+            if inspect.ismodule(value):
+                yield path, []
+                continue
             if isinstance(value, enum.EnumMeta):
                 yield from ((f"{path}.{member}", []) for member in value.__members__)
                 continue

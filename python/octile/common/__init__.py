@@ -1,1 +1,5 @@
 """What does not depend on a framework."""
+
+from octile.common import recipe
+
+__all__ = ["recipe"]

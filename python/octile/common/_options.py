@@ -1,9 +1,9 @@
-"""Transformer Engine's options that Octile does not implement. docs/pytorch.md lists them too."""
+"""Transformer Engine's options that Octile does not implement. See docs/transformer-engine.md."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# Each with the values that ask for nothing.
+# Each with the values that ask for nothing. A class that has one of them names it as a parameter.
 LACKING: dict[str, tuple[Any, ...]] = {
     # Parallelism within a layer.
     "tp_group": (None,),
@@ -11,6 +11,8 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "parallel_mode": (None,),
     "sequence_parallel": (False,),
     "cp_group": (None,),
+    "cp_size": (1,),
+    "cp_rank": (0,),
     "cp_global_ranks": (None,),
     "cp_stream": (None,),
     "cp_comm_type": ("p2p",),
@@ -18,7 +20,6 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "rng_tracker_name": (None,),
     "distribute_saved_activations": (False,),
     "symmetric_ar_type": (None,),
-    "ub_name": (None,),
     "ub_tp_comm_overlap": (False,),
     "ub_overlap_ag": (False,),
     "ub_overlap_rs": (False,),
@@ -33,6 +34,17 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "single_grouped_bias": (False,),
     "use_grouped_tensor": (None, False),
     "checkpoint": (False,),
+    "amsgrad": (False,),
+    "capturable": (False,),
+    "store_param_remainders": (False,),
+    "wd_after_momentum": (False,),
+    # CUDA graphs.
+    "_order": (None,),
+    "_num_layers_per_chunk": (None,),
+    "_reuse_graph_input_output_buffers": (False,),
+    "retain_graph_in_backward": (False,),
+    "pre_warmup_hook": (None,),
+    "post_warmup_hook": (None,),
     # Attention and the layers around it.
     "bottom_right_diagonal": (None,),
     "enc_dec_bottom_right_diagonal": (None,),
@@ -40,8 +52,10 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "return_max_logit": (False,),
     "core_attention_bias_type": ("no_bias",),
     "core_attention_bias": (None,),
+    "num_splits": (1,),
     "alibi_slopes": (None,),
     "inference_params": (None,),
+    "custom_cache_manager": (None,),
     "qk_norm_type": (None,),
     "qk_norm_eps": (1e-6,),
     "qk_norm_before_rope": (False,),
@@ -55,7 +69,8 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "fp8_grad": (False,),
     "fp8_dpa": (False,),
     "fp8_mha": (False,),
-    "calibrating": (False,),
+    "interval": (1,),
+    "override_linear_precision": ((False, False, False),),
     "backward_override": (None,),
     "scaling_factor_compute_algo": (None,),
     "use_power_2_scales": (False,),
@@ -64,13 +79,16 @@ LACKING: dict[str, tuple[Any, ...]] = {
 # These only tune or label Transformer Engine's own code, so any value gives the same results.
 HINTS = frozenset(
     {
+        "cache_quantized_params",
         "checkpoint_core_attention",
         "fast_zero_fill",
         "layer_number",
+        "materialize_master_grads",
         "micro_batch_size",
         "name",
         "seq_length",
         "set_parallel_mode",
+        "ub_name",
     }
 )
 
@@ -82,7 +100,7 @@ def require_defaults(owner: str, options: Mapping[str, Any]) -> None:
             continue
         if name not in LACKING:
             raise TypeError(f"{owner} got an unexpected keyword argument '{name}'")
-        is_plain = value is None or isinstance(value, int | float | str | tuple)
+        is_plain = value is None or isinstance(value, (int, float, str, tuple))
         if not is_plain or value not in LACKING[name]:
             raise NotImplementedError(
                 f"{owner}: Octile lacks the option '{name}', which must be {LACKING[name][0]!r}"

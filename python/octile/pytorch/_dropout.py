@@ -1,10 +1,11 @@
 """Dropout's seeds, and dropout with a residual."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from octile.pytorch._derivatives import first_order_only
+from octile.pytorch._definition import define_operator
 from octile.pytorch._native import device_of, empty_aligned, rows_of
 
 
@@ -14,20 +15,20 @@ def require_rate(name: str, rate: float) -> float:
     return float(rate)
 
 
-def new_seed(device: torch.device) -> torch.Tensor:
+def new_seed(device: torch.device, count: int = 1) -> torch.Tensor:
     """PyTorch's generator gives a recomputation the same one, and a graph's replay a new one."""
-    return torch.randint(-(2**31), 2**31 - 1, (2,), dtype=torch.int32, device=device)
+    return torch.randint(-(2**31), 2**31 - 1, (2 * count,), dtype=torch.int32, device=device)
 
 
 def add_dropped(residual: torch.Tensor, x: torch.Tensor, rate: float) -> torch.Tensor:
     """residual + dropout(x)."""
     if rate == 0:
         return residual + x
-    return _AddDropped.apply(residual, x.to(residual.dtype), rate)
+    return _dropout(x.to(residual.dtype), residual, new_seed(x.device), float(rate))
 
 
 def _drop(
-    x: torch.Tensor, rate: float, seed: torch.Tensor, residual: torch.Tensor | None
+    x: torch.Tensor, residual: torch.Tensor | None, seed: torch.Tensor, rate: float
 ) -> torch.Tensor:
     rows = rows_of(x)
     y = empty_aligned(rows)
@@ -42,13 +43,17 @@ def _drop(
     return y.contiguous().view(x.shape).detach()  # a view could not be changed in place
 
 
-class _AddDropped(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, residual: torch.Tensor, x: torch.Tensor, rate: float) -> torch.Tensor:
-        ctx.rate, ctx.seed = rate, new_seed(x.device)
-        return _drop(x, rate, ctx.seed, residual)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    _, _, seed, ctx.rate = inputs
+    ctx.save_for_backward(seed)
 
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
-        return d_y, _drop(d_y, ctx.rate, ctx.seed, None), None
+
+def _differentiate(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    d_x = _dropout(d_y, None, *ctx.saved_tensors, ctx.rate)
+    return d_x, d_y if ctx.needs_input_grad[1] else None, None, None
+
+
+_dropout: Callable[..., torch.Tensor] = define_operator(
+    "dropout(Tensor x, Tensor? residual, Tensor seed, float rate) -> Tensor",
+    *(_drop, lambda x, *_: x.new_empty(x.shape), _save, _differentiate),
+)

@@ -1,5 +1,6 @@
 """Linear layers: alone, after a norm, and one for each group of tokens."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,8 +9,12 @@ import torch.nn.functional as F
 
 from octile.common._options import require_defaults
 from octile.pytorch._layer import Pieces, Product, run_layer
-from octile.pytorch._module import DeviceLike, Initializer, Module
+from octile.pytorch._module import DeviceLike, Initializer
+from octile.pytorch._native import needs_dispatch
 from octile.pytorch._norm import normalize
+from octile.pytorch._projection import Projecting, calibrate
+from octile.pytorch._rng import GetTracker
+from octile.pytorch._sequences import check
 
 Split = Sequence[str] | Mapping[str, int] | None
 
@@ -24,8 +29,10 @@ def _split_sizes(split: Split, outputs: int) -> dict[str, int]:
     return {name.rstrip("_") + "_": size for name, size in sizes.items()}
 
 
-class _AnyLinear(Module):
+class _AnyLinear(Projecting):
     """One matrix product, whose weight and bias may each be several parameters."""
+
+    parallel_mode: str | None = None
 
     def _add_linear(
         self,
@@ -34,12 +41,17 @@ class _AnyLinear(Module):
         bias: bool,
         return_bias: bool,
         init_method: Initializer | None,
+        parallel_mode: str | None,
     ) -> None:
-        self.use_bias, self.return_bias = bias, return_bias
+        self.use_bias, self.return_bias, self.parallel_mode = bias, return_bias, parallel_mode
         self.weight_names = [weight for weight, _ in pieces]
         self.bias_names = [name for _, name in pieces]
         for names, outputs in pieces.items():
-            self._add_product(*names, (outputs, inputs), bias, init_method)
+            self._add_shard(*names, (outputs, inputs), bias, init_method, parallel_mode)
+        if parallel_mode == "column":
+            self.out_features //= self.tp_size
+        elif parallel_mode == "row":
+            self.in_features //= self.tp_size
 
     def _biases(self) -> Pieces:
         biases = [getattr(self, name) for name in self.bias_names]
@@ -47,9 +59,10 @@ class _AnyLinear(Module):
             raise ValueError("a layer that was made with bias=False cannot be given a bias")
         return biases if self.use_bias else []
 
-    def _product(self) -> Product:
+    def _product(self, is_first_microbatch: bool | None = None) -> Product:
         weights = [getattr(self, name) for name in self.weight_names]
-        return Product(weights, [] if self.return_bias else self._biases(), self._scaling)
+        product = Product(weights, [] if self.return_bias else self._biases(), self._scaling)
+        return self._accumulating(product, is_first_microbatch)
 
     def _returned_bias(self, like: torch.Tensor) -> torch.Tensor:
         return torch.cat(self._biases()).to(like.dtype) if self.use_bias else like.new_empty(0)
@@ -76,30 +89,39 @@ class Linear(_AnyLinear):
         init_method: Initializer | None = None,
         parameters_split: Split = None,
         save_original_input: bool = False,
+        parallel_mode: str | None = None,
+        tp_group: Any = None,
+        tp_size: int = 1,
+        sequence_parallel: bool = False,
+        get_rng_state_tracker: GetTracker = None,
+        rng_tracker_name: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
         params_dtype: torch.dtype | None = None,
         device: DeviceLike = None,
         **lacking: Any,
     ) -> None:
         require_defaults("Linear", lacking)
         super().__init__(1, params_dtype, device)
+        self._configure(
+            *(tp_group, tp_size, sequence_parallel),
+            *(get_rng_state_tracker, rng_tracker_name, fuse_wgrad_accumulation),
+        )
         self.in_features, self.out_features = in_features, out_features
         self.save_original_input = save_original_input
         pieces = _split_pieces(parameters_split, out_features)
-        self._add_linear(in_features, pieces, bias, return_bias, init_method)
+        self._add_linear(in_features, pieces, bias, return_bias, init_method, parallel_mode)
 
-    @torch.compiler.disable
     def forward(
         self, inp: torch.Tensor, is_first_microbatch: bool | None = None, **lacking: Any
     ) -> Any:
         require_defaults("Linear", lacking)
-        y = run_layer(
-            "linear",
+        y = self._project(
             inp,
-            [self._product()],
+            self._product(is_first_microbatch),
+            self.parallel_mode,
             self._numerics(inp),
             self._weight_cache.entries(self, is_first_microbatch),
-            outputs=self.out_features,
-            save_original_input=self.save_original_input,
+            self.save_original_input,
         )
         return (y, self._returned_bias(y)) if self.return_bias else y
 
@@ -120,34 +142,64 @@ class LayerNormLinear(_AnyLinear):
         return_layernorm_output: bool = False,
         init_method: Initializer | None = None,
         parameters_split: Split = None,
+        parallel_mode: str | None = None,
+        tp_group: Any = None,
+        tp_size: int = 1,
+        sequence_parallel: bool = False,
+        get_rng_state_tracker: GetTracker = None,
+        rng_tracker_name: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
         params_dtype: torch.dtype | None = None,
         device: DeviceLike = None,
         **lacking: Any,
     ) -> None:
         require_defaults("LayerNormLinear", lacking)
+        if parallel_mode == "row":
+            raise NotImplementedError("LayerNormLinear: Octile lacks parallel_mode='row'")
         super().__init__(1, params_dtype, device)
+        self._configure(
+            *(tp_group, tp_size, sequence_parallel),
+            *(get_rng_state_tracker, rng_tracker_name, fuse_wgrad_accumulation),
+        )
         self.in_features, self.out_features = in_features, out_features
         self.return_layernorm_output = return_layernorm_output
-        self._add_norm("layer_norm_", (in_features,), normalization, eps, zero_centered_gamma)
+        self._add_norm(
+            "layer_norm_",
+            (in_features,),
+            normalization,
+            eps,
+            zero_centered_gamma,
+            self.sequence_parallel,
+        )
         pieces = _split_pieces(parameters_split, out_features)
-        self._add_linear(in_features, pieces, bias, return_bias, init_method)
+        self._add_linear(in_features, pieces, bias, return_bias, init_method, parallel_mode)
 
-    @torch.compiler.disable
     def forward(
         self, inp: torch.Tensor, is_first_microbatch: bool | None = None, **lacking: Any
     ) -> Any:
         require_defaults("LayerNormLinear", lacking)
-        normed = normalize(inp, self._norm()) if self.return_layernorm_output else None
-        y = run_layer(
-            "norm_linear" if normed is None else "linear",
-            inp if normed is None else normed,
-            [self._norm(), self._product()] if normed is None else [self._product()],
-            self._numerics(inp),
-            self._weight_cache.entries(self, is_first_microbatch),
-            outputs=self.out_features,
-            save_original_input=False,
-        )
-        return with_extras(y, self._returned_bias(y) if self.return_bias else None, normed)
+        norm, product = self._norm(), self._product(is_first_microbatch)
+        numerics = self._numerics(inp)
+        cache = self._weight_cache.entries(self, is_first_microbatch)
+        if self.return_layernorm_output or self._exposes_products():
+            normed = normalize(inp, norm)
+            y = self._project(normed, product, self.parallel_mode, numerics, cache)
+        else:
+            y = run_layer(
+                "norm_linear",
+                inp,
+                [norm, product],
+                numerics,
+                cache,
+                outputs=self.out_features,
+                save_original_input=False,
+            )
+        bias = self._returned_bias(y) if self.return_bias else None
+        return with_extras(y, bias, normed if self.return_layernorm_output else None)
+
+
+# transformers sets `weight` to 1 in any class that has "LayerNorm" in its __name__.
+LayerNormLinear.__name__ = "NormLinear"
 
 
 def with_extras(y: torch.Tensor, *extras: torch.Tensor | None) -> Any:
@@ -155,10 +207,29 @@ def with_extras(y: torch.Tensor, *extras: torch.Tensor | None) -> Any:
     return (y, *given) if given else y
 
 
+def _check_sizes(sizes: torch.Tensor, tokens: int) -> None:
+    """Sizes on a GPU may leave rows over, as a routing with spare capacity does."""
+    if needs_dispatch(sizes):
+        check((sizes.sum() <= tokens) & (sizes >= 0).all(), "m_splits must share out the tokens")
+    elif not (sizes.is_cuda and torch.cuda.is_current_stream_capturing()):
+        given = sizes.tolist()
+        if min(given) < 0:
+            raise ValueError(f"m_splits cannot hold a negative size, as {given} does")
+        if sum(given) > tokens or (sizes.is_cpu and sum(given) < tokens):
+            raise ValueError(f"m_splits add up to {sum(given)}, but there are {tokens} tokens")
+
+
 class GroupedLinear(_AnyLinear):
-    """A Linear for each group of consecutive tokens, all in one launch and under shared scales."""
+    """A Linear for each group of consecutive tokens, all in one launch and under shared scales.
+
+    `parallel_mode` shares out the weights, and leaves the collectives to the caller.
+    """
 
     _OUTPUT_MULTIPLE = 16  # so that each group's part of a transposed FP8 weight is aligned
+
+    # Megatron reads these and "fp8_checkpoint" to ask whether `_extra_state` is a pickle that it
+    # should split by group. Told no, it stores a copy for each group.
+    fp8 = fp8_calibration = False
 
     def __init__(
         self,
@@ -170,6 +241,13 @@ class GroupedLinear(_AnyLinear):
         return_bias: bool = False,
         init_method: Initializer | None = None,
         save_original_input: bool = False,
+        parallel_mode: str | None = None,
+        tp_group: Any = None,
+        tp_size: int = 1,
+        sequence_parallel: bool = False,
+        get_rng_state_tracker: GetTracker = None,
+        rng_tracker_name: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
         params_dtype: torch.dtype | None = None,
         device: DeviceLike = None,
         **lacking: Any,
@@ -178,12 +256,29 @@ class GroupedLinear(_AnyLinear):
         if num_gemms < 1:
             raise ValueError(f"num_gemms must be at least 1, not {num_gemms}")
         super().__init__(1, params_dtype, device)
+        self._configure(
+            *(tp_group, tp_size, sequence_parallel),
+            *(get_rng_state_tracker, rng_tracker_name, fuse_wgrad_accumulation),
+        )
+        if parallel_mode == "row" and self.tp_size > 1 and bias and not return_bias:
+            raise ValueError("each rank would add the bias; pass bias=False or return_bias=True")
         self.num_gemms, self.in_features, self.out_features = num_gemms, in_features, out_features
         self.save_original_input = save_original_input
         pieces = {(f"weight{group}", f"bias{group}"): out_features for group in range(num_gemms)}
-        self._add_linear(in_features, pieces, bias, return_bias, init_method)
+        self._add_linear(in_features, pieces, bias, return_bias, init_method, parallel_mode)
 
-    @torch.compiler.disable
+    @property
+    def fp8_meta(self) -> dict[str, Any]:
+        return {**super().fp8_meta, "fp8_checkpoint": False}
+
+    def init_fp8_metadata(self, num_gemms: int = 1) -> None:
+        """Megatron calls this before loading. Scaling state needs no setting up to be loaded."""
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for group in range(1, self.num_gemms):
+            state.pop(f"{prefix}_extra_state{group}", None)
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def forward(
         self,
         inp: torch.Tensor,
@@ -195,13 +290,10 @@ class GroupedLinear(_AnyLinear):
             raise TypeError(f"m_splits must hold integers, not {sizes.dtype}")
         if sizes.shape != (self.num_gemms,):
             raise ValueError(f"m_splits must hold {self.num_gemms} sizes, not {list(sizes.shape)}")
-        tokens = inp.shape[:-1].numel()
-        if sizes.is_cpu and sizes.sum() != tokens:
-            raise ValueError(
-                f"m_splits add up to {int(sizes.sum())}, but there are {tokens} tokens"
-            )
+        _check_sizes(sizes, math.prod(inp.shape[:-1]))
 
-        product = self._product()
+        product = self._product(is_first_microbatch)
+        calibrate(inp, product)
         if padding := -self.out_features % self._OUTPUT_MULTIPLE:
             product = product._replace(
                 weight=[F.pad(weight, (0, 0, 0, padding)) for weight in product.weight],

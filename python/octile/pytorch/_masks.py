@@ -24,7 +24,7 @@ def checked_mask_type(mask_type: str) -> str:
 def checked_window(window: Window) -> Window:
     if window is None:
         return None
-    is_pair = isinstance(window, tuple | list) and len(window) == 2
+    is_pair = isinstance(window, (tuple, list)) and len(window) == 2
     if not is_pair or not all(isinstance(side, int) and side >= -1 for side in window):
         raise ValueError(f"window_size must be two integers of -1 or more, not {window!r}")
     return window[0], window[1]

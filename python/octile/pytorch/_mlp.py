@@ -9,8 +9,11 @@ import torch.nn.functional as F
 from octile.common._options import require_choice, require_defaults
 from octile.pytorch._layer import Product, run_layer
 from octile.pytorch._linear import with_extras
-from octile.pytorch._module import DeviceLike, Initializer, Module
+from octile.pytorch._module import DeviceLike, Initializer
 from octile.pytorch._norm import normalize
+from octile.pytorch._parallel import require_parallel_mode
+from octile.pytorch._projection import Projecting
+from octile.pytorch._rng import GetTracker
 
 _PLAIN: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": lambda x: F.gelu(x, approximate="tanh"),
@@ -44,7 +47,7 @@ def _activate(name: str, x: torch.Tensor) -> torch.Tensor:
     return _GATES[name](gate) * up
 
 
-class LayerNormMLP(Module):
+class LayerNormMLP(Projecting):
     """fc2(activation(fc1(norm(x)))), and then fc2's bias and the norm's output if asked."""
 
     def __init__(
@@ -61,6 +64,13 @@ class LayerNormMLP(Module):
         return_layernorm_output: bool = False,
         init_method: Initializer | None = None,
         output_layer_init_method: Initializer | None = None,
+        set_parallel_mode: bool = False,
+        tp_group: Any = None,
+        tp_size: int = 1,
+        sequence_parallel: bool = False,
+        get_rng_state_tracker: GetTracker = None,
+        rng_tracker_name: str | None = None,
+        fuse_wgrad_accumulation: bool = False,
         params_dtype: torch.dtype | None = None,
         device: DeviceLike = None,
         **lacking: Any,
@@ -68,33 +78,41 @@ class LayerNormMLP(Module):
         require_defaults("LayerNormMLP", lacking)
         require_choice("activation", activation, [*_PLAIN, *_GATES], lacking=["clamped_swiglu"])
         super().__init__(2, params_dtype, device)
+        self._configure(
+            *(tp_group, tp_size, sequence_parallel),
+            *(get_rng_state_tracker, rng_tracker_name, fuse_wgrad_accumulation),
+        )
+        require_parallel_mode("LayerNormMLP", self.tp_size, set_parallel_mode)
         self.hidden_size, self.ffn_hidden_size = hidden_size, ffn_hidden_size
         self.activation, self.use_bias = activation, bias
         self.return_bias, self.return_layernorm_output = return_bias, return_layernorm_output
         fc1_outputs = ffn_hidden_size * (2 if activation in _GATES else 1)
-        self._add_norm("layer_norm_", (hidden_size,), normalization, eps, zero_centered_gamma)
+        self._add_norm(
+            "layer_norm_",
+            (hidden_size,),
+            normalization,
+            eps,
+            zero_centered_gamma,
+            self.sequence_parallel,
+        )
         fc1, fc2 = (fc1_outputs, hidden_size), (hidden_size, ffn_hidden_size)
-        self._add_product("fc1_weight", "fc1_bias", fc1, bias, init_method)
-        self._add_product("fc2_weight", "fc2_bias", fc2, bias, output_layer_init_method)
+        column, row = ("column", "row") if set_parallel_mode else (None, None)
+        self._add_shard("fc1_weight", "fc1_bias", fc1, bias, init_method, column)
+        self._add_shard("fc2_weight", "fc2_bias", fc2, bias, output_layer_init_method, row)
 
-    @torch.compiler.disable
     def forward(self, inp: torch.Tensor, is_first_microbatch: bool | None = None) -> Any:
         numerics = self._numerics(inp)
         cache = self._weight_cache.entries(self, is_first_microbatch)
-        norm, (fc1, fc2) = self._norm(), self._products()
-        if self.activation in FUSED_ACTIVATIONS and not self.return_layernorm_output:
+        norm = self._norm()
+        fc1, fc2 = (self._accumulating(fc, is_first_microbatch) for fc in self._products())
+        in_parts = self.return_layernorm_output or self._exposes_products()
+        if self.activation in FUSED_ACTIVATIONS and not in_parts:
             normed = None
             y = run_layer("mlp", inp, [norm, fc1, fc2], numerics, cache, **self._spec())
         else:
-
-            def project(x: torch.Tensor, fc: Product) -> torch.Tensor:
-                outputs = fc.weight[0].shape[0]
-                return run_layer(
-                    "linear", x, [fc], numerics, cache, outputs=outputs, save_original_input=False
-                )
-
             normed = normalize(inp, norm)
-            y = project(_activate(self.activation, project(normed, fc1)), fc2)
+            hidden = self._project(normed, fc1, "column", numerics, cache)
+            y = self._project(_activate(self.activation, hidden), fc2, "row", numerics, cache)
 
         bias = None
         if self.return_bias:

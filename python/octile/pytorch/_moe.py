@@ -1,14 +1,19 @@
 """Moves tokens into a group of rows for each expert, and back. See docs/experts.md."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
 from octile.common._options import require_choice
-from octile.pytorch._derivatives import first_order_only
-from octile.pytorch._native import aligned, device_of
+from octile.pytorch._moe_operators import (
+    move_probabilities,
+    move_rows,
+    route_by_index,
+    route_by_mask,
+    sort_chunks,
+)
 from octile.pytorch._sequences import require_integers
 
 _MAP_TYPES = ("mask", "index")
@@ -17,27 +22,6 @@ _MAP_TYPES = ("mask", "index")
 class _Permutation(NamedTuple):
     rows: torch.Tensor  # [tokens, choices]
     sources: torch.Tensor  # [permuted rows]
-
-    @classmethod
-    def make(
-        cls,
-        function: str,
-        device: torch.device,
-        size: int,
-        alignment: int = 1,
-        check: bool = True,
-        **maps: Any,
-    ) -> "_Permutation":
-        return cls(
-            *device_of(device).call(
-                function, size=int(size), alignment=alignment, check=check, **maps
-            )
-        )
-
-    def call(self, function: str, **arguments: Any) -> torch.Tensor:
-        for name, value in {**self._asdict(), **arguments}.items():
-            arguments[name] = aligned(value) if isinstance(value, torch.Tensor) else value
-        return device_of(self.rows.device).call(function, **arguments)[0]
 
     def row_id_map(self) -> torch.Tensor:
         """Both tensors in one: `rows`, and below it `sources` in rows of the same length."""
@@ -54,84 +38,32 @@ class _Permutation(NamedTuple):
         return cls(row_id_map[:tokens], row_id_map[tokens:].flatten()[:size])
 
 
-class _MoveRows(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: torch.Tensor,
-        probabilities: torch.Tensor | None,
-        permutation: _Permutation,
-        to_experts: bool,
-    ) -> torch.Tensor:
-        ctx.permutation, ctx.to_experts = permutation, to_experts
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, probabilities)
-        return permutation.call(
-            "move_rows", x=x, probabilities=probabilities, to_experts=to_experts
-        )
-
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (x, probabilities), call = ctx.saved_tensors, ctx.permutation.call
-        d_x = call("move_rows", x=d_y, probabilities=probabilities, to_experts=not ctx.to_experts)
-        # Only the way back from the experts is ever weighted.
-        d_probabilities = (
-            None if x is None else call("probability_gradient", by_token=d_y, by_row=x)
-        )
-        return d_x, d_probabilities, None, None
-
-
-class _MoveProbabilities(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, by_token: torch.Tensor, permutation: _Permutation) -> torch.Tensor:
-        ctx.permutation = permutation
-        return permutation.call("move_probabilities", x=by_token, to_experts=True)
-
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, d_y: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return ctx.permutation.call("move_probabilities", x=d_y, to_experts=False), None
-
-
 def _permute(x: torch.Tensor, permutation: _Permutation) -> torch.Tensor:
-    return _MoveRows.apply(x, None, permutation, True)
+    return move_rows(x, None, *permutation, True)
 
 
 def _permute_probabilities(probabilities: torch.Tensor, permutation: _Permutation) -> torch.Tensor:
-    return _MoveProbabilities.apply(probabilities.float(), permutation).to(probabilities.dtype)
+    return move_probabilities(probabilities.float(), *permutation, True).to(probabilities.dtype)
 
 
 def _by_mask(mask: torch.Tensor, size: int, alignment: int = 1) -> _Permutation:
     if size < 0:
         size = int(mask.count_nonzero())
-    return _Permutation.make(
-        "route_by_mask", mask.device, size, alignment, mask=aligned(mask.bool())
-    )
+    return _Permutation(*route_by_mask(mask.bool(), int(size), alignment))
 
 
 def _by_index(ids: torch.Tensor, size: int) -> _Permutation:
     require_integers("an index map", ids)
-    lowest, highest = torch.stack(ids.aminmax()).tolist() if ids.numel() else (0, 0)
-    if lowest < -1:
-        raise ValueError(f"an expert's id is at least 0, or -1 for none, and not {lowest}")
-    return _Permutation.make(
-        "route_by_index",
-        ids.device,
-        size if size > 0 else ids.numel(),
-        check=False,  # the rows that do not fit are meant to be dropped
-        ids=aligned(ids.int()),
-        experts=max(2 ** highest.bit_length(), 8),  # a new count would compile a new kernel
-    )
+    return _Permutation(*route_by_index(ids, int(size) if size > 0 else ids.numel()))
 
 
 def _by_chunks(x: torch.Tensor, sizes: torch.Tensor, order: torch.Tensor) -> _Permutation:
     require_integers("split_sizes", sizes)
     require_integers("sorted_index", order)
-    sizes, order = (aligned(t.to(x.device, torch.int32)) for t in (sizes, order))
-    return _Permutation.make("sort_chunks", x.device, len(x), sizes=sizes, order=order)
+    sizes, order = (tensor.to(x.device, torch.int32) for tensor in (sizes, order))
+    return _Permutation(*sort_chunks(sizes, order, len(x)))
 
 
-@torch.compiler.disable
 def moe_permute(
     inp: torch.Tensor,
     routing_map: torch.Tensor,
@@ -149,7 +81,6 @@ def moe_permute(
     return _permute(inp, permutation), permutation.row_id_map()
 
 
-@torch.compiler.disable
 def moe_permute_with_probs(
     inp: torch.Tensor, probs: torch.Tensor, routing_map: torch.Tensor, num_out_tokens: int = -1
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -159,7 +90,7 @@ def moe_permute_with_probs(
     return *moved, permutation.row_id_map()
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # its result's size depends on the routing
 def moe_permute_and_pad_with_probs(
     inp: torch.Tensor,
     probs: torch.Tensor,
@@ -181,7 +112,6 @@ def moe_permute_and_pad_with_probs(
     return *moved, permutation.row_id_map(), offsets, padded
 
 
-@torch.compiler.disable
 def moe_unpermute(
     inp: torch.Tensor,
     row_id_map: torch.Tensor,
@@ -198,10 +128,9 @@ def moe_unpermute(
     if restore_shape is not None and tuple(restore_shape) != shape:
         raise ValueError(f"restore_shape is {list(restore_shape)}, but the map gives {list(shape)}")
     weights = None if merging_probs is None else merging_probs.float()
-    return _MoveRows.apply(inp, weights, permutation, False)
+    return move_rows(inp, weights, *permutation, False)
 
 
-@torch.compiler.disable
 def moe_sort_chunks_by_index(
     inp: torch.Tensor, split_sizes: torch.Tensor, sorted_index: torch.Tensor
 ) -> torch.Tensor:
@@ -209,7 +138,6 @@ def moe_sort_chunks_by_index(
     return _permute(inp, _by_chunks(inp, split_sizes, sorted_index))
 
 
-@torch.compiler.disable
 def moe_sort_chunks_by_index_with_probs(
     inp: torch.Tensor, probs: torch.Tensor, split_sizes: torch.Tensor, sorted_index: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from octile.common._options import require_defaults
-from octile.pytorch._autocast import numerics_of
+from octile.pytorch._autocast import is_autocast_enabled, numerics_of
 from octile.pytorch._layer import Norm, run_layer
 from octile.pytorch._module import DeviceLike, Module
+from octile.pytorch._native import in_dtype
 
 
 def normalize(x: torch.Tensor, norm: Norm) -> torch.Tensor:
@@ -24,6 +25,7 @@ class _AnyNorm(Module):
         eps: float = 1e-5,
         *,
         zero_centered_gamma: bool = False,
+        sequence_parallel: bool | None = None,
         device: DeviceLike = None,
         dtype: torch.dtype | None = None,
         hidden_size: int | None = None,  # the older names of normalized_shape and dtype
@@ -36,15 +38,25 @@ class _AnyNorm(Module):
             raise TypeError(f"{self._NORMALIZATION} needs a normalized_shape")
         super().__init__(0, dtype or params_dtype, device)
         self.normalized_shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        self._add_norm("", self.normalized_shape, self._NORMALIZATION, eps, zero_centered_gamma)
+        self._add_norm(
+            "",
+            self.normalized_shape,
+            self._NORMALIZATION,
+            eps,
+            zero_centered_gamma,
+            bool(sequence_parallel),
+        )
+        if zero_centered_gamma and not self.weight.is_meta:
+            self._is_hf_initialized = True  # or else transformers sets the weight to 1
 
-    @torch.compiler.disable
     def forward(self, inp: torch.Tensor) -> torch.Tensor:
         axes = len(self.normalized_shape)
         if inp.shape[-axes:] != self.normalized_shape:
             raise ValueError(
                 f"the input must end in {list(self.normalized_shape)}, but is {list(inp.shape)}"
             )
+        if inp.is_floating_point() and not is_autocast_enabled(inp):
+            inp = in_dtype(inp, self.weight.dtype)
         if axes == 1:
             return normalize(inp, self._norm())
         gain, bias, epsilon = self._norm()

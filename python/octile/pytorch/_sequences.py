@@ -3,12 +3,14 @@
 import torch
 import torch.nn.functional as F
 
+from octile.pytorch._native import needs_dispatch
+
 FORMATS = ("sbhd", "bshd", "thd")
 
 
 def check(condition: torch.Tensor, message: str) -> None:
-    """On a GPU this fails later and fatally, since waiting would stall every call."""
-    if not condition.is_cpu:
+    """On a GPU or in a graph this fails later, since waiting would stall every call."""
+    if not condition.is_cpu or needs_dispatch(condition):
         torch._assert_async(condition, message)
     elif not condition:
         raise ValueError(message)
@@ -60,6 +62,32 @@ def packed_positions(starts: torch.Tensor, tokens: int) -> torch.Tensor:
     token = torch.arange(tokens, dtype=starts.dtype, device=starts.device)
     sequence = torch.searchsorted(starts[1:], token, right=True)
     return ((token - starts[sequence]) * (token < starts[-1])).long()
+
+
+def slot_starts(
+    padded: torch.Tensor | None, cu_seqlens: torch.Tensor | None, starts: torch.Tensor, tokens: int
+) -> torch.Tensor:
+    """Where the sequences begin if there is padding between them, or else `starts` itself."""
+    if padded is None or padded is cu_seqlens:
+        return starts
+    if padded.shape != starts.shape:
+        raise ValueError(f"cu_seqlens_*_padded must be {list(starts.shape)}, as cu_seqlens is")
+    slots = packed_starts(padded, tokens, None)
+    fits = (slots.diff() >= starts.diff()).all() & (slots[-1] <= tokens)
+    check(fits, "cu_seqlens_*_padded must leave room for each sequence")
+    return slots
+
+
+def repacked(
+    x: torch.Tensor, source: torch.Tensor, target: torch.Tensor, lengths: torch.Tensor
+) -> torch.Tensor:
+    """Moves each sequence of a 'thd' tensor from one start to another. The rest becomes zeros."""
+    token = torch.arange(len(x), dtype=target.dtype, device=x.device)
+    sequence = torch.searchsorted(target[1:], token, right=True)
+    position = token - target[sequence]
+    is_real = position < F.pad(lengths, (0, 1))[sequence]
+    moved = x.index_select(0, (source[sequence] + position) * is_real)
+    return moved.masked_fill(~is_real[:, None, None], 0)
 
 
 def _check_steps(cu_seqlens: torch.Tensor, longest: int) -> None:

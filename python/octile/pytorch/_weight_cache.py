@@ -4,12 +4,15 @@ import functools
 import threading
 import weakref
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from octile.pytorch._native import Object
+from octile.pytorch._native import is_traced
+
+# For each kind of call, the tensors of each copy.
+Copies: TypeAlias = dict[Hashable, list[list[torch.Tensor]]]
 
 _lock = threading.Lock()  # guards the set of caches in use
 
@@ -19,14 +22,13 @@ class WeightCache:
 
     def __init__(self) -> None:
         self._stamp: tuple[Any, ...] = ()
-        self._copies: dict[Hashable, Object] = {}
+        self._copies: Copies = {}
 
-    def entries(
-        self, module: torch.nn.Module, is_first_microbatch: bool | None
-    ) -> dict[Hashable, Object] | None:
+    def entries(self, module: torch.nn.Module, is_first_microbatch: bool | None) -> Copies | None:
         """Where one forward pass finds and leaves its copies, or None if it is to keep none."""
-        if is_first_microbatch is None:
-            self.clear()
+        if is_first_microbatch is None or is_traced():
+            if self._copies:
+                self.clear()
             return None
         stamp = tuple(
             (id(weight), weight.device, weight.dtype, weight.is_inference() or weight._version)

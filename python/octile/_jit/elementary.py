@@ -1,0 +1,239 @@
+"""Functions of floats.
+
+Where Triton takes the hardware's approximation, so do these. The rest are built here from FP32
+arithmetic, since the hardware's logarithm, tangent and sine lose the digits that kernels rely on.
+"""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from octile._jit import arithmetic
+from octile._jit.dtypes import float32, int32, int64, promote
+from octile._jit.tensor import (
+    Tile,
+    as_tensor,
+    converted,
+    elementwise,
+    method,
+    reinterpreted,
+    select,
+    tensor,
+)
+
+_SIGN = -(2**31)
+
+
+def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Widens the operands, and gives a float result their type."""
+
+    @functools.wraps(function)
+    def apply(*operands: Any, **named: Any) -> tensor:
+        for name in "xyz"[len(operands) :]:
+            if name not in named:
+                break
+            operands += (named.pop(name),)
+        if named:
+            raise TypeError(f"{function.__name__} has no parameter '{min(named)}'")
+        kinds = [x.dtype for x in operands if isinstance(x, Tile)] or [float32]
+        kind = functools.reduce(promote, kinds)
+        if not kind.is_floating():
+            raise TypeError(f"{function.__name__} takes floats, not {kind}")
+        result: tensor = function(*(converted(x, float32) for x in operands))
+        return converted(result, kind) if result.dtype.is_floating() else result
+
+    return method(apply)
+
+
+def _instruction(name: str) -> Callable[..., Any]:
+    def apply(*operands: tensor) -> tensor:
+        return elementwise(name, *operands)
+
+    apply.__name__ = name
+    return _in_float32(apply)
+
+
+exp2, rsqrt, sqrt, sqrt_rn = map(_instruction, ("exp2", "rsqrt", "sqrt", "sqrt_rn"))
+floor, rint, fma = map(_instruction, ("floor", "rint", "fma"))
+
+
+def _polynomial(x: tensor, coefficients: Sequence[float]) -> Any:
+    """The constant term comes first."""
+    return functools.reduce(lambda rest, term: fma(rest, x, term), reversed(coefficients))
+
+
+def _rounded(number: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", number))[0])
+
+
+# ---- Signs, rounding and division ----
+
+
+@_in_float32
+def copysign(x: tensor, y: tensor) -> Any:
+    bits = reinterpreted(x, int32) & ~_SIGN | reinterpreted(y, int32) & _SIGN
+    return reinterpreted(bits, float32)
+
+
+@_in_float32
+def isnan(x: tensor) -> Any:
+    return x != x
+
+
+@_in_float32
+def isinf(x: tensor) -> Any:
+    return arithmetic.abs(x) == math.inf
+
+
+@_in_float32
+def finitef(x: tensor) -> Any:
+    return arithmetic.abs(x) < math.inf
+
+
+@_in_float32
+def ceil(x: tensor) -> Any:
+    return -floor(-x)
+
+
+@_in_float32
+def trunc(x: tensor) -> Any:
+    return copysign(floor(arithmetic.abs(x)), x)
+
+
+@_in_float32
+def round(x: tensor) -> Any:
+    """Ties go away from zero."""
+    whole = trunc(x)
+    return select(arithmetic.abs(x - whole) >= 0.5, whole + copysign(1.0, x), whole)
+
+
+def llrint(x: Any) -> tensor:
+    return converted(rint(x), int64)
+
+
+@_in_float32
+def div_rn(x: tensor, y: tensor) -> Any:
+    return x / y
+
+
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> Any:
+    return div_rn(x, y)
+
+
+# ---- Exponentials and logarithms ----
+
+
+@_in_float32
+def exp(x: tensor) -> Any:
+    return exp2(x * math.log2(math.e))
+
+
+@_in_float32
+def expm1(x: tensor) -> Any:
+    series = x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 10)])
+    return select(arithmetic.abs(x) < 0.5, series, exp(x) - 1)
+
+
+@method
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + exp(-as_tensor(x)))
+
+
+def _logarithm(x: tensor, base: float) -> tensor:
+    """Of m 2^e, with m between the roots of 1/2 and of 2, where ln m = 2 artanh((m-1) / (m+1))."""
+    root_of_half = 0x3F3504F3
+    is_subnormal = x < 2.0**-126
+    bits = reinterpreted(select(is_subnormal, x * 2.0**23, x), int32)
+    exponent = bits - root_of_half >> 23
+    m = reinterpreted(bits - (exponent << 23), float32)
+    ratio = (m - 1) * elementwise("reciprocal", m + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / n / math.log(base) for n in range(1, 11, 2)])
+    whole = converted(exponent - select(is_subnormal, 23, 0), float32)
+    is_ordinary = (x > 0) & (x < math.inf)
+    return select(is_ordinary, fma(whole, math.log(2, base), series), elementwise("log2", x))
+
+
+@_in_float32
+def log(x: tensor) -> Any:
+    return _logarithm(x, math.e)
+
+
+@_in_float32
+def log2(x: tensor) -> Any:
+    return _logarithm(x, 2)
+
+
+@_in_float32
+def log10(x: tensor) -> Any:
+    return _logarithm(x, 10)
+
+
+@_in_float32
+def log1p(x: tensor) -> Any:
+    """The quotient undoes the rounding of 1 + x."""
+    total = 1 + x
+    return select((total == 1) | (x == math.inf), x, log(total) * (x / (total - 1)))
+
+
+@_in_float32
+def pow(x: tensor, y: tensor) -> Any:
+    size = arithmetic.abs(x)
+    power = select((y == 0) | (size == 1), 1.0, exp2(y * log2(size)))
+    is_whole = floor(y) == y
+    signed = select(is_whole & (floor(y * 0.5) != y * 0.5), copysign(power, x), power)
+    return select((x < 0) & finitef(x) & ~is_whole, math.nan, signed)
+
+
+@_in_float32
+def tanh(x: tensor) -> Any:
+    size = arithmetic.abs(x)
+    growth = expm1(2 * size)
+    return copysign(select(size > 10, 1.0, growth * elementwise("reciprocal", growth + 2)), x)
+
+
+@_in_float32
+def erf(x: tensor) -> Any:
+    """Taylor's series below 1, and above it formula 7.1.26 of Abramowitz and Stegun."""
+    scale = 2 / math.sqrt(math.pi)
+    terms = [scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)]
+    size = arithmetic.abs(x)
+    t = elementwise("reciprocal", 1 + 0.3275911 * size)
+    fit = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
+    tail = copysign(1 - t * _polynomial(t, fit) * exp(-x * x), x)
+    return select(size < 1, x * _polynomial(x * x, terms), tail)
+
+
+# ---- Trigonometry ----
+
+
+def _sine(x: tensor, quarter_turns: int) -> tensor:
+    """Of x + quarter_turns pi / 2. Cody and Waite's reduction keeps every digit below 10^6."""
+    turns = rint(x * (2 / math.pi))
+    rest, quarter = x, math.pi / 2
+    for _ in range(3):
+        rest = fma(turns, -_rounded(quarter), rest)
+        quarter -= _rounded(quarter)
+    rest = arithmetic.clamp(rest, -1.0, 1.0, arithmetic.PropagateNan.ALL)
+    square = rest * rest
+    sine = rest * _polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
+    cosine = _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+    quadrant = converted(turns, int32) + quarter_turns
+    value = select(quadrant & 1, cosine, sine)
+    return select(quadrant & 2, -value, value)
+
+
+@_in_float32
+def sin(x: tensor) -> Any:
+    return _sine(x, 0)
+
+
+@_in_float32
+def cos(x: tensor) -> Any:
+    return _sine(x, 1)
+
+
+@_in_float32
+def tan(x: tensor) -> Any:
+    return _sine(x, 0) / _sine(x, 1)

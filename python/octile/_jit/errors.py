@@ -1,0 +1,29 @@
+"""Why a kernel does not compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class CompilationError(Exception):
+    """The message names the Python file and line."""
+
+
+class OutOfResources(CompilationError):
+    """The kernel's tiles do not fit the GPU, though smaller ones might."""
+
+
+class StaticAssertionFailure(CompilationError):
+    """A `tl.static_assert` is false."""
+
+
+def lacking(what: str) -> NotImplementedError:
+    return NotImplementedError(f"Octile lacks {what}")
+
+
+def missing_from(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for a module that has only some of Triton's names."""
+
+    def refuse(name: str) -> Any:
+        raise AttributeError(f"Octile lacks {module}.{name}")
+
+    return refuse

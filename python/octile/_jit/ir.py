@@ -1,0 +1,187 @@
+"""Writes the text form of tile IR, which compiler/ir/parser.cpp reads."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from octile._jit.dtypes import dtype
+from octile._jit.source import Source
+
+_NAMES = re.compile(r"[%$]\d+")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A value or a variable of the IR, where every tile has rows and columns."""
+
+    name: str
+    element: dtype
+    shape: tuple[int, int]
+    transpose: "Value | None" = None  # the value of which this one is the transpose
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def type(self) -> str:
+        return "{}[{}x{}]".format(self.element.ir_name, *self.shape)
+
+
+@dataclass(eq=False)
+class Parameter:
+    """`slot` is the launch's argument that it comes from, or None for a pointer to address 0."""
+
+    name: str
+    slot: int | None
+    element: dtype
+    is_pointer: bool
+    is_written: bool = False
+
+    def __str__(self) -> str:
+        if not self.is_pointer:
+            return f"scalar {self.name}: {self.element.ir_name}"
+        kind = "inout" if self.is_written else "input"
+        return f"{kind} {self.name}: {self.element.ir_name}[*] align={self.element.itemsize}"
+
+
+@dataclass(eq=False)
+class Line:
+    text: str
+    where: str
+    sets: Value | None = None
+    is_needed: bool = True  # even if nothing reads what it sets
+    regions: "tuple[Region, ...]" = ()
+    prefix: str = ""  # which is left out if nothing reads what it sets
+
+
+Region = list[Line]
+
+
+class Builder:
+    def __init__(self, *, debug: bool) -> None:
+        self.debug = debug
+        self.where = ""
+        self.parameters: list[Parameter] = []
+        # The constants that were read from outside a function, by that function and their name.
+        self.captures: dict[tuple[Source, str], object] = {}
+        self._region: Region = []
+        self._values, self._variables = itertools.count(), itertools.count()
+
+    def locate(self, file: str, line: int) -> None:
+        self.where = f"{os.path.basename(file)}:{line}"
+
+    def parameter(self, name: str, slot: int | None, element: dtype, *, pointer: bool) -> Parameter:
+        """The one that passes `slot` in this way, which is added if need be."""
+        for known in self.parameters:
+            if (known.slot, known.element, known.is_pointer) == (slot, element, pointer):
+                return known
+        if any(known.name == name for known in self.parameters):
+            name = f"{name}.{len(self.parameters)}"
+        self.parameters.append(Parameter(name, slot, element, pointer))
+        return self.parameters[-1]
+
+    def fresh(self, element: dtype, shape: tuple[int, int] = (1, 1)) -> Value:
+        return Value(f"%{next(self._values)}", element, shape)
+
+    def compute(
+        self, text: str, element: dtype, shape: tuple[int, int] = (1, 1), *, acts: bool = False
+    ) -> Value:
+        value = self.fresh(element, shape)
+        self._region.append(Line(text, self.where, value, acts, (), f"{value}: {value.type} = "))
+        return value
+
+    def act(self, text: str, *regions: Region) -> None:
+        self._region.append(Line(text, self.where, regions=regions))
+
+    def variable(self, like: Value) -> Value:
+        variable = Value(f"${next(self._variables)}", like.element, like.shape)
+        text = f"variable {variable}: {variable.type}"
+        self._region.append(Line(text, self.where, variable, is_needed=False))
+        return variable
+
+    def read(self, variable: Value) -> Value:
+        return self.compute(variable.name, variable.element, variable.shape)
+
+    def write(self, variable: Value, value: Value) -> None:
+        self._region.append(Line(f"{variable} = {value}", self.where, variable, is_needed=False))
+
+    @contextlib.contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self._region = self._region, region
+        try:
+            yield region
+        finally:
+            self._region = outer
+
+    def finish(self, name: str, warps: int) -> str:
+        head = f"kernel {name} warps={warps} cluster=1 occupancy=0 {{ // {self.where}"
+        declarations = (f"  {parameter} // {self.where}" for parameter in self.parameters)
+        body = _printed(self._region, _names_in_use(self._region), "  ")
+        return "\n".join((head, *declarations, *body, "}\n"))
+
+
+def _walk(region: Region) -> Iterator[Line]:
+    for line in region:
+        yield line
+        for inner in line.regions:
+            yield from _walk(inner)
+
+
+def _names_in_use(body: Region) -> set[str]:
+    """Those on which some effect depends. An atomic is far cheaper if its result is not one."""
+    setters = defaultdict(list)
+    for line in _walk(body):
+        if line.sets is not None:
+            setters[line.sets.name].append(line)
+    used: set[str] = set()
+    pending = [line for line in _walk(body) if line.is_needed]
+    while pending:
+        for name in set(_NAMES.findall(pending.pop().text)) - used:
+            used.add(name)
+            pending += setters[name]
+    return used
+
+
+def _printed(region: Region, used: set[str], indent: str) -> Iterator[str]:
+    for line in region:
+        is_read = line.sets is not None and line.sets.name in used
+        if not is_read and not line.is_needed:
+            continue
+        prefix, brace = line.prefix if is_read else "", " {" if line.regions else ""
+        yield f"{indent}{prefix}{line.text}{brace} // {line.where}"
+        for number, inner in enumerate(line.regions):
+            if number and inner:
+                yield f"{indent}}} else {{"
+            yield from _printed(inner, used, indent + "  ")
+        if line.regions:
+            yield f"{indent}}}"
+
+
+def quoted(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\x{b:02x}" for b in text.encode())
+    return f'"{"".join(plain)}"'
+
+
+_current: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def builder() -> Builder:
+    """That of the kernel which this thread is compiling."""
+    current = _current.get()
+    if current is None:
+        raise RuntimeError("this can only be called in a kernel; launch one as kernel[grid](...)")
+    return current
+
+
+@contextlib.contextmanager
+def building(new: Builder) -> Iterator[Builder]:
+    token = _current.set(new)
+    try:
+        yield new
+    finally:
+        _current.reset(token)

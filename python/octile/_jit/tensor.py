@@ -1,0 +1,312 @@
+"""A tile of any rank, its conversions and its operators.
+
+The IR holds it as a matrix, whose columns are the last axis and whose rows are all the others.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from octile._jit import dtypes
+from octile._jit.dtypes import Number, float32, int1, int32
+from octile._jit.errors import lacking
+from octile._jit.ir import Value, builder
+
+Shape = tuple[int, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_methods: dict[str, Callable[..., Any]] = {}
+
+
+def method(function: _Function) -> _Function:
+    """Lets `function(x, ...)` be written `x.function(...)` too."""
+    _methods[function.__name__] = function
+    return function
+
+
+class Tile:
+    """What tensors of numbers and of pointers share."""
+
+    dtype: Any
+    shape: Shape
+
+    @property
+    def type(self) -> Any:
+        return dtypes.block_type(self.dtype, self.shape) if self.shape else self.dtype
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return self.trans()
+
+    def to(self, *arguments: Any, **options: Any) -> Any:
+        return self.cast(*arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _methods:
+            raise AttributeError(f"Octile lacks a tensor's '{name}'")
+        return functools.partial(_methods[name], self)
+
+    def __getitem__(self, index: Any) -> Any:
+        sizes, shape = list(self.shape), []
+        for part in index if isinstance(index, tuple) else (index,):
+            if part is not None and (
+                not isinstance(part, slice) or part != slice(None) or not sizes
+            ):
+                raise TypeError("a tensor's index is None, or ':' for one of its axes")
+            shape.append(1 if part is None else sizes.pop(0))
+        return self.reshape(shape + sizes)
+
+    def __iter__(self) -> Any:
+        raise TypeError("a tensor cannot be unpacked or iterated over")
+
+    def __bool__(self) -> bool:
+        raise TypeError("this must be a constexpr, but is not known until the kernel runs")
+
+
+def _operator(apply: Callable[[Any, Any], "tensor"]) -> tuple[Any, Any]:
+    """The method, and its reflection."""
+
+    def forward(a: Any, b: Any) -> Any:
+        return apply(a, b) if isinstance(b, tensor | Number) else NotImplemented
+
+    return forward, lambda a, b: apply(b, a)
+
+
+def _arithmetic(function: str) -> Callable[[Any, Any], "tensor"]:
+    return lambda a, b: elementwise(function, *unified(a, b))
+
+
+def _of_integers(function: str, symbol: str) -> Callable[[Any, Any], "tensor"]:
+    def apply(a: Any, b: Any) -> "tensor":
+        a, b = unified(a, b, divides=function == "div")
+        if not a.dtype.is_int():
+            raise TypeError(f"{symbol} takes integers, not {a.dtype}")
+        return elementwise(function, a, b)
+
+    return apply
+
+
+def _comparison(function: str, *, swapped: bool = False) -> Any:
+    def compare(a: Any, b: Any) -> Any:
+        if not isinstance(b, tensor | Number):
+            return NotImplemented
+        a, b = (converted(x, x.dtype.widened) for x in unified(a, as_tensor(b)))
+        return operation(function, int1, *((b, a) if swapped else (a, b)))
+
+    return compare
+
+
+def _divide(a: Any, b: Any) -> "tensor":
+    return elementwise("div", *(converted(x, float32) for x in unified(a, b, divides=True)))
+
+
+def _remainder(a: Any, b: Any) -> "tensor":
+    """It has the sign of `a`, as in C."""
+    a, b = unified(a, b, divides=True)
+    if a.dtype.is_int():
+        return elementwise("rem", a, b)
+    x, y = elementwise("abs", a), elementwise("abs", b)
+    rest = elementwise("fma", -elementwise("floor", x / y), y, x)
+    rest = select(x < y, x, select(rest < 0, rest + y, rest))  # the quotient may have rounded up
+    return select(a < 0, -rest, rest)
+
+
+def _shift_right(a: Any, b: Any) -> "tensor":
+    """The left operand alone decides whether the sign is copied."""
+    left, right = unified(a, b)
+    if not left.dtype.is_int():
+        raise TypeError(f">> takes integers, not {left.dtype}")
+    if isinstance(a, tensor) and a.dtype.is_int_signed() and left.dtype.is_int_unsigned():
+        return converted(
+            elementwise("shift_right", *(converted(x, int32) for x in (a, right))), left.dtype
+        )
+    return elementwise("shift_right", left, right)
+
+
+class tensor(Tile):
+    def __init__(self, value: Value, shape: Shape, constant: Number | None = None) -> None:
+        self.value = value
+        self.dtype: dtypes.dtype = value.element
+        self.shape = shape
+        self.constant = constant  # of a scalar that was made from a Python number
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
+
+    def __index__(self) -> int:
+        if not isinstance(self.constant, int):
+            raise TypeError("this must be a constexpr, but is not known until the kernel runs")
+        return int(self.constant)
+
+    __add__, __radd__ = _operator(_arithmetic("add"))
+    __sub__, __rsub__ = _operator(_arithmetic("sub"))
+    __mul__, __rmul__ = _operator(_arithmetic("mul"))
+    __truediv__, __rtruediv__ = _operator(_divide)
+    __floordiv__, __rfloordiv__ = _operator(_of_integers("div", "//"))
+    __mod__, __rmod__ = _operator(_remainder)
+    __and__, __rand__ = _operator(_of_integers("and", "&"))
+    __or__, __ror__ = _operator(_of_integers("or", "|"))
+    __xor__, __rxor__ = _operator(_of_integers("xor", "^"))
+    __lshift__, __rlshift__ = _operator(_of_integers("shift_left", "<<"))
+    __rshift__, __rrshift__ = _operator(_shift_right)
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
+    __lt__, __gt__ = _comparison("less"), _comparison("less", swapped=True)
+    __le__, __ge__ = _comparison("less_equal"), _comparison("less_equal", swapped=True)
+
+    def __pos__(self) -> "tensor":
+        return self
+
+    def __neg__(self) -> "tensor":
+        return elementwise("neg", self)
+
+    def __invert__(self) -> "tensor":
+        if not self.dtype.is_int():
+            raise TypeError(f"~ takes integers, not {self.dtype}")
+        return elementwise("not", self)
+
+
+def matrix_of(shape: Shape) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1] if shape else 1
+
+
+def emit(text: str, element: dtypes.dtype, shape: Shape = (), *, acts: bool = False) -> tensor:
+    return tensor(builder().compute(text, element, matrix_of(shape), acts=acts), shape)
+
+
+# ---- Conversions ----
+
+
+def constant(number: Number, kind: dtypes.dtype) -> tensor:
+    if kind.is_bool():
+        return tensor(builder().compute(str(int(bool(number))), kind), (), bool(number))
+    if kind.is_int() and number in (math.inf, -math.inf):
+        number = kind.get_int_max_value() if number > 0 else kind.get_int_min_value()
+    if kind != kind.widened:
+        return converted(constant(number, kind.widened), kind)
+    number = float(number) if kind.is_floating() else int(number)
+    if isinstance(number, int) and not kind.holds(number):
+        return converted(as_tensor(number), kind)
+    return tensor(builder().compute(repr(number), kind), (), number)
+
+
+def as_tensor(x: Any) -> tensor:
+    if isinstance(x, tensor):
+        return x
+    if not isinstance(x, Number):
+        raise TypeError(f"expected a tensor of numbers, not {x!r}")
+    if isinstance(x, float) and 0 < abs(x) < math.inf and not 2**-150 < abs(x) < 2**128 - 2**103:
+        raise lacking(f"the type fp64, which the number {x} needs")
+    return constant(x, dtypes.type_of_number(x))
+
+
+def converted(x: Any, kind: dtypes.dtype) -> tensor:
+    if not isinstance(kind, dtypes.dtype):
+        raise TypeError(f"expected a type such as tl.float32, not {kind!r}")
+    if isinstance(x, Number):
+        return constant(x, kind)
+    source: tensor = as_tensor(x)
+    if source.dtype == kind:
+        return source
+    if kind.is_bool():
+        return operation("not_equal", int1, *unified(converted(source, source.dtype.widened), 0))
+    for step in (source.dtype, kind):
+        if not step.is_bool() and step.widened not in (source.dtype, kind):
+            return converted(converted(source, step.widened), kind)
+    return operation("cast", kind, source)
+
+
+def reinterpreted(x: tensor, kind: dtypes.dtype) -> tensor:
+    if x.dtype == kind:
+        return x
+    if x.dtype.primitive_bitwidth != kind.primitive_bitwidth:
+        raise TypeError(f"a bitcast keeps the size, so it cannot turn {x.dtype} into {kind}")
+    if x.dtype.is_floating() and kind.is_floating():
+        x = reinterpreted(x, dtypes.uint8 if kind.is_fp8() else dtypes.uint16)
+    return operation("bitcast", kind, x)
+
+
+def unified(a: Any, b: Any, *, divides: bool = False) -> tuple[tensor, tensor]:
+    """Both, in the type in which they meet."""
+    if isinstance(a, Number) == isinstance(b, Number):
+        a, b = as_tensor(a), as_tensor(b)
+        kind = dtypes.promote(a.dtype, b.dtype, divides=divides)
+    else:
+        tile, number = (b, a) if isinstance(a, Number) else (a, b)
+        kind = dtypes.promote_with_number(as_tensor(tile).dtype, number, divides=divides)
+    return converted(a, kind), converted(b, kind)
+
+
+# ---- Elementwise operations ----
+
+
+def operation(function: str, result: dtypes.dtype, *operands: tensor) -> tensor:
+    """One elementwise operation of the IR."""
+    shape = common_shape(*(x.shape for x in operands))
+    return emit(f"{function} {', '.join(str(_fitted(x, shape)) for x in operands)}", result, shape)
+
+
+def elementwise(function: str, *operands: tensor) -> tensor:
+    """The same, on operands of one type, which may be too narrow for the IR's arithmetic."""
+    kind = operands[0].dtype
+    if kind.is_bool() and function in ("and", "or", "xor", "not"):
+        return operation(function, kind, *operands)
+    wide = operation(function, kind.widened, *(converted(x, kind.widened) for x in operands))
+    return converted(wide & 1 if kind.is_bool() else wide, kind)
+
+
+def select(condition: Any, then: Any, otherwise: Any) -> tensor:
+    a, b = unified(then, otherwise)
+    return operation("select", a.dtype, converted(condition, int1), a, b)
+
+
+# ---- Broadcasting ----
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    axes = list(zip(*(_with_rank(shape, rank) for shape in shapes), strict=True))
+    if any(len(set(sizes) - {1}) > 1 for sizes in axes):
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(f"the shapes {listed} do not broadcast")
+    return tuple(map(max, axes))
+
+
+def broadcast(x: tensor, shape: Shape) -> tensor:
+    if common_shape(x.shape, shape) != shape:
+        raise ValueError(f"the shape {list(x.shape)} does not broadcast to {list(shape)}")
+    value = _fitted(x, shape)
+    if value.shape == matrix_of(shape):
+        return tensor(value, shape)
+    return emit(f"broadcast {value}", x.dtype, shape)
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _fitted(x: tensor, shape: Shape) -> Value:
+    """The IR repeats one row or one column by itself, but not a group of rows."""
+    own = _with_rank(x.shape, len(shape))
+    if x.value.shape[0] in (1, matrix_of(shape)[0]):
+        return x.value
+    source = tensor(x.value, own)
+    return picked(
+        source,
+        shape[:-1] + own[-1:],
+        lambda at: [0 if size == 1 else index for size, index in zip(own, at, strict=True)],
+    ).value
+
+
+def picked(x: tensor, shape: Shape, source: Callable[[list[Any]], Sequence[Any]]) -> tensor:
+    """A tensor whose element at each list of indices is that of `x` at `source(indices)`."""
+    rows, columns = matrix_of(shape)
+    row = emit("iota", int32, (rows, 1))
+    at = [row // math.prod(shape[axis + 1 : -1]) % size for axis, size in enumerate(shape[:-1])]
+    place = as_tensor(0)
+    for size, index in zip(x.shape, source([*at, emit("iota", int32, (1, columns))]), strict=True):
+        place = place * size + index
+    return emit(f"gather {x.value} at {broadcast(place, (rows, columns)).value}", x.dtype, shape)

@@ -1,0 +1,12 @@
+"""What libraries take from Triton's `tl.standard`."""
+
+import operator
+
+from octile._jit.errors import missing_from
+
+
+def _log2(n: int) -> int:
+    return (operator.index(n) >> 1).bit_length()
+
+
+__getattr__ = missing_from("tl.standard")

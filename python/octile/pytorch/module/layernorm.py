@@ -1,0 +1,5 @@
+"""Transformer Engine's path to LayerNorm."""
+
+from octile.pytorch._norm import LayerNorm
+
+__all__ = ["LayerNorm"]

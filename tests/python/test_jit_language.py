@@ -1,0 +1,368 @@
+"""The functions of octile.language against PyTorch's."""
+
+import math
+
+import torch
+from torch import bfloat16, float16, float32, int8, int32, int64, uint8
+
+import octile
+import octile.language as tl
+from jit_case import JitTest, integers, reals, zeros
+from octile.language.extra import libdevice
+from twins import DEVICE
+
+
+def tensor(values, dtype=float32):
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
+
+
+class Arithmetic(JitTest):
+    def test_two_tensors_meet_in_tritons_type(self):
+        for left, right, both in (
+            (float16, float32, float32),
+            (float16, bfloat16, float16),
+            (bfloat16, bfloat16, bfloat16),
+            (bfloat16, int32, float32),
+            (float16, int64, float16),
+            (int8, uint8, uint8),
+            (int8, int64, int64),
+            (torch.bool, int8, int8),
+        ):
+            with self.subTest(left=left, right=right):
+                a, b = integers(0, 100, 8, dtype=left), integers(0, 100, 8, dtype=right)
+                self.assert_gives(lambda a, b: a * b, [a, b], a.to(both) * b.to(both))
+
+    def test_a_python_number_takes_the_tensors_type(self):
+        x, n = reals(16, dtype=bfloat16), integers(-128, 128, 16, dtype=int8)
+        tenth = tensor(0.1, bfloat16)
+        self.assert_gives(lambda x: x * 0.1, [x], x * tenth)
+        self.assert_gives(lambda x: x / 0.1, [x], x.float() / tensor([0.1]))
+        self.assert_gives(lambda n: 100 - n, [n], 100 - n)
+        self.assert_gives(lambda n: n * 0.5, [n], n * 0.5)
+        self.assert_gives(lambda n: n < 300, [n], n.int() < 300)
+
+    def test_a_number_with_a_name_is_a_tensor(self):
+        @octile.jit
+        def named(x):
+            tenth, seven = 0.1, -7
+            SEVEN: tl.constexpr = -7
+            return x * tenth + seven // 2 * 8 + SEVEN // 2
+
+        x = reals(16, dtype=bfloat16)
+        self.assert_gives(named, [x], x.float() * 0.1 - 24 - 4, atol=1e-5)
+
+    def test_division_truncates(self):
+        a, b = integers(-99, 99, 32), integers(1, 9, 32) * tensor([1, -1] * 16, int32)
+        self.assert_gives(lambda a, b: a // b, [a, b], a.div(b, rounding_mode="trunc"))
+        self.assert_gives(lambda a, b: a % b, [a, b], a.fmod(b))
+        x, y = tensor([7.5, -7.5, 1, 0.3]), tensor([2, 2, math.inf, -0.1])
+        self.assert_gives(lambda x, y: x % y, [x, y], x.fmod(y))
+
+    def test_shifts_and_bitcasts(self):
+        n, x = integers(-128, 128, 16, dtype=int8), reals(16, dtype=bfloat16)
+        self.assert_gives(lambda n: (n >> 2) ^ (~n << 3), [n], (n >> 2) ^ (~n << 3))
+        self.assert_gives(lambda n: n.to(tl.uint8) >> 2, [n], n.view(uint8) >> 2)
+        self.assert_gives(lambda x: x.to(tl.int16, bitcast=True), [x], x.view(torch.int16))
+        self.assert_gives(lambda x: x.to(tl.float16, bitcast=True), [x], x.view(float16))
+
+    def test_nan_is_skipped_unless_asked_for(self):
+        x = tensor([1, math.nan, 3, -2])
+        self.assert_gives(lambda x: tl.maximum(x, 0), [x], tensor([1, 0, 3, 0]))
+        self.assert_gives(lambda x: tl.clamp(x, 0, 2, tl.PropagateNan.ALL), [x], x.clamp(0, 2))
+        self.assert_gives(tl.max, [x], tensor(3))
+
+    def test_functions_of_floats_keep_their_digits(self):
+        special = tensor([0, -0.0, 1, -1, 0.5, -2.5, math.inf, -math.inf, math.nan, 1 + 1e-6])
+        x = torch.cat([special, reals(502) * 10 ** (reals(502) * 2).clamp(max=4)])
+        names = "log log2 log10 log1p tanh erf sin cos tan floor ceil trunc sqrt isnan isinf"
+        for name in names.split():
+            with self.subTest(name):
+                exact = getattr(torch, name)(x.double())
+                expected = exact.float() if exact.is_floating_point() else exact
+                self.assert_gives(getattr(libdevice, name), [x], expected, rtol=2e-6)
+        self.assert_gives(libdevice.expm1, [x], x.expm1(), rtol=1e-5)
+        self.assert_gives(tl.sigmoid, [x], x.sigmoid(), rtol=1e-5, atol=1e-30)
+        self.assert_gives(libdevice.round, [special[2:6]], tensor([1, -1, 1, -3]))
+        a, b = special[:8, None], tensor([0, 2, 3, -1, 0.5, 1, -0.5, 7])
+        self.assert_gives(libdevice.pow, [a, b], a.double().pow(b.double()).float(), rtol=1e-5)
+
+    def test_products(self):
+        a, b = integers(-128, 128, 16, 64, dtype=int8), integers(-128, 128, 64, 32, dtype=int8)
+        self.assert_gives(tl.dot, [a, b], (a.double() @ b.double()).int())
+        for dtype in (float16, bfloat16, float32):
+            x, y, acc = (a // 16).to(dtype), (b // 16).to(dtype), integers(0, 9, 16, 32).float()
+            self.assert_gives(tl.dot, [x, y, acc], (x.double() @ y.double()).float() + acc)
+
+    def test_products_of_a_batch(self):
+        a, b = integers(-9, 9, 4, 16, 32).half(), integers(-9, 9, 4, 32, 16).half()
+        self.assert_gives(tl.dot, [a, b], a.float() @ b.float())
+
+    def test_a_kernel_asks_about_types(self):
+        @octile.jit
+        def bits(x, ONE: tl.constexpr = 1):
+            tl.static_assert(isinstance(ONE, tl.constexpr), f"{ONE=}")
+            tl.static_assert(not isinstance(x, tl.constexpr) and x.type.is_block())
+            kind = tl.core.get_int_dtype(x.dtype.primitive_bitwidth, signed=True)
+            tl.static_assert(kind.is_int16() and not kind.is_uint16())
+            return x.to(kind, bitcast=True) + tl.standard._log2(kind.int_bitwidth)
+
+        x = reals(8, dtype=float16)
+        self.assert_gives(bits, [x], x.view(torch.int16) + 4)
+
+    def test_operands_may_be_named(self):
+        x = tensor([0.5, 1.5, -2.5, 7])
+        self.assert_gives(lambda x: tl.fma(x, z=1.0, y=2.0), [x], x * 2 + 1)
+        self.assert_gives(lambda x: libdevice.llrint(x=x), [x], x.round().long())
+
+    def test_random_numbers(self):
+        # The first of Random123's known answers.
+        words = tl.randint4x
+        first = tensor([[0x6627E8D5, 0xE169C58D], [0xBC57AC4C, 0x9B00DBD8]], int64)
+        self.assert_gives(
+            lambda n: tl.join(*map(tl.join, words(n, n)[:2], words(n, n)[2:])).to(tl.int64),
+            [tensor(0, int32)],
+            first,
+        )
+
+        @octile.jit
+        def draw(uniform, normal, seed):
+            i = tl.program_id(0) * 256 + tl.arange(0, 256)
+            tl.store(uniform + i, tl.rand(seed, i))
+            tl.store(normal + i, tl.randn(seed, i))
+
+        uniform, normal = zeros(8192), zeros(8192)
+        draw[(32,)](uniform, normal, 7)
+        even = torch.linspace(0, 1, 8192, device=DEVICE)
+        self.assertLess((uniform.sort()[0] - even).abs().max(), 0.02)
+        self.assertLess((torch.special.ndtr(normal).sort()[0] - even).abs().max(), 0.02)
+
+
+class Shapes(JitTest):
+    def test_three_axes_broadcast(self):
+        a, b, c = integers(0, 99, 2, 8), integers(0, 99, 4, 8), integers(0, 99, 4)
+
+        def mixed(a, b, c):
+            return a[:, None, :] * b[None, :, :] + c[:, None]
+
+        self.assert_gives(mixed, [a, b, c], mixed(a, b, c))
+
+    def test_elements_move_as_in_pytorch(self):
+        x = integers(0, 999, 4, 8, 2, dtype=torch.int16)
+        index = integers(0, 8, 4, 16, 2, dtype=int64)
+        self.assert_gives(lambda x: x.permute(2, 0, 1), [x], x.permute(2, 0, 1))
+        self.assert_gives(lambda x: x.reshape(8, 8).T, [x], x.reshape(8, 8).T)
+        self.assert_gives(lambda x: tl.flip(x, 1), [x], x.flip(1))
+        self.assert_gives(lambda x: tl.split(x)[1], [x], x[..., 1])
+        self.assert_gives(lambda x: tl.join(*tl.split(x)[::-1]), [x], x.flip(2))
+        self.assert_gives(lambda x: tl.interleave(*x.split()), [x], x.view(4, 16))
+        self.assert_gives(lambda x: tl.expand_dims(x, (0, -1)), [x], x[None, ..., None])
+        self.assert_gives(lambda x, i: tl.gather(x, i, 1), [x, index], x.gather(1, index))
+        self.assert_gives(tl.cat, [x[0, 0], x[0, 1]], x.flatten()[:4])
+
+    def test_each_axis_reduces_scans_and_sorts(self):
+        x = integers(-9, 9, 2, 8, 4)
+        for axis in (0, 1, -1):
+            with self.subTest(axis):
+                self.check_axis(x, axis)
+        self.assert_gives(lambda x: x.to(tl.int8).sum(), [x * 9], (x * 9).sum().int())
+        self.assert_gives(lambda x: tl.argmin(x, None), [x], x.argmin().int())
+        self.assert_gives(lambda x: tl.xor_sum(x, 0), [x], x[0] ^ x[1])
+
+    def check_axis(self, x, axis):
+        backwards = x.flip(axis).cumsum(axis).flip(axis).int()
+        self.assert_gives(lambda x: tl.sum(x, axis), [x], x.sum(axis).int())
+        self.assert_gives(lambda x: tl.min(x, axis, keep_dims=True), [x], x.amin(axis, True))
+        self.assert_gives(lambda x: tl.argmax(x, axis), [x], x.argmax(axis).int())
+        self.assert_gives(lambda x: tl.cumsum(x, axis, reverse=True), [x], backwards)
+        self.assert_gives(lambda x: tl.cumprod(x, axis), [x], x.cumprod(axis).int())
+        self.assert_gives(lambda x: tl.reduce(x, axis, tl.mul), [x], x.prod(axis).int())
+        self.assert_gives(lambda x: tl.sort(x, axis, axis == 1), [x], x.sort(axis, axis == 1)[0])
+
+    def test_the_largest_and_the_counts(self):
+        x, n = reals(4, 16), integers(-2, 10, 64)
+        self.assert_gives(lambda x: tl.topk(x, 4), [x], x.topk(4)[0])
+        counts = n[(n > 0) & (n < 8)].bincount(minlength=8).int()
+        self.assert_gives(lambda n: tl.histogram(n, 8, mask=n != 0), [n], counts)
+
+    def test_a_scan_of_pairs_keeps_their_order(self):
+        @octile.jit
+        def compose(gain, term, later_gain, later_term):
+            return gain * later_gain, term * later_gain + later_term
+
+        gains, terms = integers(-2, 3, 16), integers(-9, 9, 16)
+        states = [0]
+        for gain, term in zip(gains.tolist(), terms.tolist(), strict=True):
+            states.append(states[-1] * gain + term)
+        expected = tensor(states[1:], int32)
+        self.assert_gives(
+            lambda *x: tl.associative_scan(x, 0, compose)[1], [gains, terms], expected
+        )
+        self.assert_gives(
+            lambda *x: tl.associative_scan(x, 0, compose, reverse=True)[1],
+            [gains.flip(0), terms.flip(0)],
+            expected.flip(0),
+        )
+
+
+class Control(JitTest):
+    def test_ranges_visit_what_pythons_do(self):
+        @octile.jit
+        def visit(out, start, end, STEP: tl.constexpr):
+            for i in range(start, end, STEP):
+                tl.store(out, i)
+                out += 1
+
+        for bounds in ((2, 9, 3), (9, 2, -3), (5, 5, 1), (2, 9, -1), (2**33, 2**33 + 5, 2)):
+            out, expected = zeros(4, dtype=int64), list(range(*bounds))
+            visit[(1,)](out, *bounds)
+            self.assertEqual(out.tolist(), expected + [0] * (4 - len(expected)))
+
+    def test_a_loop_carries_what_changes_only_in_its_second_turn(self):
+        @octile.jit
+        def fibonacci(n):
+            a = 1
+            b = a
+            for _ in range(n):
+                a, b = b, a + b
+            return a
+
+        self.assert_gives(fibonacci, [tensor(10, int32)], tensor(89, int32))
+
+    def test_while_and_if(self):
+        @octile.jit
+        def collatz(n):
+            steps = 0
+            while n != 1 and steps < 1000:
+                if n % 2 == 0:
+                    n //= 2
+                else:
+                    n = 3 * n + 1
+                steps += 1
+            return steps
+
+        self.assert_gives(collatz, [tensor(27, int32)], tensor(111, int32))
+
+    def test_a_return_may_come_early(self):
+        @octile.jit
+        def sign(x):
+            if x > 0:
+                return 1
+            elif x < 0:
+                return -1
+            return 0
+
+        @octile.jit
+        def signs(x, n):
+            if tl.program_id(0) >= n:
+                return
+            tl.store(x + tl.program_id(0), sign(tl.load(x + tl.program_id(0))))
+
+        x = tensor([5, -5, 0, 5])
+        signs[(4,)](x, 3)
+        self.assertEqual(x.tolist(), [1, -1, 0, 5])
+
+
+class Memory(JitTest):
+    def test_masks_and_other(self):
+        @octile.jit
+        def shift(x, y, n):
+            i = tl.arange(0, 16)
+            tl.store(y + i, tl.load(x + i - 1, mask=(i > 0) & (i < n), other=-1), mask=i < n)
+
+        x, y = reals(10, dtype=float16), zeros(12)
+        shift[(1,)](x, y, 10)
+        self.assertEqual(y.tolist(), [-1, *x[:9].tolist(), 0, 0])
+
+    def test_block_pointers_and_descriptors_stop_at_the_edges(self):
+        @octile.jit
+        def matmul(a, b, c, M, N, K):
+            row, column = tl.program_id(0) * 16, tl.program_id(1) * 16
+            left = tl.make_block_ptr(a, (M, K), (K, 1), (row, 0), (16, 16), (1, 0))
+            total = tl.zeros((16, 16), tl.float32)
+            for k in range(0, K, 16):
+                total += tl.dot(tl.load(left, boundary_check=(0, 1)), b.load([k, column]))
+                left = tl.advance(left, (0, 16))
+            tl.make_tensor_descriptor(c, [M, N], [N, 1], [16, 16]).store([row, column], total)
+
+        a, b, c = integers(-9, 9, 20, 40).half(), integers(-9, 9, 40, 24).half(), zeros(20, 24)
+        matmul[(2, 2)](a, octile.TensorDescriptor.from_tensor(b, [16, 16]), c, 20, 24, 40)
+        self.assertEqual(c.tolist(), (a.double() @ b.double()).tolist())
+
+    def test_pointers_are_chosen_cast_and_loaded(self):
+        @octile.jit
+        def collect(out, a, b, table):
+            i = tl.program_id(0)
+            tl.store(out + i, tl.load((a if i == 0 else b) + 1))
+            tl.store(out + 2 + i, tl.load(tl.where(i == 0, b, a)))
+            tl.store(out + 4 + i, tl.load(tl.load(table + i).to(tl.pointer_type(tl.int32))))
+            tl.store(out + 6 + i, tl.load((b + 1).to(tl.pointer_type(tl.uint8)) + i))
+
+        a, b, out = tensor([1, 2], int32), tensor([3, 0x504], int32), zeros(8, dtype=int32)
+        collect[(2,)](out, a, b, tensor([a.data_ptr(), b.data_ptr()], int64))
+        self.assertEqual(out.tolist(), [2, 0x504, 3, 1, 1, 3, 4, 5])
+
+    def test_loops_and_branches_swap_tensors(self):
+        @octile.jit
+        def ping_pong(a, b, turns):
+            pair = a + tl.arange(0, 4), b + tl.arange(0, 4)
+            for _ in range(turns):
+                tl.store(pair[1], tl.load(pair[0]) * 2)
+                pair = pair[1], pair[0]
+            if turns > 2:
+                pair = a + tl.arange(0, 4), pair[1]
+            tl.store(pair[0], -tl.load(pair[0]), mask=pair[0] > a + 1)
+
+        a, b = tensor([1, 2, 3, 4]), zeros(4)
+        ping_pong[(1,)](a, b, 3)
+        self.assertEqual((a.tolist(), b.tolist()), ([4, 8, -12, -16], [8, 16, 24, 32]))
+
+    def test_integers_may_be_padded_with_infinity(self):
+        @octile.jit
+        def largest(x, n):
+            i = tl.arange(0, 8)
+            tl.store(x, tl.max(tl.load(x + i, mask=i < n, other=-float("inf"))))
+
+        x = tensor([-9, -4, -7], int8)
+        largest[(1,)](x, 3)
+        self.assertEqual(x[0], -4)
+
+    def test_atomics(self):
+        @octile.jit
+        def summarise(x, bins, counts, halves, extremes):
+            i = tl.program_id(0) * 32 + tl.arange(0, 32)
+            tl.atomic_add(counts + tl.load(bins + i), 1)
+            tl.atomic_add(halves + i % 2, 0.5, sem="relaxed")
+            tl.atomic_max(extremes, tl.max(tl.load(x + i)))
+            tl.atomic_min(extremes + 1, tl.min(tl.load(x + i)))
+
+        x, bins, extremes = reals(256) - 9, integers(0, 5, 256), tensor([-math.inf, math.inf])
+        counts, halves = zeros(5, dtype=int64), zeros(2, dtype=float16)
+        summarise[(8,)](x, bins, counts, halves, extremes)
+        self.assertEqual(counts.tolist(), bins.bincount().tolist())
+        self.assertEqual(halves.tolist(), [64, 64])
+        self.assertEqual(extremes.tolist(), [x.max(), x.min()])
+
+    def test_a_program_waits_for_the_one_before(self):
+        @octile.jit
+        def relay(tickets, turn, order):
+            ticket = tl.atomic_add(tickets, 1)
+            while tl.load(turn, volatile=True) != ticket:
+                pass
+            tl.store(order + ticket, tl.atomic_xchg(turn, ticket + 1))
+
+        order = zeros(20, dtype=int32)
+        relay[(20,)](zeros(1, dtype=int32), zeros(1, dtype=int32), order)
+        self.assertEqual(order.tolist(), list(range(20)))
+
+    def test_a_lock_guards_a_tile(self):
+        @octile.jit
+        def count(lock, totals):
+            while tl.atomic_cas(lock, 0, 1) == 1:
+                pass
+            i = tl.arange(0, 512)
+            tl.store(totals + i, tl.load(totals + i) + 1)
+            tl.atomic_xchg(lock, 0)
+
+        totals = zeros(512)
+        count[(100,)](zeros(1, dtype=int32), totals)
+        self.assertEqual(totals.tolist(), [100] * 512)

@@ -1,0 +1,327 @@
+"""Launching, tuning and importing kernels in Python, and what is said when one is wrong."""
+
+import functools
+import importlib
+import inspect
+import io
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import torch
+
+import octile
+import octile.language as tl
+from jit_case import JitTest, reals, zeros
+from twins import DEVICE
+
+STEP = tl.constexpr(1)
+
+
+@octile.jit
+def _increment(x, n, BLOCK: tl.constexpr = 8):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + i, tl.load(x + i, mask=i < n) + STEP, mask=i < n)
+
+
+def blocks(arguments):
+    return (octile.cdiv(arguments["n"], arguments["BLOCK"]),)
+
+
+class Launch(JitTest):
+    def test_only_types_and_constants_compile_again(self):
+        x = zeros(20)
+        first = _increment[blocks](x, 20)
+        self.assertIs(_increment[blocks](x[3:], n=5), first)
+        self.assertIsNot(_increment[blocks](x, 20, BLOCK=4), first)
+        self.assertIsNot(_increment[blocks](x.half(), 20), first)
+        _increment[(0,)](x, 20)
+        self.assertEqual(x.tolist(), [2] * 3 + [3] * 5 + [2] * 12)
+
+    def test_a_global_that_changes_is_seen(self):
+        x = zeros(1)
+        _increment[(1,)](x, 1)
+        self.addCleanup(globals().__setitem__, "STEP", STEP)
+        globals()["STEP"] = 12 - STEP * 2
+        _increment[(1,)](x, 1)
+        self.assertEqual(x.item(), 11)
+
+    def test_a_type_or_a_tuple_that_changes_is_seen(self):
+        @octile.jit
+        def keep(x):
+            tl.store(x, tl.cast(values[0], kind))
+
+        x = zeros(1)
+        for values, kind, expected in (
+            ((1.5,), tl.float32, 1.5),
+            ((1.5,), tl.int32, 1),
+            ((2.5,), tl.int32, 2),
+        ):
+            keep[(1,)](x)
+            self.assertEqual(x.item(), expected, (values, kind))
+
+    def test_a_whole_number_that_is_declared_a_float_is_one(self):
+        @octile.jit
+        def square(out, x: float):
+            tl.store(out, x * x)
+
+        out = zeros(1)
+        square[(1,)](out, 2**20, maxnreg=255)
+        self.assertEqual(out.item(), 2**40)
+
+    def test_each_kind_of_argument_arrives(self):
+        @octile.jit
+        def keep(out, big, wide: tl.int64, real, flag, pair, nothing):
+            tl.static_assert(nothing is None)
+            values = big, wide << 32, real * 4, flag, tl.load(pair[0]) * pair[1]
+            for i in tl.static_range(5):
+                tl.store(out + i, values[i])
+
+        out = zeros(5, dtype=torch.int64)
+        keep[(1,)](out, -(2**40), 3, 0.75, True, (zeros(1) + 2, 3), None)
+        self.assertEqual(out.tolist(), [-(2**40), 3 << 32, 3, 1, 6])
+
+    def test_torch_compile_steps_around_a_launch(self):
+        @torch.compile(backend="eager")
+        def function(x):
+            y = x * 2
+            _increment[(1,)](y, 4, BLOCK=64)
+            return y * 3
+
+        for value in (1, 2):
+            self.assertEqual(function(zeros(4) + value).tolist(), [6 * value + 3] * 4)
+
+    def test_bad_launches_name_the_cause(self):
+        x = zeros(8)
+        for error, text, launch in (
+            (TypeError, "not given 'n'", lambda: _increment[(1,)](x)),
+            (TypeError, "given 'n' twice", lambda: _increment[(1,)](x, 1, n=1)),
+            (TypeError, "no parameter 'warps'", lambda: _increment[(1,)](x, 1, warps=2)),
+            (TypeError, "'x': .* torch.float64", lambda: _increment[(1,)](x.double(), 1)),
+            (NotImplementedError, "num_ctas=2", lambda: _increment[(1,)](x, 1, num_ctas=2)),
+            (ValueError, "1 to 3 axes", lambda: _increment[()](x, 1)),
+            (ValueError, "grid axis 1 has 70000", lambda: _increment[(1, 70000)](x, 1)),
+            (ValueError, "tensors on .* and meta", lambda: _increment[(1,)](x, x.to("meta"))),
+            (octile.CompilationError, "not 3", lambda: _increment[(1,)](x, 1, num_warps=3)),
+            (RuntimeError, "only be called in a kernel", lambda: _increment(x, 1)),
+        ):
+            with self.subTest(text), self.assertRaisesRegex(error, text):
+                launch()
+
+    def test_the_interpreter_finds_faults_by_their_line(self):
+        @octile.jit
+        def peek(x, at):
+            assert at != 0, 'it\'s "zero" ⚠'
+            tl.store(x, tl.load(x + at))
+
+        line, x = inspect.getsourcelines(peek.fn)[1], torch.arange(8.0)
+        peek[(1,)](x[2:], -1)
+        peek[(1,)](x, 0)
+        self.assertEqual(x[2], 1)
+        stray = f"test_jit_launch.py:{line + 3}: .*'x' has memory at offsets -2 to 5, but .* 6"
+        with self.assertRaisesRegex(RuntimeError, stray):
+            peek[(1,)](x[2:], 6)
+        with self.assertRaisesRegex(RuntimeError, f':{line + 2}: .*it\'s "zero" ⚠'):
+            peek[(1,)](x, 0, debug=True)
+
+    def test_the_command_compiles_its_ir_to_ptx_with_python_lines(self):
+        text = _increment.warmup(zeros(8), 8, grid=(1,)).asm["ir"]
+        command = sys.executable, "-m", "octile", "compile", "/dev/stdin"
+        ptx = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+        self.assertIn(".entry _increment", ptx)
+        self.assertIn('"test_jit_launch.py"', ptx)
+        self.assertIn(f".loc\t1 {inspect.getsourcelines(_increment.fn)[1] + 3} ", ptx)
+
+
+class Refusals(JitTest):
+    def test_each_names_the_file_the_line_and_the_cause(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        for number, (body, cause) in enumerate(
+            (
+                ("tl.dot_scaled(i, i)", "Octile lacks tl.dot_scaled"),
+                ("i.dtype.kind()", "Octile lacks a type's 'kind'"),
+                ("tl.exp(y=0.5)", "exp has no parameter 'y'"),
+                ("tl.topk(i, 8)", "fewer than 8 elements"),
+                ("tl.dot(i[None, :, None], i[None, :])", "tl.dot takes"),
+                ("i.item()", "Octile lacks a tensor's 'item'"),
+                ("i.to(tl.float64)", "Octile lacks the type fp64"),
+                ("y = 1e300", "Octile lacks the type fp64"),
+                ("tl.atomic_add(x, 1, scope='sys')", "scope 'sys'"),
+                ("tl.atomic_or(x, 1)", "no atomic or of f32"),
+                ("tl.load(x).to(tl.float16, 'rtz')", "the rounding 'rtz'"),
+                ("for j in range(n): break", "Octile lacks `break`"),
+                ("for j in range(n): return", "`return` in a loop"),
+                ("with x: pass", "Octile lacks `with`"),
+                ("y = lambda: 1", "Octile lacks Python's Lambda"),
+                ("[].append(i)", "has no attribute 'append'"),
+                (
+                    "tl.load(x.to(tl.pointer_type(tl.int8)), volatile=True)",
+                    "volatile loads of int8",
+                ),
+                ("i[0] = 1", "assignment to i\\[0\\]"),
+                ("y = i[0]", "a tensor's index is None"),
+                ("y = z", "'z' is not defined"),
+                ("tl.arange(0, n)", "must be a constexpr"),
+                ("tl.arange(0, 6)", "power of two"),
+                ("i + tl.arange(0, 8)", "\\[4\\] and \\[8\\] do not broadcast"),
+                ("i.to(tl.int8) + 300", "300 is out of the range of int8"),
+                ("i // i.to(tl.uint32)", "differ in sign"),
+                ("x + 0.5", "a pointer moves by an integer"),
+                ("tl.store(x, i)", "a single pointer takes no mask or value"),
+                ("if i > 0: pass", "a condition is one value"),
+                ("for j in range(n): n += 0.5", "type of 'n', which is int32 and also fp32"),
+                ("if n > 0: y = 1\n    y + 1", "'y' is assigned on only one side"),
+                ("if n > 0: n = i\n    n + 1", "'n' is int32\\[4\\] and also int32"),
+                ("for j in range(n): y = j\n    y + 1", "'y' is first assigned in a loop"),
+                ("tl.static_assert(1 > 2, 'why')", "static assertion is false: why"),
+            )
+        ):
+            file = Path(folder.name, f"kernel{number}.py")
+            file.write_text(f"def kernel(x, n):\n    i = tl.arange(0, 4)\n    {body}\n")
+            names = {"tl": tl}
+            exec(compile(file.read_text(), file, "exec"), names)
+            place = f"{file.name}:{len(body.splitlines()) + 2}: "
+            with (
+                self.subTest(body),
+                self.assertRaisesRegex(octile.CompilationError, f"{place}.*{cause}"),
+            ):
+                octile.jit(names["kernel"])[(1,)](zeros(4), 4)
+
+
+class Tuning(JitTest):
+    configs = tuple(octile.Config({"BLOCK": block}) for block in (8, 32, 16))
+
+    def test_the_fastest_runs_once_on_the_callers_data(self):
+        times = iter([3, 1, 2, 3, 2, 1])
+
+        def do_bench(launch, quantiles):
+            launch(), launch()
+            self.assertTrue(torch.equal(x[:n], before[:n] + 1))
+            return next(times)
+
+        tuned, x = octile.autotune(self.configs, ["n"], do_bench=do_bench)(_increment), reals(50)
+        for n, block in ((50, 32), (20, 16), (50, 32)):
+            before = x.clone()
+            tuned[blocks](x, n)
+            self.assertEqual(tuned.best_config.kwargs, {"BLOCK": block})
+            self.assertTrue(torch.equal(x, torch.cat([before[:n] + 1, before[n:]])))
+
+    def test_configurations_are_pruned_or_fail_their_assertions(self):
+        def prune(configs, arguments, **named):
+            return [config for config in configs if config.kwargs["BLOCK"] <= arguments["n"]]
+
+        @octile.autotune(self.configs, ["n"], {"early_config_prune": prune})
+        @octile.heuristics({"HALF": lambda arguments: arguments["BLOCK"] // 2})
+        @octile.jit
+        def add_half(x, n, BLOCK: tl.constexpr, HALF: tl.constexpr):
+            tl.static_assert(BLOCK > 8)
+            tl.atomic_add(x, HALF)
+
+        x = zeros(1)
+        add_half[(1,)](x, 20)
+        self.assertEqual(x.item(), 8)
+        with self.assertRaisesRegex(octile.CompilationError, "static assertion"):
+            add_half[(1,)](x, 8)
+        with self.assertRaisesRegex(ValueError, "'BLOCK' is tuned"):
+            add_half[(1,)](x, 20, BLOCK=16)
+
+    def test_a_write_through_a_chosen_pointer_is_undone_and_hooks_surround_it(self):
+        calls = []
+
+        @octile.autotune(
+            self.configs[:2],
+            [],
+            pre_hook=lambda values, reset_only=False: calls.append(reset_only or values["BLOCK"]),
+            post_hook=lambda values, exception: calls.append(exception),
+            do_bench=lambda launch, quantiles: launch() or 1,
+        )
+        @octile.jit
+        def count(x, y, BLOCK: tl.constexpr):
+            tl.atomic_add(x if tl.program_id(0) == 0 else y, 1)
+
+        x, y = zeros(1), zeros(1)
+        count[(3,)](x, y)
+        self.assertEqual((x.item(), y.item()), (1, 2))
+        self.assertEqual(calls, [8, None, 32, None, True])
+
+    def test_the_helpers_on_the_host(self):
+        self.assertEqual([octile.next_power_of_2(n) for n in (1, 2, 3, 1025)], [1, 2, 4, 2048])
+        four = tl.constexpr(4)
+        self.assertEqual([-four, 2**four, four > 3, four <= 3], [-4, 16, True, False])
+        self.assertEqual([octile.cdiv(n, 4) for n in (0, 4, 5)], [0, 1, 2])
+
+
+class AsTriton(JitTest):
+    def imported_by(self, module, statement):
+        names = {"__name__": module, "importlib": importlib}
+        try:
+            exec(statement, names)
+        except ImportError:
+            return None
+        return names["it"]
+
+    def test_libraries_get_octile_but_pytorch_does_not(self):
+        statements = (
+            "import triton.language as it",
+            "from triton import language as it",
+            "it = importlib.import_module('triton.language')",
+        )
+        real = self.imported_by("library", statements[0])
+        for statement in statements:
+            with octile.as_triton():
+                self.assertIs(self.imported_by("library", statement), tl)
+                self.assertIs(self.imported_by("torch._inductor", statement), real)
+            self.assertIs(self.imported_by("library", statement), real)
+
+    def test_a_library_may_derive_from_the_autotuner(self):
+        with octile.as_triton():
+            base = importlib.import_module("triton.runtime.autotuner").Autotuner
+            driver = importlib.import_module("triton.runtime.driver").active
+
+        class Twice(base):
+            def run(self, *arguments, **named):
+                super().run(*arguments, **named)
+                return super().run(*arguments, **named)
+
+        x, bench = zeros(20), functools.partial(driver.get_benchmarker(), warmup=0, rep=0)
+        Twice(_increment, [], Tuning.configs, ["n"], None, None, do_bench=bench)[blocks](x, 20)
+        self.assertEqual(x.tolist(), [2] * 20)
+        self.assertGreater(driver.utils.get_device_properties(0)["multiprocessor_count"], 0)
+
+    def test_a_benchmark_fills_its_table(self):
+        with octile.as_triton():
+            testing = importlib.import_module("triton.testing")
+        table = testing.Benchmark(["m", "n"], [2, (3, 4)], "by", [1, 10], ["a", "b"], "t", {"k": 5})
+
+        @testing.perf_report(table)
+        def report(m, n, k, by):
+            weight = zeros(1).requires_grad_()
+            step = weight.sum().backward
+            times = testing.do_bench(step, 0, 0, grad_to_none=[weight], quantiles=[0.2, 0.8])
+            self.assertEqual((len(times), weight.grad.item()), (2, 1))
+            return m * n * k * by, *times
+
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
+            report.run(print_data=True, save_path=folder)
+            saved = Path(folder, "t.csv").read_text().split()
+        self.assertEqual(saved, ["m,n,a,b", "2,2,20,200", "3,4,60,600"])
+        self.assertIn("3  4  60  600", printed.getvalue())
+
+    def test_a_module_that_octile_lacks_is_named(self):
+        with octile.as_triton(), self.assertRaisesRegex(ImportError, "lacks the module 'triton.x'"):
+            importlib.import_module("triton.x")
+
+
+class Example(JitTest):
+    def test_the_tutorials_kernel_is_right_and_shares_the_disk_cache(self):
+        example = Path(__file__).parents[2] / "examples/softmax.py"
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"OCTILE_CACHE_DIR": cache}
+            subprocess.run([sys.executable, example], env=environment, check=True)
+            files = (file for file in Path(cache).rglob("*") if file.is_file())
+            kept = [file for file in files if b".entry softmax" in file.read_bytes()]
+            self.assertEqual(bool(kept), DEVICE == "cuda")  # the CPU compiles nothing
