@@ -77,14 +77,17 @@ def compare(
     yield row | {"error": checked_error(o, cudnn_o.detach(), allowed=0.08)}
 
 
-def main() -> None:
-    arguments = make_parser(__doc__, SHAPES, "BATCHxHEADSxLENGTHxSIZE").parse_args()
+def tabulate(
+    arguments: argparse.Namespace, columns: dict[str, str], rows_of: Callable[..., Iterator[Row]]
+) -> None:
+    """Prints `rows_of` each shape, which takes the same arguments as `compare`."""
     forward, backward = load_ops(arguments.ops, "attention_forward", "attention_backward")
-    table = Table(COLUMNS, arguments.json)
+    table = Table(columns, arguments.json)
     for shape in arguments.shapes:
-        for row in compare(arguments, forward, backward, shape):
+        for row in rows_of(arguments, forward, backward, shape):
             table.add(row)
 
 
 if __name__ == "__main__":
-    main()
+    parser = make_parser(__doc__, SHAPES, "BATCHxHEADSxLENGTHxSIZE")
+    tabulate(parser.parse_args(), COLUMNS, compare)

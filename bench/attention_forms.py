@@ -1,16 +1,16 @@
 #!/usr/bin/env python3
-"""Times causal attention in the forms that models use, through the PyTorch package, in BF16.
+"""Times causal attention in the forms that models use, beside Transformer Engine's, in BF16.
 Rates count only the pairs of tokens that the mask lets through."""
 
 import argparse
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-import octile.pytorch as te
 from command import Row, Table
-from timing import benchmark, load_ops, make_parser
+from timing import benchmark, checked_error, load_ops, make_parser
 
 
 class Form(NamedTuple):
@@ -25,12 +25,39 @@ KV_HEADS = 8
 FORMS = {
     "grouped-64": Form([2048] * 8, 32, 64),
     "grouped-128": Form([8192] * 2, 32, 128),
+    "long": Form([32768], 32, 128),
     "window": Form([8192] * 2, 32, 128, window=1024),
     "head-256": Form([8192] * 2, 16, 256),
     "packed": Form([4096, 2048] + [512] * 8 + [128] * 48, 32, 128, packed=True),
     "packed-uneven": Form([3001, 1777, *range(37, 700, 23)] + [0] * 96, 32, 128, packed=True),
 }
-COLUMNS = {"form": "", "pass": "", "ms": ".3f", "tflops": ".0f"}
+COLUMNS = {
+    "form": "",
+    "pass": "",
+    "ms": ".3f",
+    "tflops": ".0f",
+    "te_ms": ".3f",
+    "ratio": ".3f",
+    "error": ".1e",
+}
+
+
+def passes(
+    package: str, form: Form, leaves: list[torch.Tensor], d_y: torch.Tensor
+) -> dict[str, Callable[[], tuple[torch.Tensor, ...]]]:
+    options: dict[str, Any] = {"qkv_format": "bshd", "window_size": (form.window - 1, 0)}
+    arguments: dict[str, Any] = {}
+    if form.packed:
+        options |= {"qkv_format": "thd", "attn_mask_type": "padding_causal"}
+        starts = torch.tensor([0, *form.lengths], device="cuda").cumsum(0).int()
+        for side in ("q", "kv"):
+            arguments |= {f"cu_seqlens_{side}": starts, f"max_seqlen_{side}": max(form.lengths)}
+    te = importlib.import_module(f"{package}.pytorch")
+    module = te.DotProductAttention(form.heads, form.head_size, KV_HEADS, **options)
+    return {
+        "forward": lambda: (module(*leaves, **arguments).detach(),),
+        "both": lambda: torch.autograd.grad(module(*leaves, **arguments), leaves, d_y),
+    }
 
 
 def measure(method: argparse.Namespace, name: str) -> Iterator[Row]:
@@ -40,21 +67,16 @@ def measure(method: argparse.Namespace, name: str) -> Iterator[Row]:
         torch.randn(*rows, heads, form.head_size, device="cuda").bfloat16().requires_grad_()
         for heads in (form.heads, KV_HEADS, KV_HEADS)
     ]
-    options: dict[str, Any] = {"qkv_format": "bshd", "window_size": (form.window - 1, 0)}
-    if form.packed:
-        starts = torch.tensor([0, *form.lengths], device="cuda").cumsum(0).int()
-        options |= {"qkv_format": "thd", "cu_seqlens_q": starts, "cu_seqlens_kv": starts}
-    module = te.DotProductAttention(form.heads, form.head_size, KV_HEADS)
-
-    def forward() -> Any:
-        return module(*leaves, **options)
-
-    d_y = torch.randn_like(forward())
-    times = benchmark(method, forward, lambda: torch.autograd.grad(forward(), leaves, d_y))
+    d_y = torch.randn_like(leaves[0]).flatten(-2)
+    ours, theirs = (passes(one, form, leaves, d_y) for one in ("octile", "transformer_engine"))
     pairs = sum(min(i + 1, form.window or n) for n in form.lengths for i in range(n))
-    for label, products, ms in zip(("forward", "both"), (2, 7), times, strict=True):
+    for label, products in (("forward", 2), ("both", 7)):
+        results = zip(ours[label](), theirs[label](), strict=True)
+        error = max(checked_error(*pair, allowed=0.01) for pair in results)
+        ms, te_ms = benchmark(method, ours[label], theirs[label])
         gigaflops = 2 * products * pairs * form.heads * form.head_size / 1e9
-        yield {"form": name, "pass": label, "ms": ms, "tflops": gigaflops / ms}
+        row = {"form": name, "pass": label, "ms": ms, "tflops": gigaflops / ms}
+        yield row | {"te_ms": te_ms, "ratio": te_ms / ms, "error": error}
 
 
 def main() -> None:

@@ -84,8 +84,11 @@ def draw_curves(panels: dict[str, dict[str, Curve]]) -> str:
     return document(WIDTH * len(panels), HEIGHT, parts)
 
 
-def draw_bars(title: str, groups: dict[str, dict[str, float]]) -> str:
-    """A key on the right names the bars. A group that lacks one has a gap in its place."""
+def bar_panel(title: str, groups: dict[str, dict[str, float]]) -> tuple[int, int, list[str]]:
+    """Returns its width, height and parts.
+
+    A key on the right names the bars. A group that lacks one has a gap in its place.
+    """
     fullest_first = sorted(groups.values(), key=len, reverse=True)
     names = list(dict.fromkeys(name for bars in fullest_first for name in bars))
     pitch, floor, tallest = 44, 165, 115
@@ -110,4 +113,14 @@ def draw_bars(title: str, groups: dict[str, dict[str, float]]) -> str:
     for position, name in enumerate(names):
         y = floor - tallest + 22 * position
         parts += [box(key, y, 12, 12, name), text(key + 18, y + 11, name, "start")]
-    return document(key + key_width, max(floor + 30, y + 22), parts)
+    return key + key_width, max(floor + 30, y + 22), parts
+
+
+def draw_bars(panels: dict[str, dict[str, dict[str, float]]]) -> str:
+    """The panels lie one above the other."""
+    widest, top, parts = 0, 0, []
+    for title, groups in panels.items():
+        width, height, own = bar_panel(title, groups)
+        parts += [f'<g transform="translate(0 {top})">', *own, "</g>"]
+        widest, top = max(widest, width), top + height
+    return document(widest, top, parts)

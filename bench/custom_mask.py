@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from command import Row, Table
-from timing import benchmark, checked_error, load_ops, make_parser
+from attention import tabulate
+from command import Row
+from timing import benchmark, checked_error, make_parser
 
 SHAPES = ["16x16x1024x128", "8x16x4096x128", "16x16x2048x64"]
 COLUMNS = {"shape": "", "pass": "", "custom_ms": ".3f", "built_in_ms": ".3f", "ratio": ".3f"}
@@ -47,14 +48,6 @@ def compare(
         yield {"shape": shape, "pass": name, **times}
 
 
-def main() -> None:
-    arguments = make_parser(__doc__, SHAPES, "DOCUMENTSxHEADSxLENGTHxSIZE").parse_args()
-    forward, backward = load_ops(arguments.ops, "attention_forward", "attention_backward")
-    table = Table(COLUMNS, arguments.json)
-    for shape in arguments.shapes:
-        for row in compare(arguments, forward, backward, shape):
-            table.add(row)
-
-
 if __name__ == "__main__":
-    main()
+    parser = make_parser(__doc__, SHAPES, "DOCUMENTSxHEADSxLENGTHxSIZE")
+    tabulate(parser.parse_args(), COLUMNS, compare)

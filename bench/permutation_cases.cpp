@@ -34,8 +34,8 @@ Scratch::Integers random_routing(int tokens) {
 // `by_row` names the one matrix that has a row for each choice of each token.
 autotune::Call call_for(const autotune::AnyProblem& problem, int tokens, std::string_view by_row) {
   return autotune::call_with(problem, [&](const ir::Parameter& tensor) {
-    const bool is_permuted = tensor.name == by_row || tensor.name == "sources";
-    return std::vector<std::int64_t>{is_permuted ? tokens * kChoices : tokens};
+    const bool is_permuted = tensor.name.starts_with(by_row) || tensor.name == "sources";
+    return std::vector<std::int64_t>(2, is_permuted ? tokens * kChoices : tokens);
   });
 }
 
@@ -56,7 +56,11 @@ std::vector<Case> permutation_cases(const Target& target, bool small) {
 
   add(ops::Permute{{width, kChoices}}, "y", "bf16");
   add(ops::Permute{{.width = width, .choices = kChoices, .weighted = true}}, "y", "weighted");
-  if (target.has_fp8()) add(ops::Permute{{width, kChoices, bf16, e4m3}}, "y", "to e4m3");
+  if (target.has_fp8()) {
+    add(ops::Permute{{width, kChoices, bf16, e4m3}}, "y", "to e4m3");
+    add(ops::Permute{{width, kChoices, bf16, e5m2, true}, {}, true, true}, "y",
+        "weighted, to e5m2 and its transpose");
+  }
   add(ops::Unpermute{{width, kChoices}}, "x", "bf16");
   add(ops::Unpermute{{.width = width, .choices = kChoices, .weighted = true}}, "x", "weighted");
   add(ops::ProbabilityGradient{width, kChoices}, "by_row", "bf16");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <map>
 
 #include "bench/cases.h"
@@ -54,6 +55,23 @@ class Floors {
   std::map<DType, double> flops_per_ms_;
 };
 
+class MaskedPrompts final : public io::Dataset {
+ public:
+  MaskedPrompts(std::shared_ptr<const io::Dataset> windows, double share)
+      : Dataset(windows->length()),
+        windows_(std::move(windows)),
+        masked_(std::lround(share * length())) {}
+
+  void read(std::int64_t index, std::span<std::int32_t> window) const override {
+    windows_->read(index, window);
+    for (std::int32_t& id : window.subspan(1, masked_)) id = std::min(id, ~id);
+  }
+
+ private:
+  std::shared_ptr<const io::Dataset> windows_;
+  std::size_t masked_;
+};
+
 std::vector<ProfileRow> time_and_profile(const Context& context, const train::Job& job,
                                          StepResults& results) {
   using Seconds = std::chrono::duration<double>;
@@ -82,6 +100,11 @@ std::vector<ProfileRow> time_and_profile(const Context& context, const train::Jo
 
 }  // namespace
 
+void mask_targets(train::Job& job, double share) {
+  job.config.options.masked_targets = true;
+  job.training = std::make_shared<MaskedPrompts>(job.training, share);
+}
+
 StepResults measure_step(const Context& context, const train::Job& job) {
   StepResults results;
   StepResults profiled = beside_floors(context, time_and_profile(context, job, results));
@@ -99,6 +122,10 @@ StepResults beside_floors(const Context& context, const std::vector<ProfileRow>&
     row.ms = one.milliseconds;
     row.flops *= one.count;
     row.bytes = static_cast<double>(one.bytes);
+    // How much work such an op found is known only to the device.
+    const auto is_real_rows = [](const auto& argument) { return argument.name == "real_rows"; };
+    if (one.call && std::ranges::any_of(one.call->arguments, is_real_rows))
+      row.flops = row.bytes = 0;
     row.peer = "floor";
     row.peer_ms = floors.milliseconds(row, one.call);
     results.profile.rows.push_back(row);

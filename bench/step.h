@@ -17,6 +17,8 @@ struct StepResults {
   std::size_t peak_bytes = 0;
 };
 
+// Masks that share of each sequence's targets, from its start, as a prompt's would be.
+void mask_targets(train::Job& job, double share);
 StepResults measure_step(const Context& context, const train::Job& job);
 // Fills in only the profile and its counts.
 StepResults beside_floors(const Context& context, const std::vector<ProfileRow>& profiled);

@@ -48,10 +48,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, help="how many to time")
     parser.add_argument("--rounds", type=int, default=1, help="alternate the sides this often")
     parser.add_argument("--tune", action="store_true", help="run `octile warmup` first")
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the speeds")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the ratios")
     arguments = parser.parse_args()
     if arguments.chart and not arguments.peers:
-        parser.error("--chart needs a peer, to which the speeds are relative")
+        parser.error("--chart needs a peer, to which the figures are relative")
     return arguments
 
 
@@ -66,6 +66,7 @@ def write_inputs(folder: Path, preset: str, work: Workload) -> Path:
     shared += [key for key in ("kv_heads", "hidden", "experts", "top_k") if getattr(work, key)]
     settings = {key: getattr(work, key) for key in shared}
     settings.update(preset=preset, seq=work.length, data=data, val_data=held_out)
+    settings["fp8_head"] = False  # as the peers have it, unless a mode asks for it
     (folder / "config.json").write_text(json.dumps(settings))
     return folder / "config.json"
 
@@ -116,13 +117,15 @@ def compare(
 
 def write_chart(path: Path, rows: list[Row], baseline: Peer) -> None:
     """Of the peers, and of those modes that keep their type of weights and head."""
-    speeds: dict[str, dict[str, float]] = {}
-    for row in rows:
-        if "speed" in row and (label := CHART_LABELS.get(row["side"])):
-            speeds.setdefault(row["preset"], {})[label] = row["speed"]
-    if not speeds:
+    panels: dict[str, dict[str, dict[str, float]]] = {}
+    for column, subject in (("speed", "Speed"), ("memory", "Peak memory")):
+        title = f"{subject} of a training step, over {baseline.label}"
+        for row in rows:
+            if column in row and (label := CHART_LABELS.get(row["side"])):
+                panels.setdefault(title, {}).setdefault(row["preset"], {})[label] = row[column]
+    if not panels:
         raise SystemExit(f"there is no chart, since {baseline.side} has no row")
-    path.write_text(draw_bars(f"Speed of a training step, over {baseline.label}", speeds))
+    path.write_text(draw_bars(panels))
 
 
 def start_peers(
