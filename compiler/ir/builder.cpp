@@ -25,7 +25,8 @@ Builder::Builder(std::string name, KernelOptions options, Location where)
               .where = where,
               .warps = options.warps,
               .cluster = options.cluster,
-              .occupancy = options.occupancy} {}
+              .occupancy = options.occupancy,
+              .block_scaled_mma = options.block_scaled_mma} {}
 
 Kernel Builder::finish() {
   verify(kernel());

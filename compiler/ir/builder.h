@@ -188,6 +188,7 @@ struct KernelOptions {
   int warps = 4;
   int cluster = 1;
   int occupancy = 0;
+  bool block_scaled_mma = false;  // needs that Feature
 };
 
 struct RoleOptions {

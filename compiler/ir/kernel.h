@@ -57,6 +57,8 @@ struct Kernel {
   int warps = 4;      // of the one logical thread, in a kernel without roles
   int cluster = 1;    // consecutive programs along grid axis 0 that run together
   int occupancy = 0;  // programs that must fit a multiprocessor at once; 0 leaves it open
+  // FP8 products take the block-scaled instruction, with scales of 1.
+  bool block_scaled_mma = false;
   std::array<ValueId, 3> grid = {kNone, kNone, kNone};  // computable at launch; kNone is 1
   std::vector<Parameter> parameters;
   std::vector<Type> values;

@@ -75,6 +75,7 @@ class Parser {
     kernel_.warps = option("warps");
     kernel_.cluster = option("cluster");
     kernel_.occupancy = option("occupancy");
+    kernel_.block_scaled_mma = in_.accept("block_scaled_mma");
     kernel_.body = region();
     verify(kernel_);
     return std::move(kernel_);

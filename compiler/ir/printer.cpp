@@ -20,8 +20,9 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
 
   std::string run() {
-    line(kernel_.where, fmt::format("kernel {} warps={} cluster={} occupancy={} {{", kernel_.name,
-                                    kernel_.warps, kernel_.cluster, kernel_.occupancy));
+    line(kernel_.where, fmt::format("kernel {} warps={} cluster={} occupancy={}{} {{", kernel_.name,
+                                    kernel_.warps, kernel_.cluster, kernel_.occupancy,
+                                    kernel_.block_scaled_mma ? " block_scaled_mma" : ""));
     ++depth_;
     for (const Parameter& parameter : kernel_.parameters) declare(parameter);
     for (const SharedBuffer& buffer : kernel_.buffers) {

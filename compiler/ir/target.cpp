@@ -1,8 +1,11 @@
 #include "octile/compiler/ir/target.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <limits>
 #include <ranges>
+#include <vector>
 
 #include "octile/compiler/support/error.h"
 
@@ -24,23 +27,37 @@ struct Architecture {
 };
 
 constexpr unsigned kAmpere = set_of(async_copy, bf16_mma, sparse_mma);
-constexpr unsigned kAda = kAmpere | set_of(fp8_mma);
-constexpr unsigned kHopper = kAda | set_of(wgmma, tma, clusters, register_reallocation, stmatrix,
-                                           dependent_launch, bf16_atomics);
+constexpr unsigned kAda = kAmpere | set_of(fp8_mma, native_fp8_mma);
+constexpr unsigned kSinceHopper =
+    set_of(tma, clusters, register_reallocation, stmatrix, dependent_launch, bf16_atomics);
+constexpr unsigned kHopper = kAda | kSinceHopper | set_of(wgmma);
+// Their FP8 tensor cores take only tcgen05 instructions, which Octile does not emit.
+constexpr unsigned kBlackwell = kAmpere | kSinceHopper | set_of(fp8_mma);
+constexpr unsigned kBlackwellRtx = kAda | kSinceHopper | set_of(block_scaled_mma);
 
-// Oldest first. PTX 8.4 is the first with FP8 mma.sync, and needs the driver of CUDA 12.4.
-constexpr std::array<Architecture, 5> kArchitectures = {{
+// Oldest first. PTX 8.4 is the first with FP8 mma.sync, and needs the driver of CUDA 12.4. A newer
+// architecture has the version of the first driver that supports its cards.
+constexpr std::array<Architecture, 10> kArchitectures = {{
     {75, false, 40, 64, 84, set_of()},
     {80, false, 108, 163, 84, kAmpere},
     {86, false, 72, 99, 84, kAmpere},
     {89, false, 58, 99, 84, kAda},
     {90, true, 132, 227, 84, kHopper},
+    {100, true, 148, 227, 87, kBlackwell},
+    {103, true, 148, 227, 88, kBlackwell},
+    {110, true, 20, 227, 90, kBlackwell},
+    {120, true, 188, 99, 87, kBlackwellRtx},
+    {121, true, 48, 99, 88, kBlackwellRtx},
 }};
+
+bool runs_on(const Architecture& row, int card) {
+  return row.is_specific ? row.capability == card : row.capability <= card;
+}
 
 // The newest whose PTX runs on that compute capability, or else the oldest.
 const Architecture& architecture_for(int capability) {
   for (const Architecture& row : std::views::reverse(kArchitectures)) {
-    if (row.is_specific ? row.capability == capability : row.capability <= capability) return row;
+    if (runs_on(row, capability)) return row;
   }
   return kArchitectures.front();
 }
@@ -59,11 +76,13 @@ Target Target::gpu(int capability) {
 
 Target Target::parse(std::string_view name) {
   if (name == "cpu") return cpu();
+  std::vector<std::string> names;
   for (const Architecture& row : kArchitectures) {
     const Target target = gpu(row.capability);
     if (name == target.name() || name == fmt::format("sm_{}", row.capability)) return target;
+    names.push_back(target.name());
   }
-  reject("unknown architecture '{}'; choose sm_75, sm_80, sm_86, sm_89 or sm_90a", name);
+  reject("unknown architecture '{}'; choose one of {}", name, fmt::join(names, ", "));
 }
 
 std::string Target::name() const {
@@ -78,5 +97,7 @@ bool Target::has(Feature feature) const {
 int Target::ptx_version() const { return architecture_for(capability).ptx_version; }
 
 bool Target::is_architecture_specific() const { return architecture_for(capability).is_specific; }
+
+bool Target::runs_on(int card) const { return octile::runs_on(architecture_for(capability), card); }
 
 }  // namespace octile

@@ -12,6 +12,7 @@ enum class Feature : std::uint8_t {
   bf16_mma,               // with m16n8k16, and conversions that pack two values
   sparse_mma,             // 2:4 products
   fp8_mma,                // products and conversions of FP8
+  native_fp8_mma,         // without it, the assembler makes those products of FP16 ones
   block_scaled_mma,       // products that apply MX or NVFP4 scales themselves
   wgmma,                  // a warpgroup's asynchronous products
   tma,                    // bulk copies, and the barriers that count their bytes
@@ -32,7 +33,7 @@ struct Target {
   // The path for a compute capability, with the resources of its smallest data-centre card.
   // Capabilities with no path of their own get the nearest older one.
   static Target gpu(int capability);
-  // "cpu", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90" or "sm_90a".
+  // "cpu", or a name such as "sm_89" or "sm_90a". The "a" may be left out.
   static Target parse(std::string_view name);
 
   [[nodiscard]] std::string name() const;
@@ -43,11 +44,17 @@ struct Target {
   [[nodiscard]] int ptx_version() const;
   // Whether its PTX runs on this compute capability alone, as sm_90a's does.
   [[nodiscard]] bool is_architecture_specific() const;
+  // Whether a card of that compute capability runs its PTX.
+  [[nodiscard]] bool runs_on(int card) const;
 
   [[nodiscard]] bool has_async_copy() const { return has(Feature::async_copy); }
   [[nodiscard]] bool has_bf16_mma() const { return has(Feature::bf16_mma); }
   // Whether FP8 kernels can run: on tensor cores, or emulated on the CPU.
   [[nodiscard]] bool has_fp8() const { return is_cpu() || has(Feature::fp8_mma); }
+  // Whether they run, but are no faster than BF16 ones.
+  [[nodiscard]] bool emulates_fp8() const {
+    return has(Feature::fp8_mma) && !has(Feature::native_fp8_mma);
+  }
   // A kernel should ask for the features that it needs instead.
   [[nodiscard]] bool is_hopper() const { return capability == 90; }
 

@@ -80,7 +80,7 @@ int lower_role(const ProgramScope& program, const Resources::Team& team, const T
   const Reg warp = all.warp() - team.first_warp;
   const Reg copy = role.copies == 1 ? e.word(0) : warp >> std::countr_zero<unsigned>(role.warps);
   const Reg scratch_bytes = e.placeholder();
-  Threads threads(e, all.target(),
+  Threads threads(e, program.kernel, all.target(),
                   {role.warps, warp & (role.warps - 1), all.lane(), copy + team.first_barrier,
                    program.shared_memory + scratch_offset + copy * scratch_bytes});
   if (program.resources.reallocates_registers) {
@@ -110,7 +110,7 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
                        ? thread >> layout::kLaneBits
                        : e.execute("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
                                    {thread >> layout::kLaneBits}, {Kind::word})[0];
-  Threads all(e, target,
+  Threads all(e, kernel, target,
               {kernel.warps, warp, thread & (kWarpSize - 1), e.word(0),
                program.shared_memory + resources.shared_bytes});
   if (resources.teams.empty()) Lowering(program, nullptr, all, e.word(0)).run();

@@ -24,16 +24,31 @@ bool suits_mma_sync(const Target& target, const LeftOperand& a, const Window& b)
          (window == nullptr || FragmentMover::suits(*window));
 }
 
-// One 16 by 8 result, over 32 bytes of K.
-Regs mma_sync(const Target& target, DType a_type, DType b_type, Regs sum, const Regs& a,
-              const Regs& b) {
+// The same product as mma_sync's, by the instruction that also scales each block of K.
+Regs block_scaled_mma_sync(DType a_type, DType b_type, const Regs& sum, const Regs& a,
+                           const Regs& b) {
+  constexpr int kOnes = 0x7f7f7f7f;  // in E8M0
   Emitter& e = sum[0].emitter();
+  return e.update(
+      fmt::format("mma.sync.aligned.m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X."
+                  "f32.{0}.{1}.f32.ue8m0 {2}, {3}, {4}, {2}, $14, {{0, 0}}, $14, {{0, 0}};",
+                  name_of(a_type), name_of(b_type), operand_list(0, 4), operand_list(8, 4),
+                  operand_list(12, 2)),
+      sum, {a[0], a[1], a[2], a[3], b[0], b[1], e.word(kOnes)});
+}
+
+// One 16 by 8 result, over 32 bytes of K.
+Regs mma_sync(const Threads& threads, DType a_type, DType b_type, Regs sum, const Regs& a,
+              const Regs& b) {
+  if (is_fp8(a_type) && threads.kernel().block_scaled_mma)
+    return block_scaled_mma_sync(a_type, b_type, sum, a, b);
+  Emitter& e = threads.emitter();
   const auto instruction = [&](int depth, int b_words) {
     return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3};",
                        depth, name_of(a_type), name_of(b_type), operand_list(0, 4),
                        operand_list(8, 2 * b_words), operand_list(8 + 2 * b_words, b_words));
   };
-  if (target.has_bf16_mma()) {
+  if (threads.target().has_bf16_mma()) {
     return e.update(instruction(kDepthBytes / size_of(a_type), 2), sum,
                     {a[0], a[1], a[2], a[3], b[0], b[1]});
   }
@@ -42,13 +57,17 @@ Regs mma_sync(const Target& target, DType a_type, DType b_type, Regs sum, const 
 }
 
 // The same over 64 bytes of K, of which `a` holds half, and then their positions.
-Regs sparse_mma_sync(DType a_type, DType b_type, const Regs& sum, Regs a, const Regs& b) {
+Regs sparse_mma_sync(const Target& target, DType a_type, DType b_type, const Regs& sum, Regs a,
+                     const Regs& b) {
+  // Without the promise that positions ascend, newer cards sort them first.
+  constexpr int kFirstWithOrderedMetadata = 85;
+  const bool is_ordered = target.ptx_version() >= kFirstWithOrderedMetadata;
   a.insert(a.end(), b.begin(), b.end());
   return sum[0].emitter().update(
       fmt::format(
-          "mma.sp.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3}, $12, 0;",
+          "mma.sp{6}.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3}, $12, 0;",
           2 * kDepthBytes / size_of(a_type), name_of(a_type), name_of(b_type), operand_list(0, 4),
-          operand_list(8, 4), operand_list(13, 4)),
+          operand_list(8, 4), operand_list(13, 4), is_ordered ? "::ordered_metadata" : ""),
       sum, a);
 }
 
@@ -81,9 +100,9 @@ Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a,
           const auto first = sums.begin() + index;
           const Regs before(first, first + 4);
           std::ranges::copy(
-              sparsity ? sparse_mma_sync(type_of(a), b.type(), before, lefts[i], rights[half])
-                       : mma_sync(threads.target(), type_of(a), b.type(), before, lefts[i],
-                                  rights[half]),
+              sparsity ? sparse_mma_sync(threads.target(), type_of(a), b.type(), before, lefts[i],
+                                         rights[half])
+                       : mma_sync(threads, type_of(a), b.type(), before, lefts[i], rights[half]),
               first);
         }
       }

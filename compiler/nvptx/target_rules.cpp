@@ -28,6 +28,8 @@ class Rules {
            "clusters and barriers need sm_90a, not {}; use schedule::Pipeline, which suits each "
            "target",
            target.name());
+    expect(!kernel.block_scaled_mma || target.has(Feature::block_scaled_mma),
+           "block-scaled products need sm_120a or sm_121a, not {}", target.name());
   }
 
   void check(const Region& body, int warps) {

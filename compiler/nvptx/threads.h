@@ -29,10 +29,11 @@ class Threads {
     Reg scratch;     // shared memory for the compiler's own exchanges
   };
 
-  Threads(Emitter& emitter, const Target& target, const Place& place)
-      : emitter_(emitter), target_(target), place_(place) {}
+  Threads(Emitter& emitter, const ir::Kernel& kernel, const Target& target, const Place& place)
+      : emitter_(emitter), kernel_(kernel), target_(target), place_(place) {}
 
   [[nodiscard]] Emitter& emitter() const { return emitter_; }
+  [[nodiscard]] const ir::Kernel& kernel() const { return kernel_; }
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] int warps() const { return place_.warps; }
   [[nodiscard]] Reg warp() const { return place_.warp; }
@@ -64,6 +65,7 @@ class Threads {
 
  private:
   Emitter& emitter_;
+  const ir::Kernel& kernel_;
   const Target& target_;
   Place place_;
   int scratch_bytes_ = 0;

@@ -29,8 +29,8 @@ RegisterSplit split_registers(const PipelineOptions& options) {
 }  // namespace
 
 Target schedule_target(const Target& target, DType operand) {
-  if (!target.has(Feature::wgmma) || operand != f32) return target;
-  return {80, target.multiprocessors, target.shared_bytes};
+  if (!target.has(Feature::tma) || (target.has(Feature::wgmma) && operand != f32)) return target;
+  return {operand == f32 ? 80 : 89, target.multiprocessors, target.shared_bytes};
 }
 
 struct PipelineCore::Entry {

@@ -14,8 +14,8 @@ class Sink;
 inline constexpr int kConsumerWarps = 4;
 inline constexpr int kConsumerRows = 64;
 
-// The target whose schedule suits products of `operand`: wgmma takes no f32, so those
-// follow Ampere.
+// The target whose schedule suits products of `operand`: wgmma takes no f32, and
+// Blackwell has no wgmma, so those follow the schedules for mma.sync.
 Target schedule_target(const Target& target, DType operand);
 
 struct PipelineOptions {

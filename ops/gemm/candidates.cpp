@@ -240,6 +240,15 @@ std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
   return chosen;
 }
 
+// On sm_120 that instruction is reported to have twice the rate of the plain one. These come last,
+// so one runs only after the tuner has compared its result with the first candidate's.
+void add_block_scaled_mma(std::vector<Config>& configs) {
+  for (Config config : std::vector(configs)) {
+    config.block_scaled_mma = true;
+    configs.push_back(config);
+  }
+}
+
 // The interpreter pays for each operation, and for each element past the edge.
 Config cpu_config(const GemmProblem& p) {
   const auto side = [](int size) {
@@ -274,9 +283,14 @@ std::vector<Candidate> candidates(const GemmProblem& asked, const Target& device
   problem.promote = asked.block_scaled || (asked.promote && is_fp8(asked.a) && !device.is_cpu());
   const Target target = schedule::schedule_target(device, problem.a);
 
+  std::vector<gemm::Config> configs =
+      target.is_cpu() ? std::vector{gemm::cpu_config(problem)} : gemm::shortlist(problem, target);
+  if (device.has(Feature::block_scaled_mma) && is_fp8(problem.a) && !problem.b_sparse)
+    gemm::add_block_scaled_mma(configs);
+
   std::vector<Candidate> offered;
-  for (const gemm::Config& config : target.is_cpu() ? std::vector{gemm::cpu_config(problem)}
-                                                    : gemm::shortlist(problem, target)) {
+  offered.reserve(configs.size());
+  for (const gemm::Config& config : configs) {
     offered.push_back({config.name(), [=] { return gemm::build(problem, config, target); }});
   }
   return offered;

@@ -50,15 +50,16 @@ struct Config {
   bool ping_pong = false;
   bool lean_producer = false;  // for a consumer that needs every register
   Multicast multicast = Multicast::none;
-  int splits = 1;             // work tiles that share one tile's sum
-  int band = 16;              // rows of tiles that are walked together
-  ir::Shape block;            // what one product covers
-  bool overlapped = false;    // promotion adds one product while the next runs
-  ir::Shape chunk;            // what the epilogue takes at a time, of each part
-  bool narrow_chunk = false;  // it is half as wide as it could be, to leave room for a stage
-  int staged_chunks = 1;      // how many of them may be on their way out
-  bool shared_side = false;   // ping-pong consumers take turns with one buffer of side inputs
-  int prefetch_distance = 0;  // steps of `b` that are fetched while the kernel before ends
+  int splits = 1;                 // work tiles that share one tile's sum
+  int band = 16;                  // rows of tiles that are walked together
+  ir::Shape block;                // what one product covers
+  bool overlapped = false;        // promotion adds one product while the next runs
+  ir::Shape chunk;                // what the epilogue takes at a time, of each part
+  bool narrow_chunk = false;      // it is half as wide as it could be, to leave room for a stage
+  int staged_chunks = 1;          // how many of them may be on their way out
+  bool shared_side = false;       // ping-pong consumers take turns with one buffer of side inputs
+  int prefetch_distance = 0;      // steps of `b` that are fetched while the kernel before ends
+  bool block_scaled_mma = false;  // see ir::Kernel
 
   // What the tile holds of each part.
   [[nodiscard]] ir::Shape part() const { return {tile.rows, tile.columns / parts}; }

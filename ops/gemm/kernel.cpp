@@ -83,7 +83,9 @@ std::vector<Block> accumulate(Builder& k, const GemmProblem& p, const Config& co
 }
 
 Kernel multiply(const GemmProblem& p, const Config& config, const Target& target) {
-  Builder k("gemm", {.warps = kConsumerWarps, .cluster = config.cluster().size()});
+  Builder k("gemm", {.warps = kConsumerWarps,
+                     .cluster = config.cluster().size(),
+                     .block_scaled_mma = config.block_scaled_mma});
   const Operands operands(k, p, config);
   // Splits leave their raw sums to a second kernel, which has the epilogue.
   std::optional<Epilogue> epilogue;

@@ -34,6 +34,7 @@ std::optional<Target> forced_target(const std::string& arch) {
 
 std::string describe_path(const Target& target) {
   if (target.has(Feature::wgmma)) return "FP8 on wgmma and TMA";
+  if (target.emulates_fp8()) return "BF16 on mma.sync; FP8 is emulated there, and is no faster";
   if (target.has_fp8()) return "FP8 on mma.sync";
   return fmt::format("FP8 is off, since it needs compute capability 8.9; {}",
                      target.has_bf16_mma() ? "BF16 on mma.sync" : "FP16 or FP32, untuned");
@@ -47,7 +48,7 @@ std::unique_ptr<Device> open_card(int index, const std::optional<Target>& forced
                                         capability / 10, capability % 10);
   Target target = Target::gpu(capability);
   if (forced) {
-    require(forced->capability <= target.capability, "{} and cannot run {}", which, forced->name());
+    require(forced->runs_on(capability), "{} and cannot run {}", which, forced->name());
   }
   const bool is_forced = forced && forced->capability != target.capability;
   const int shared_bytes = card->attribute(cuda::kSharedBytesOptIn);
