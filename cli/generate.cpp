@@ -98,7 +98,7 @@ class Generate final : public Command {
   [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,
                                                      const models::StoredModel& stored) const {
     std::unique_ptr<InferenceModel> model = model_.load(context, stored);
-    if (const auto keys = models::unused_generation_keys(stored.folder); !keys.empty()) {
+    if (const auto keys = models::unused_generation_keys(stored.settings_folder()); !keys.empty()) {
       notice(fmt::format("generate follows its flags, and not these keys of {}: {}",
                          models::kGenerationFile, fmt::join(keys, ", ")));
     }

@@ -35,7 +35,7 @@ models::StoredModel open_model_folder(const std::string& folder) {
   require(!folder.empty(),
           "--model is missing; give a Hugging Face folder, or one that 'octile train' or 'octile "
           "convert' wrote");
-  return models::open_model(folder_of(folder, HubFiles::model));
+  return models::open_model(folder_of_model(folder), folder_of_model);
 }
 
 }  // namespace octile::cli

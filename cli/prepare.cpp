@@ -52,7 +52,7 @@ class Prepare final : public Command {
       encoding_.tokenizer = std::make_shared<io::TokenizerFolder>(folder);
       encoding_.end_tokens = models::read_end_tokens(folder);
     } else {
-      const models::StoredModel run = models::open_model(folder);
+      const models::StoredModel run = models::open_model(folder, folder_of_model);
       require(run.tokenizer != nullptr, "'{}' has no tokenizer", model_);
       encoding_.tokenizer = run.tokenizer;
       encoding_.end_tokens = run.end_tokens;

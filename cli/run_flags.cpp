@@ -24,7 +24,7 @@ void declare_run_flags(Flags& flags, train::Request& request) {
 }
 
 train::Job prepare_job(train::Request request, const DeviceInfo& device, int ranks) {
-  request.init = folder_of(request.init, HubFiles::model);
+  request.find_model = folder_of_model;
   request.tokenizer = folder_of(request.tokenizer, HubFiles::tokenizer);
   request.ranks = ranks;
   request.prepare_data = prepare_cached;

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/counted_progress.h"
 #include "cli/device_flags.h"
+#include "cli/hub.h"
 #include "cli/model_flags.h"
 #include "cli/preparing.h"
 #include "cli/run_flags.h"
@@ -65,20 +66,22 @@ class Warmup final : public Command {
 
  private:
   [[nodiscard]] bool is_only_run() const {
-    return !folder_.empty() && (precision_ || fp8_attention_ || !io::holds_checkpoint(folder_));
+    return !folder_.empty() &&
+           (precision_ || fp8_attention_ || !io::exists(folder_) || !io::holds_checkpoint(folder_));
   }
 
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return read_calls(list_);
     if (is_only_run()) {
-      const models::StoredModel stored = models::open_model(folder_);
+      const models::StoredModel stored = open_model_folder(folder_);
       InferenceOptions options =
           stored.options(precision_.value_or(stored.precision), device.target());
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }
     if (folder_.empty()) return model_calls(device, prepare_job(request_, device.info()));
-    const train::Job job = train::prepare_dry_run(folder_, device.info(), prepare_cached);
+    const train::Job job =
+        train::prepare_dry_run(folder_, device.info(), prepare_cached, folder_of_model);
     for (const std::string& line : job.notices) notice(line);
     return model_calls(device, job);
   }

@@ -49,9 +49,10 @@ Step times_kept(std::string name, int parts) {
 }
 
 std::vector<Step> all() {
-  std::vector steps = {bias(),       scale(),         soft_cap(),          residual(),
-                       keep(),       column_sums(),   times_derivative(1), times_derivative(2),
-                       row_scales(), column_scales(), softmax_numerators()};
+  std::vector steps = {bias(),          scale(),         soft_cap(),           residual(),
+                       keep(),          column_sums(),   times_derivative(1),  times_derivative(2),
+                       row_scales(),    column_scales(), softmax_numerators(), addend(),
+                       block_diagonal()};
   for (const Activation& plain : {Activation::gelu_tanh(), Activation::gelu(), Activation::silu(),
                                   Activation::relu(), Activation::squared_relu()}) {
     for (const Activation& one : {plain, plain.gated()}) {
@@ -103,6 +104,27 @@ const Step& soft_cap() {
 const Step& residual() {
   static const Step step =
       light({.name = "residual", .inputs = {{"residual"}}, .instructions = 2}, adding("residual"));
+  return step;
+}
+
+const Step& addend() {
+  static const Step step =
+      light({.name = "addend", .inputs = {{.name = "addend", .element = bf16}}, .instructions = 2},
+            adding("addend"));
+  return step;
+}
+
+const Step& block_diagonal() {
+  static const Step step =
+      light({.name = "block_diagonal",
+             .inputs = {{"width", scalar}, {"second", scalar}, {"third", scalar}}},
+            [](Value x, const StepSite& site) {
+              const Value row = cast(f32, site.rows()), column = cast(f32, site.columns());
+              const Value width = site.input("width");
+              const Value first = select(row >= site.input("second"), width, 0.0F) +
+                                  select(row >= site.input("third"), width, 0.0F);
+              return select((column >= first) & (column < first + width), x, 0.0F);
+            });
   return step;
 }
 

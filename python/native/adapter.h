@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "octile/runtime/nn/layer.h"
+#include "octile/runtime/nn/low_rank.h"
 #include "octile/runtime/nn/weight_policy.h"
 #include "python/native/split_matrix.h"
 
@@ -30,9 +30,9 @@ class Adapter {
   Parameters no_parameters_;
   ScalingState scaling_;
   Scope scope_;
-  Quantizer input_, factor_, gradient_;
+  LowRankProducts products_;
   LowRankUpdate update_, gradients_;
-  QuantizedTensor projected_;  // x * down^T
+  Tensor projected_;  // x * down^T
 };
 
 // Trainable weights, but for those that have an adapter.

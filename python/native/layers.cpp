@@ -188,9 +188,9 @@ class Pass final : public Object {
     const std::size_t index = matrices_.size();
     Matrix& matrix = matrices_.emplace_back(Matrix{&parameter});
     matrix.source.pieces.resize(arguments.integers("pieces")[index]);
-    if (!weights_.adapters.empty() && weights_.adapters[index])
-      matrix.source.update = weights_.adapters[index]->update();
-    parameter.frozen = arguments.integers("frozen")[index] != 0;
+    const bool is_adapted = !weights_.adapters.empty() && weights_.adapters[index];
+    if (is_adapted) matrix.source.update = weights_.adapters[index]->update();
+    parameter.frozen = is_adapted || arguments.integers("frozen")[index] != 0;
   }
 
   // A backward pass reads only the transposed FP8 weight, and may make even that itself.

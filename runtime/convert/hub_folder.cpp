@@ -189,7 +189,7 @@ void write_hub_folder(const StoredModel& model, const ConvertOptions& options,
   models::write_hub_parts(io::file_in(folder, "model.safetensors"), parts);
 
   io::write_file(io::file_in(folder, models::kConfigFile), io::to_text(config, 2) + "\n");
-  const std::string generation = models::generation_config_path(model.folder);
+  const std::string generation = io::file_in(model.settings_folder(), models::kGenerationFile);
   if (io::exists(generation)) {
     io::write_file(io::file_in(folder, models::kGenerationFile), io::MappedFile(generation).text());
   }

@@ -72,9 +72,9 @@ std::vector<std::string> list_checkpoints(const std::string& folder) {
 }
 
 RunFolder::RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked,
-                     const std::vector<std::string>& damaged)
+                     const std::vector<std::string>& damaged, std::string_view weights)
     : path_(std::move(path)), linked_(std::move(linked)) {
-  linked_.emplace_back(kWeightsFile);
+  linked_.emplace_back(weights);
   make_and_lock();
   if (!checkpoints_in(path_).empty()) {
     continue_from(resumed, damaged);

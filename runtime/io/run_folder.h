@@ -36,7 +36,7 @@ class RunFolder {
   // weights, and the files that `linked` names, also show in the folder itself, as links into the
   // newest checkpoint.
   RunFolder(std::string path, const std::string& resumed, std::vector<std::string> linked = {},
-            const std::vector<std::string>& damaged = {});
+            const std::vector<std::string>& damaged = {}, std::string_view weights = kWeightsFile);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // Removes the folder again if it was made here and is still empty.

@@ -17,4 +17,14 @@ void save_tensors(const Context& context, const std::string& path,
 void load_tensors(const Context& context, const std::string& path,
                   const std::vector<NamedTensor>& tensors);
 
+// The same, where each tensor takes only the rows from `first` of one that has `extents`.
+struct TensorRows {
+  std::string name;
+  std::vector<std::int64_t> extents;
+  Tensor tensor;
+  std::int64_t first = 0;
+};
+void load_rows(const Context& context, const std::string& path,
+               const std::vector<TensorRows>& tensors);
+
 }  // namespace octile::io

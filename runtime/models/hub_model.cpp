@@ -8,7 +8,6 @@
 
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/models/hub_rope.h"
-#include "octile/runtime/models/lora.h"
 
 namespace octile::models {
 namespace {
@@ -123,10 +122,6 @@ std::vector<std::int32_t> read_end_tokens(const std::string& folder) {
   return tokens;
 }
 
-std::string generation_config_path(const std::string& folder) {
-  return io::file_in(holds_adapter(folder) ? base_of_adapter(folder) : folder, kGenerationFile);
-}
-
 std::vector<std::string> unused_generation_keys(const std::string& folder) {
   // With the values that leave greedy output as it is.
   static const io::Json kNeutral = {{"bad_words_ids", nullptr},
@@ -144,7 +139,7 @@ std::vector<std::string> unused_generation_keys(const std::string& folder) {
                                     {"sequence_bias", nullptr},
                                     {"stop_strings", nullptr},
                                     {"suppress_tokens", nullptr}};
-  const std::string path = generation_config_path(folder);
+  const std::string path = io::file_in(folder, kGenerationFile);
   if (!io::exists(path)) return {};
   const JsonView file(path);
   std::vector<std::string> keys;

@@ -37,10 +37,7 @@ io::Json read_hub_config(const std::string& path);
 // The `eos_token_id` of the folder's generation_config.json, or else of its config.json.
 std::vector<std::int32_t> read_end_tokens(const std::string& folder);
 
-// Where that first file would be. An adapter has its base's.
-std::string generation_config_path(const std::string& folder);
-
-// The keys of that file with which `transformers` would not generate greedily, as Octile
+// The keys of that first file with which `transformers` would not generate greedily, as Octile
 // does.
 std::vector<std::string> unused_generation_keys(const std::string& folder);
 

@@ -91,6 +91,8 @@ InferenceModel::InferenceModel(const Context& context, ModelSpec spec,
 
 InferenceModel::InferenceModel(const Context& context, const Model& trained)
     : InferenceModel(context, trained.spec(), inference_options(trained)) {
+  require(!trained.options().lora,
+          "a model with LoRA must be saved, and opened again, to merge it");
   for (const Parameter& parameter : trained.parameters())
     set(context, parameter.name, parameter.value);
   if (!options().calibrated) return;

@@ -8,7 +8,7 @@
 
 #include "octile/autotune/parallel.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/models/hub_model.h"
+#include "octile/runtime/models/adapter_folder.h"
 #include "octile/runtime/models/hub_names.h"
 
 namespace octile::models {
@@ -17,9 +17,6 @@ namespace {
 using io::file_in;
 using io::JsonView;
 using Tensors = std::map<std::string, HubTensor>;
-
-constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
-constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
 
 void require_plain_lora(const JsonView& config) {
   config["peft_type"].require_one_of({R"("LORA")"});
@@ -63,9 +60,9 @@ Tensors read_adapter(const std::string& folder) {
   const auto file = std::make_shared<const io::SafetensorsFile>(path);
   Tensors tensors;
   for (const io::StoredTensor& stored : file->tensors()) {
-    constexpr std::string_view kPrefix = "base_model.model.", kWrapped = ".base_layer";
+    constexpr std::string_view kWrapped = ".base_layer";
     std::string name = stored.name;
-    if (name.starts_with(kPrefix)) name.erase(0, kPrefix.size());
+    if (name.starts_with(kAdapterPrefix)) name.erase(0, kAdapterPrefix.size());
     if (const std::size_t at = name.find(kWrapped); at != std::string::npos)
       name.erase(at, kWrapped.size());
     (tensors[name] = hub_tensor(file, stored, folder)).require_wide();
@@ -140,22 +137,6 @@ class Merge {
 };
 
 }  // namespace
-
-bool holds_adapter(const std::string& folder) {
-  return io::exists(file_in(folder, kAdapterConfigFile));
-}
-
-std::string base_of_adapter(const std::string& folder) {
-  if (io::exists(file_in(folder, kConfigFile))) return folder;
-  const JsonView base = JsonView(file_in(folder, kAdapterConfigFile))["base_model_name_or_path"];
-  if (!io::exists(file_in(base.text(), kConfigFile))) {
-    base.reject(
-        fmt::format("is {}, which is not a Hugging Face folder here; download that model, "
-                    "and put its folder's path there",
-                    io::to_text(base.text())));
-  }
-  return base.text();
-}
 
 void merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec& model,
                    const TensorNames& names) {

@@ -5,6 +5,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/trace.h"
 #include "octile/runtime/models/transformer.h"
+#include "octile/runtime/nn/lora_weights.h"
 
 namespace octile {
 namespace {
@@ -28,11 +29,22 @@ Model::Model(const Context& context, ModelSpec spec, const TrainingOptions& opti
     : spec_(std::move(spec)), options_(options), scaling_(options.recipe) {
   spec_.validate();
   for (const std::string& pattern : options.keep_bf16) spec_.require_match(pattern);
+  WeightPolicy* policy = options.single_pass ? &single_pass_weights() : &trainable_weights();
+  if (options.lora) {
+    lora_ = std::make_unique<LoraWeights>(options.lora, options.recipe,
+                                          options.recompute || options.memory == Memory::lean);
+    policy = lora_.get();
+  }
   layers_ = std::make_unique<Transformer>(
       Scope(parameters_, scaling_, options.precision, options.memory, options.keep_bf16)
-          .with_weights(options.single_pass ? single_pass_weights() : trainable_weights()),
+          .with_weights(*policy),
       spec_, HeadOptions{options.fp8_head, options.logits_at_once, options.masked_targets});
   layers_->allocate(context, spec_);
+  const DType activation = activation_type(options.precision);
+  if (lora_) lora_->freeze_rest(context, parameters_, activation);
+  for (Parameter& parameter : parameters_) {
+    if (!options.master_weights && parameter.is_matrix()) parameter.element = activation;
+  }
   parameters_.allocate(context);
   scaling_.allocate(context);
 }

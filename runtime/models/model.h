@@ -8,12 +8,13 @@
 
 #include "octile/runtime/fp8/scaling_state.h"
 #include "octile/runtime/models/model_spec.h"
+#include "octile/runtime/nn/lora_options.h"
 #include "octile/runtime/nn/parameter.h"
 #include "octile/runtime/nn/precision.h"
 
 namespace octile {
 
-// How a model computes. None of this changes its parameters' names or shapes.
+// How a model computes. Only LoRA adds parameters, and nothing changes their names or shapes.
 struct TrainingOptions {
   Precision precision = Precision::fp8;
   Recipe recipe;
@@ -31,6 +32,9 @@ struct TrainingOptions {
   // Each optimizer step follows one forward_backward(), and nothing else adds to the gradients.
   // That saves time and memory: see docs/memory.md.
   bool single_pass = false;
+  // Without them, matrices are in the activation type, and a sharded optimizer has the masters.
+  bool master_weights = true;
+  LoraOptions lora;
 };
 
 // How a batch, taken as one row of tokens, divides into documents. Tokens then attend within their
@@ -50,6 +54,7 @@ struct LossNormalization {
   Tensor token_weights;
 };
 
+class LoraWeights;
 class Transformer;
 
 // A model that trains. Its Linears are blocks.N.attention.{qkv,projection}, blocks.N.mlp.{fc1,fc2}
@@ -97,6 +102,7 @@ class Model {
   TrainingOptions options_;
   Parameters parameters_;
   ScalingState scaling_;
+  std::unique_ptr<LoraWeights> lora_;
   std::unique_ptr<Transformer> layers_;
 };
 

@@ -9,6 +9,7 @@
 #include "octile/runtime/io/checksums.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/safetensors.h"
+#include "octile/runtime/io/stored_path.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/models/hub_weights.h"
 #include "octile/runtime/models/lora.h"
@@ -77,8 +78,7 @@ InputScales trained_input_scales(const std::string& folder,
   return found;
 }
 
-StoredModel open_checkpoint(const std::string& folder) {
-  const io::JsonView record(file_in(folder, io::kCheckpointFile));
+StoredModel open_checkpoint(const std::string& folder, const io::JsonView& record) {
   StoredModel model = open_record(folder, record, io::kCheckpointVersion);
   const WeightsFormat format = record["has_transformers_weights"].boolean(false)
                                    ? WeightsFormat::transformers
@@ -115,6 +115,7 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   auto [weights, unused] = read_hub_weights(std::move(tensors), hub.spec, hub.family->names);
 
   StoredModel model{.folder = adapter.empty() ? folder : adapter,
+                    .base = adapter.empty() ? "" : folder,
                     .precision = Precision::bf16,
                     .is_imported = true};
   if (hub.spec.tied_head && weights.contains("head.weight")) {
@@ -158,13 +159,35 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   return model;
 }
 
+// Where it was when the run began, unless it has gone from there.
+std::string find_base(const std::string& checkpoint, const io::JsonView& record,
+                      const FindModel& find) {
+  std::string base = io::from_stored_path(record["init"].text());
+  if (!io::exists(file_in(base, kConfigFile))) base = base_of_adapter(checkpoint, find);
+  require(digest_of_weights(base) == record[kBaseDigestKey].text(),
+          "'{}' is an adapter for other weights than those that are now in '{}'", checkpoint, base);
+  return base;
+}
+
+StoredModel open_adapted(const std::string& checkpoint, const io::JsonView& record,
+                         const FindModel& find) {
+  const StoredModel run = open_record(checkpoint, record, io::kCheckpointVersion);
+  io::verify_checksums(checkpoint, kAdapterWeightsFile);
+  StoredModel model = open_hugging_face(find_base(checkpoint, record, find), checkpoint);
+  model.is_text = run.is_text;
+  model.end_tokens = run.end_tokens;
+  return model;
+}
+
 // Whoever edits a run's config.json, or saves over it with `transformers`, means those files.
-StoredModel open_run(const std::string& folder) {
+StoredModel open_run(const std::string& folder, const FindModel& find) {
   const std::string checkpoint = io::find_checkpoint(folder);
-  const io::JsonView saved = io::JsonView(file_in(checkpoint, io::kCheckpointFile))[kHubDigestKey];
+  const io::JsonView record(file_in(checkpoint, io::kCheckpointFile));
+  if (!record[kBaseDigestKey].is_null()) return open_adapted(checkpoint, record, find);
+  const io::JsonView saved = record[kHubDigestKey];
   if (saved.is_null() || !io::exists(file_in(folder, kConfigFile)) ||
       saved.text() == hub_files_digest(folder)) {
-    return open_checkpoint(checkpoint);
+    return open_checkpoint(checkpoint, record);
   }
   StoredModel model = open_hugging_face(folder);
   model.notices.push_back(
@@ -174,11 +197,11 @@ StoredModel open_run(const std::string& folder) {
   return model;
 }
 
-StoredModel open_any(const std::string& folder) {
+StoredModel open_any(const std::string& folder, const FindModel& find) {
   // A run's folder may hold a config.json too, of its own or of the user's.
-  if (io::holds_checkpoint(folder)) return open_run(folder);
+  if (io::holds_checkpoint(folder)) return open_run(folder, find);
   if (io::exists(file_in(folder, kConvertedFile))) return open_converted(folder);
-  if (holds_adapter(folder)) return open_hugging_face(base_of_adapter(folder), folder);
+  if (holds_adapter(folder)) return open_hugging_face(base_of_adapter(folder, find), folder);
   require(io::exists(file_in(folder, kConfigFile)),
           "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
           "'octile train' or 'octile convert' wrote",
@@ -188,10 +211,19 @@ StoredModel open_any(const std::string& folder) {
 
 }  // namespace
 
-StoredModel open_model(const std::string& folder) {
-  StoredModel model = open_any(folder);
+StoredModel open_model(const std::string& folder, const FindModel& find) {
+  StoredModel model = open_any(folder, find);
   model.weights = checked_finite(std::move(model.weights), folder);
   return model;
+}
+
+StoredModel open_base(const std::string& checkpoint, const FindModel& find) {
+  return open_model(
+      find_base(checkpoint, io::JsonView(file_in(checkpoint, io::kCheckpointFile)), find));
+}
+
+std::string_view weights_file(WeightsFormat format) {
+  return format == WeightsFormat::peft ? kAdapterWeightsFile : io::kWeightsFile;
 }
 
 void save_model(StoredModel model, const std::string& folder) {

@@ -23,6 +23,7 @@ struct QuantizedWeight {
 // A model on disk. Its weights are read only as they are needed.
 struct StoredModel {
   std::string folder;
+  std::string base;  // the folder of the model that an adapter was merged into, if one was
   ModelSettings settings;
   ModelSpec spec;  // as the settings describe it
 
@@ -46,6 +47,8 @@ struct StoredModel {
   // By Linear. `weights` has the same values, widened, so whatever changes those must clear this.
   std::map<std::string, QuantizedWeight> quantized;
 
+  // Where its generation_config.json would be.
+  [[nodiscard]] const std::string& settings_folder() const { return base.empty() ? folder : base; }
   // As it was stored, but in `wanted`, or the nearest precision that the target has.
   [[nodiscard]] InferenceOptions options(Precision wanted, const Target& target) const;
   // Those from which its weights in `wanted` are cast.

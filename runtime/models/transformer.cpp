@@ -70,6 +70,7 @@ Tensor Transformer::embed(const Context& context, const Batch& batch,
 
 void Transformer::add_embedding_gradients(const Context& context, const Batch& batch,
                                           const Tensor& d_x) const {
+  if (token_table_->is_constant) return;
   const Tensor& d_tokens = token_table_->gradient_to_add_to(context);
   const Tensor d_table =
       position_table_ != nullptr ? position_table_->gradient_to_add_to(context) : Tensor();

@@ -11,6 +11,23 @@
 #include "octile/compiler/support/error.h"
 
 namespace octile::models {
+namespace {
+
+void load_some(const Context& context, const Weights& weights, Parameters& parameters,
+               const std::string& source, bool constants) {
+  std::vector<ParameterShape> shapes;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.is_constant == constants) shapes.push_back({parameter.name, parameter.extents});
+  }
+  require_fit(weights, shapes, source);
+  for (Parameter& parameter : parameters) {
+    if (parameter.is_constant != constants) continue;
+    parameter.store(
+        context, [&](const Tensor& to) { weights.at(parameter.name).read().upload(context, to); });
+  }
+}
+
+}  // namespace
 
 bool holds_only_finite(const HostTensor& tensor) {
   std::array<float, 4096> values{};
@@ -49,6 +66,7 @@ void Weight::add_to_rows(float factor, const std::vector<float>& row) {
 Weights weights_of(const Context& context, const Parameters& parameters) {
   Weights weights;
   for (const Parameter& parameter : parameters) {
+    if (parameter.is_constant) continue;
     weights[parameter.name] = {parameter.value.element(), parameter.extents,
                                [&] { return HostTensor::of(context, parameter.value); }};
   }
@@ -57,11 +75,12 @@ Weights weights_of(const Context& context, const Parameters& parameters) {
 
 void load(const Context& context, const Weights& weights, Parameters& parameters,
           const std::string& source) {
-  require_fit(weights, parameters.shapes(), source);
-  for (const Parameter& parameter : parameters) {
-    weights.at(parameter.name).read().upload(context, parameter.value);
-  }
-  parameters.changed();
+  load_some(context, weights, parameters, source, /*constants=*/false);
+}
+
+void load_constants(const Context& context, const Weights& weights, Parameters& parameters,
+                    const std::string& source) {
+  load_some(context, weights, parameters, source, /*constants=*/true);
 }
 
 void require_fit(const Weights& weights, const std::vector<ParameterShape>& model,

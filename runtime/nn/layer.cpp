@@ -42,6 +42,12 @@ Scope Scope::with_weights(WeightPolicy& policy) const {
   return result;
 }
 
+Scope Scope::with_scaling(ScalingState& scaling) const {
+  Scope result = *this;
+  result.scaling_ = &scaling;
+  return result;
+}
+
 Parameter& Scope::matrix(std::string_view name, int rows, int columns) const {
   return parameters_->add({qualified(name_, name),
                            {rows, columns},

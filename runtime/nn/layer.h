@@ -48,6 +48,7 @@ class Scope {
   [[nodiscard]] Scope with_style(const Style& style) const;
   // The policy must outlive the layers.
   [[nodiscard]] Scope with_weights(WeightPolicy& policy) const;
+  [[nodiscard]] Scope with_scaling(ScalingState& scaling) const;
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Style& style() const { return style_; }

@@ -59,7 +59,7 @@ class Linear {
   [[nodiscard]] Tensor project(const Context& context, Mode mode, const QuantizedTensor& x,
                                const Tensor& residual = {}) const;
   // Only the weight's gradient reads the input, so a frozen layer neither transposes nor saves it.
-  [[nodiscard]] bool needs_input() const { return !parameter_->frozen; }
+  [[nodiscard]] bool needs_input() const { return weight_->needs_input(); }
   [[nodiscard]] Use input_use(Mode mode) const {
     return needs_input() ? mode : Use::plain_only(mode);
   }

@@ -47,7 +47,8 @@ void WorkingCopy::adopt(const QuantizedTensor& copy) {
 
 const QuantizedTensor& WorkingCopy::get(const Context& context, Mode mode, const Tensor& value) {
   if (!is_current() && made_for_ != mode) {
-    quantizer_.quantize_weight_into(context, mode, value, copy_);
+    const bool is_alias = value.data() != nullptr && value.data() == copy_.data.data();
+    if (!is_alias) quantizer_.quantize_weight_into(context, mode, value, copy_);
     made_for_ = mode;
   }
   return copy_;
@@ -76,6 +77,20 @@ const Tensor& Parameter::gradient_to_add_to(const Context& context) {
   return gradient;
 }
 
+void Parameter::store(const Context& context, const std::function<void(const Tensor&)>& write) {
+  const Tensor given =
+      value && !master_rows ? value : context.empty(master_rows ? f32 : element, extents);
+  write(given);
+  if (master_rows) {
+    cast(context, given, into(value));
+    const std::int64_t rows = master_rows.extent(0);
+    if (rows > 0) cast(context, given.slice(0, first_master_row, rows), into(master_rows));
+  }
+  if (!working_copy) return;
+  working_copy->invalidate();
+  if (is_constant) working_copy->get(context, Mode::training, given);
+}
+
 Parameter& Parameters::add(Parameter parameter) {
   require(std::ranges::all_of(parameter.extents, [](std::int64_t extent) { return extent > 0; }),
           "the parameter '{}' would be empty", parameter.name);
@@ -89,27 +104,34 @@ void Parameters::allocate(const Context& context) {
   }
   if (std::ranges::none_of(vectors, [](Parameter* vector) { return bool{vector->value}; })) {
     packed_vectors_ = pack(context, vectors);
+    packed_vectors_.frozen =
+        !vectors.empty() && std::ranges::all_of(vectors, &Parameter::is_constant);
   }
   for (Parameter& parameter : parameters_) {
-    if (!parameter.value) parameter.value = context.empty(parameter.element, parameter.extents);
-    if (parameter.working_copy) {
+    const bool makes_value = parameter.has_value && !parameter.value;
+    if (makes_value) parameter.value = context.empty(parameter.element, parameter.extents);
+    if (!parameter.working_copy) continue;
+    if (makes_value && parameter.element == parameter.working_copy->quantizer().format()) {
+      parameter.working_copy->alias(parameter.value);
+    } else {
       parameter.working_copy->allocate(context, parameter.extents[0], parameter.extents[1]);
     }
   }
 }
 
-void Parameters::initialize(const Context& context, std::uint64_t seed) {
+void Parameters::initialize(const Context& context, std::uint64_t seed, bool constants_too) {
   std::int64_t drawn = 0;
-  for (const Parameter& parameter : parameters_) {
-    fill_random(context, parameter.value, {parameter.mean, parameter.deviation, seed, drawn});
+  for (Parameter& parameter : parameters_) {
+    const NormalDraws draws{parameter.mean, parameter.deviation, seed, drawn};
     drawn += count_of(parameter);
+    if (parameter.is_constant && !constants_too) continue;
+    parameter.store(context, [&](const Tensor& to) { fill_random(context, to, draws); });
   }
-  changed();
 }
 
 void Parameters::changed() {
   for (Parameter& parameter : parameters_) {
-    if (parameter.working_copy) parameter.working_copy->invalidate();
+    if (parameter.working_copy && !parameter.is_constant) parameter.working_copy->invalidate();
   }
 }
 
@@ -143,8 +165,9 @@ std::vector<ParameterShape> Parameters::shapes() const {
 std::vector<NamedTensor> Parameters::state() const {
   std::vector<NamedTensor> values;
   values.reserve(parameters_.size());
-  for (const Parameter& parameter : parameters_)
-    values.push_back({parameter.name, parameter.value});
+  for (const Parameter& parameter : parameters_) {
+    if (!parameter.is_constant) values.push_back({parameter.name, parameter.value});
+  }
   return values;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ class WorkingCopy {
       : quantizer_(quantizer), use_(use) {}
 
   void allocate(const Context& context, std::int64_t rows, std::int64_t columns);
+  // In place of allocate(), for a value that has the copy's type already.
+  void alias(const Tensor& value) { copy_ = {value}; }
   // Casts `value` unless the copy is up to date.
   const QuantizedTensor& get(const Context& context, Mode mode, const Tensor& value);
   // Keeps up with `change`, a kernel that changes `value` and can write a copy as it goes.
@@ -55,6 +58,13 @@ struct Parameter {
   Tensor gradient_inverse_scale;
   std::optional<WorkingCopy> working_copy;
   bool frozen = false;  // a Linear then leaves out the product for its weight's gradient
+  // Frozen for good, as a LoRA's base is: it has no optimizer state and is in no checkpoint, and
+  // only store() changes it.
+  bool is_constant = false;
+  bool has_value = true;  // or else it is a constant that lives in its working copy alone
+  // Under a sharded optimizer: this rank's rows of the master weight, of which `value` is a copy.
+  Tensor master_rows;
+  std::int64_t first_master_row = 0;
 
   [[nodiscard]] bool is_matrix() const { return extents.size() == 2; }
   [[nodiscard]] QuantizedTensor quantized_gradient() const {
@@ -63,6 +73,8 @@ struct Parameter {
   void set_gradient(const QuantizedTensor& to);
   // The gradient, widened to f32, and made of zeros if there was none.
   const Tensor& gradient_to_add_to(const Context& context);
+  // Sets the parameter to what `write` puts into a tensor of its shape.
+  void store(const Context& context, const std::function<void(const Tensor&)>& write);
 };
 
 // A model's parameters, in the order in which its layers added them.
@@ -77,7 +89,7 @@ class Parameters {
   // Gives memory to whatever has none, once all parameters are added.
   void allocate(const Context& context);
   // The same values for a seed on every device, up to rounding.
-  void initialize(const Context& context, std::uint64_t seed);
+  void initialize(const Context& context, std::uint64_t seed, bool constants_too = true);
   // Call this after writing to values.
   void changed();
   void clear_gradients(const Context& context);
@@ -89,7 +101,7 @@ class Parameters {
   [[nodiscard]] Parameter& at(std::string_view name);
   [[nodiscard]] std::int64_t element_count() const;
   [[nodiscard]] std::vector<ParameterShape> shapes() const;
-  // The values under their names: what a weights file holds.
+  // The values under their names, but for constants: what a weights file holds.
   [[nodiscard]] std::vector<NamedTensor> state() const;
 
   // Every vector lies in this one matrix, so that one launch serves them all. It has no value if

@@ -20,7 +20,7 @@ class TrainableWeight final : public LinearWeight {
         accumulation_(scope.recipe().fast_accumulation && !request.is_shared
                           ? Accumulation::fast
                           : Accumulation::promoted) {
-    if (activation_ == f32) return;
+    if (activation_ == f32 || weight_->is_constant) return;
     const Quantizer to_copy = scope.weight_quantizer(request.groups);
     const bool keeps_one = single_pass && !request.is_shared && !to_copy.has_blocks();
     weight_->working_copy.emplace(to_copy,
@@ -35,6 +35,7 @@ class TrainableWeight final : public LinearWeight {
   [[nodiscard]] bool takes_fused_copy() const override {
     return is_fp8(format()) && input_.can_fuse();
   }
+  [[nodiscard]] bool needs_input() const override { return !weight_->frozen; }
   [[nodiscard]] const Quantizer& input_quantizer() const override { return input_; }
   [[nodiscard]] const Quantizer& gradient_quantizer() const override { return gradient_; }
 

@@ -24,6 +24,8 @@ class LinearWeight {
   [[nodiscard]] virtual bool has_token_kernels() const = 0;
   // Whether attention should write the FP8 operand beside its own output.
   [[nodiscard]] virtual bool takes_fused_copy() const { return false; }
+  // Whether backpropagate() reads the input.
+  [[nodiscard]] virtual bool needs_input() const { return true; }
 
   // Each gives the operand that multiply() takes: from a matrix, from the kernel that writes one,
   // or from one of those for a single token.
@@ -45,6 +47,40 @@ class LinearWeight {
   virtual void backpropagate(const Context& context, const QuantizedTensor& x,
                              const QuantizedTensor& d_y, const Epilogue& epilogue,
                              const Destination& d_x, const Tensor& group_ends) const;
+};
+
+// Takes its operands as another weight does, and changes only the products.
+class WrappedWeight : public LinearWeight {
+ public:
+  explicit WrappedWeight(std::shared_ptr<const LinearWeight> inner) : inner_(std::move(inner)) {}
+
+  [[nodiscard]] DType format() const override { return inner_->format(); }
+  [[nodiscard]] bool has_token_kernels() const override { return inner_->has_token_kernels(); }
+  [[nodiscard]] bool takes_fused_copy() const override { return inner_->takes_fused_copy(); }
+  [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use,
+                                         const Tensor& x) const override {
+    return inner_->quantize(context, use, x);
+  }
+  [[nodiscard]] QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
+                                        const Producer& producer) const override {
+    return inner_->produce(context, use, rows, producer);
+  }
+  [[nodiscard]] QuantizedTensor produce_token(const Context& context,
+                                              const Producer& producer) const override {
+    return inner_->produce_token(context, producer);
+  }
+  [[nodiscard]] const Quantizer& input_quantizer() const override {
+    return inner_->input_quantizer();
+  }
+  [[nodiscard]] const Quantizer& gradient_quantizer() const override {
+    return inner_->gradient_quantizer();
+  }
+
+ protected:
+  [[nodiscard]] const LinearWeight& inner() const { return *inner_; }
+
+ private:
+  std::shared_ptr<const LinearWeight> inner_;
 };
 
 class WeightPolicy {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/device/shared_library.h"
@@ -30,6 +31,11 @@ std::pair<SharedLibrary, MpiFamily> open_first(std::span<const MpiFamily> famili
       "several ranks need the launcher's MPI, but {} cannot be loaded; add its folder to "
       "LD_LIBRARY_PATH",
       fmt::join(tried, " or "));
+}
+
+int count_of(std::size_t bytes) {
+  require(std::in_range<int>(bytes), "a rank's part of a matrix is over 2 GiB; use more ranks");
+  return static_cast<int>(bytes);
 }
 
 }  // namespace
@@ -58,6 +64,9 @@ Mpi::Mpi(std::span<const MpiFamily> families) {
   library.resolve("MPI_Comm_size", comm_size_);
   library.resolve("MPI_Allreduce", all_reduce_);
   library.resolve("MPI_Bcast", broadcast_);
+  library.resolve("MPI_Allgather", all_gather_);
+  library.resolve("MPI_Alltoall", all_to_all_);
+  library.resolve("MPI_Gather", gather_);
   library.resolve("MPI_Finalize", finalize_);
 
   constexpr int kOnlyMainThreadCalls = 1;
@@ -93,6 +102,20 @@ template void Mpi::all_reduce(std::span<std::int32_t>, Combine) const;
 
 void Mpi::broadcast(std::span<std::byte> bytes, int from) const {
   broadcast_(bytes.data(), bytes.size(), byte_, from, world_);
+}
+
+void Mpi::all_gather(std::span<std::byte> all) const {
+  all_gather_(in_place_, 0, byte_, all.data(), count_of(all.size() / size()), byte_, world_);
+}
+
+void Mpi::all_to_all(std::span<const std::byte> sent, std::span<std::byte> all) const {
+  const int count = count_of(all.size() / size());
+  all_to_all_(sent.data(), count, byte_, all.data(), count, byte_, world_);
+}
+
+void Mpi::gather(std::span<const std::byte> own, std::span<std::byte> all) const {
+  const int count = count_of(own.size());
+  gather_(own.data(), count, byte_, all.data(), count, byte_, 0, world_);
 }
 
 void Mpi::finalize() const { finalize_(); }

@@ -26,6 +26,12 @@ class Mpi {
   template <class T>
   void all_reduce(std::span<T> values, Combine how) const;
   void broadcast(std::span<std::byte> bytes, int from) const;
+  // `all` has a part for each rank, in their order, and the parts are of one size. In the first
+  // this rank's own is given. The second sends each rank its part, and takes one from each.
+  void all_gather(std::span<std::byte> all) const;
+  void all_to_all(std::span<const std::byte> sent, std::span<std::byte> all) const;
+  // Only rank 0 gives `all`.
+  void gather(std::span<const std::byte> own, std::span<std::byte> all) const;
   // A rank that exits without this makes the launcher end the others.
   void finalize() const;
 
@@ -40,6 +46,9 @@ class Mpi {
   int (*comm_size_)(Handle, int*) = nullptr;
   int (*all_reduce_)(const void*, void*, int, Handle, Handle, Handle) = nullptr;
   int (*broadcast_)(void*, int, Handle, int, Handle) = nullptr;
+  int (*all_gather_)(const void*, int, Handle, void*, int, Handle, Handle) = nullptr;
+  int (*all_to_all_)(const void*, int, Handle, void*, int, Handle, Handle) = nullptr;
+  int (*gather_)(const void*, int, Handle, void*, int, Handle, int, Handle) = nullptr;
   int (*finalize_)() = nullptr;
 };
 

@@ -13,12 +13,17 @@
 namespace octile::ranks {
 namespace {
 
+int type_of(const Tensor& tensor) {
+  if (tensor.element() == bf16) return nccl::kBfloat16;
+  return tensor.element() == f32 ? nccl::kFloat32 : nccl::kInt32;
+}
+
 // Reduces on a stream of its own, which a capture takes in as a branch of the graph.
 class NcclCollective final : public Collective {
  public:
   // NCCL works on the current card, which making the stream sets.
   NcclCollective(const SharedLibrary& library, const World& world, Device& device)
-      : Collective(world.size()), side_(device.create_stream()) {
+      : Collective(world.size(), world.rank()), side_(device.create_stream()) {
     nccl::UniqueId id{};
     world.together([&] {
 #define OCTILE_RESOLVE(name, ...) library.resolve(#name, api_.name);
@@ -37,25 +42,39 @@ class NcclCollective final : public Collective {
   }
 
   void start(Stream& stream, std::span<const Reduction> reductions) override {
-    const std::scoped_lock lock(in_use_);
-    check();
-    cuda::wait_for(*side_, stream);
-    require_success(api_.ncclGroupStart(), "an all-reduce");
-    for (const Reduction& reduction : reductions) {
+    start_group(stream, "an all-reduce", reductions, [&](const Reduction& reduction) {
       void* data = reduction.tensor.data();
-      require_success(
-          api_.ncclAllReduce(data, data, reduction.count(),
-                             reduction.tensor.element() == f32 ? nccl::kFloat32 : nccl::kInt32,
-                             reduction.how == Combine::sum ? nccl::kSum : nccl::kMax, communicator_,
-                             side_->native_handle()),
-          "an all-reduce");
-    }
-    require_success(api_.ncclGroupEnd(), "an all-reduce");
+      return api_.ncclAllReduce(data, data, reduction.count(), type_of(reduction.tensor),
+                                reduction.how == Combine::sum ? nccl::kSum : nccl::kMax,
+                                communicator_, side_->native_handle());
+    });
+  }
+  void start_reduce_scatter(Stream& stream, std::span<const Shard> shards) override {
+    start_group(stream, "a reduce-scatter", shards, [&](const Shard& shard) {
+      return api_.ncclReduceScatter(shard.whole.data(), shard.own.data(), shard.count(),
+                                    type_of(shard.own), nccl::kSum, communicator_,
+                                    side_->native_handle());
+    });
+  }
+  void start_all_gather(Stream& stream, std::span<const Shard> shards) override {
+    start_group(stream, "an all-gather", shards, [&](const Shard& shard) {
+      return api_.ncclAllGather(shard.own.data(), shard.whole.data(), shard.count(),
+                                type_of(shard.own), communicator_, side_->native_handle());
+    });
   }
   void finish(Stream& stream) override { cuda::wait_for(stream, *side_); }
   void check() override { watchdog_->check(); }
 
  private:
+  void start_group(Stream& stream, std::string_view action, const auto& items, const auto& launch) {
+    const std::scoped_lock lock(in_use_);
+    check();
+    cuda::wait_for(*side_, stream);
+    require_success(api_.ncclGroupStart(), action);
+    for (const auto& item : items) require_success(launch(item), action);
+    require_success(api_.ncclGroupEnd(), action);
+  }
+
   [[nodiscard]] std::optional<std::string> find_failure() const {
     nccl::Result state = nccl::kSuccess;
     const nccl::Result asked = api_.ncclCommGetAsyncError(communicator_, &state);

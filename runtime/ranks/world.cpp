@@ -84,4 +84,22 @@ std::string World::broadcast(std::string bytes, int from) const {
   return bytes;
 }
 
+void World::all_gather(std::span<std::byte> all) const {
+  if (mpi_) mpi_->all_gather(all);
+}
+
+std::vector<std::byte> World::all_to_all(std::span<const std::byte> sent) const {
+  if (!mpi_) return {sent.begin(), sent.end()};
+  std::vector<std::byte> received(sent.size());
+  mpi_->all_to_all(sent, received);
+  return received;
+}
+
+std::vector<std::byte> World::gather(std::vector<std::byte> own) const {
+  if (!mpi_) return own;
+  std::vector<std::byte> all(is_leader() ? own.size() * size_ : 0);
+  mpi_->gather(own, all);
+  return all;
+}
+
 }  // namespace octile::ranks

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "octile/runtime/ranks/mpi.h"
 
@@ -42,6 +43,10 @@ class World {
   [[nodiscard]] bool any(bool vote) const { return reduced<int>(vote, Combine::max) != 0; }
   // What the rank `from` passed.
   [[nodiscard]] std::string broadcast(std::string bytes, int from = 0) const;
+  // As in Mpi. gather() returns all ranks' bytes on the leader, and nothing elsewhere.
+  void all_gather(std::span<std::byte> all) const;
+  [[nodiscard]] std::vector<std::byte> all_to_all(std::span<const std::byte> sent) const;
+  [[nodiscard]] std::vector<std::byte> gather(std::vector<std::byte> own) const;
 
  private:
   static World join();

@@ -11,6 +11,7 @@
 #include "octile/runtime/io/stored_path.h"
 #include "octile/runtime/io/tensor_file.h"
 #include "octile/runtime/models/hub_model.h"
+#include "octile/runtime/train/saved_state.h"
 
 namespace octile::train {
 namespace {
@@ -108,19 +109,20 @@ HealthRecord read_health(const Record& record) {
 
 }  // namespace
 
-void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
-                      const DataSummary& data, const Progress& progress, const Model& model,
-                      const AdamW& optimizer, WeightsFormat format, const HealthRecord& health) {
-  models::write_checkpoint_weights(folder, config.model, format,
-                                   models::weights_of(context, model.parameters()),
-                                   data.end_tokens);
+void write_checkpoint(const Context& context, const std::string& folder, const RunRecord& run,
+                      const SavedState& state, const ScalingState& scaling) {
+  const auto& [config, data, progress, health, format, base] = run;
+  if (format == WeightsFormat::peft) {
+    models::write_adapter(folder, config.model, config.lora, state.weights(), base.name);
+  } else {
+    models::write_checkpoint_weights(folder, config.model, format, state.weights(),
+                                     data.end_tokens);
+  }
   if (data.tokenizer) data.tokenizer->save(folder);
   add_end_tokens(file_in(folder, models::kGenerationFile), data.end_tokens);
-  io::save_tensors(context, file_in(folder, kOptimizerFile), optimizer.state());
-  const std::vector<std::string> slots = slot_names(model.scaling());
-  if (!slots.empty()) {
-    io::save_tensors(context, file_in(folder, kScalingFile), model.scaling().state());
-  }
+  state.write_optimizer(file_in(folder, kOptimizerFile));
+  const std::vector<std::string> slots = slot_names(scaling);
+  if (!slots.empty()) io::save_tensors(context, file_in(folder, kScalingFile), scaling.state());
   Json record = {{"format_version", kCheckpointVersion},
                  {"step", progress.step},
                  {"data_position", progress.data_position},
@@ -141,15 +143,20 @@ void write_checkpoint(const Context& context, const std::string& folder, const R
   if (!progress.initial.empty()) record["init"] = io::to_stored_path(progress.initial);
   if (format == WeightsFormat::transformers)
     record[models::kHubDigestKey] = models::hub_files_digest(folder);
+  if (format == WeightsFormat::peft) {
+    record[models::kBaseNameKey] = io::to_stored_path(base.name);
+    record[models::kBaseDigestKey] = base.digest;
+  }
   io::add_checksums(record, folder);
   io::write_file(file_in(folder, io::kCheckpointFile), io::to_text(record, 2) + "\n");
 }
 
 std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format) {
-  if (format != WeightsFormat::transformers) return {};
+  if (format == WeightsFormat::octile) return {};
   std::vector<std::string> names;
   if (data.tokenizer) names = data.tokenizer->file_names();
-  names.emplace_back(models::kConfigFile);
+  names.emplace_back(format == WeightsFormat::peft ? models::kAdapterConfigFile
+                                                   : models::kConfigFile);
   return names;
 }
 
@@ -172,6 +179,11 @@ Checkpoint::Checkpoint(const std::string& folder) : folder_(io::find_checkpoint(
   data_.digest = record.get_or("data_digest", data_.digest);
   data_.end_tokens = record.get_or("end_tokens", data_.end_tokens);
   if (record.get_or("has_transformers_weights", false)) format_ = WeightsFormat::transformers;
+  if (config_.lora) {
+    format_ = WeightsFormat::peft;
+    base_ = {io::from_stored_path(record.get<std::string>(models::kBaseNameKey)),
+             record.get<std::string>(models::kBaseDigestKey)};
+  }
   progress_ = {record.count("step"), record.count("data_position"), record.loss("first_loss"),
                record.loss("last_loss"), record.get_or("ranks", 1)};
   if (record.has("init")) progress_.initial = io::from_stored_path(record.get<std::string>("init"));
@@ -185,17 +197,19 @@ bool Checkpoint::has_scaling_for(const Model& model) const {
 }
 
 void Checkpoint::load(const Context& context, Model& model) const {
-  models::load(context,
-               models::checked_finite(
-                   models::read_checkpoint_weights(folder_, config_.model, format_), folder_),
-               model.parameters(), file_in(folder_, io::kWeightsFile));
+  const models::Weights weights =
+      format_ == WeightsFormat::peft
+          ? models::read_adapter_factors(folder_, config_.model, config_.lora)
+          : models::read_checkpoint_weights(folder_, config_.model, format_);
+  models::load(context, models::checked_finite(weights, folder_), model.parameters(),
+               file_in(folder_, models::weights_file(format_)));
   if (!has_scaling_for(model)) return;
   io::load_tensors(context, file_in(folder_, kScalingFile), model.scaling().state());
   model.scaling().restored(context);
 }
 
-void Checkpoint::load(const Context& context, AdamW& optimizer) const {
-  io::load_tensors(context, file_in(folder_, kOptimizerFile), optimizer.state());
+void Checkpoint::load_optimizer(const SavedState& state) const {
+  state.load_optimizer(file_in(folder_, kOptimizerFile));
 }
 
 }  // namespace octile::train

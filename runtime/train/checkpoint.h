@@ -46,11 +46,21 @@ using models::WeightsFormat;
 
 inline constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 
-void write_checkpoint(const Context& context, const std::string& folder, const RunConfig& config,
-                      const DataSummary& data, const Progress& progress, const Model& model,
-                      const AdamW& optimizer, WeightsFormat format = WeightsFormat::octile,
-                      const HealthRecord& health = {});
-// The files that such a checkpoint has for `transformers`, beside its weights.
+// What a checkpoint says of its run, beside the tensors.
+struct RunRecord {
+  const RunConfig& config;
+  const DataSummary& data;
+  const Progress& progress;
+  const HealthRecord& health;
+  WeightsFormat format;
+  const models::AdapterBase& base;  // in PEFT's format
+};
+
+class SavedState;
+
+void write_checkpoint(const Context& context, const std::string& folder, const RunRecord& run,
+                      const SavedState& state, const ScalingState& scaling);
+// The files that such a checkpoint has for `transformers` or PEFT, beside its weights.
 std::vector<std::string> transformers_files(const DataSummary& data, WeightsFormat format);
 
 // A saved run. Its JSON is read and checked at once, and its tensors when they are asked for.
@@ -66,11 +76,13 @@ class Checkpoint {
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] const HealthRecord& health() const { return health_; }
   [[nodiscard]] WeightsFormat format() const { return format_; }
+  [[nodiscard]] const models::AdapterBase& base() const { return base_; }
   [[nodiscard]] bool has_scaling() const { return !scaling_slots_.empty(); }
   // Whether the model has the saved recipe and FP8 tensors. If not, it calibrates scales afresh.
   [[nodiscard]] bool has_scaling_for(const Model& model) const;
+  // All but a LoRA's base.
   void load(const Context& context, Model& model) const;
-  void load(const Context& context, AdamW& optimizer) const;
+  void load_optimizer(const SavedState& state) const;
 
  private:
   std::string folder_;
@@ -80,6 +92,7 @@ class Checkpoint {
   Progress progress_;
   HealthRecord health_;
   WeightsFormat format_ = WeightsFormat::octile;
+  models::AdapterBase base_;
   std::vector<std::string> scaling_slots_;
 };
 

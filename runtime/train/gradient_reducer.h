@@ -17,12 +17,10 @@ class GradientReducer {
 
   // Starts summing the gradients of the matrices whose names start with `prefix`.
   void send_gradients(std::string_view prefix);
-  // Sends all the rest, and makes the stream wait for it.
+  // Sends all that is no matrix's gradient, and makes the stream wait for everything.
   void finish(const Tensor& loss);
 
  private:
-  std::vector<ranks::Reduction> take_gradients(std::string_view prefix);
-
   const Context& context_;
   Model& model_;
   ranks::Collective& collective_;

@@ -66,8 +66,9 @@ void require_continuation(const Job& job) {
   // The first is named, and an older run's context follows its sequence length.
   const io::Json now = to_json(job.config);
   require_same({{"seq", saved.config().length}}, now, "a resumed model", saved.folder());
-  require_same_model(model_to_json(saved.config(), {"memory"}), now, "a resumed model",
-                     saved.folder());
+  require_same_model(
+      model_to_json(saved.config(), {"memory", "lora", "lora_alpha", "lora_targets"}), now,
+      "a resumed model", saved.folder());
   require(saved.data().is_text == job.data.is_text, "'{}' learnt from {}, and cannot go on with {}",
           saved.folder(), saved.data().is_text ? "text" : "token ids",
           job.data.is_text ? "text" : "token ids");
@@ -135,6 +136,7 @@ void note_idle_flags(Job& job, const Assignments& flags) {
     }
   };
   if (job.out.empty()) note("keep", "--out");
+  if (!job.config.shard) note("reduce_dtype", "--shard");
   if (job.config.options.precision == Precision::fp8) return;
   for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }
@@ -178,8 +180,42 @@ void note_unknown_keys(Job& job) {
       std::back_inserter(job.notices));
 }
 
+// `name` is what --init said, and the request has the folder where that led.
+void choose_base(Job& job, const Request& request, const std::string& name) {
+  if (job.resumed) {
+    job.base = models::open_base(job.resumed->folder(), request.find_model);
+    job.base_record = job.resumed->base();
+    return;
+  }
+  job.base = job.initial;
+  if (job.out.empty()) return;
+  require(job.initial.has_value(),
+          "--lora saves only the adapter, so it needs --init for the model to adapt");
+  const std::string& folder = request.init;
+  require(
+      io::exists(io::file_in(folder, models::kConfigFile)) && job.initial->base.empty(),
+      "an adapter needs a Hugging Face folder as its base, and '{0}' is none; make one with "
+      "'octile convert --model {0} --format transformers'{1}",
+      name,
+      job.initial->base.empty() || !io::holds_checkpoint(folder) ? "" : ", or go on with --resume");
+  job.base_record = {name != folder ? name : std::filesystem::weakly_canonical(folder).string(),
+                     models::digest_of_weights(folder)};
+}
+
+// Where FP8 is no faster, it must be asked for.
+void choose_precision(Job& job, const Assignments& assignments, const Target& target) {
+  Precision& precision = job.config.options.precision;
+  precision = supported_precision(precision, target);
+  if (!target.emulates_fp8() || find_assignment(assignments, "precision") != nullptr) return;
+  precision = Precision::bf16;
+  job.notices.push_back(fmt::format(
+      "training in BF16, since Octile's FP8 is only emulated on {}; --precision fp8 overrules that",
+      target.name()));
+}
+
 WeightsFormat choose_format(Job& job) {
   if (job.resumed) return job.resumed->format();
+  if (job.config.lora) return WeightsFormat::peft;
   const models::ModelSettings& model = job.config.model;
   if (!job.initial && !job.data.tokenizer && model.family == "gpt2" && model.hub_config.is_null())
     return WeightsFormat::octile;
@@ -195,12 +231,14 @@ WeightsFormat choose_format(Job& job) {
 }  // namespace
 
 Job prepare(Request request, const DeviceInfo& device) {
+  const std::string init_name = request.init;
+  if (request.find_model) request.init = request.find_model(request.init);
   const std::string unused_init = request.auto_resume ? resume_if_saved(request) : "";
   require(request.init.empty() || request.resume.empty(),
           "--init starts a new run and --resume continues one; give only one of them");
   Job job{.out = request.out};
   if (!request.init.empty()) {
-    job.initial = models::open_model(request.init);
+    job.initial = models::open_model(request.init, request.find_model);
     job.notices = job.initial->notices;
     std::ranges::copy(job.initial->training_notices, std::back_inserter(job.notices));
   }
@@ -219,7 +257,11 @@ Job prepare(Request request, const DeviceInfo& device) {
     require_same_model(shape_of(*job.initial), to_json(job.config), "a fine-tuned model",
                        request.init);
   }
-  job.config.options.precision = supported_precision(job.config.options.precision, device.target);
+  // Adapters start at zero, and take a higher rate than whole weights do.
+  constexpr float kLoraRate = 2e-4F;
+  if (job.config.lora && job.initial && find_assignment(given, "lr") == nullptr)
+    job.config.schedule.rate = std::max(job.config.schedule.rate, kLoraRate);
+  choose_precision(job, assignments, device.target);
   require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
               device.target.has_bf16_mma(),
           "--memory lean needs BF16, which {} lacks", device.target.name());
@@ -240,6 +282,7 @@ Job prepare(Request request, const DeviceInfo& device) {
   if (job.resumed) require_continuation(job);
   require_as_described(job.config.model);
   job.format = choose_format(job);
+  if (job.config.lora) choose_base(job, request, init_name);
   // The working folder may be gone by the time of a save.
   for (auto* files : {&job.config.data, &job.config.validation_data}) {
     for (std::string& file : *files) file = std::filesystem::absolute(file);
@@ -248,10 +291,11 @@ Job prepare(Request request, const DeviceInfo& device) {
 }
 
 Job prepare_dry_run(const std::string& folder, const DeviceInfo& device,
-                    const io::Preparer& prepare_data) {
+                    const io::Preparer& prepare_data, const models::FindModel& find_model) {
   Job job{.config = Checkpoint(folder).config()};
   try {
-    return prepare({.resume = folder, .prepare_data = prepare_data}, device);
+    return prepare({.resume = folder, .prepare_data = prepare_data, .find_model = find_model},
+                   device);
   } catch (const InputError& error) {
     job.notices = {
         fmt::format("leaving out an evaluation's last, partial batch: {}", error.what())};

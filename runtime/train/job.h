@@ -18,9 +18,10 @@ namespace octile::train {
 struct Request {
   Assignments flags;
   std::string config_file, resume, out, init, tokenizer;  // each may be empty
-  bool auto_resume = false;   // continues the run in `out`, if there is one
-  int ranks = 1;              // that share each step
-  io::Preparer prepare_data;  // without one, data must be prepared already
+  bool auto_resume = false;      // continues the run in `out`, if there is one
+  int ranks = 1;                 // that share each step
+  io::Preparer prepare_data;     // without one, data must be prepared already
+  models::FindModel find_model;  // without one, models must be given by their folders
 
   [[nodiscard]] bool has_settings() const {
     return !flags.empty() || !config_file.empty() || !init.empty() || !tokenizer.empty();
@@ -33,7 +34,9 @@ struct Job {
   std::optional<Checkpoint> resumed;
   std::vector<std::string> damaged;            // the newer checkpoints that were passed over
   std::optional<models::StoredModel> initial;  // what is fine-tuned
-  std::string out;                             // empty if nothing is saved
+  std::optional<models::StoredModel> base;     // what LoRA adapts, unless that is random
+  models::AdapterBase base_record;
+  std::string out;  // empty if nothing is saved
   WeightsFormat format = WeightsFormat::octile;
   std::vector<std::string> notices;
   ranks::World world;  // `config` describes each rank's share of a step
@@ -50,6 +53,7 @@ Job prepare(Request request, const DeviceInfo& device);
 
 // The job that would resume a saved run. If its data is gone, the job has none, and a notice.
 Job prepare_dry_run(const std::string& folder, const DeviceInfo& device,
-                    const io::Preparer& prepare_data = {});
+                    const io::Preparer& prepare_data = {},
+                    const models::FindModel& find_model = {});
 
 }  // namespace octile::train

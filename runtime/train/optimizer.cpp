@@ -50,9 +50,9 @@ AdamW::AdamW(const Context& context, Parameters& parameters, ScalingState& scali
                        context.zeros(types.second_moment, parameter.extents)});
   };
   for (Parameter& parameter : parameters) {
-    if (parameter.is_matrix()) add_group(parameter, options.weight_decay);
+    if (parameter.is_matrix() && !parameter.is_constant) add_group(parameter, options.weight_decay);
   }
-  add_group(parameters.packed_vectors(), 0);
+  if (!parameters.packed_vectors().frozen) add_group(parameters.packed_vectors(), 0);
 }
 
 Tensor AdamW::add_mask(const Context& context, const Parameter& matrix) {
@@ -66,8 +66,10 @@ void AdamW::set_learning_rate(const Context& context, float rate) {
   context.write(learning_rate_, std::vector{rate});
 }
 
-void AdamW::step(const Context& context) {
-  const Verdict verdict = judge_gradients(context);
+void AdamW::step(const Context& context) { step(context, partial_sums_of_squares); }
+
+void AdamW::step(const Context& context, const SumOfSquares& sum_of_squares) {
+  const Verdict verdict = judge_gradients(context, sum_of_squares);
   // Before the weights, whose new copies belong to the next step and take its scales.
   scaling_->update(context, verdict.skip);
   for (const Group& group : groups_) {
@@ -83,12 +85,12 @@ void AdamW::step(const Context& context) {
   parameters_->clear_gradients(context);
 }
 
-AdamW::Verdict AdamW::judge_gradients(const Context& context) {
+AdamW::Verdict AdamW::judge_gradients(const Context& context, const SumOfSquares& sum_of_squares) {
   std::vector<QuantizedTensor> gradients;
   gradients.reserve(groups_.size());
   // Vectors share one launch. With no gradient, one that was always frozen stays as it is.
   for (const Parameter& parameter : *parameters_) {
-    if (parameter.frozen && !parameter.is_matrix())
+    if (parameter.frozen && !parameter.is_matrix() && !parameters_->packed_vectors().frozen)
       context.stream().zero(parameter.gradient.data(), parameter.gradient.span_bytes());
   }
   for (const Group& group : groups_) {
@@ -96,7 +98,7 @@ AdamW::Verdict AdamW::judge_gradients(const Context& context) {
     if (!group.parameter->gradient) group.parameter->gradient_to_add_to(context);
     gradients.push_back(group.parameter->quantized_gradient());
   }
-  const Tensor partials = partial_sums_of_squares(context, gradients);
+  const Tensor partials = sum_of_squares(context, gradients);
   Verdict verdict{context.empty(f32, {1}), context.empty(i32, {1})};
   context.run(ops::GradientClip{}, {{"partials", partials},
                                     {"limit", options_.clip},

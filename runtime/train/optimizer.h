@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "octile/runtime/fp8/scaling_state.h"
@@ -36,6 +37,10 @@ class AdamW {
   // gradients. If a gradient or an FP8 cast's input was not finite, the step is counted as skipped,
   // and weights, moments, scales and histories stay as they were.
   void step(const Context& context);
+  // The same for a rank that holds some of the gradients. `sum_of_squares` takes those, the
+  // vectors' last, and returns an f32 matrix whose elements add up to the sum over all ranks.
+  using SumOfSquares = std::function<Tensor(const Context&, const std::vector<QuantizedTensor>&)>;
+  void step(const Context& context, const SumOfSquares& sum_of_squares);
 
   // f32 [1], on the device: that of OptimizerStatus.
   [[nodiscard]] const Tensor& gradient_norm() const { return gradient_norm_; }
@@ -56,7 +61,7 @@ class AdamW {
     Tensor factor, skip;
   };
 
-  Verdict judge_gradients(const Context& context);
+  Verdict judge_gradients(const Context& context, const SumOfSquares& sum_of_squares);
   void update(const Context& context, const Group& group, const Verdict& verdict,
               const Destination& copy) const;
 

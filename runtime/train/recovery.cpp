@@ -34,7 +34,7 @@ Checkpoint open_verified(const std::string& folder) {
     require_finite(folder, kOptimizerFile);
     if (checkpoint.has_scaling()) require_finite(folder, models::kScalingFile);
   }
-  require_finite(folder, io::kWeightsFile);
+  require_finite(folder, models::weights_file(checkpoint.format()));
   return checkpoint;
 }
 
@@ -51,8 +51,8 @@ bool is_of_another_version(const std::string& checkpoint) {
 
 }  // namespace
 
-bool has_finite_weights(const std::string& checkpoint) {
-  return !find_non_finite(io::file_in(checkpoint, io::kWeightsFile));
+bool has_finite_weights(const std::string& checkpoint, WeightsFormat format) {
+  return !find_non_finite(io::file_in(checkpoint, models::weights_file(format)));
 }
 
 Checkpoint find_sound_checkpoint(const std::string& folder, std::vector<std::string>& damaged,

@@ -9,7 +9,7 @@
 namespace octile::train {
 
 // Whether a checkpoint that was just written has no infinity or NaN among its weights.
-bool has_finite_weights(const std::string& checkpoint);
+bool has_finite_weights(const std::string& checkpoint, WeightsFormat format);
 
 // The newest that is sound, in a run's folder or as the folder itself. Adds the newer ones to
 // `damaged`, and says in `notices` what is wrong with each.

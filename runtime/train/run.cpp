@@ -38,6 +38,10 @@ class Run {
     observer_.on_start(job);
     for (const std::string& line : job.notices) observer_.on_notice(line);
     if (job.resumed) describe_changes(*job.resumed);
+    if (job.config.shard && collective == nullptr) {
+      observer_.on_notice(
+          "--shard has no effect on one process; start several with mpirun or srun");
+    }
     if (job.initial && !saves()) {
       observer_.on_notice("the fine-tuned model will be discarded, since there is no --out");
     }
@@ -75,7 +79,8 @@ class Run {
   static std::unique_ptr<io::RunFolder> open_folder(const Job& job) {
     if (job.out.empty() || !job.world.is_leader()) return nullptr;
     return std::make_unique<io::RunFolder>(job.out, job.resumed ? job.resumed->folder() : "",
-                                           transformers_files(job.data, job.format), job.damaged);
+                                           transformers_files(job.data, job.format), job.damaged,
+                                           models::weights_file(job.format));
   }
 
   [[nodiscard]] std::int64_t step() const { return trainer_.progress().step; }
@@ -226,9 +231,7 @@ class Run {
     if (!saves() || std::exchange(saved_step_, step()) == step()) return;
     const std::optional<double> loss = loss_of_weights();
     health_.note_weights(loss);
-    world_.together([&] {
-      if (folder_) publish(loss.has_value());
-    });
+    trainer_.on_leader([&] { publish(loss.has_value()); });
     pass_on_notices();
   }
 
@@ -239,7 +242,9 @@ class Run {
       metrics_.emplace(folder_->file(io::kMetricsFile), step());
     }
     // One that may be of no use must not push out those that are.
-    if (!is_measured || health_.is_skipping() || !has_finite_weights(summary_.checkpoint)) return;
+    if (!is_measured || health_.is_skipping() ||
+        !has_finite_weights(summary_.checkpoint, trainer_.job().format))
+      return;
     if (health_.has_blown_up()) return folder_->prune(config_.keep, health_.last_good_step());
     health_.note_good_checkpoint(step(), summary_.checkpoint);
     folder_->prune(config_.keep);
@@ -271,6 +276,10 @@ class Run {
     if (trainer_.job().initial) summary_.initial = trainer_.job().initial->folder;
     summary_.precision = config_.options.precision;
     summary_.parameters = config_.model.spec().parameter_count();
+    for (const NamedTensor& part : trainer_.state().optimizer().state())
+      summary_.optimizer_bytes += dense_bytes(part.tensor.view());
+    for (const NamedTensor& master : trainer_.state().optimized_parameters().state())
+      summary_.optimizer_bytes += dense_bytes(master.tensor.view());
     summary_.progress = trainer_.progress();
     summary_.skipped_steps = health_.skipped_steps();
     if (step() > first_step_) {
@@ -349,6 +358,7 @@ io::Json to_json(const Summary& summary) {
   json.update({{"ms_per_step", or_null(summary.ms_per_step)},
                {"tokens_per_s", or_null(summary.tokens_per_s)},
                {"peak_bytes", summary.peak_bytes},
+               {"optimizer_bytes", summary.optimizer_bytes},
                {"compiled", summary.compiled},
                {"timed", summary.timed},
                {"cache_hits", summary.cache_hits},

@@ -36,6 +36,7 @@ struct Summary {
   // Of the warm steps, or of the last step in a run too short to have any.
   std::optional<double> ms_per_step, tokens_per_s;
   std::size_t peak_bytes = 0;
+  std::size_t optimizer_bytes = 0;  // of this rank's master weights and moments
   std::int64_t compiled = 0, timed = 0, cache_hits = 0;
   bool stopped = false;
   std::string checkpoint;  // the last that this run wrote

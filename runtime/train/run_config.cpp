@@ -87,6 +87,15 @@ Bindings bind_training(RunConfig& c) {
       {"single_pass", toggle(c.options.single_pass)},
       {"recompute", toggle(c.options.recompute), "Save memory by running each block twice"},
 
+      {"lora", integer(c.lora.rank, 0, 512),
+       "Train only adapters of this rank (0, which trains all)"},
+      {"lora_alpha", real(c.lora.alpha, 1e-3, 1e6),
+       "Updates count alpha / rank times (twice the rank)"},
+      {"lora_targets", list(c.lora.targets, "PATTERN"), "Linears to adapt, as '*.attention' (all)"},
+      {"shard", toggle(c.shard), "Divide master weights and moments among the ranks"},
+      {"reduce_dtype", choice(c.reduce_dtype, {"fp32", "bf16"}),
+       "Of the gradients that --shard sends (fp32)"},
+
       {"save_every", integer(c.save_every, 0, kMaxCount), "Steps between checkpoints (at the end)"},
       {"keep", integer(c.keep, 1, kMaxCount), "Checkpoints to keep (3)"},
       {"eval_every", integer(c.eval_every, 0, kMaxCount), "Steps between evaluations (at the end)"},
@@ -112,6 +121,13 @@ void validate(const RunConfig& config) {
           config.model.top_k, config.model.experts);
   const ModelSpec model = config.model.spec();
   models::sparse_linears(model, config.sparse);
+  require(config.lora || (!config.lora.alpha && config.lora.targets.empty()),
+          "--lora-alpha and --lora-targets need --lora");
+  std::ignore = config.lora.options(config.model);
+  require(!config.lora || !config.shard,
+          "--lora leaves too little for --shard to divide; give one of them");
+  require(config.sparse.empty() || !(config.lora || config.shard),
+          "a model that is kept 2:4 trains with neither --lora nor --shard");
   require(config.length <= config.model.positions,
           "--seq {} is longer than the model's context of {}", config.length,
           config.model.positions);

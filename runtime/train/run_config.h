@@ -7,6 +7,7 @@
 
 #include "octile/runtime/io/examples.h"
 #include "octile/runtime/io/json.h"
+#include "octile/runtime/models/adapter_folder.h"
 #include "octile/runtime/models/model.h"
 #include "octile/runtime/models/model_settings.h"
 #include "octile/runtime/train/optimizer.h"
@@ -22,6 +23,8 @@ struct Schedule {
   // Steps count from 1.
   [[nodiscard]] float rate_at(std::int64_t step, std::int64_t steps) const;
 };
+
+enum class ReduceType : std::uint8_t { fp32, bf16 };
 
 // Everything that decides what a run computes.
 struct RunConfig {
@@ -43,6 +46,9 @@ struct RunConfig {
   int steps = 0, batch = 0, accumulate = 1;
   int length = 0;  // of a sequence; at most `model.positions`
   std::int64_t seed = 0;
+  models::LoraSettings lora;
+  bool shard = false;  // the ranks divide the master weights and the moments among them
+  ReduceType reduce_dtype = ReduceType::fp32;  // in which shards' gradients travel
   int save_every = 0, keep = 3, eval_every = 0;
 
   [[nodiscard]] int windows_per_step() const { return batch * accumulate; }

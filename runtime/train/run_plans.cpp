@@ -12,6 +12,8 @@ class DryCollective final : public ranks::Collective {
  public:
   using Collective::Collective;
   void start(Stream&, std::span<const ranks::Reduction>) override {}
+  void start_reduce_scatter(Stream&, std::span<const ranks::Shard>) override {}
+  void start_all_gather(Stream&, std::span<const ranks::Shard>) override {}
   void finish(Stream&) override {}
 };
 
@@ -25,7 +27,7 @@ std::size_t RunPlans::arena_bytes() const {
 RunPlans plan_run(DryRun& dry, const Job& job, bool with_collective) {
   const Context& context = dry.context();
   const RunConfig& config = job.config;
-  DryCollective collective(job.world.size());
+  DryCollective collective(job.world.size(), job.world.rank());
   TrainState state(context, config, with_collective ? &collective : nullptr);
   state.initialize(context, config.seed);
   RunPlans plans{.resident_bytes = dry.live_bytes()};

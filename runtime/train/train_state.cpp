@@ -11,10 +11,21 @@
 namespace octile::train {
 namespace {
 
-// Gradients that micro-batches or ranks add to stay in f32.
+bool is_sharded(const RunConfig& config, const ranks::Collective* collective) {
+  return config.shard && collective != nullptr;
+}
+
+DType reduce_type(const RunConfig& config) {
+  return config.reduce_dtype == ReduceType::bf16 ? bf16 : f32;
+}
+
 TrainingOptions options_of(const RunConfig& config, const ranks::Collective* collective) {
   TrainingOptions options = config.options;
-  options.single_pass &= config.accumulate == 1 && collective == nullptr;
+  options.lora = config.lora.options(config.model);
+  options.master_weights = !is_sharded(config, collective);
+  // Gradients that micro-batches or ranks add to stay in f32. Shards take each batch's on its own.
+  options.single_pass &= options.master_weights ? config.accumulate == 1 && collective == nullptr
+                                                : reduce_type(config) == bf16;
   // Each chunk of the head reads and writes the weight's whole gradient. On an H100, FP8 products
   // of fewer tokens than this are too short to hide that.
   constexpr std::int64_t kFewestTokens = 4096;
@@ -36,7 +47,11 @@ TrainState::TrainState(const Context& context, const RunConfig& config,
       is_padded_(config.options.masked_targets && !config.documents),
       collective_(collective),
       model_(context, config.model.spec(), options_of(config, collective)),
-      optimizer_(context, model_.parameters(), model_.scaling(), config.optimizer),
+      shards_(
+          is_sharded(config, collective)
+              ? std::make_unique<ShardedWeights>(context, model_, *collective, reduce_type(config))
+              : nullptr),
+      optimizer_(context, optimized_parameters(), model_.scaling(), config.optimizer),
       windows_(context.zeros(i32, {config.tokens_per_step() + config.windows_per_step()})),
       targets_(config.options.masked_targets ? context.zeros(i32, {windows_.size()}) : windows_),
       document_ends_(config.document_ends),
@@ -87,6 +102,16 @@ void TrainState::step(const Context& context) {
     model_.forward_backward(context, rows(i * batch_, batch_, 0), rows(i * batch_, batch_, 1),
                             loss_, weight, done_with, documents(i, batch_), normalization(i));
   };
+  if (shards_) {
+    for (int i = 0; i < accumulate_; ++i) {
+      add_batch(i, [&](std::string_view prefix) { shards_->scatter_gradients(context, prefix); });
+      shards_->scatter_gradients(context, "");
+    }
+    shards_->receive_gradients(context);
+    GradientReducer(context, model_, *collective_).finish(loss_);
+    return shards_->step(context, optimizer_);
+  }
+
   const int last = accumulate_ - 1;
   for (int i = 0; i < last; ++i) add_batch(i, {});
   if (collective_ == nullptr) {
@@ -94,6 +119,7 @@ void TrainState::step(const Context& context) {
   } else {
     GradientReducer reducer(context, model_, *collective_);
     add_batch(last, [&](std::string_view prefix) { reducer.send_gradients(prefix); });
+    reducer.send_gradients("");
     reducer.finish(loss_);
   }
   optimizer_.step(context);

@@ -5,6 +5,7 @@
 
 #include "octile/runtime/ranks/collective.h"
 #include "octile/runtime/train/run_config.h"
+#include "octile/runtime/train/sharded_weights.h"
 
 namespace octile::train {
 
@@ -33,6 +34,10 @@ class TrainState {
   [[nodiscard]] const Tensor& loss() const { return loss_; }
   [[nodiscard]] Model& model() { return model_; }
   [[nodiscard]] AdamW& optimizer() { return optimizer_; }
+  // The model's, or this rank's shards of them.
+  [[nodiscard]] Parameters& optimized_parameters() {
+    return shards_ ? shards_->parameters() : model_.parameters();
+  }
 
  private:
   void upload(const Context& context, const std::vector<std::int32_t>& windows);
@@ -54,6 +59,7 @@ class TrainState {
   bool is_padded_;
   ranks::Collective* collective_;
   Model model_;
+  std::unique_ptr<ShardedWeights> shards_;  // or null
   AdamW optimizer_;
   std::vector<NamedTensor> masks_;
   // One axis, so that no row is padded and one upload fills it. The targets are the same memory,

@@ -19,14 +19,17 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
   };
   // Bounds come first, so that no kernel is built for sizes beyond all reason.
   const ModelSpec model = job.config.model.spec();
-  require_room(4.0 * model.parameter_count(), "the model is too large: its weights alone take",
-               "choose a smaller one");
+  const double bytes_each = job.config.lora || job.config.shard ? 1 : 4;
+  require_room(bytes_each * model.parameter_count(),
+               "the model is too large: its weights alone take", "choose a smaller one");
   require_room(2.0 * job.config.batch * job.config.length * model.width * model.blocks.size(),
                "a batch's activations take over", "lower --batch or --seq");
 
   RunPlans plans = plan_run(dry, job, with_collective);
   require_room(plans.resident_bytes, "the model is too large: with its optimizer it takes",
-               "choose a smaller one");
+               job.config.lora
+                   ? "choose a smaller one"
+                   : "try --lora, or --shard on several ranks, or choose a smaller one");
   require_room(plans.resident_bytes + plans.arena_bytes(), "training this model takes",
                kTrainingMemoryRemedy);
   return plans;
@@ -40,22 +43,29 @@ Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
       dry_(context.device()),
       plans_(plan_within_memory(dry_, job_, collective != nullptr)),
       state_(context, job_.config, collective),
+      saved_(context, state_, job_.world),
       results_(context.empty(f32, {2 * kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
   invariant(collective != nullptr || job_.world.size() == 1, "several ranks have no collective");
+  set_weights(context);
+}
+
+void Trainer::set_weights(const Context& context) {
+  Parameters& parameters = state_.model().parameters();
+  if (job_.base) models::load_constants(context, job_.base->weights, parameters, job_.base->folder);
   if (job_.resumed) {
     job_.resumed->load(context, state_.model());
-    job_.resumed->load(context, state_.optimizer());
+    job_.resumed->load_optimizer(saved_);
     progress_ = job_.resumed->progress();
     return;
   }
-  if (job_.initial) {
-    models::load(context, job_.initial->weights, state_.model().parameters(), job_.initial->folder);
-    progress_.initial = std::filesystem::weakly_canonical(job_.initial->folder);
+  if (job_.initial && !job_.base) {
+    models::load(context, job_.initial->weights, parameters, job_.initial->folder);
   } else {
-    state_.initialize(context, job_.config.seed);
+    parameters.initialize(context, job_.config.seed, /*constants_too=*/!job_.base);
   }
+  if (job_.initial) progress_.initial = std::filesystem::weakly_canonical(job_.initial->folder);
   state_.prune(context);
 }
 
@@ -184,8 +194,9 @@ StrideCheck Trainer::check_stride() {
 }
 
 void Trainer::save(const std::string& folder, const HealthRecord& health) {
-  write_checkpoint(context_, folder, job_.config, job_.data, progress_, state_.model(),
-                   state_.optimizer(), job_.format, health);
+  write_checkpoint(context_, folder,
+                   {job_.config, job_.data, progress_, health, job_.format, job_.base_record},
+                   saved_, state_.model().scaling());
 }
 
 }  // namespace octile::train

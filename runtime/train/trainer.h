@@ -8,6 +8,7 @@
 
 #include "octile/runtime/memory/arena.h"
 #include "octile/runtime/train/run_plans.h"
+#include "octile/runtime/train/saved_state.h"
 #include "octile/runtime/train/stride_check.h"
 #include "octile/runtime/train/train_state.h"
 
@@ -51,6 +52,8 @@ class Trainer {
   // step's own loss is from before its update.
   [[nodiscard]] double evaluate_latest_windows();
   [[nodiscard]] StrideCheck check_stride();
+  // Every rank calls this, and `work` runs on the leader. Several ranks can save only within it.
+  void on_leader(const std::function<void()>& work) const { saved_.on_leader(work); }
   void save(const std::string& folder, const HealthRecord& health = {});
   // False after a failure that may have left a step half done, and so nothing worth saving.
   [[nodiscard]] bool is_between_steps() const { return is_between_steps_; }
@@ -70,6 +73,7 @@ class Trainer {
   [[nodiscard]] std::optional<double> mean_loss(const io::Dataset& data, std::int64_t begin,
                                                 std::int64_t end,
                                                 const std::function<bool()>& stop);
+  void set_weights(const Context& context);
   void launch_step(bool may_replay);
   void check_network() const;
 
@@ -78,6 +82,7 @@ class Trainer {
   DryRun dry_;
   RunPlans plans_;
   TrainState state_;
+  SavedState saved_;
   Tensor results_;  // each queued step's loss and gradient norm
   Arena arena_;
   Context context_;  // on the arena

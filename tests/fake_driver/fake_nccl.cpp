@@ -48,6 +48,10 @@ Result ncclCommAbort(Communicator) {
 Result ncclAllReduce(const void*, void*, std::size_t, int, int, Communicator, void*) {
   return kSuccess;
 }
+Result ncclReduceScatter(const void*, void*, std::size_t, int, int, Communicator, void*) {
+  return kSuccess;
+}
+Result ncclAllGather(const void*, void*, std::size_t, int, Communicator, void*) { return kSuccess; }
 Result ncclGroupStart() { return kSuccess; }
 Result ncclGroupEnd() { return kSuccess; }
 

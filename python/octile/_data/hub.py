@@ -9,6 +9,7 @@ from octile._data import InputError
 SETTINGS = ["config.json", "generation_config.json"]
 TOKENIZER = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "*.jinja"]
 WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
+ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
 
 
 def download(name: str, weights: bool) -> str:
@@ -20,7 +21,7 @@ def download(name: str, weights: bool) -> str:
         folder = huggingface_hub.snapshot_download(
             repository,
             revision=revision or None,
-            allow_patterns=SETTINGS + TOKENIZER + (WEIGHTS if weights else []),
+            allow_patterns=SETTINGS + TOKENIZER + (WEIGHTS + ADAPTER if weights else []),
             ignore_patterns="*/*",
         )
     except (OSError, ValueError) as error:

@@ -24,11 +24,19 @@ TEST(Target, EachFeatureStartsWithItsArchitecture) {
 
 TEST(Target, ANewerCardGetsNothingThatIsHoppersAlone) {
   EXPECT_EQ(Target::gpu(87).name(), "sm_86");
-  EXPECT_EQ(Target::gpu(120).name(), "sm_89");
-  const Target by_hand{100, 148, 227 << 10};
-  EXPECT_TRUE(by_hand.has_fp8());
-  EXPECT_FALSE(by_hand.has(Feature::wgmma));
+  EXPECT_EQ(Target::gpu(130).name(), "sm_89");
   EXPECT_EQ(Target::parse("sm_90").name(), "sm_90a");
+  for (const int capability : {100, 103, 110, 120, 121}) {
+    const Target target = Target::gpu(capability);
+    EXPECT_EQ(target, Target::parse("sm_" + std::to_string(capability)));
+    EXPECT_TRUE(target.has_fp8() && target.has(Feature::tma));
+    EXPECT_FALSE(target.has(Feature::wgmma));
+    EXPECT_EQ(target.emulates_fp8(), capability < 120);
+    EXPECT_EQ(target.has(Feature::block_scaled_mma), capability >= 120);
+    EXPECT_EQ(target.shared_bytes, (capability < 120 ? 227 : 99) << 10);
+    EXPECT_TRUE(Target::gpu(89).runs_on(capability));
+    EXPECT_FALSE(Target::gpu(90).runs_on(capability));
+  }
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ class Twin final : public ranks::Collective {
       }
     }
   }
+  void start_reduce_scatter(Stream&, std::span<const ranks::Shard>) override { FAIL(); }
+  void start_all_gather(Stream&, std::span<const ranks::Shard>) override { FAIL(); }
   void finish(Stream& /*stream*/) override {}
 
   int starts = 0;
@@ -94,9 +96,13 @@ TEST_F(CollectiveTest, AnotherRanksInfinitySkipsTheStep) {
 TEST_F(CollectiveTest, OneRankReplaysTheStepsOfOneProcessOnPlannedMemory) {
   const auto collective = ranks::open_collective(ranks::World::of_one(), context().device());
   if (!collective) GTEST_SKIP() << "NCCL is not installed";
-  for (const std::string memory : {"default", "lean"}) {
-    if (memory == "lean" && !allows_lean()) continue;
-    const Job job = job_with({{"memory", memory}});
+  for (const Settings& settings :
+       std::vector<Settings>{{{"memory", "default"}},
+                             {{"memory", "lean"}},
+                             {{"shard", "true"}, {"accumulate", "2"}},
+                             {{"shard", "true"}, {"reduce_dtype", "bf16"}}}) {
+    if (settings.front().second == "lean" && !allows_lean()) continue;
+    const Job job = job_with(settings);
     Trainer alone(context(), job), rank(context(), job, collective.get());
     EXPECT_NEAR(rank.take_steps(6).back().loss, alone.take_steps(6).back().loss, 2e-2);
     EXPECT_TRUE(rank.is_warm());
