@@ -24,6 +24,9 @@
 #include "octile/ops/groups.h"
 #include "octile/ops/layer_norm.h"
 #include "octile/ops/linear_cross_entropy.h"
+#include "octile/ops/mx/cast.h"
+#include "octile/ops/mx/hadamard.h"
+#include "octile/ops/mx/packed.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/qk_norm.h"
 #include "octile/ops/random_fill.h"
@@ -98,14 +101,15 @@ constexpr std::array<Op, sizeof...(Problems)> kTableOf = {
 
 using namespace ops;
 constexpr auto kOps =
-    kTableOf<AdamWUpdate, AttentionForward, AttentionBackward, Cast, TransposeMatrix, ColumnSums,
-             CrossEntropy, Dropout, EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward,
-             GemmProblem, CompressSparse, SumOfSquares, GradientClip, LayerNormForward, Normalize,
-             LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
-             Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
-             BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
-             SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice, QkNormForward,
-             QkNormBackward, TokenPositions, GatherTargets, TargetLogits, FinishSoftmax>;
+    kTableOf<MxCast, HadamardTransform, PackFp4, AdamWUpdate, AttentionForward, AttentionBackward,
+             Cast, TransposeMatrix, ColumnSums, CrossEntropy, Dropout, EmbeddingForward,
+             EmbeddingBackward, GeluForward, GeluBackward, GemmProblem, CompressSparse,
+             SumOfSquares, GradientClip, LayerNormForward, Normalize, LayerNormBackward, RandomFill,
+             Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
+             ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
+             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward, TokenOperand,
+             AttentionDecode, GreedyChoice, QkNormForward, QkNormBackward, TokenPositions,
+             GatherTargets, TargetLogits, FinishSoftmax>;
 
 }  // namespace
 

@@ -30,7 +30,7 @@ class Graph {
                    [&](const Transpose& op) { add_transpose(op.input, result); },
                    [&](const Slice& op) { add_slice(op, result); },
                    [&](const Dot&) { products_.push_back(result); },
-                   [&](const Mma& op) { products_.push_back(variable(op.accumulator)); },
+                   [&](const Mma& op) { add_mma(op); },
                    [&](const Load&) { add_access(result, operation); },
                    [&](const Store& op) { add_access(op.value, operation); },
                    [&](const Atomic& op) { add_access(op.value, operation); },
@@ -53,6 +53,11 @@ class Graph {
       layouts[node] = share(RegisterLayout::accumulator(type(node).shape, warps_));
     }
     spread(products_, layouts);
+    for (const int node : left_operands_) {
+      if (layouts[node]) continue;
+      layouts[node] = share(RegisterLayout::accumulator(type(node).shape, warps_));
+      spread({node}, layouts);
+    }
 
     std::ranges::sort(members_, {}, [&](int node) {
       // Among equals a loaded tile comes first, since its rows are known to lie along memory.
@@ -108,6 +113,15 @@ class Graph {
     nodes_[tile].is_gathered |= kernel_.parameters[access.tensor].is_pointer() &&
                                 !type(access.indices[0]).shape.is_scalar();
     follow(tile, operands_of(operation));
+  }
+
+  // A left operand that is computed from no product is best computed where the tensor cores read
+  // it.
+  void add_mma(const Mma& op) {
+    products_.push_back(variable(op.accumulator));
+    const auto* a = std::get_if<ValueId>(&op.a);
+    if (a != nullptr && has_layout(*a) && size_of(type(*a).element) == 2)
+      left_operands_.push_back(*a);
   }
 
   void add_reduction(int input, int result) {
@@ -166,7 +180,7 @@ class Graph {
   const Facts& facts_;
   int warps_;
   std::vector<Node> nodes_;
-  std::vector<int> members_, products_;
+  std::vector<int> members_, products_, left_operands_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/ops/mx/packed.h"
 
 namespace octile::ops::gemm {
 
@@ -81,6 +82,28 @@ std::vector<Block> accumulate_sparse(Builder& k, const MainLoop& loop) {
   });
   loop.all_issued();
   return {{0, 0, sum}};
+}
+
+std::vector<Block> accumulate_widened(Builder& k, const MainLoop& loop, const MxFormat& format) {
+  const Variable sum = k.variable(k.full({f32, loop.shape}, 0));
+  const auto scale_words = static_cast<int>(packed_scale_words(format, kPackedChunk));
+  k.loop(0, loop.steps, 1, [&](Value step) {
+    const OperandTiles operands = loop.acquire(step);
+    for (int chunk = 0; chunk < operands.b.shape().rows / kPackedChunk; ++chunk) {
+      std::vector<Value> scales(scale_words);
+      for (int i = 0; i < scale_words; ++i)
+        scales[i] = operands.scales->columns(chunk * scale_words + i, 1).load();
+      const Value words = operands.a.columns(chunk * kFragmentColumns, kFragmentColumns).load();
+      widen_chunk(format, words, scales, [&](int column, Value fragment) {
+        k.mma(sum, fragment, operands.b.rows(chunk * kPackedChunk + column, kFragmentColumns),
+              true);
+      });
+      k.mma_wait(0);  // frees the fragments' registers
+    }
+    loop.release();
+  });
+  loop.all_issued();
+  return {{0, 0, k.variable(sum * widening_factor(format))}};
 }
 
 std::vector<Block> accumulate_promoted(Builder& k, const MainLoop& loop, Shape block,

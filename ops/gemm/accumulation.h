@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "octile/compiler/ir/builder.h"
+#include "octile/ops/mx/format.h"
 
 namespace octile::ops::gemm {
 
@@ -22,6 +23,7 @@ struct OperandTiles {
   // With block scales: fetches those of a block, to be applied once its product is ready.
   std::function<Scaling(const Block&)> scaling;
   std::optional<ir::SharedTile> positions;  // of a sparse `a`
+  std::optional<ir::SharedTile> scales;     // of a packed `a`, [M, words]
 };
 
 // The loop over K, as an accumulation policy sees it.
@@ -39,6 +41,9 @@ std::vector<Block> accumulate_fast(ir::Builder& k, const MainLoop& loop);
 // The same for a sparse `a`. Its positions pass through registers, which a step in flight would
 // still be reading.
 std::vector<Block> accumulate_sparse(ir::Builder& k, const MainLoop& loop);
+
+// For a packed `a`: one fragment is widened while the tensor cores multiply those before it.
+std::vector<Block> accumulate_widened(ir::Builder& k, const MainLoop& loop, const MxFormat& format);
 
 // Adds each step's sum into FP32 registers, since FP8 tensor cores keep only about 14 bits.
 // With `overlapped`, one product is added while the next runs, for a second set of registers.

@@ -12,6 +12,7 @@
 #include "octile/ops/gemm/epilogue.h"
 #include "octile/ops/gemm/resources.h"
 #include "octile/ops/gemm/rules.h"
+#include "octile/ops/mx/packed.h"
 
 namespace octile::ops {
 namespace gemm {
@@ -39,8 +40,18 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
   std::vector<Arrangement> all;
   const auto add = [&](int rows, std::initializer_list<int> widths, int consumers, bool ping_pong) {
     for (const int columns : widths)
-      all.push_back({{rows, columns}, consumers, ping_pong, p.b_sparse});
+      all.push_back({{rows, columns}, consumers, ping_pong, p.b_is_compressed()});
   };
+  if (p.b_packed) {
+    // Each consumer waits for its products, so it takes several to keep widening all the time.
+    if (!target.has(Feature::wgmma)) {
+      add(64, {16, 32, 64, 128}, 1, false);
+    } else {
+      add(128, {16, 32, 64, 128, 192}, 2, false);
+      add(192, {16, 32, 64, 128}, 3, false);
+    }
+    return all;
+  }
   if (!target.has(Feature::wgmma)) {
     add(128, {128}, 1, false);
     add(64, {128, 64}, 1, false);
@@ -68,6 +79,7 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
 
 // A narrow tile has little to do for each element of K, so it takes longer steps.
 int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
+  if (p.b_packed) return (arrangement.tile.columns <= 32 ? 2 : 1) * kPackedChunk;
   const int panels =
       arrangement.swapped ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
   return panels * kStageRowBytes / size_of(p.a);
@@ -108,7 +120,8 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   if (p.skips_k && kGroupAlignment % config.tile_k != 0) return false;
   if (p.skips_m && config.swap.is_needed) return false;
   // The rows that share a tile of `b` must be of one group.
-  return !p.groups_rows() || kGroupAlignment % (config.tile.rows * config.cluster().rows) == 0;
+  const int tokens = config.swap(config.tile).rows * config.swap(config.cluster()).rows;
+  return !p.groups_rows() || kGroupAlignment % tokens == 0;
 }
 
 bool suits_parts(const GemmProblem& p, const Config& config) {
@@ -256,7 +269,7 @@ Config cpu_config(const GemmProblem& p) {
     size = std::max(size, 1);
     return round_up(ceil_div(size, ceil_div(size, kLargest)), 32);
   };
-  const Swap swap{p.b_sparse};
+  const Swap swap{p.b_is_compressed()};
   const int parts = p.epilogue.takes();
   const Pairing pairs = p.epilogue.pairs();
   const int columns = p.epilogue.has_parts() || pairs
@@ -269,7 +282,7 @@ Config cpu_config(const GemmProblem& p) {
           .tile = {part.rows, parts * part.columns},
           .parts = parts,
           .pairs = pairs,
-          .tile_k = tile_k,
+          .tile_k = p.b_packed ? kPackedChunk : tile_k,
           .block = part,
           .chunk = {part.rows, std::gcd(part.columns, pairs.distance)}};
 }

@@ -8,9 +8,9 @@
 // Internal: the choices that make one GEMM kernel.
 namespace octile::ops::gemm {
 
-// Only a product's left operand can be sparse, and only its right one narrow. For sparse weights or
-// few tokens, the kernel therefore computes the transpose of `c`, and turns it back for the
-// epilogue.
+// Only a product's left operand can be sparse or come from registers, and only its right one
+// narrow. For compressed weights or few tokens, the kernel therefore computes the transpose of `c`,
+// and turns it back for the epilogue.
 struct Swap {
   [[nodiscard]] ir::Shape operator()(ir::Shape shape) const {
     return is_needed ? shape.transposed() : shape;
@@ -23,8 +23,9 @@ struct Swap {
   bool is_needed = false;
 };
 
-// What a row of the left operand takes for this much of K, with the positions of a sparse one.
+// What a row of the left operand takes for this much of K, with its positions or packed scales.
 inline int left_bytes(const GemmProblem& p, int k) {
+  if (p.b_packed) return k / 2 + k / p.b_packed.block;
   return p.b_sparse ? k / 2 * size_of(p.b) + k / 8 : k * size_of(p.a);
 }
 

@@ -61,7 +61,19 @@ double sparse_step_clocks(const GemmProblem& p, const Config& config) {
                  (left + right - (1 - kMulticastShare) * shared) / kLoadBytes, 0.2);
 }
 
+// Not fitted: widening takes about five instructions for each element.
+double packed_step_clocks(const GemmProblem& p, const Config& config) {
+  constexpr double kWideningInstructions = 5.5, kWaitClocks = 150;
+  const double k_bytes = config.tile_k * size_of(p.a);
+  const double widening = config.tile.rows * config.tile_k * kWideningInstructions / kInstructions;
+  const double loads =
+      config.tile.rows * left_bytes(p, config.tile_k) + config.tile.columns * k_bytes;
+  const double busy = overlap(widening, config.tile.size() * k_bytes / kProductBytes, 0.2);
+  return overlap(busy + kWaitClocks / config.consumers, loads / kLoadBytes, 0.2);
+}
+
 double step_clocks(const GemmProblem& p, const Config& config) {
+  if (p.b_packed) return packed_step_clocks(p, config);
   if (p.b_sparse) return sparse_step_clocks(p, config);
   const double k_bytes = config.tile_k * size_of(p.a);
   double products = config.tile.size() * k_bytes / kProductBytes;
@@ -114,7 +126,7 @@ double estimate(const GemmProblem& p, const Config& config, const Target& target
                                        : rounds * (main_loop + epilogue);
 
   const double elements = 1.0 * p.m * p.n / config.parts;
-  const double traffic = (rows * (left_bytes(p, 8) / 8.0) + 1.0 * columns * size_of(p.a)) * p.k +
+  const double traffic = (rows * (left_bytes(p, 32) / 32.0) + 1.0 * columns * size_of(p.a)) * p.k +
                          elements * (side_input_bytes(p) + output_bytes(p));
   double clocks = kLaunchClocks + overlap(busy, traffic / kMemoryBytes, 0.07);
   if (cluster.size() > 1) clocks += kClusterClocks;

@@ -23,7 +23,7 @@ Epilogue::Epilogue(Builder& k, const GemmProblem& problem, const Parts& parts)
 }
 
 std::optional<Epilogue::TensorScales> Epilogue::declare_scales(Builder& k, const GemmProblem& p) {
-  if (!is_fp8(p.a) || p.block_scaled) return {};
+  if (!(is_fp8(p.a) || p.scaled) || p.block_scaled) return {};
   const auto declare = [&](const char* name) {
     return p.groups == 0 ? k.input(name, f32, {1}) : k.input(name, f32, {dynamic}, size_of(f32));
   };

@@ -8,6 +8,7 @@
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/gemm/gemm.h"
+#include "octile/ops/mx/packed.h"
 #include "octile/ops/sparse.h"
 #include "octile/ops/tensor_layout.h"
 
@@ -22,6 +23,8 @@ Extents gemm_extents(const GemmProblem& p, std::string_view name) {
   if (name == "a") return p.a_transposed ? Extents{p.k, p.m} : Extents{p.m, p.k};
   if (name == "b_positions") return {position_words(p.k), p.n};
   if (name == "b" && p.b_sparse) return {p.n, kept_columns(p.k)};
+  if (name == "b" && p.b_packed) return for_each_group(true, {p.n, packed_words(p.k)});
+  if (name == "b_scales") return for_each_group(true, {packed_scale_words(p.b_packed, p.k), p.n});
   if (name == "b") {
     return for_each_group(!p.grouped_k, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
   }
@@ -53,6 +56,13 @@ std::vector<std::int32_t> random_positions(std::size_t count) {
   return words;
 }
 
+std::vector<std::int32_t> random_words(std::size_t count) {
+  std::mt19937 engine;
+  std::vector<std::int32_t> words(count);
+  for (std::int32_t& word : words) word = static_cast<std::int32_t>(engine());
+  return words;
+}
+
 }  // namespace
 
 std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total) {
@@ -81,6 +91,11 @@ Example<GemmProblem> example(const GemmProblem& p) {
 ExampleData example_data(const GemmProblem& p, std::string_view name, const TensorLookup& tensor) {
   const auto count = static_cast<std::size_t>(element_count(tensor(name)));
   if (name == "b_positions") return {random_positions(count)};
+  if (name == "b" && p.b_packed) return {random_words(count)};
+  if (name == "b_scales") {
+    const std::int32_t quarters = p.b_packed.scale == MxScale::e8m0 ? 0x7D7D7D7D : 0x28282828;
+    return {std::vector(count, quarters)};
+  }
   if (name == "real_rows") return kNoPadding;
   if (name != "group_ends") return {};
   const int token_axis = p.grouped_k == p.a_transposed ? 0 : 1;

@@ -2,6 +2,7 @@
 
 #include "octile/ops/epilogue/step_list.h"
 #include "octile/ops/example.h"
+#include "octile/ops/mx/format.h"
 #include "octile/ops/plan.h"
 
 namespace octile::ops {
@@ -12,7 +13,7 @@ inline constexpr int kPartAlignment = 128;
 
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
 //   a, b                              both FP8, or of one type
-//   a_inverse_scale, b_inverse_scale  f32 [1], with FP8 operands
+//   a_inverse_scale, b_inverse_scale  f32 [1], with FP8 operands or `scaled`
 //   c                                 [m, n] of `output`
 // and the epilogue's StepParameters.
 //
@@ -38,6 +39,9 @@ inline constexpr int kPartAlignment = 128;
 // writes nothing.
 //
 // With `b_sparse`, `b` and `b_positions` are a 2:4 matrix as CompressSparse writes it.
+//
+// With `b_packed`, `b` and `b_scales` are an FP4 matrix as PackFp4 writes it, which is widened to
+// BF16 in registers. Both have the group axis.
 struct GemmProblem {
   static constexpr std::string_view kName = "gemm";
 
@@ -54,6 +58,8 @@ struct GemmProblem {
   bool b_sparse = false;
   bool skips_m = false, skips_k = false;
   bool a_tensor_scale = false, b_tensor_scale = false;
+  bool scaled = false;  // operands that are wider than FP8 have inverse scales too
+  MxFormat b_packed;
 
   StepList epilogue;
   DType activation = bf16;       // of the epilogue's matrices
@@ -63,6 +69,8 @@ struct GemmProblem {
   BlockScaling c_blocks;         // see can_write_blocks
 
   [[nodiscard]] bool groups_rows() const { return groups > 0 && !grouped_k; }
+  // Such a `b` can only be the tensor cores' left operand.
+  [[nodiscard]] bool b_is_compressed() const { return b_sparse || b_packed; }
   // The operands' blocks, which the flags above spell. The setter rejects any that they cannot.
   [[nodiscard]] BlockShape a_block() const;
   [[nodiscard]] BlockShape b_block() const;
@@ -76,7 +84,7 @@ struct GemmProblem {
     f("grouped_terms", grouped_k), f("block_scaled", block_scaled);
     f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
     f("a_tensor_scale", a_tensor_scale), f("b_tensor_scale", b_tensor_scale), c_blocks.fields(f);
-    f("skips_m", skips_m), f("skips_k", skips_k);
+    f("skips_m", skips_m), f("skips_k", skips_k), f("scaled", scaled), f("b_packed", b_packed);
   }
 };
 

@@ -79,6 +79,7 @@ void for_each_chunk(const std::vector<Block>& blocks, const Config& config,
 std::vector<Block> accumulate(Builder& k, const GemmProblem& p, const Config& config,
                               const MainLoop& loop) {
   if (p.promote) return accumulate_promoted(k, loop, config.block, config.overlapped);
+  if (p.b_packed) return accumulate_widened(k, loop, p.b_packed);
   return p.b_sparse ? accumulate_sparse(k, loop) : accumulate_fast(k, loop);
 }
 

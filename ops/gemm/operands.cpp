@@ -4,6 +4,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/gemm/group_axis.h"
+#include "octile/ops/mx/packed.h"
 
 namespace octile::ops::gemm {
 
@@ -19,9 +20,10 @@ Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
     : p_(problem),
       config_(config),
       a_(k.input("a", p_.a, {dynamic, dynamic})),
-      b_(k.input("b", p_.b, with_groups(p_.groups_rows(), 2))),
+      b_(k.input("b", p_.b_packed ? i32 : p_.b, with_groups(p_.groups_rows(), 2))),
       parts_(p_.epilogue, b_.extent(n_axis())) {
   if (p_.b_sparse) positions_ = k.input("b_positions", i32, {dynamic, dynamic});
+  if (p_.b_packed) b_scales_ = k.input("b_scales", i32, with_groups(p_.groups_rows(), 2));
   if (!p_.block_scaled) return;
   const auto declare = [&](const char* name, BlockShape block) {
     if (block == k1x128) return k.input(name, f32, {dynamic, dynamic});
@@ -70,7 +72,8 @@ std::vector<Source> Operands::sources() const {
 
   const int tile_k = config_.tile_k;
   Source a = source(a_, of_a, tile_k, p_.a_transposed);
-  Source b = source(b_, of_b, p_.b_sparse ? tile_k / 2 : tile_k, p_.b_transposed, p_.groups_rows());
+  const int terms_per_entry = p_.b_packed ? kElementsPerWord : (p_.b_sparse ? 2 : 1);
+  Source b = source(b_, of_b, tile_k / terms_per_entry, p_.b_transposed, p_.groups_rows());
   a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
   b.prefetch_distance = config_.prefetch_distance;
   if (config_.parts > 1) {
@@ -84,8 +87,11 @@ std::vector<Source> Operands::sources() const {
   std::vector<Source> sources = {left, right};
   if (p_.b_sparse) {
     sources.push_back(source(*positions_, of_b, tile_k / kTermsPerPositionWord, true));
-    sources.back().prefetch_distance = config_.prefetch_distance;
+  } else if (p_.b_packed) {
+    const auto words = static_cast<int>(packed_scale_words(p_.b_packed, tile_k));
+    sources.push_back(source(*b_scales_, of_b, words, true, p_.groups_rows()));
   }
+  if (p_.b_is_compressed()) sources.back().prefetch_distance = config_.prefetch_distance;
   if (p_.a_block() == k1x128) sources.push_back(source(*a_scales_, of_a, 1, true));
   if (p_.b_block() == k1x128) sources.push_back(source(*b_scales_, of_b, 1, true));
   return sources;
@@ -97,6 +103,7 @@ OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTil
       (p_.a_transposed ? stage[0].transposed() : stage[0]).rows(top, config_.share().rows),
       p_.b_transposed ? stage[1] : stage[1].transposed()};
   if (p_.b_sparse) operands.positions = stage[2].transposed().rows(top, config_.share().rows);
+  if (p_.b_packed) operands.scales = stage[2].transposed().rows(top, config_.share().rows);
   if (!p_.block_scaled) return operands;
   // Every warp reads all of its columns' scales, so blocks one above the other share them.
   std::map<int, Value> column_scales;

@@ -42,7 +42,8 @@ bool fits_registers(const GemmProblem& p, const Config& config, const Target& ta
   const int scaled_columns = config.stacks_blocks() ? config.share().columns : config.block.columns;
   const int product =
       p.promote ? config.block.size() / kThreads + (p.b_row_scales ? scaled_columns / 4 : 0) : 0;
-  const int products = product * (config.overlapped ? 2 : 1);
+  constexpr int kWidenedChunk = 48;  // with its words and scales
+  const int products = p.b_packed ? kWidenedChunk : product * (config.overlapped ? 2 : 1);
   const int to_quantize = p.c_blocks ? 96 : 64;  // a block is held whole until its amax is known
   const int epilogue =
       config.splits > 1 ? 0 : std::max(p.epilogue.registers(), is_fp8(p.output) ? to_quantize : 0);

@@ -34,7 +34,8 @@ bool can_write_blocks(const GemmProblem& p, const Target& target) {
 
 bool can_fuse_epilogue(const GemmProblem& p) {
   if (!p.epilogue.has_parts()) return true;
-  if (p.b_sparse || p.grouped_k || p.n % (p.epilogue.takes() * kPartAlignment) != 0) return false;
+  if (p.b_is_compressed() || p.grouped_k || p.n % (p.epilogue.takes() * kPartAlignment) != 0)
+    return false;
   // A tile of `b` gets its parts as two runs of rows.
   return p.epilogue.takes() == 1 || !(p.b_transposed || p.b_row_scales);
 }
@@ -43,7 +44,7 @@ bool can_fuse_pairs(const GemmProblem& p) {
   const Pairing pairs = p.epilogue.pairs();
   return !pairs ||
          (kPartAlignment % pairs.period == 0 && p.n % pairs.period == 0 && pairs.unpaired() == 0 &&
-          pairs.distance % gemm::kNarrowestChunk == 0 && !p.b_sparse && !p.c_blocks);
+          pairs.distance % gemm::kNarrowestChunk == 0 && !p.b_is_compressed() && !p.c_blocks);
 }
 
 }  // namespace octile::ops
@@ -76,7 +77,8 @@ void validate(const GemmProblem& p, const Target& target) {
   require(
       !p.grouped_k || (p.epilogue.parameters().empty() && !p.transposed_copy && !is_fp8(p.output)),
       "gemm: a product that is grouped along K can only be stored or accumulated");
-  require(!(p.skips_m || p.skips_k) || (p.skips_m != p.skips_k && p.groups == 0 && !p.b_sparse),
+  require(!(p.skips_m || p.skips_k) ||
+              (p.skips_m != p.skips_k && p.groups == 0 && !p.b_is_compressed()),
           "gemm: padding is skipped along M or K, with no groups and a dense `b`");
   const auto is_column_sum = [](const StepParameter& side) {
     return side.is_output && side.kind() == SideOperand::Kind::per_column;
@@ -100,6 +102,12 @@ void validate(const GemmProblem& p, const Target& target) {
   require(!p.b_sparse || target.is_cpu() || (target.has_bf16_mma() && p.b != f32),
           "gemm: a sparse `b` needs sm_80 or later and 16-bit or FP8 operands, not {} and {}",
           target.name(), name_of(p.b));
+  require(!p.b_packed || (p.b_packed.is_fp4() && p.a == bf16 &&
+                          !(p.a_transposed || p.b_transposed || p.grouped_k || p.b_sparse)),
+          "gemm: a packed `b` is mxfp4 or nvfp4, beside a BF16 `a`, and is neither sparse, "
+          "transposed nor grouped along K");
+  require(!p.b_packed || target.is_cpu() || target.has_bf16_mma(),
+          "gemm: a packed `b` needs sm_80 or later, not {}", target.name());
 }
 
 }  // namespace octile::ops::gemm

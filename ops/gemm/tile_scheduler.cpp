@@ -22,7 +22,9 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
   const Value most_tiles = rows_ * columns_ * layers_;
   if (problem.groups > 0) ends_ = k.input("group_ends", i32, {problem.groups}, size_of(i32));
   if (problem.groups_rows()) {
-    rows_ = minimum(rows_, end_of(problem.groups - 1) / (config.tile.rows * cluster_.rows));
+    Value& of_tokens = config.swap.is_needed ? columns_ : rows_;
+    const int tokens = config.swap(config.tile).rows * config.swap(cluster_).rows;
+    of_tokens = minimum(of_tokens, end_of(problem.groups - 1) / tokens);
   }
   if (problem.skips_m || problem.skips_k) {
     const Value real_rows = maximum(k.input("real_rows", i32, {1}, size_of(i32)).load({0}), 0);
@@ -76,7 +78,7 @@ WorkTile TileScheduler::locate(Value round) const {
                 (column * cluster_.columns + rank % cluster_.columns) * config_.part().columns,
                 layer};
   assign_k_range(work);
-  if (problem_.groups_rows()) work.group = group_of(work.row);
+  if (problem_.groups_rows()) work.group = group_of(config_.swap(work.row, work.column).first);
   return work;
 }
 

@@ -7,6 +7,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/functional/blocks.h"
 #include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/mx.h"
 #include "octile/runtime/functional/operands.h"
 #include "octile/runtime/functional/step_arguments.h"
 
@@ -20,9 +21,11 @@ struct GemmOperand {
   BlockShape block;
   bool is_transposed = false;
   const SparseMatrix* sparse = nullptr;  // whose values are what is stored
+  const PackedMatrix* packed = nullptr;  // the same for its words
 
   [[nodiscard]] int outer() const { return from_end(is_transposed ? 1 : 2); }
   [[nodiscard]] int inner() const {
+    if (packed != nullptr) return static_cast<int>(packed->columns);
     return sparse != nullptr ? static_cast<int>(sparse->columns) : from_end(is_transposed ? 2 : 1);
   }
   [[nodiscard]] int from_end(int axis) const {
@@ -47,14 +50,22 @@ GemmOperand summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups
 }
 
 GemmOperand summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups = 0) {
-  if (!is_fp8(matrix.element()))
-    return {.stored = grouped(matrix.data, groups), .is_transposed = true};
+  if (!is_fp8(matrix.element())) {
+    return {.stored = grouped(matrix.data, groups),
+            .inverse_scale = matrix.inverse_scale,
+            .is_transposed = true};
+  }
   require(static_cast<bool>(matrix.transposed),
           "a backward pass needs what a forward pass saves in training, not in evaluation");
   const Tensor& scales =
       matrix.granularity.is_per_tensor() ? matrix.inverse_scale : matrix.transposed_inverse_scale;
   return {groups == 0 ? matrix.transposed : unstack_transposed(matrix.transposed, groups),
           scales_for(matrix, scales, groups), matrix.granularity};
+}
+
+Tensor packed_scales(const GemmOperand& operand, std::int64_t groups) {
+  if (operand.packed == nullptr) return {};
+  return groups == 0 ? operand.packed->scales : unstack_transposed(operand.packed->scales, groups);
 }
 
 struct Product {
@@ -122,7 +133,9 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
           b.outer(), c.tensor.rows() / results, c.tensor.columns());
 
   problem.a = a.stored.element();
-  problem.b = b.stored.element();
+  problem.b = b.packed != nullptr ? bf16 : b.stored.element();
+  problem.scaled = !is_fp8(problem.a) && a.inverse_scale && b.inverse_scale;
+  if (b.packed != nullptr) problem.b_packed = b.packed->format;
   problem.a_transposed = a.is_transposed;
   problem.b_transposed = b.is_transposed;
   problem.b_sparse = b.sparse != nullptr;
@@ -153,6 +166,7 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
                            {"b", b.stored},
                            {"b_inverse_scale", b.inverse_scale},
                            {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
+                           {"b_scales", packed_scales(b, groups)},
                            {"group_ends", group_ends},
                            {"real_rows", real_rows},
                            {"c", grouped(c.tensor.data, problem.grouped_k ? groups : 0)},
@@ -186,6 +200,17 @@ void linear_forward(const Context& context, const QuantizedTensor& x, const Spar
             summed_along_rows(x),
             b,
             Tensor()},
+           all_steps(epilogue), y);
+}
+
+void linear_forward(const Context& context, const QuantizedTensor& x, const PackedMatrix& weight,
+                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
+  const GemmOperand b{.stored = grouped(weight.words, count_of(group_ends)), .packed = &weight};
+  multiply(context,
+           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
+            summed_along_rows(x),
+            b,
+            group_ends},
            all_steps(epilogue), y);
 }
 

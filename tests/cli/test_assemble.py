@@ -141,6 +141,18 @@ class Assemble(CommandTest):
         gemm = "gemm --dtype=e4m3 promote=true"
         self.assert_clean(self.compiled("sm_90a", *(f"{gemm} {form}" for form in forms)))
 
+    def test_microscaling_fits_the_registers(self) -> None:
+        packed = "gemm b_packed=nvfp4 epilogue=column_scales+residual --shape="
+        problems = (
+            *(f"{packed}{tokens}x6144x4096" for tokens in (1, 64, 2048)),
+            "gemm b_packed=mxfp4 groups=8 --shape=4096x1536x2048",
+            "gemm scaled=true b_transposed=true --shape=4096x4096x4096",
+            "mx_cast format=nvfp4 along_columns=true",
+            "mx_cast format=nvfp4 along_columns=true along_rows=false stochastic=true",
+            "mx_cast format=nvfp4 input=f32 codes=true",
+        )
+        self.assert_clean(self.compiled("sm_90a", *problems))
+
     def test_sm_80_assembles(self) -> None:
         kernels = self.of_every_op("sm_80") | self.warmed_up("sm_80", "--preset tutorial")
         for name, log in self.assemble("sm_80", distinct(kernels, beside={}), OLDEST):
