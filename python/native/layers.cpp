@@ -29,7 +29,10 @@ Recipe recipe_of(const Arguments& arguments) {
   return {.scaling = static_cast<Recipe::Scaling>(arguments.integer("scaling")),
           .format = static_cast<Recipe::Format>(arguments.integer("format")),
           .power_of_two_scales = arguments.flag("power_of_two_scales"),
-          .fast_accumulation = arguments.flag("fast_accumulation")};
+          .fast_accumulation = arguments.flag("fast_accumulation"),
+          .stochastic_rounding = arguments.flag("stochastic_rounding"),
+          .hadamard_transform = arguments.flag("hadamard_transform"),
+          .square_weight_blocks = arguments.flag("square_weight_blocks")};
 }
 
 Precision precision_of(const Arguments& arguments) {
@@ -94,6 +97,7 @@ class Pass final : public Object {
       : mode_(arguments.flag("training") ? Mode::training : Mode::evaluation),
         precision_(precision_of(arguments)),
         scaling_(recipe_of(arguments)) {
+    scaling_.borrow_rounding_seed(arguments.tensor("rounding_seed"));
     // Each matrix has two, which may be none.
     const std::vector<Tensor>& factors = arguments.tensors("adapters");
     for (std::size_t index = 0; index < factors.size(); index += 2) {

@@ -18,12 +18,16 @@ struct Recipe {
     current,  // from the tensor's own amax, which costs a pass over it
     block,    // the same for each 1 by 128 block of activations and gradients, and 128 by 128 of
               // weights
+    // Operands are rounded to these formats and multiplied in BF16. That has Blackwell's results,
+    // but not its speed.
+    mxfp8,
+    nvfp4,
   };
   enum class Format : std::uint8_t { hybrid, e4m3 };  // hybrid has E5M2 gradients
   enum class Amax : std::uint8_t { max, most_recent };
 
   Scaling scaling = Scaling::delayed;
-  Format format = Format::hybrid;  // blocks need no more range than E4M3 has, and always use it
+  Format format = Format::hybrid;  // `block` always uses E4M3, and `mxfp8` usually does
   // Delayed scaling only.
   int margin = 0;  // scales are divided by two to this power
   int history = 16;
@@ -32,7 +36,14 @@ struct Recipe {
   bool power_of_two_scales = true;
   // Not with block scaling. The backward products may leave their sums to the tensor cores too.
   bool fast_accumulation = false;
+  // NVFP4 only.
+  bool stochastic_rounding = true;  // of gradients
+  bool hadamard_transform = true;   // of the operands of a weight's gradient
+  bool square_weight_blocks = true;
 
+  [[nodiscard]] bool is_microscaled() const {
+    return scaling == Scaling::mxfp8 || scaling == Scaling::nvfp4;
+  }
   [[nodiscard]] DType gradient_format() const {
     return format == Format::hybrid && scaling != Scaling::block ? e5m2 : e4m3;
   }

@@ -27,6 +27,7 @@ void ScalingState::allocate(const Context& context) {
   non_finite_ = context.zeros(i32, {1});
   unread_non_finite_ = context.zeros(i32, {1});
   unread_amax_ = context.zeros(f32, {1});
+  if (recipe_.scaling == Recipe::Scaling::nvfp4) rounding_seed_ = context.zeros(i32, {2});
   histories_ = context.zeros(f32, {recipe_.history, size()});
   census_ = context.zeros(f32, {size(), 3});
   scales_ = context.empty(f32, {size()});

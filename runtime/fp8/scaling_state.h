@@ -58,6 +58,11 @@ class ScalingState {
   // i32 [1]: raised by a recording cast that meets an infinity or a NaN. Its reader clears it.
   [[nodiscard]] const Tensor& non_finite() const { return non_finite_; }
 
+  // i32 [2], for stochastic rounding, whose draws also depend on the values that it rounds. It is
+  // zero until the owner writes it, as a trainer does before each step, or lends its own.
+  [[nodiscard]] const Tensor& rounding_seed() const { return rounding_seed_; }
+  void borrow_rounding_seed(const Tensor& seed) { rounding_seed_ = seed; }
+
   // While this is on, each recorded tensor is read once more, for take_range_use(). That allocates
   // nothing and changes no result.
   void set_monitoring(bool on) { monitoring_ = on; }
@@ -87,7 +92,7 @@ class ScalingState {
   std::vector<BorrowedSlot> borrowed_;
   Tensor scales_, histories_, limits_;
   Tensor lacks_history_;  // i32 [slots]
-  Tensor non_finite_;
+  Tensor non_finite_, rounding_seed_;
   Tensor unread_amax_, unread_non_finite_;
   Tensor census_;  // f32 [slots, 3]
   bool monitoring_ = false;

@@ -25,6 +25,9 @@ struct InferenceOptions {
   bool fp8_attention = false;  // over whole sequences; the KV cache and decoding stay in BF16
   // For the dense FP8 Linears, by name, that have more scales than one.
   std::map<std::string, WeightScaling> weight_scaling;
+  // With BF16 precision: a microscaling format, such as "nvfp4", for the blocks' Linears but those
+  // of `keep_bf16`. Weights of 4 bits stay so, and the others are rounded and held in BF16.
+  std::string weight_format;
 };
 
 // Is shown a Linear's name and its input.

@@ -16,7 +16,9 @@ LanguageHead::LanguageHead(const Scope& scope, Parameter& weight, ops::LogitTran
                                                          static_cast<int>(weight.extents[1]))
                          : std::nullopt),
       weight_(&weight),
-      projection_((options.fp8 ? scope : scope.without_fp8()) / "head", weight),
+      projection_(
+          (options.fp8 && !scope.uses_microscaling() ? scope : scope.without_fp8()) / "head",
+          weight),
       transform_(transform),
       chunk_(static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
           std::max<std::int64_t>(options.logits_at_once / weight.extents[0], 1)))),

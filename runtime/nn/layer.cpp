@@ -77,7 +77,7 @@ Quantizer Scope::weight_gradient_quantizer() const {
   return {f32, e4m3, *scaling_, qualified(name_, "weight_gradient")};
 }
 
-bool Scope::uses_fp8() const {
+bool Scope::follows_recipe() const {
   return precision_ == Precision::fp8 && !any_pattern_covers(keep_bf16_, name_);
 }
 

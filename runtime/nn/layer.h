@@ -62,11 +62,17 @@ class Scope {
   [[nodiscard]] Quantizer gradient_quantizer() const;
   [[nodiscard]] Quantizer weight_gradient_quantizer() const;
   [[nodiscard]] const Recipe& recipe() const { return scaling_->recipe(); }
-  [[nodiscard]] bool uses_fp8() const;
+  [[nodiscard]] const ScalingState& scaling() const { return *scaling_; }
+  // At most one of these holds. Microscaled operands are BF16 until they are multiplied.
+  [[nodiscard]] bool uses_fp8() const { return follows_recipe() && !recipe().is_microscaled(); }
+  [[nodiscard]] bool uses_microscaling() const {
+    return follows_recipe() && recipe().is_microscaled();
+  }
   [[nodiscard]] DType activation() const { return activation_type(precision_); }
   [[nodiscard]] bool is_lean() const { return memory_ == Memory::lean; }
 
  private:
+  [[nodiscard]] bool follows_recipe() const;
   [[nodiscard]] Quantizer quantizer(std::string_view name, const QuantFormat& format,
                                     int groups = 1) const;
 

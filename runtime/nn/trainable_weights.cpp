@@ -1,3 +1,5 @@
+#include "octile/compiler/support/error.h"
+#include "octile/runtime/fp8/mx_operands.h"
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/nn/layer.h"
 #include "octile/runtime/nn/weight_policy.h"
@@ -8,6 +10,18 @@ namespace {
 // Where its terms agree in sign, a fast sum falls short in proportion to its length.
 constexpr std::int64_t kLongestFastSum = 32768;
 
+MxOperands operands_of(const Scope& scope, const WeightPolicy::Request& request) {
+  if (!scope.uses_microscaling()) return {};
+  const MxOperands operands(scope.scaling(), scope.name());
+  const MxFormat format = operands.format();
+  const std::int64_t outputs = request.weight.extents[0] / request.groups;
+  // No block may cross from one group's weight into the next.
+  require(request.groups == 1 || outputs % format.block == 0,
+          "in {} a grouped Linear needs a multiple of {} outputs, not {}", format.name,
+          format.block, outputs);
+  return operands;
+}
+
 class TrainableWeight final : public LinearWeight {
  public:
   // Checkpoints hold the scaling slots in the order in which they are made here.
@@ -16,6 +30,7 @@ class TrainableWeight final : public LinearWeight {
         activation_(scope.activation()),
         input_(scope.input_quantizer()),
         gradient_(scope.gradient_quantizer()),
+        operands_(operands_of(scope, request)),
         // The head's gradient has one large element among many that a short sum would drop.
         accumulation_(scope.recipe().fast_accumulation && !request.is_shared
                           ? Accumulation::fast
@@ -59,7 +74,8 @@ class TrainableWeight final : public LinearWeight {
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
                 const Tensor& group_ends) const override {
-    linear_forward(context, x, working_weight(context, mode), epilogue, y, group_ends);
+    const auto [a, b] = operands_.for_forward(context, x, working_weight(context, mode));
+    linear_forward(context, a, b, epilogue, y, group_ends);
   }
 
   void backpropagate(const Context& context, const QuantizedTensor& x, const QuantizedTensor& d_y,
@@ -67,8 +83,8 @@ class TrainableWeight final : public LinearWeight {
                      const Tensor& group_ends) const override {
     if (!weight_->frozen) add_weight_gradient(context, x, d_y, group_ends);
     // Last, so that the next kernel finds it in L2.
-    linear_input_gradient(context, d_y, backward_weight(context), epilogue, d_x, group_ends,
-                          accumulation(d_y.columns()));
+    const auto [a, b] = operands_.for_input_gradient(context, d_y, backward_weight(context));
+    linear_input_gradient(context, a, b, epilogue, d_x, group_ends, accumulation(d_y.columns()));
   }
 
  private:
@@ -94,7 +110,8 @@ class TrainableWeight final : public LinearWeight {
                            const QuantizedTensor& d_y, const Tensor& group_ends) const {
     const std::int64_t tokens = d_y.rows() / (group_ends ? group_ends.size() : 1);
     const auto multiply_into = [&](const Destination& to, bool accumulate) {
-      linear_weight_gradient(context, d_y, x, to, accumulate, group_ends, accumulation(tokens));
+      const auto [a, b] = operands_.for_weight_gradient(context, d_y, x);
+      linear_weight_gradient(context, a, b, to, accumulate, group_ends, accumulation(tokens));
     };
     if (weight_->gradient || d_y.rows() == 0)
       return multiply_into(into(weight_->gradient_to_add_to(context)), true);
@@ -114,6 +131,7 @@ class TrainableWeight final : public LinearWeight {
   Parameter* weight_;
   DType activation_;
   Quantizer input_, gradient_;
+  MxOperands operands_;
   Accumulation accumulation_;
   Quantizer weight_gradient_{f32};
 };

@@ -137,6 +137,8 @@ void note_idle_flags(Job& job, const Assignments& flags) {
   };
   if (job.out.empty()) note("keep", "--out");
   if (!job.config.shard) note("reduce_dtype", "--shard");
+  if (job.config.options.recipe.is_microscaled())
+    note("fp8_head", "--recipe delayed, current or block");
   if (job.config.options.precision == Precision::fp8) return;
   for (const char* key : {"recipe", "keep_bf16", "fp8_head"}) note(key, "FP8");
 }

@@ -74,13 +74,17 @@ Bindings bind_training(RunConfig& c) {
 
       {"precision", choice(c.options.precision, precision_names()), "Of the GEMMs (fp8)"},
       {"keep_bf16", list(c.options.keep_bf16, "PATTERN"), "Linears that stay in BF16, as '*.fc2'"},
-      {"recipe", choice(recipe.scaling, {"delayed", "current", "block"}), "FP8 scaling (delayed)"},
+      {"recipe", choice(recipe.scaling, {"delayed", "current", "block", "mxfp8", "nvfp4"}),
+       "FP8 scaling, or a microscaling format (delayed)"},
       {"fp8_format", choice(recipe.format, {"hybrid", "e4m3"})},
       {"fp8_margin", integer(recipe.margin, 0, 32)},
       {"fp8_history", integer(recipe.history, 1, 4096)},
       {"fp8_amax", choice(recipe.amax, {"max", "most_recent"})},
       {"fp8_power_of_two_scales", toggle(recipe.power_of_two_scales)},
       {"fp8_fast_accumulation", toggle(recipe.fast_accumulation)},
+      {"fp4_stochastic_rounding", toggle(recipe.stochastic_rounding)},
+      {"fp4_hadamard_transform", toggle(recipe.hadamard_transform)},
+      {"fp4_square_weight_blocks", toggle(recipe.square_weight_blocks)},
       {"fp8_head", toggle(c.options.fp8_head), "Run the head's GEMMs in FP8 too"},
       {"memory", choice(c.options.memory, {"default", "lean"}),
        "Lean has 16-bit weights and narrow moments"},
@@ -203,6 +207,9 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
       !config.model.spec().has_experts()) {
     config.model.top_k = Experts().top_k;
   }
+  Recipe& recipe = config.options.recipe;
+  if (recipe.is_microscaled() && find_assignment(assignments, "fp8_format") == nullptr)
+    recipe.format = Recipe::Format::e4m3;
   config.options.masked_targets = config.documents;
   validate(config);
   return config;

@@ -35,6 +35,15 @@ RunPlans plan_within_memory(DryRun& dry, const Job& job, bool with_collective) {
   return plans;
 }
 
+// A function of the step alone, so that a resumed run rounds as the original would have.
+void seed_rounding(const Context& context, const ScalingState& scaling, std::uint64_t seed,
+                   std::int64_t step, int rank) {
+  if (!scaling.rounding_seed()) return;
+  const std::uint64_t of_run = seed ^ seed >> 32 ^ static_cast<std::uint64_t>(rank) << 16;
+  context.write(scaling.rounding_seed(),
+                std::vector{static_cast<std::int32_t>(of_run), static_cast<std::int32_t>(step)});
+}
+
 }  // namespace
 
 Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
@@ -99,6 +108,7 @@ std::vector<StepRecord> Trainer::take_steps(int count, bool may_replay) {
     }
     is_between_steps_ = false;
     const std::int64_t tokens = state_.feed(context_, windows, rate, job_.world);
+    seed_rounding(context_, state_.model().scaling(), config.seed, step, job_.world.rank());
     launch_step(may_replay);
     context_.stream().copy(results_.slice(0, 2 * i, 1).data(), state_.loss().data(), sizeof(float));
     context_.stream().copy(results_.slice(0, 2 * i + 1, 1).data(),

@@ -40,13 +40,13 @@ class Names(TwinTest):
 
     def test_what_is_lacking_says_so(self) -> None:
         self.assertEqual(te.is_fp8_available(return_reason=True), (True, ""))
-        self.assertEqual(check_mxfp8_support(), (False, "Octile lacks MXFP8"))
-        self.assertIs(te.is_nvfp4_available(), False)
+        self.assertEqual(check_mxfp8_support(), (True, ""))
+        self.assertIs(te.is_nvfp4_available(), True)
         with te.quantized_model_init(enabled=False):
             self.assertEqual(te.Linear(8, 8).weight.dtype, torch.float32)
         calls: dict[str, Any] = {
             "quantized_model_init": te.fp8_model_init()(lambda: te.Linear(8, 8)),
-            "MXFP8BlockScaling": recipe.MXFP8BlockScaling,
+            "nvfp4_4over6": lambda: recipe.NVFP4BlockScaling(nvfp4_4over6="all"),
             "interval": lambda: recipe.DelayedScaling(interval=2),
             "capturable": lambda: te.optimizers.FusedAdam([random(1)], capturable=True),
         }

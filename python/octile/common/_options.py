@@ -74,6 +74,9 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "backward_override": (None,),
     "scaling_factor_compute_algo": (None,),
     "use_power_2_scales": (False,),
+    "enable_2d_quantization": (False,),
+    "row_scaled_activation": (False,),
+    "nvfp4_4over6": ("none",),
 }
 
 # These only tune or label Transformer Engine's own code, so any value gives the same results.

@@ -26,6 +26,7 @@ class _Limits(NamedTuple):
 class Format(Enum):
     """The largest magnitudes of the forward and the backward tensors' formats."""
 
+    E2M1 = _Limits(6, 6)
     E4M3 = _Limits(448, 448)
     E5M2 = _Limits(57344, 57344)
     HYBRID = _Limits(448, 57344)
@@ -59,7 +60,7 @@ class Recipe:
         for params in self.fp8_gemm_fprop, self.fp8_gemm_dgrad, self.fp8_gemm_wgrad:
             if not (params is None or isinstance(params, MMParams)):
                 raise TypeError(f"expected MMParams for each fp8_gemm_*, not {params!r}")
-        if self.fp8_gemm_fprop == MMParams(True) and not self.float8_block_scaling():
+        if self.fp8_gemm_fprop == MMParams(True) and self.float8_per_tensor_scaling():
             raise NotImplementedError("Octile lacks a split accumulator in fp8_gemm_fprop")
 
     @classmethod
@@ -156,16 +157,33 @@ class Float8BlockScaling(Recipe):
             raise NotImplementedError("Octile lacks Float8BlockScaling with a HYBRID fp8_format")
 
 
-class _LackingRecipe(Recipe):
-    """Cannot be made. Clients import these to ask `isinstance` of whichever recipe they have."""
+@dataclass(unsafe_hash=True, kw_only=True)
+class MXFP8BlockScaling(Recipe):
+    """A power of two for each 32 values. The products run in BF16, on the rounded operands."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"Octile lacks the recipe {type(self).__name__}")
+    fp8_format: Format = Format.E4M3
+    margin: int = field(default=0, repr=False, compare=False)  # Transformer Engine ignores it too
+    enable_2d_quantization: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_defaults("enable_2d_quantization")
 
 
-class MXFP8BlockScaling(_LackingRecipe):
-    pass
+@dataclass(unsafe_hash=True, kw_only=True)
+class NVFP4BlockScaling(Recipe):
+    """E2M1, with an E4M3 scale for each 16 values. The products run in BF16, as for MXFP8."""
 
+    fp8_format: Format = Format.E4M3
+    fp4_format: Format = field(default=Format.E2M1, compare=False)
+    disable_rht: bool = False
+    disable_stochastic_rounding: bool = False
+    disable_2d_quantization: bool = False
+    row_scaled_activation: bool = False
+    nvfp4_4over6: str = "none"
 
-class NVFP4BlockScaling(_LackingRecipe):
-    pass
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_defaults("row_scaled_activation", "nvfp4_4over6")
+        if (self.fp4_format, self.fp8_format) != (Format.E2M1, Format.E4M3):
+            raise ValueError("NVFP4 needs an fp4_format of E2M1, and an fp8_format of E4M3")

@@ -16,15 +16,25 @@ from octile.common.recipe import (
     Float8CurrentScaling,
     Format,
     MMParams,
+    MXFP8BlockScaling,
+    NVFP4BlockScaling,
     Recipe,
 )
 from octile.pytorch import _region_log
 from octile.pytorch._native import device_of
 
+# In the order of octile::Recipe::Scaling.
+RECIPES = (
+    DelayedScaling,
+    Float8CurrentScaling,
+    Float8BlockScaling,
+    MXFP8BlockScaling,
+    NVFP4BlockScaling,
+)
 # Each kind of recipe, with the fields after its format that tell one from another.
 _KINDS = tuple(
     (kind, tuple(field.name for field in dataclasses.fields(kind)[1:] if field.compare))
-    for kind in (DelayedScaling, Float8CurrentScaling, Float8BlockScaling)
+    for kind in RECIPES
 )
 
 
@@ -40,6 +50,10 @@ class Fp8(NamedTuple):
     @property
     def is_delayed(self) -> bool:
         return self.key.startswith("('DelayedScaling'")
+
+    @property
+    def needs_seed(self) -> bool:
+        return self.key.startswith("('NVFP4BlockScaling'")
 
 
 def _key_of(recipe: Recipe) -> str:

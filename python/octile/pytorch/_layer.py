@@ -7,6 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from octile.pytorch._autocast import Numerics
+from octile.pytorch._dropout import new_seed
 from octile.pytorch._fp8_weight import Fp8Weight
 from octile.pytorch._native import in_dtype
 from octile.pytorch._operator import Input, flattened, run_operator
@@ -118,6 +119,8 @@ def layer_call(
     constants: dict[str, Input] = {}
     for name, value in options.items():
         (constants if isinstance(value, torch.Tensor) else settings)[name] = value
+    draws = training and numerics.fp8 is not None and numerics.fp8.needs_seed
+    constants["rounding_seed"] = new_seed(x.device) if draws else None
     constants["copies"] = copies or []
     more_counts, more_tensors = flattened(constants)
 

@@ -24,11 +24,11 @@ def run_linear(
     """As run_layer, for a product with scaling state and no adapter."""
     weights, biases, scaling, number, _ = product
     assert scaling is not None
-    if cache is not None or len(weights) > 1 or needs_dispatch(x):
+    fp8, working, result = numerics
+    if cache is not None or len(weights) > 1 or needs_dispatch(x) or (fp8 and fp8.needs_seed):
         options = _options(product, save_original_input)
         return run_layer("linear", x, [product], numerics, cache, **options)
 
-    fp8, working, result = numerics
     x, weight = in_dtype(x, working), weights[0]
     tensors = [x, packed([biases]), weight] if biases else [x, weight]
     follows = torch.is_grad_enabled() and tuple([tensor.requires_grad for tensor in tensors])

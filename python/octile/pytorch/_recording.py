@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile.common.recipe import DelayedScaling, Float8BlockScaling, Format
-from octile.pytorch._autocast import Fp8
+from octile.common.recipe import Float8CurrentScaling, Format
+from octile.pytorch._autocast import RECIPES, Fp8
 from octile.pytorch._buffer import Buffer
 from octile.pytorch._native import DTYPES, Placeholder, device_of, require_device, require_empty
 
@@ -224,12 +224,14 @@ def _as_tuple(counts: int | tuple[int, ...]) -> tuple[int, ...]:
 def _recipe_options(key: str, prefers_fast_accumulation: bool) -> dict[str, int]:
     """As octile::Recipe numbers them."""
     recipe = Fp8(key).recipe if key else None
-    has_blocks = isinstance(recipe, Float8BlockScaling)
     return {
         "fp8": recipe is not None,
-        "scaling": 0 if isinstance(recipe, DelayedScaling) else 2 if has_blocks else 1,
+        "scaling": RECIPES.index(type(recipe) if recipe else Float8CurrentScaling),
         "format": recipe is not None and recipe.fp8_format is Format.E4M3,
         "power_of_two_scales": not getattr(recipe, "use_f32_scales", False),
+        "stochastic_rounding": not getattr(recipe, "disable_stochastic_rounding", False),
+        "hadamard_transform": not getattr(recipe, "disable_rht", False),
+        "square_weight_blocks": not getattr(recipe, "disable_2d_quantization", False),
         "fast_accumulation": bool(
             recipe and recipe._has_fast_accumulation(prefers_fast_accumulation)
         ),

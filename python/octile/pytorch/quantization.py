@@ -46,11 +46,11 @@ def check_fp8_block_scaling_support() -> _Support:
 
 
 def check_mxfp8_support() -> _Support:
-    return False, "Octile lacks MXFP8"
+    return check_fp8_support()
 
 
 def check_nvfp4_support() -> _Support:
-    return False, "Octile lacks NVFP4"
+    return check_fp8_support()
 
 
 def _answer(support: _Support, return_reason: bool) -> bool | _Support:
@@ -93,7 +93,7 @@ def quantized_model_init(
             "quantized_model_init: Octile lacks preserve_high_precision_init_val, since it does "
             "not train weights that are held in FP8 alone"
         )
-    if enabled and recipe is not None and recipe.float8_block_scaling():
+    if enabled and recipe is not None and not recipe.float8_per_tensor_scaling():
         raise NotImplementedError("quantized_model_init: Octile lacks weights with block scales")
     outer = holds_fp8_weights.set(enabled)
     try:
