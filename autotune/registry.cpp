@@ -11,6 +11,7 @@
 #include "octile/ops/adamw.h"
 #include "octile/ops/attention/attention.h"
 #include "octile/ops/attention/decode.h"
+#include "octile/ops/attention/paged.h"
 #include "octile/ops/block_cast.h"
 #include "octile/ops/cast.h"
 #include "octile/ops/column_sums.h"
@@ -32,6 +33,7 @@
 #include "octile/ops/random_fill.h"
 #include "octile/ops/rotary.h"
 #include "octile/ops/router.h"
+#include "octile/ops/sample.h"
 #include "octile/ops/scales.h"
 #include "octile/ops/sparse.h"
 
@@ -109,7 +111,7 @@ constexpr auto kOps =
              ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
              ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward, TokenOperand,
              AttentionDecode, GreedyChoice, QkNormForward, QkNormBackward, TokenPositions,
-             GatherTargets, TargetLogits, FinishSoftmax>;
+             GatherTargets, TargetLogits, FinishSoftmax, PagedAppend, PagedAttention, Sample>;
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "octile/compiler/schedule/pipeline.h"
 #include "octile/compiler/schedule/tile_writer.h"
 #include "octile/ops/attention/foreign_rows.h"
+#include "octile/ops/attention/online_softmax.h"
 #include "octile/ops/attention/score.h"
 #include "octile/ops/attention/work_tiles.h"
 #include "octile/ops/dropout.h"
@@ -21,41 +22,6 @@ using namespace schedule;
 struct QueryTile : WorkTile {
   Blocks keys;
   Value steps;
-};
-
-// A softmax over blocks of scores that come one at a time.
-class OnlineSoftmax {
- public:
-  struct Update {
-    Value weights;     // not yet divided by their sum
-    Value correction;  // for what earlier weights have made
-  };
-
-  // The maximum starts finite, so that a row with nothing to see yet gives zeros and no NaN.
-  // The largest weight is 2^`headroom`, which lets a narrow type hold smaller ones.
-  OnlineSoftmax(Builder& k, int rows, Value scale, float headroom)
-      : scale_(scale),
-        headroom_(headroom),
-        row_max_(k.variable(k.full({f32, {rows, 1}}, -1e30F))),
-        row_sum_(k.variable(k.full({f32, {rows, 1}}, 0))) {}
-
-  [[nodiscard]] Update absorb(Value scores) const {
-    const Value row_max = maximum(row_max_, max(scores, 1) * scale_ - headroom_);
-    const Update update{exp2(scores * scale_ - row_max), exp2(row_max_ - row_max)};
-    row_sum_.set(row_sum_ * update.correction + sum(update.weights, 1));
-    row_max_.set(row_max);
-    return update;
-  }
-
-  [[nodiscard]] Value normaliser() const {
-    return select(row_sum_ == 0, 0.0F, reciprocal(row_sum_));
-  }
-  [[nodiscard]] Value lse() const { return select(row_sum_ == 0, 0.0F, row_max_ + log2(row_sum_)); }
-
- private:
-  Value scale_;
-  float headroom_;
-  Variable row_max_, row_sum_;
 };
 
 // The three inputs, in `element` or in FP8.

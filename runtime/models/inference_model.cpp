@@ -110,6 +110,8 @@ InferenceModel::~InferenceModel() = default;
 
 const InferenceOptions& InferenceModel::options() const { return layers_->held.options; }
 
+const Transformer& InferenceModel::transformer() const { return layers_->transformer; }
+
 std::vector<ParameterShape> InferenceModel::parameters() const {
   return layers_->parameters.shapes();
 }

@@ -10,6 +10,8 @@
 
 namespace octile {
 
+class Transformer;
+
 // A Model for inference alone. It holds each weight once, in the form that its product reads.
 // Tokens and targets are as Model takes them. Threads may call its const members at once.
 class InferenceModel {
@@ -55,6 +57,7 @@ class InferenceModel {
 
   [[nodiscard]] const ModelSpec& spec() const { return spec_; }
   [[nodiscard]] const InferenceOptions& options() const;
+  [[nodiscard]] const Transformer& transformer() const;  // internal
 
  private:
   struct Layers;

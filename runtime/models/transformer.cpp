@@ -5,6 +5,7 @@
 #include "octile/runtime/functional/elementwise.h"
 #include "octile/runtime/functional/embedding.h"
 #include "octile/runtime/functional/operands.h"
+#include "octile/runtime/functional/paged_attention.h"
 
 namespace octile {
 namespace {
@@ -97,6 +98,22 @@ Tensor Transformer::features(const Context& context, const Batch& batch,
     KvCache own = cache;
     if (cache.entries) own.entries = cache.entries[block].slice(1, 0, inputs_[block].cache_columns);
     x = forward(context, Mode::evaluation, block, x, batch, own).output;
+  }
+  return x;
+}
+
+Tensor Transformer::features(const Context& context, const Tensor& tokens, const PagedBatch& batch,
+                             std::span<const KvPages> cache) const {
+  const std::int64_t rows = tokens.size();
+  const auto as_row = [&](const Tensor& vector) { return vector.strided({1, rows}, {rows, 1}); };
+  const Sequences sequences{1, rows};
+  Tensor x = embed(context, {as_row(tokens), sequences, as_row(batch.positions)});
+  for (int block = 0; block < blocks_.size(); ++block) {
+    const BlockInputs& own = inputs_[block];
+    const PagedStep step{batch, cache[block], own.long_rope.frequencies, own.short_positions};
+    x = blocks_[block]
+            .forward(context, Mode::evaluation, x, sequences, own.rope, {.paged = &step})
+            .output;
   }
   return x;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "octile/runtime/models/model_spec.h"
@@ -7,6 +8,9 @@
 #include "octile/runtime/nn/transformer_layer.h"
 
 namespace octile {
+
+struct KvPages;
+struct PagedBatch;
 
 struct Batch {
   Tensor tokens;  // i32 [batch, length]
@@ -36,6 +40,9 @@ class Transformer {
   // The last block's output, with nothing kept. `cache` has a leading axis of blocks.
   [[nodiscard]] Tensor features(const Context& context, const Batch& batch,
                                 const KvCache& cache = {}) const;
+  // The same for `tokens`, i32 [rows], of many sequences. `cache` has each block's pages.
+  [[nodiscard]] Tensor features(const Context& context, const Tensor& tokens,
+                                const PagedBatch& batch, std::span<const KvPages> cache) const;
 
   [[nodiscard]] const std::vector<TransformerLayer>& blocks() const { return blocks_; }
   [[nodiscard]] const LanguageHead& head() const { return head_; }

@@ -2,6 +2,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/paged_attention.h"
 #include "octile/runtime/functional/rope.h"
 
 namespace octile {
@@ -57,7 +58,7 @@ SelfAttention::SelfAttention(const Scope& scope, int width, const AttentionSpec&
 Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mode mode,
                                                      const Tensor& x, Sequences sequences,
                                                      const Rope& rope, const KvCache& cache) const {
-  require(mode == Mode::evaluation || (!cache.entries && !fp8_),
+  require(mode == Mode::evaluation || (!cache.entries && cache.paged == nullptr && !fp8_),
           "a KV cache and FP8 attention have no backward pass");
   require(x.extent(0) == sequences.tokens() || cache.position,
           "{} rows are not {} sequences of {} tokens", x.extent(0), sequences.batch,
@@ -66,9 +67,9 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
   require(saved.rope.frequencies || !needs_rope_,
           "this attention has RoPE, so forward() needs its frequencies");
   // Decoding applies RoPE itself.
-  require(!cache.position || !qk_norm_ || norm_precedes_rope_,
-          "decoding needs the QK norm before RoPE");
-  const bool rotates = saved.rope.frequencies && !cache.position;
+  const bool decodes = cache.position || cache.paged != nullptr;
+  require(!decodes || !qk_norm_ || norm_precedes_rope_, "decoding needs the QK norm before RoPE");
+  const bool rotates = saved.rope.frequencies && !decodes;
   const bool fuses_rope = rotates && !norm_precedes_rope_;
   if (fuses_rope || (rotates && mode == Mode::training))
     saved.positions = token_positions(context, sequences);
@@ -81,6 +82,7 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
 
   const Tensor residual = residual_ ? x : Tensor();
   if (cache.position) return {decode(context, saved, cache, residual)};
+  if (cache.paged != nullptr) return {attend_to_pages(context, saved, *cache.paged, residual)};
 
   if (rotates && !fuses_rope) apply_rope(context, saved.qkv, sequences, heads_, saved.rope);
   if (cache.entries) {
@@ -99,6 +101,12 @@ Tensor SelfAttention::decode(const Context& context, const Saved& saved, const K
                          options_);
       });
   return projection_.project(context, Mode::evaluation, attended, residual);
+}
+
+Tensor SelfAttention::attend_to_pages(const Context& context, const Saved& saved,
+                                      const PagedStep& step, const Tensor& residual) const {
+  const Tensor attended = paged_attention(context, saved.qkv, heads_, saved.rope, step, options_);
+  return projection_.forward(context, Mode::evaluation, attended, residual).output;
 }
 
 Tensor SelfAttention::attend(const Context& context, Mode mode, Saved& saved,

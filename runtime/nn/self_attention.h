@@ -13,10 +13,13 @@ void require_valid_heads(int width, AttentionHeads heads);
 // The same, and returns them with their size.
 AttentionHeads with_head_size(int width, AttentionHeads heads);
 
+struct PagedStep;
+
 // One sequence's keys and values: see ops::AttentionDecode.
 struct KvCache {
   Tensor entries;
   Tensor position;  // if given, the one row follows that many entries; else rows start at 0
+  const PagedStep* paged = nullptr;  // internal: in place of those two, many sequences' pages
 };
 
 // projection(causal attention(qkv(norm(x)))). Attention itself runs in the activation type. With
@@ -52,6 +55,8 @@ class SelfAttention {
  private:
   [[nodiscard]] Tensor decode(const Context& context, const Saved& saved, const KvCache& cache,
                               const Tensor& residual) const;
+  [[nodiscard]] Tensor attend_to_pages(const Context& context, const Saved& saved,
+                                       const PagedStep& step, const Tensor& residual) const;
   [[nodiscard]] Tensor attend(const Context& context, Mode mode, Saved& saved,
                               const Tensor& residual) const;
   [[nodiscard]] bool casts_in_attention(const Sequences& sequences) const;

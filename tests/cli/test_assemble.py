@@ -119,6 +119,15 @@ class Assemble(CommandTest):
         ops = ("attention_forward", "attention_backward")
         self.assert_clean(self.compiled("sm_90a", *map(" ".join, product(ops, forms))))
 
+    def test_paged_attentions_forms_fit_the_registers(self) -> None:
+        forms = (
+            "paged_attention fp8_cache=true tiles=256",
+            "paged_attention head_size=256 heads=8 group=2 window=512 soft_cap=50",
+            "paged_attention head_size=256 heads=8 group=2 fp8_cache=true",
+            "paged_append head_size=256 fp8_cache=true short_positions=4096 rope_pairs=96",
+        )
+        self.assert_clean(self.compiled("sm_90a", *forms))
+
     def test_gated_epilogues_fit_the_registers(self) -> None:
         gemm = "gemm --dtype=e4m3 output=e4m3 transposed_copy=true"
         forward = f"{gemm} --shape=16384x16384x2048 epilogue=keep+gated_silu"
