@@ -14,7 +14,7 @@ set(public_headers
     runtime/fp8/recipe.h runtime/fp8/scaling_state.h
     runtime/functional/elementwise.h runtime/functional/epilogue.h runtime/functional/matmul.h
     runtime/functional/rope.h
-    runtime/infer/generate.h
+    runtime/infer/batch.h runtime/infer/generate.h
     runtime/models/model.h runtime/models/model_spec.h runtime/models/inference_model.h
     runtime/nn/block_spec.h runtime/nn/rope_spec.h
     runtime/models/gpt.h runtime/models/gpt_config.h runtime/nn/grouped_linear.h runtime/models/inference_gpt.h

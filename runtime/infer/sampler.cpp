@@ -49,10 +49,13 @@ void keep_nucleus(std::vector<Choice>& choices, double top_p) {
 
 }  // namespace
 
+void SamplingOptions::validate() const {
+  require(temperature >= 0, "the temperature cannot be {}", temperature);
+  require(top_p > 0 && top_p <= 1, "top-p must be above 0 and at most 1, not {}", top_p);
+}
+
 Sampler::Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {
-  require(options.temperature >= 0, "the temperature cannot be {}", options.temperature);
-  require(options.top_p > 0 && options.top_p <= 1, "top-p must be above 0 and at most 1, not {}",
-          options.top_p);
+  options.validate();
 }
 
 std::int32_t Sampler::choose(std::span<const float> logits) {

@@ -13,6 +13,9 @@ struct SamplingOptions {
   std::int64_t top_k = 0;  // draws among this many of the likeliest; 0 for all
   std::int64_t seed = 0;
   double top_p = 1;  // then among the fewest that have this share of the probability
+
+  // Throws InputError, naming the rule that is broken.
+  void validate() const;
 };
 
 class NonFiniteScores : public Error {

@@ -1,0 +1,176 @@
+#include "octile/runtime/infer/batch_runner.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "octile/compiler/support/arithmetic.h"
+#include "octile/ops/attention/paged.h"
+#include "octile/runtime/functional/embedding.h"
+#include "octile/runtime/models/transformer.h"
+
+namespace octile::infer {
+namespace {
+
+using Words = std::vector<std::int32_t>;
+constexpr int kSettingsWords = ops::SampleSettings::kWords;
+
+DType cache_element(const InferenceModel& model, const BatchOptions& options) {
+  return options.fp8_cache ? e4m3 : activation_type(model.options().precision);
+}
+
+// As many as suit every block.
+int tokens_in_tile(const ModelSpec& spec) {
+  int group = 1;
+  for (const BlockSpec& block : spec.blocks)
+    group = std::max(group, block.attention.heads.queries / block.attention.heads.keys);
+  return std::max(ops::kQueryTileRows / group, 1);
+}
+
+// Lays vectors end to end in one tensor, for a single upload.
+class Packer {
+ public:
+  static constexpr std::size_t kAlignment = 4;  // words
+
+  explicit Packer(const Tensor& destination) : destination_(&destination) {}
+
+  Tensor add(const Words& part) {
+    const std::int64_t first = std::ssize(words_);
+    words_.insert(words_.end(), part.begin(), part.end());
+    words_.resize(round_up(words_.size(), kAlignment));
+    return destination_->slice(0, first, std::ssize(part));
+  }
+  void upload(const Context& context) const {
+    context.write(destination_->slice(0, 0, std::ssize(words_)), words_);
+  }
+
+ private:
+  const Tensor* destination_;
+  Words words_;
+};
+
+}  // namespace
+
+struct BatchRunner::Inputs {
+  Tensor tokens;
+  PagedBatch batch;
+  Tensor last_rows;  // those that choose a token; undefined in decoding, where all do
+  Tensor settings;
+};
+
+BatchRunner::BatchRunner(const Context& context, const InferenceModel& model,
+                         const BatchLimits& limits, const BatchOptions& options)
+    : model_(&model),
+      limits_(limits),
+      symbols_(options.symbols > 0 ? std::min(options.symbols, model.spec().vocabulary)
+                                   : model.spec().vocabulary),
+      tile_tokens_(tokens_in_tile(model.spec())),
+      pool_(context.device()),
+      context_(context.device(), context.stream(), pool_),
+      page_table_(context_.zeros(i32, {limits.sequences, limits.pages_each})),
+      table_rows_(limits.sequences) {
+  for (const BlockSpec& block : model.spec().blocks) {
+    cache_.push_back(KvPages::zeros(context_, cache_element(model, options), block.attention.heads,
+                                    limits.pages));
+  }
+  constexpr int kWordsPerRow = 6 + kSettingsWords;  // see upload()
+  const std::int64_t most_rows = padded(limits.step_tokens);
+  words_ = context_.empty(i32, {kWordsPerRow * (most_rows + std::int64_t{Packer::kAlignment})});
+  chosen_ = context_.empty(i32, {most_rows});
+}
+
+std::size_t BatchRunner::page_bytes(const InferenceModel& model, const BatchOptions& options) {
+  std::size_t bytes = 0;
+  for (const BlockSpec& block : model.spec().blocks)
+    bytes += KvPages::page_bytes(cache_element(model, options), block.attention.heads);
+  return bytes;
+}
+
+std::vector<std::int32_t> BatchRunner::run(std::span<const Chunk> chunks,
+                                           std::span<const ops::SampleSettings> sampling) {
+  for (const Chunk& chunk : chunks) update_page_table(*chunk.sequence);
+  const Inputs inputs = upload(chunks, sampling);
+  if (inputs.last_rows) {
+    pass(inputs);
+  } else if (std::unique_ptr<Graph>& graph = graphs_[inputs.tokens.size()]; graph) {
+    graph->replay();
+  } else {
+    // Kernels are chosen, and may be tuned, on a run that is not being captured.
+    pass(inputs);
+    graph = context_.stream().capture([&] { pass(inputs); });
+  }
+  Words tokens = context_.read_integers(chosen_.slice(0, 0, std::ssize(sampling)));
+  if (std::ranges::count(tokens, -1) > 0) throw NonFiniteScores();
+  return tokens;
+}
+
+// Few sizes need few graphs. In FP32, no batch may choose kernels that sum in another order: on a
+// GPU each size has its own, and on the CPU a single row has.
+std::int64_t BatchRunner::padded(std::int64_t rows) const {
+  constexpr std::int64_t kGranule = 16;
+  if (model_->options().precision == Precision::fp32)
+    rows = std::max<std::int64_t>(context_.target().is_cpu() ? rows : limits_.step_tokens, 2);
+  if (rows > kGranule) return round_up(rows, kGranule);
+  return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(rows));
+}
+
+void BatchRunner::update_page_table(const Sequence& sequence) {
+  Words& row = table_rows_[sequence.slot];
+  if (row == sequence.pages) return;
+  row = sequence.pages;
+  context_.write(page_table_[sequence.slot].slice(0, 0, std::ssize(row)), row);
+}
+
+BatchRunner::Inputs BatchRunner::upload(std::span<const Chunk> chunks,
+                                        std::span<const ops::SampleSettings> sampling) {
+  Words tokens, positions, sequences, lengths, tile_starts, last_rows;
+  const auto add_row = [&](std::int32_t token, std::int64_t position, int slot, std::size_t length,
+                           bool starts_tile) {
+    if (starts_tile) tile_starts.push_back(std::ssize(tokens));
+    tokens.push_back(token);
+    positions.push_back(position);
+    sequences.push_back(slot);
+    lengths.push_back(length);
+  };
+  for (const Chunk& chunk : chunks) {
+    const Sequence& sequence = *chunk.sequence;
+    for (std::int64_t i = 0, position = sequence.cached; i < chunk.count; ++i, ++position) {
+      add_row(sequence.tokens[position], position, sequence.slot, sequence.tokens.size(),
+              i % tile_tokens_ == 0);
+    }
+    if (chunk.is_last()) last_rows.push_back(std::ssize(tokens) - 1);
+  }
+  const bool only_decodes = last_rows.size() == tokens.size();
+  // Padding repeats a real token, and so is unlikely to raise an amax or to need another expert.
+  for (const std::int64_t rows = padded(std::ssize(tokens)); std::ssize(tokens) < rows;)
+    add_row(tokens.front(), -1, 0, 0, true);
+  tile_starts.push_back(std::ssize(tokens));
+
+  if (!last_rows.empty()) last_rows.resize(padded(std::ssize(last_rows)));
+  Words settings(last_rows.size() * kSettingsWords);
+  std::ranges::copy(std::as_bytes(sampling), std::as_writable_bytes(std::span(settings)).begin());
+
+  Packer packer(words_);
+  Inputs inputs{packer.add(tokens),
+                {packer.add(positions), packer.add(sequences), packer.add(lengths),
+                 packer.add(tile_starts), page_table_},
+                only_decodes ? Tensor() : packer.add(last_rows),
+                packer.add(settings)};
+  packer.upload(context_);
+  return inputs;
+}
+
+void BatchRunner::pass(const Inputs& inputs) const {
+  const Transformer& transformer = model_->transformer();
+  Tensor x = transformer.features(context_, inputs.tokens, inputs.batch, cache_);
+  const std::int64_t rows = inputs.settings.size() / kSettingsWords;
+  if (rows == 0) return;
+  if (inputs.last_rows)
+    x = embed(context_, inputs.last_rows.strided({1, rows}, {rows, 1}), x, {}, x.element());
+  const Tensor logits = transformer.head().logits(context_, x);
+  context_.run(ops::Sample{symbols_},
+               {{"logits", logits.slice(1, 0, symbols_)},
+                {"settings", inputs.settings.strided({rows, kSettingsWords}, {kSettingsWords, 1})},
+                {"tokens", chosen_}});
+}
+
+}  // namespace octile::infer

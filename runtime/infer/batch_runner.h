@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "octile/ops/sample.h"
+#include "octile/runtime/functional/paged_attention.h"
+#include "octile/runtime/infer/batch.h"
+#include "octile/runtime/infer/scheduler.h"
+#include "octile/runtime/memory/pool.h"
+
+namespace octile::infer {
+
+// Internal: the device's side of continuous batching. A step is one upload, one pass and one
+// download. If it only decodes, the pass is the replay of a graph for about that many sequences.
+class BatchRunner {
+ public:
+  // The context and the model must outlive it, and the model must not change.
+  BatchRunner(const Context& context, const InferenceModel& model, const BatchLimits& limits,
+              const BatchOptions& options);
+
+  // Of all the blocks together.
+  static std::size_t page_bytes(const InferenceModel& model, const BatchOptions& options);
+
+  // Puts the chunks' tokens in the cache, and returns a token for each chunk that is its sequence's
+  // last, by `sampling`, which has as many entries. May throw NonFiniteScores.
+  std::vector<std::int32_t> run(std::span<const Chunk> chunks,
+                                std::span<const ops::SampleSettings> sampling);
+
+ private:
+  struct Inputs;
+
+  [[nodiscard]] std::int64_t padded(std::int64_t rows) const;
+  void update_page_table(const Sequence& sequence);
+  Inputs upload(std::span<const Chunk> chunks, std::span<const ops::SampleSettings> sampling);
+  void pass(const Inputs& inputs) const;
+
+  const InferenceModel* model_;
+  BatchLimits limits_;
+  int symbols_, tile_tokens_;
+  // The graphs share its temporaries, which outlive no pass.
+  Pool pool_;
+  Context context_;
+  std::vector<KvPages> cache_;
+  Tensor page_table_, words_, chosen_;
+  std::vector<std::vector<std::int32_t>> table_rows_;      // what the device's page table holds
+  std::map<std::int64_t, std::unique_ptr<Graph>> graphs_;  // by rows
+};
+
+}  // namespace octile::infer
