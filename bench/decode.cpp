@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "bench/cases.h"
 #include "bench/copy_speed.h"
+#include "bench/random_llama.h"
 #include "bench/step_report.h"
 #include "octile/autotune/fingerprint.h"
 #include "octile/compiler/support/error.h"
-#include "octile/runtime/functional/random.h"
 #include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/sampler.h"
 #include "octile/runtime/memory/dry_run.h"
@@ -37,21 +35,6 @@ std::vector<WeightForm> weight_forms(const Target& target, const std::string& on
   });
   require(!forms.empty(), "no row matches '{}'", only);
   return forms;
-}
-
-// Half of its positions go to the prompt.
-GptConfig decoded_model(const std::string& shape, bool on_gpu) {
-  constexpr int kHeadSize = 128;
-  const std::vector<int> sizes = parse_shape(shape, "WIDTHxHIDDENxLAYERS");
-  require(sizes[0] % kHeadSize == 0, "the width must be a multiple of {}, not {}", kHeadSize,
-          sizes[0]);
-  return {.vocabulary = on_gpu ? 32000 : 256,
-          .positions = on_gpu ? 256 : 16,
-          .width = sizes[0],
-          .heads = sizes[0] / kHeadSize,
-          .layers = sizes[2],
-          .family = Family::llama,
-          .hidden = sizes[1]};
 }
 
 // A decoding step on its own, with the cache three quarters full.
@@ -80,28 +63,6 @@ void tune_decoding(Device& device, const GptConfig& config, const InferenceOptio
   const InferenceGpt model(dry.context(), config, options);
   LoneStep(dry.context(), model)(dry.context());
   warm_up(device, dry.calls());
-}
-
-// Each Linear keeps its input's size, and all the blocks together add about as much as the
-// embedding has. A deep model with larger weights is chaotic, and no two ways to round it agree.
-NormalDraws well_conditioned(const ParameterShape& parameter, int layers) {
-  const auto& [name, extents] = parameter;
-  if (extents.size() == 1) return {.mean = 1, .deviation = 0.1F};
-  if (name.starts_with("token_embedding")) return {};
-  const bool joins_residual = name.ends_with(".projection.weight") || name.ends_with(".fc2.weight");
-  return {.deviation =
-              1 / std::sqrt(static_cast<float>(extents[1] * (joins_residual ? layers : 1)))};
-}
-
-void randomize(const Context& context, InferenceGpt& model) {
-  std::uint64_t seed = 0;
-  for (const ParameterShape& parameter : model.parameters()) {
-    NormalDraws draws = well_conditioned(parameter, model.config().layers);
-    draws.seed = ++seed;
-    const Tensor value = context.empty(f32, parameter.extents);
-    fill_random(context, value, draws);
-    model.set(context, parameter.name, value);
-  }
 }
 
 // Greedy generation, as infer::generate does it.

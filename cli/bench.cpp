@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "bench/batch.h"
 #include "bench/decode.h"
 #include "bench/overhead.h"
 #include "bench/step_report.h"
@@ -35,12 +36,12 @@ class Bench final : public Command {
   void declare(Flags& flags) override {
     flags.choice("benchmark",
                  {"gemm", "attention", "norm", "cast", "epilogue", "moe", "sparse", "overhead",
-                  "step", "decode"},
+                  "step", "decode", "batch"},
                  request_.kind, "What to measure (gemm)");
     flags.texts(
         "--shape", "MxNxK", request_.shapes,
         "In place of the suite; BxHxLxD for attention, RxC for norm and cast, GxMxNxK for moe, "
-        "TOKENSxHIDDENxWIDTH for epilogue, WIDTHxHIDDENxLAYERS for decode");
+        "TOKENSxHIDDENxWIDTH for epilogue, WIDTHxHIDDENxLAYERS for decode and batch");
     flags.path("--shapes", "FILE", request_.list, "A JSON list of problems, as for warmup");
     flags.text("--only", "TEXT", request_.only,
                "Keep rows whose 'op shape variant group' has this");
@@ -75,6 +76,7 @@ class Bench final : public Command {
  private:
   bench::Results measure(const CommonFlags& common) {
     if (request_.kind == "decode") return decode(common);
+    if (request_.kind == "batch") return batch(common);
     return request_.kind == "overhead" ? overhead() : kernels();
   }
 
@@ -146,12 +148,16 @@ class Bench final : public Command {
                 {"first_step_s", step.first_step_seconds}});
   }
 
-  [[nodiscard]] bench::Results decode(const CommonFlags& common) const {
+  [[nodiscard]] std::string model_shape() const {
     require(request_.shapes.size() <= 1 && request_.list.empty() && !request_.candidates,
-            "'bench decode' takes one --shape, and neither --shapes nor --candidates");
+            "'bench {}' takes one --shape, and neither --shapes nor --candidates", request_.kind);
+    return request_.shapes.empty() ? "" : request_.shapes.front();
+  }
+
+  [[nodiscard]] bench::Results decode(const CommonFlags& common) const {
+    const std::string shape = model_shape();
     const Runtime runtime(open_quietly(common));
-    const bench::DecodeSuite suite(
-        runtime.device(), request_.shapes.empty() ? "" : request_.shapes.front(), request_.only);
+    const bench::DecodeSuite suite(runtime.device(), shape, request_.only);
     announce(runtime.device());
     bench::Results results{bench::describe(runtime.device())};
     std::string summary = results.device;
@@ -165,6 +171,20 @@ class Bench final : public Command {
     };
     measure_decode(runtime.context(), suite, report);
     json_ ? print_json(summary_json(results)) : print_line(summary);
+    return results;
+  }
+
+  [[nodiscard]] bench::Results batch(const CommonFlags& common) const {
+    const std::string shape = model_shape();
+    const Runtime runtime(open_quietly(common));
+    const bench::BatchSuite suite(runtime.device(), shape, request_.only);
+    announce(runtime.device());
+    bench::Results results{bench::describe(runtime.device())};
+    measure_batches(runtime.context(), suite, [&](const bench::BatchResult& result) {
+      results.rows.push_back(result.row);
+      json_ ? print_json(to_json(result)) : print_line(summary_line(result));
+    });
+    json_ ? print_json(summary_json(results)) : print_line(results.device);
     return results;
   }
 

@@ -221,6 +221,15 @@ class BenchTest(CommandTest):
             self.assertLess(row["error"], 0.2)
             self.assertEqual(sum(op["uses"] for op in row["profile"] if op["op"] == "gemm"), 5)
 
+    def test_batched_generation_counts_its_bytes_and_tokens(self) -> None:
+        rows = self.rows("batch", "--shape=128x128x1", "--only=fp8 cache")
+        read, _, _, step, equal, mixed = rows
+        self.assertEqual(read["bytes"], 128 * 2 * (128 + 4))
+        weights = 128 * (7 * 128 + 2 * 256)
+        self.assertAlmostEqual(step["bytes"], weights + 4 * 64 * 2 * (128 + 4), delta=64)
+        self.assertAlmostEqual(equal["tokens_per_s"] * equal["ms"], 1000 * 6 * 8, places=3)
+        self.assertGreater(len({tuple(pair) for pair in mixed["lengths"]}), 1)
+
     def test_bad_input(self) -> None:
         self.assert_rejects("WIDTHxHIDDENxLAYERS", "bench", "decode", "--shape", "128x64")
         self.assert_rejects("MxNxK", "bench", "gemm", "--shape", "64x64")

@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""Times generation for many prompts, in Octile and in `transformers`, with random Llama weights.
+
+Speed is relative to the fastest peer. Peers need PyTorch and `transformers`, and run in BF16.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from command import Table, make_parser, run_octile
+
+COLUMNS = {"lengths": "", "side": "", "tokens_per_s": ".1f", "speed": ".2f"}
+HEAD_SIZE = 128
+VOCABULARIES = {"cuda": 128256, "cpu": 256}  # as in `octile bench batch`
+
+Requests = list[tuple[list[int], int]]  # a prompt, and how many tokens follow it
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument("--shape", help="WIDTHxHIDDENxLAYERS, as for `octile bench batch`")
+    parser.add_argument("--device", choices=VOCABULARIES, default="cuda")
+    peers = ["static", "continuous"]
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument(
+        "--batches", nargs="+", type=int, default=[128, 256], help="to try, for static batching"
+    )
+    parser.add_argument(
+        "--attention", default="sdpa", help="the peers' attn_implementation; try flash_attention_3"
+    )
+    return parser.parse_args()
+
+
+def make_peer(shape: str, device: str, attention: str) -> Any:
+    import torch
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    width, hidden, layers = map(int, shape.split("x"))
+    heads = width // HEAD_SIZE
+    config = LlamaConfig(
+        vocab_size=VOCABULARIES[device],
+        hidden_size=width,
+        intermediate_size=hidden,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=heads if heads % 4 else heads // 4,
+        eos_token_id=None,
+        pad_token_id=0,
+    )
+    with torch.device(device):
+        options = {"dtype": torch.bfloat16, "attn_implementation": attention}
+        return AutoModelForCausalLM.from_config(config, **options).eval()
+
+
+def in_static_batches(model: Any, requests: Requests, batch: int) -> None:
+    """Sorted by their completions' lengths, which a real job would not know."""
+    import torch
+
+    ordered = sorted(requests, key=lambda request: request[1])
+    for first in range(0, len(ordered), batch):
+        prompts, counts = zip(*ordered[first : first + batch], strict=True)
+        longest = max(map(len, prompts))
+        ids = torch.tensor([[0] * (longest - len(p)) + p for p in prompts], device=model.device)
+        mask = (ids != 0).long()
+        model.generate(ids, attention_mask=mask, max_new_tokens=max(counts)).tolist()
+
+
+def continuously(manager: Any, requests: Requests) -> None:
+    for prompt, count in requests:
+        manager.add_request(prompt, max_new_tokens=count)
+    left = sum(count for _, count in requests)
+    while left > 0:
+        result = manager.get_result(timeout=1)
+        if (result and result.error) or not manager.is_running():
+            raise RuntimeError(f"continuous batching failed: {result and result.error}")
+        left -= len(result.generated_tokens) if result and result.is_finished() else 0
+
+
+def tokens_per_s(generate: Callable[[Requests], None], requests: Requests) -> float:
+    # Warms up on other prompts, which leave nothing of use in a prefix cache.
+    generate([(prompt[::-1], count) for prompt, count in requests[: len(requests) // 4 + 1]])
+    start = time.perf_counter()
+    generate(requests)
+    return sum(count for _, count in requests) / (time.perf_counter() - start)
+
+
+def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespace) -> Any:
+    """Yields a name and a rate for each."""
+    import torch
+    from transformers import ContinuousBatchingConfig
+
+    vocabulary = model.config.vocab_size
+    requests = [(torch.randint(1, vocabulary, (n,)).tolist(), count) for n, count in lengths]
+    for batch in arguments.batches if "static" in arguments.peers else ():
+        try:
+            generate = partial(in_static_batches, model, batch=batch)
+            yield f"static {batch}", tokens_per_s(generate, requests)
+        except torch.OutOfMemoryError:
+            continue
+    if "continuous" in arguments.peers:
+        torch.cuda.empty_cache()
+        # On the CPU its cache would take most of the memory.
+        limits = {} if arguments.device == "cuda" else {"num_blocks": 16, "max_batch_tokens": 256}
+        config = ContinuousBatchingConfig(**limits)
+        with model.continuous_batching_context_manager(
+            continuous_batching_config=config
+        ) as manager:
+            yield "continuous", tokens_per_s(partial(continuously, manager), requests)
+        model.set_attn_implementation(arguments.attention)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    flags = [f"--device={arguments.device}", "--only=throughput"]
+    if arguments.shape:
+        flags.append(f"--shape={arguments.shape}")
+    *rows, _ = run_octile(arguments.octile, "bench", "batch", *flags)
+    model = arguments.peers and make_peer(rows[0]["shape"], arguments.device, arguments.attention)
+    table = Table(COLUMNS, arguments.json)
+    for kind in "equal", "mixed":
+        ours = [row for row in rows if kind in row["variant"]]
+        peers = dict(time_peers(model, ours[0]["lengths"], arguments)) if model else {}
+        sides = {row["variant"].rpartition(",")[0]: row["tokens_per_s"] for row in ours}
+        for side, rate in (sides | {f"transformers {k}": v for k, v in peers.items()}).items():
+            speed = {"speed": rate / max(peers.values())} if peers else {}
+            table.add({"lengths": kind, "side": side, "tokens_per_s": rate, **speed})
+
+
+if __name__ == "__main__":
+    main()
