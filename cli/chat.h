@@ -7,6 +7,19 @@
 
 namespace octile::cli {
 
+// A tokenizer's chat template, which a Python process applies.
+class ChatTemplate {
+ public:
+  // Rejects a tokenizer with no template. `purpose` is as for PythonWorker.
+  ChatTemplate(const io::TokenizerFolder& tokenizer, std::string purpose);
+
+  // The prompt for the assistant's next message.
+  std::vector<std::int32_t> prompt(const Json& messages);
+
+ private:
+  PythonWorker worker_;
+};
+
 // A conversation, as the model's chat template spells it.
 class Chat {
  public:
@@ -20,7 +33,7 @@ class Chat {
  private:
   void add(const std::string& role, const std::string& content);
 
-  PythonWorker worker_{"--chat"};
+  ChatTemplate template_;
   Json messages_ = Json::array();
 };
 

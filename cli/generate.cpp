@@ -13,6 +13,7 @@
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
 #include "cli/output.h"
+#include "cli/prompt_file.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/example_encoding.h"
 #include "octile/runtime/memory/runtime.h"
@@ -33,12 +34,15 @@ class Generate final : public Command {
     flags.integer("--top-k", 1, 1 << 24, options_.sampling.top_k, "Draw among the likeliest N");
     flags.real("--top-p", 0, 1, top_p_, "Draw among the likeliest that have this share");
     flags.integer("--seed", 0, kAny, options_.sampling.seed, "Of the draws (0)");
+    prompts_.declare(flags);
   }
 
   void run(const CommonFlags& common) override {
     require(top_p_ != 0, "--top-p must be above 0");
     require(chat_ || system_.empty(), "--system needs --chat");
+    require(!prompts_.is_given() || prompt_.empty(), "give --prompt or --prompts, not both");
     const models::StoredModel stored = model_.open();
+    if (prompts_.is_given()) return continue_prompts(stored, common);
     choose_options(stored);
     chat_ ? chat(stored, common) : continue_prompt(stored, common);
   }
@@ -69,6 +73,18 @@ class Generate final : public Command {
                          prompt.size()));
     }
     print_continuation(runtime.context(), *model, vocabulary, prompt, common.json);
+  }
+
+  void continue_prompts(const models::StoredModel& stored, const CommonFlags& common) const {
+    nlohmann::json defaults = {{"max_tokens", options_.tokens},
+                               {"seed", options_.sampling.seed},
+                               {"top_k", options_.sampling.top_k}};
+    if (temperature_ >= 0) defaults["temperature"] = temperature_;
+    if (top_p_ > 0) defaults["top_p"] = top_p_;
+    const infer::PromptRecords records =
+        prompts_.read(stored, defaults, chat_ ? std::optional(system_) : std::nullopt);
+    const Runtime runtime(open_quietly(common));
+    print_completions(runtime.context(), *load(runtime.context(), stored), records);
   }
 
   void chat(const models::StoredModel& stored, const CommonFlags& common) {
@@ -139,6 +155,7 @@ class Generate final : public Command {
   }
 
   ModelFlags model_;
+  PromptFile prompts_;
   std::string prompt_, system_;
   bool chat_ = false;
   double temperature_ = -1, top_p_ = -1;  // unless given

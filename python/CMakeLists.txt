@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 add_library(octile_python MODULE ${sources})
 target_include_directories(octile_python PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(octile_python PRIVATE octile)
+target_link_libraries(octile_python PRIVATE octile nlohmann_json::nlohmann_json)
 
 # `cmake --install BUILD --component python --prefix DIR` lays the package out as a wheel has it.
 set_target_properties(octile_python PROPERTIES INSTALL_RPATH $ORIGIN)

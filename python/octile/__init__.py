@@ -1,6 +1,7 @@
 """FP8 transformer layers on kernels that are compiled as they run. See `octile.pytorch`.
 
 `octile.jit` compiles kernels of your own, written in `octile.language`.
+`octile.Generator` continues many prompts at once.
 """
 
 import importlib
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from octile._alias import install_as_transformer_engine
 
 if TYPE_CHECKING:
+    from octile._generator import Completion, Generator
     from octile._jit.alias import as_triton
     from octile._jit.arguments import TensorDescriptor
     from octile._jit.arithmetic import cdiv, next_power_of_2
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompilationError",
+    "Completion",
     "Config",
+    "Generator",
     "TensorDescriptor",
     "as_triton",
     "autotune",
@@ -47,6 +51,8 @@ def __getattr__(name: str) -> Any:
     # On first use, since the `octile` command must run without PyTorch.
     if name in ("common", "language", "pytorch"):
         return importlib.import_module(f"octile.{name}")
+    if name in ("Completion", "Generator"):
+        return getattr(importlib.import_module("octile._generator"), name)
     if name not in _HOMES:
         raise AttributeError(f"module 'octile' has no attribute '{name}'")
     importlib.import_module("octile.language")  # which gives tensors their methods

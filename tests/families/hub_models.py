@@ -86,7 +86,12 @@ class FolderTest(unittest.TestCase):
         self.notices = ""
 
     def octile(self, *arguments: str, status: int = 0) -> Any:
-        """The last line of its JSON. What it said besides is left in `notices`."""
+        """The last line of its JSON."""
+        lines = self.lines(*arguments, status=status)
+        return lines[-1] if status == 0 else None
+
+    def lines(self, *arguments: str, status: int = 0) -> list[Any]:
+        """Its JSON. What it said besides is left in `notices`."""
         done = subprocess.run(
             [OCTILE, *arguments, "--json"],
             cwd=self.folder,
@@ -97,7 +102,7 @@ class FolderTest(unittest.TestCase):
         )
         self.assertEqual(done.returncode, status, done.stderr)
         self.notices = done.stderr
-        return json.loads(done.stdout.splitlines()[-1]) if status == 0 else None
+        return [json.loads(line) for line in done.stdout.splitlines()] if status == 0 else []
 
     def loss(self, model: str = "model", precision: str = "fp32") -> float:
         command = ["eval", "--model", model, "--data=ids.u16", "--precision", precision]

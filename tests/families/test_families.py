@@ -70,6 +70,27 @@ class Checks:
                 may_reroute = precision != "fp32" and hasattr(self.model.config, "num_experts")
                 self.assertLessEqual(len(wrong), 2 if may_reroute else 0, f"{precision}: {wrong}")
 
+        def test_greedy_output_in_a_batch(self) -> None:
+            """The prompts end before, at and after a page's end and LongRoPE's threshold."""
+            prompts = [(self.ids * 2)[i:][:length] for i, length in enumerate((1, 20, 24, 60, 70))]
+            lines = (json.dumps({"token_ids": prompt}) + "\n" for prompt in prompts)
+            (self.folder / "prompts.jsonl").write_text("".join(lines))
+            command = ["generate", "--model=model", "--prompts=prompts.jsonl", "--tokens=8"]
+            for flags, tolerance in (
+                (["--precision=fp32", "--step-tokens=48"], TOLERANCES["fp32"]),
+                (["--precision=fp8", "--fp8-kv-cache"], TOLERANCES["fp8"]),
+            ):
+                wrong = 0
+                for prompt, line in zip(prompts, self.lines(*command, *flags), strict=True):
+                    tokens = line["token_ids"]
+                    self.assertEqual(len(tokens), 8)
+                    for at, token in enumerate(tokens):
+                        with torch.no_grad():
+                            logits = self.model(torch.tensor([prompt + tokens[:at]])).logits[0, -1]
+                        wrong += int(logits.max() - logits[token] > tolerance.logit)
+                may_reroute = tolerance.logit > 0 and hasattr(self.model.config, "num_experts")
+                self.assertLessEqual(wrong, 2 if may_reroute else 0, flags)
+
         def step(self, out: str, *flags: str) -> None:
             data = ["--data=ids.u16", "--val-data=ids.u16", f"--seq={len(self.ids) - 1}"]
             self.octile(

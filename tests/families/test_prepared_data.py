@@ -301,6 +301,21 @@ class Commands(DataTest):
         run = self.octile("train", "--init=model", *flags, "--batch=3")
         self.assertAlmostEqual(run["first_loss"], wanted.item(), delta=1e-4)
 
+    def test_chats_in_a_batch(self) -> None:
+        records = [{"prompt": "Who?"}, {"messages": CHATS[0][:3]}, {"messages": CHATS[1][:2]}]
+        self.write("a.jsonl", json_lines(records))
+        flags = ["--prompts=a.jsonl", "--precision=fp32", "--tokens=4", "--chat", "--system=Hush."]
+        answers = self.lines("generate", "--model=model", *flags)
+        system = [{"role": "system", "content": "Hush."}]
+        chats = system + chat("Who?"), system + CHATS[0][:3], CHATS[1][:2]
+        for messages, answer in zip(chats, answers, strict=True):
+            prompt = self.tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+            )
+            wanted = self.model.generate(**prompt, max_new_tokens=4, do_sample=False)
+            self.assertEqual(answer["prompt_tokens"], prompt.input_ids.shape[1])
+            self.assertEqual(answer["token_ids"], wanted[0, answer["prompt_tokens"] :].tolist())
+
     def test_a_chat_with_a_model_named_on_the_hub(self) -> None:
         repository, commit = self.folder / "hub/models--owner--name", "0" * 40
         shutil.copytree(self.folder / "model", repository / "snapshots" / commit)

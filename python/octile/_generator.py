@@ -1,0 +1,154 @@
+"""Batched generation, through python/native/generator.cpp. It needs no PyTorch."""
+
+import ctypes
+import functools
+import json
+import os
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import c_char_p, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from octile._data import InputError
+
+_library = ctypes.CDLL(str(Path(__file__).parent / "lib" / "liboctile_python.so"))
+_create = ctypes.CFUNCTYPE(c_void_p)(("octile_generator_create", _library))
+_destroy = ctypes.CFUNCTYPE(None, c_void_p)(("octile_generator_destroy", _library))
+_call = ctypes.CFUNCTYPE(c_char_p, c_void_p, c_char_p, c_char_p)(
+    ("octile_generator_call", _library)
+)
+
+Prompt = str | Iterable[int] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """`token_ids` has any end token, and `text` does not. `finish_reason` is "stop" or "length"."""
+
+    text: str
+    token_ids: list[int]
+    finish_reason: str
+    prompt_tokens: int
+    id: Any = None
+
+
+def _record(prompt: Prompt) -> dict[str, Any]:
+    if isinstance(prompt, Mapping):
+        return dict(prompt)
+    return {"prompt" if isinstance(prompt, str) else "token_ids": prompt}
+
+
+def _plain(value: Any) -> Any:
+    """What JSON can spell of an array, a tensor or a range."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+class Generator:
+    """A model that continues many prompts at once, as `octile generate --prompts` does.
+
+    `model` is any folder that the command takes, and the other arguments are its flags.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        precision: str | None = None,
+        device: str = "auto",
+        batch: int = 256,
+        step_tokens: int | None = None,
+        kv_cache_tokens: int | None = None,
+        fp8_kv_cache: bool = False,
+    ) -> None:
+        self._handle = _create()
+        # At exit, another thread may still be generating.
+        weakref.finalize(self, _destroy, self._handle).atexit = False
+        self._lock = threading.Lock()
+        notices = self._call(
+            "open",
+            model=os.fspath(model),
+            precision=precision,
+            device=str(device),
+            batch=batch,
+            step_tokens=step_tokens or 0,
+            kv_cache_tokens=kv_cache_tokens or 0,
+            fp8_kv_cache=fp8_kv_cache,
+        )
+        for notice in notices:
+            warnings.warn(notice, stacklevel=2)
+
+    def generate(
+        self,
+        prompts: Iterable[Prompt],
+        *,
+        max_tokens: int = 200,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        on_completion: Callable[[int, Completion], object] | None = None,
+    ) -> list[Completion]:
+        """A completion for each prompt, in their order.
+
+        A prompt is text, token ids, or a dict with the fields of a line of `--prompts`. A bad one
+        raises ValueError before any work. `on_completion` is given each index and completion as
+        they end.
+        """
+        if isinstance(prompts, str | Mapping):
+            raise TypeError("generate() takes a list of prompts; put a single one in a list")
+        records = [_record(prompt) for prompt in prompts]
+        defaults = {"max_tokens": max_tokens, "seed": seed}
+        sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        done: dict[int, Completion] = {}
+        with self._lock:
+            chats = [
+                self._chat_prompt(index, record["messages"])
+                for index, record in enumerate(records)
+                if record.get("messages") is not None
+            ]
+            try:
+                for notice in self._call(
+                    "start", records=records, chats=chats, defaults=defaults | sampling
+                ):
+                    warnings.warn(notice, stacklevel=2)
+                # A step at a time, so that Ctrl-C is heard.
+                while len(done) < len(records):
+                    for index, fields in self._call("step"):
+                        done[index] = Completion(**fields)
+                        if on_completion:
+                            on_completion(index, done[index])
+            finally:
+                self._call("finish")
+        return [done[index] for index in range(len(records))]
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        from octile._data.template import open_tokenizer, require_template
+
+        with tempfile.TemporaryDirectory() as folder:
+            self._call("save_tokenizer", folder=folder)
+            tokenizer = open_tokenizer(folder)
+        require_template(tokenizer)
+        return tokenizer
+
+    def _chat_prompt(self, index: int, messages: Any) -> list[int]:
+        from octile._data.template import prompt_ids
+
+        try:
+            return prompt_ids(self._tokenizer, messages)
+        except (InputError, LookupError) as error:
+            raise ValueError(f"'prompts[{index}]': {error}") from error
+
+    def _call(self, function: str, **arguments: Any) -> Any:
+        text = json.dumps(arguments, default=_plain, allow_nan=False)
+        reply = json.loads(_call(self._handle, function.encode(), text.encode()))
+        if "bad_input" in reply:
+            raise ValueError(reply["bad_input"])
+        if "failure" in reply:
+            raise RuntimeError(reply["failure"])
+        return reply["result"]

@@ -1,0 +1,30 @@
+#include "octile/runtime/io/json_lines.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "octile/runtime/io/json_text.h"
+
+namespace octile::io {
+
+void for_each_json_line(const std::string& path,
+                        const std::function<void(nlohmann::json, const std::string&)>& visit) {
+  constexpr std::size_t kMostBytes = 1 << 30;
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const std::string text = read_json_text(path, kMostBytes);
+  std::string_view rest = text;
+  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+  for (std::size_t number = 1; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
+    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
+    const std::string place = fmt::format("{}:{}", path, number);
+    require_json_size(line.size(), kSmallJsonBytes, place);
+    visit(parse_json_as<nlohmann::json>(line, place), place);
+  }
+}
+
+}  // namespace octile::io

@@ -1,0 +1,65 @@
+"""octile.Generator, against `transformers`."""
+
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+import octile
+
+LLAMA = Path(__file__).parents[1] / "cli/fixtures/llama"
+TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+
+
+class Generator(unittest.TestCase):
+    def setUp(self) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = shutil.copytree(LLAMA, Path(scratch.name, "model"))
+        (self.folder / "chat_template.jinja").write_text(TEMPLATE)
+        self.generator = octile.Generator(self.folder, precision="fp32", batch=2)
+
+    def test_each_form_of_prompt(self) -> None:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
+        model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=torch.float32)
+        messages = [{"role": "user", "content": "Who?"}]
+        chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        cases: list[tuple[Any, list[int]]] = [
+            ("The café", tokenizer.encode("The café")),
+            ([4, 5], [4, 5]),
+            (torch.tensor([6, 7, 8]), [6, 7, 8]),
+            ({"messages": messages, "id": "chat"}, chat),
+        ]
+        completions = self.generator.generate((prompt for prompt, _ in cases), max_tokens=5)
+        for (_, ids), completion in zip(cases, completions, strict=True):
+            wanted = model.generate(torch.tensor([ids]), max_new_tokens=5, do_sample=False)
+            self.assertEqual(completion.token_ids, wanted[0, len(ids) :].tolist())
+        self.assertEqual(completions[3].id, "chat")
+
+    def test_it_goes_on_working_after_bad_input_and_an_interruption(self) -> None:
+        def interrupt(index: int, completion: octile.Completion) -> None:
+            raise KeyboardInterrupt
+
+        prompts = ["a", "a", "b"]
+        before = self.generator.generate(prompts, max_tokens=9, temperature=5, seed=3)
+        self.assertNotEqual(before[0], before[1])
+        with self.assertRaisesRegex(ValueError, r"'prompts\[1\]': the prompt is empty"):
+            self.generator.generate(["a", []])
+        for messages in [], "Who?", [1]:
+            with self.assertRaisesRegex(ValueError, r"'prompts\[0\]'"):
+                self.generator.generate([{"messages": messages}])
+        with self.assertRaisesRegex(TypeError, "list of prompts"):
+            self.generator.generate("a")
+        with self.assertRaises(KeyboardInterrupt):
+            self.generator.generate(prompts, max_tokens=2, on_completion=interrupt)
+        self.assertEqual(self.generator.generate([]), [])
+        after = self.generator.generate(prompts, max_tokens=9, temperature=5, seed=3)
+        self.assertEqual(after, before)
+
+    def test_a_missing_model(self) -> None:
+        with self.assertRaisesRegex(ValueError, "absent"):
+            octile.Generator(self.folder / "absent")
