@@ -55,26 +55,27 @@ double mean_loss(const Context& context, const InferenceModel& model, const io::
   return sum / predicted;
 }
 
-// An inference model masks no targets, so a turn's loss is that up to its end less that before it.
 double mean_loss(const Context& context, const InferenceModel& model, const io::Examples& examples,
                  const TokenProgress& progress) {
+  const Tensor one = context.empty(f32, {1});
+  context.write(one, std::vector{1.0F});
   double sum = 0;
   std::int64_t scored = 0, done = 0;
   for (const io::Example& example : examples.list) {
-    std::vector<std::int32_t> ids(example.tokens.size());
-    std::ranges::transform(example.tokens, ids.begin(), io::id_of);
-    const auto loss_before = [&](std::int64_t end) {
-      if (end == 1) return 0.0;
-      return mean_loss(context, model, std::span(ids).first(end), end - 1, {}) * (end - 1);
-    };
-    const auto is_scored = [&](std::int64_t at) {
-      return at > 0 && at < std::ssize(ids) && example.tokens[at] >= 0;
-    };
-    for (std::int64_t at = 1; at <= std::ssize(ids); ++at) {
-      if (is_scored(at) != is_scored(at - 1)) sum += (is_scored(at) ? -1 : 1) * loss_before(at);
-      scored += is_scored(at) ? 1 : 0;
+    const std::int64_t length = std::ssize(example.tokens) - 1;
+    done += length + 1;
+    if (length <= 0) continue;
+    std::vector<std::int32_t> ids(2 * length);  // the inputs, and then the targets
+    for (std::int64_t at = 0; at < length; ++at) {
+      ids[at] = io::id_of(example.tokens[at]);
+      ids[length + at] = std::max(example.tokens[at + 1], -1);
+      scored += ids[length + at] >= 0 ? 1 : 0;
     }
-    done += std::ssize(ids);
+    const Tensor rows = context.empty(i32, {2, length}), loss = context.zeros(f32, {1});
+    context.write(rows, ids);
+    model.evaluate(context, rows.slice(0, 0, 1), rows.slice(0, 1, 1), loss, 1, one);
+    sum += context.read_floats(loss).front();
+    if (!std::isfinite(sum)) throw NonFiniteScores();
     if (progress) progress(done);
   }
   require(scored > 0, "the examples have no token to predict");

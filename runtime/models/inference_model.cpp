@@ -171,7 +171,7 @@ void InferenceModel::observe_inputs(const Context& context, const Tensor& tokens
 }
 
 void InferenceModel::evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
-                              const Tensor& loss, float weight) const {
+                              const Tensor& loss, float weight, const Tensor& count) const {
   constexpr std::int64_t kLogitsAtOnce = 1 << 26;
   const Tensor x =
       layers_->transformer.features(context, {tokens, spec_.sequences_of(tokens, targets)});
@@ -181,7 +181,11 @@ void InferenceModel::evaluate(const Context& context, const Tensor& tokens, cons
   for (std::int64_t first = 0; first < rows; first += chunk) {
     const Tensor logits = layers_->transformer.head().logits(
         context, x.slice(0, first, std::min(chunk, rows - first)));
-    add_cross_entropy(context, logits, targets, loss, {first, weight / static_cast<float>(rows)});
+    add_cross_entropy(context, logits, targets, loss,
+                      {.first = first,
+                       .weight = count ? weight : weight / static_cast<float>(rows),
+                       .masked = static_cast<bool>(count),
+                       .count = count});
   }
 }
 

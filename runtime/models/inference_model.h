@@ -39,9 +39,10 @@ class InferenceModel {
   // Shows the input of each of the blocks' Linears, in the type that its product reads.
   void observe_inputs(const Context& context, const Tensor& tokens, const InputObserver& observer);
 
-  // Adds `weight` times the mean cross-entropy to `loss`, f32 [1].
+  // Adds `weight` times the mean cross-entropy to `loss`, f32 [1]. With `count`, f32 [1], targets
+  // of -1 have no loss, and the mean is over that many.
   void evaluate(const Context& context, const Tensor& tokens, const Tensor& targets,
-                const Tensor& loss, float weight = 1) const;
+                const Tensor& loss, float weight = 1, const Tensor& count = {}) const;
 
   // Room for the keys and values of one sequence of up to `capacity` tokens. With LongRoPE, the
   // capacity chooses the frequencies.
