@@ -33,6 +33,7 @@ struct Arrangement {
   int consumers;
   bool ping_pong = false;
   bool swapped = false;
+  int most_panels = 4;  // of K in one step
 };
 
 // Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
@@ -82,7 +83,7 @@ int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
   if (p.b_packed) return (arrangement.tile.columns <= 32 ? 2 : 1) * kPackedChunk;
   const int panels =
       arrangement.swapped ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
-  return panels * kStageRowBytes / size_of(p.a);
+  return std::min(panels, arrangement.most_panels) * kStageRowBytes / size_of(p.a);
 }
 
 // Enough of `b` to keep memory busy through a small kernel. More would delay that kernel's loads.
@@ -185,10 +186,19 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   }
 }
 
-std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
+// The assembler widens FP8 operands that it has no instruction for, which takes registers.
+std::vector<Arrangement> emulated_arrangements(const GemmProblem& p) {
+  return {{.tile = {64, p.b_sparse ? 32 : 64},
+           .consumers = 1,
+           .swapped = p.b_sparse,
+           .most_panels = 1}};
+}
+
+std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target,
+                                const std::vector<Arrangement>& arrangements) {
   constexpr int kFewestSteps = 4;  // for a split
   std::vector<Config> configs;
-  for (const Arrangement& arrangement : arrangements(p, target)) {
+  for (const Arrangement& arrangement : arrangements) {
     Config config{.swap = {arrangement.swapped},
                   .tile = arrangement.tile,
                   .parts = p.epilogue.takes(),
@@ -232,9 +242,10 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target) {
 }
 
 // The best by the cost model, with room for several tilings, since the model may be wrong.
-std::vector<Config> shortlist(const GemmProblem& p, const Target& target) {
+std::vector<Config> shortlist(const GemmProblem& p, const Target& target,
+                              const std::vector<Arrangement>& arrangements) {
   std::vector<std::pair<double, Config>> ranked;
-  for (const Config& config : gpu_configs(p, target)) {
+  for (const Config& config : gpu_configs(p, target, arrangements)) {
     ranked.emplace_back(estimate(p, config, target), config);
   }
   require(!ranked.empty(), "gemm: this epilogue does not fit the shared memory of {}",
@@ -296,8 +307,12 @@ std::vector<Candidate> candidates(const GemmProblem& asked, const Target& device
   problem.promote = asked.block_scaled || (asked.promote && is_fp8(asked.a) && !device.is_cpu());
   const Target target = schedule::schedule_target(device, problem.a);
 
+  const bool is_emulated = device.emulates_fp8() && is_fp8(problem.a);
   std::vector<gemm::Config> configs =
-      target.is_cpu() ? std::vector{gemm::cpu_config(problem)} : gemm::shortlist(problem, target);
+      target.is_cpu() ? std::vector{gemm::cpu_config(problem)}
+                      : gemm::shortlist(problem, target,
+                                        is_emulated ? gemm::emulated_arrangements(problem)
+                                                    : gemm::arrangements(problem, target));
   if (device.has(Feature::block_scaled_mma) && is_fp8(problem.a) && !problem.b_sparse)
     gemm::add_block_scaled_mma(configs);
 

@@ -162,6 +162,29 @@ class Assemble(CommandTest):
         )
         self.assert_clean(self.compiled("sm_90a", *problems))
 
+    def test_blackwell(self) -> None:
+        gemm = "gemm --dtype=e4m3 --shape=4096x4096x4096"
+        forms = (gemm, f"{gemm} promote=true", f"{gemm} b_sparse=true")
+        # sm_103a and sm_121a get the same PTX as the target before each.
+        for arch in ("sm_100a", "sm_120a"):
+            kernels = self.of_every_op(arch) | self.compiled(arch, *forms)
+            for name, log in self.assemble(arch, kernels, NEWEST):
+                self.assertIn(" 0 bytes spill stores", log, f"{name}, for {arch}")
+        for arch in ("sm_103a", "sm_110a", "sm_121a"):
+            for name, log in self.assemble(arch, self.compiled(arch, gemm), NEWEST):
+                self.assertIn(" 0 bytes spill stores", log, f"{name}, for {arch}")
+
+    def test_the_block_scaled_instruction_is_not_used_untuned(self) -> None:
+        gemm = "gemm --dtype=e4m3 --shape=4096x4096x4096"
+        self.assertNotIn("block_scale", "".join(self.compiled("sm_120", gemm)))
+        plain = self.lines("compile", "--arch=sm_120", "--emit=ir", *gemm.split())[0]["text"]
+        self.write("scaled.ir", plain.replace(" {", " block_scaled_mma {", 1).encode())
+        kernels = self.compiled("sm_120", "scaled.ir")
+        self.assertIn("kind::mxf8f6f4.block_scale", "".join(kernels))
+        for name, log in self.assemble("sm_120a", kernels, NEWEST):
+            self.assertIn(" 0 bytes spill stores", log, name)
+        self.assert_rejects("need sm_120a", "compile", "--arch=sm_90a", "scaled.ir")
+
     def test_sm_80_assembles(self) -> None:
         kernels = self.of_every_op("sm_80") | self.warmed_up("sm_80", "--preset tutorial")
         for name, log in self.assemble("sm_80", distinct(kernels, beside={}), OLDEST):

@@ -148,6 +148,20 @@ class Train(CommandTest):
         self.assertEqual(json.loads(output.splitlines()[-1])["precision"], "bf16")
         self.assertEqual(errors.count("sm_80"), 1)
 
+    def test_blackwell_trains_in_fp8_only_where_that_is_faster_or_asked_for(self) -> None:
+        small = ("--steps=1", "--batch=1", "--seq=8", "--data", self.write("a.txt", TEXT[:90]))
+        expected = self.lines("train", *small)[-1]["final_loss"]
+        for flags, precision in (
+            (["--arch=sm_100"], "bf16"),
+            (["--arch=sm_103", "--precision=fp8"], "fp8"),
+            (["--arch=sm_120"], "fp8"),
+        ):
+            output, errors = self.octile("train", "--json", "--device=cpu", *flags, *small)
+            summary = json.loads(output.splitlines()[-1])
+            self.assertEqual(summary["precision"], precision)
+            self.assertEqual("only emulated" in errors, precision == "bf16")
+            self.assertAlmostEqual(summary["final_loss"], expected, delta=0.02)
+
     def test_a_lean_run_moves_between_targets_with_and_without_fp8(self) -> None:
         data = self.write("a.txt", TEXT[:90])
         lean = ("train", "--memory=lean", "--batch=1", "--seq=8", "--data", data)

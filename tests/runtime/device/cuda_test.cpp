@@ -39,10 +39,10 @@ class CudaTest : public ::testing::Test {
 
 TEST_F(CudaTest, EachGenerationGetsItsPath) {
   const std::vector<std::tuple<int, std::string, std::string>> paths = {
-      {90, "sm_90a", "FP8 on wgmma"},    {89, "sm_89", "FP8 on mma.sync"},
-      {120, "sm_89", "FP8 on mma.sync"}, {86, "sm_86", "FP8 is off"},
-      {80, "sm_80", "BF16 on mma.sync"}, {75, "sm_75", "FP8 is off"},
-      {70, "cpu", "7.0 is too old"}};
+      {90, "sm_90a", "FP8 on wgmma"},      {89, "sm_89", "FP8 on mma.sync"},
+      {120, "sm_120a", "FP8 on mma.sync"}, {100, "sm_100a", "FP8 is emulated"},
+      {86, "sm_86", "FP8 is off"},         {80, "sm_80", "BF16 on mma.sync"},
+      {75, "sm_75", "FP8 is off"},         {70, "cpu", "7.0 is too old"}};
   for (const auto& [capability, target, words] : paths) {
     driver.capability = capability;
     const auto device = open("auto");
@@ -56,6 +56,9 @@ TEST_F(CudaTest, AForcedPathKeepsTheCardsMultiprocessorsAndTheSmallerSharedMemor
   driver.capability = 86, driver.shared_bytes = 99 << 10;
   EXPECT_EQ(open("cuda", "sm_80")->target(), (Target{80, 114, 99 << 10}));
   EXPECT_REJECTS(open("auto", "sm_90a"), "8.6 and cannot run sm_90a");
+  driver.capability = 100;
+  EXPECT_REJECTS(open("auto", "sm_90a"), "10.0 and cannot run sm_90a");
+  EXPECT_EQ(open("cuda", "sm_89")->target().name(), "sm_89");
 }
 
 TEST_F(CudaTest, AutoFallsBackWhereCudaRefusesAndBothNameTheCause) {
