@@ -9,7 +9,8 @@
 namespace octile::train {
 
 // What the ranks tell each other in one step. Afterwards they hold the same gradients, amaxes and
-// flag for non-finite values, and so their optimizers do the same.
+// flag for non-finite values, and so their optimizers do the same. The gradients of sharded
+// matrices are left to ShardedWeights.
 class GradientReducer {
  public:
   GradientReducer(const Context& context, Model& model, ranks::Collective& collective)
@@ -17,10 +18,12 @@ class GradientReducer {
 
   // Starts summing the gradients of the matrices whose names start with `prefix`.
   void send_gradients(std::string_view prefix);
-  // Sends all that is no matrix's gradient, and makes the stream wait for everything.
+  // Sends all the rest, and makes the stream wait for it.
   void finish(const Tensor& loss);
 
  private:
+  std::vector<ranks::Reduction> take_gradients(std::string_view prefix);
+
   const Context& context_;
   Model& model_;
   ranks::Collective& collective_;

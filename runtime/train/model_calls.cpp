@@ -12,7 +12,9 @@ namespace {
 
 void dry_run_window(const Context& context, const InferenceModel& model, int length) {
   const Tensor tokens = context.empty(i32, {1, length});
-  model.evaluate(context, tokens, tokens, context.zeros(f32, {1}));
+  const Tensor loss = context.zeros(f32, {1});
+  model.evaluate(context, tokens, tokens, loss);
+  model.evaluate(context, tokens, tokens, loss, 1, /*count=*/loss);  // as for examples
 }
 
 void dry_run_use(const Context& context, const InferenceModel& model) {
@@ -20,8 +22,20 @@ void dry_run_use(const Context& context, const InferenceModel& model) {
   dry_run_window(context, model, model.spec().positions);
 }
 
+// An adapter is merged into its base, which then runs as any Hugging Face model does.
+void dry_run_merged(const Context& context, const ModelSpec& spec) {
+  InferenceModel model(context, spec,
+                       {.precision = supported_precision(Precision::bf16, context.target())});
+  for (const auto& [name, extents] : spec.parameters()) {
+    for (const DType stored : {f32, f16, bf16})
+      model.set(context, name, context.empty(stored, extents));
+  }
+  dry_run_use(context, model);
+}
+
 // Uses the model as it would be loaded, if it were saved now.
 void dry_run_saved(const Context& context, const RunConfig& config, const Model& trained) {
+  if (config.lora) return dry_run_merged(context, trained.spec());
   InferenceOptions options = models::StoredModel{.spec = trained.spec(),
                                                  .keep_bf16 = config.options.keep_bf16,
                                                  .sparse = config.sparse,
@@ -44,6 +58,7 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
 
   // A model that has no FP8 scales yet runs other kernels than one that has.
   TrainState state(context, config);
+  state.initialize(context, config.seed);
   const int last_batch =
       job.held_out ? (job.held_out->size() - 1) % config.batch + 1 : config.batch;
   for (const bool trained : {false, true}) {
@@ -61,7 +76,9 @@ std::vector<autotune::Call> model_calls(Device& device, const Job& job) {
   if (state.model().has_delayed_scales()) {
     RunConfig unscaled = config;
     unscaled.options.recipe.scaling = Recipe::Scaling::current;
-    TrainState(context, unscaled).step(context);
+    TrainState skipping(context, unscaled);
+    skipping.initialize(context, config.seed);
+    skipping.step(context);
   }
   return dry.calls();
 }

@@ -119,7 +119,6 @@ void TrainState::step(const Context& context) {
   } else {
     GradientReducer reducer(context, model_, *collective_);
     add_batch(last, [&](std::string_view prefix) { reducer.send_gradients(prefix); });
-    reducer.send_gradients("");
     reducer.finish(loss_);
   }
   optimizer_.step(context);

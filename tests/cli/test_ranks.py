@@ -76,6 +76,63 @@ class Ranks(CommandTest):
                 self.assert_same_tensors("optimizer.safetensors", launcher[0], "alone", 1e-4)
                 self.assertEqual((lines[-1]["ranks"], lines[-1]["ranks_identical"]), (2, True))
 
+    def test_shards_match_one_rank_with_a_share_of_its_optimizer(self) -> None:
+        # Three ranks divide neither the 256 rows of the embedding nor the 64 of a projection.
+        run = ["train", "--steps=4", "--precision=fp32", "--data", self.write("a.txt", TEXT)]
+        alone = self.lines(*run, "--batch=12", "--out=alone")
+        for launcher, ranks, flags in (
+            (MPICH, 2, ["--batch=6"]),
+            (OPEN_MPI, 3, ["--batch=2", "--accumulate=2"]),
+        ):
+            with self.subTest(ranks=ranks):
+                self.launch_with(launcher, ranks)
+                lines = self.lines(*run, *flags, "--shard", f"--out={ranks}")
+                self.assert_same_losses(lines, alone, 1e-5)
+                for line, other in zip(lines[:-1], alone[:-1], strict=True):
+                    self.assertAlmostEqual(
+                        line.get("gradient_norm", 0), other.get("gradient_norm", 0), 4
+                    )
+                for name in ("model.safetensors", "optimizer.safetensors"):
+                    self.assert_same_tensors(name, str(ranks), "alone", 1e-3)
+                self.assertTrue(lines[-1]["ranks_identical"])
+                share = lines[-1]["optimizer_bytes"] / alone[-1]["optimizer_bytes"]
+                self.assertAlmostEqual(share, 1 / ranks, delta=0.02)
+
+    def test_narrow_shards_learn_as_one_rank_does(self) -> None:
+        run = ["train", "--steps=6", "--data", self.write("a.txt", TEXT)]
+        for flags in (
+            ["--precision=bf16", "--family=llama"],
+            ["--precision=fp8", "--experts=4"],
+            ["--memory=lean", "--recompute"],
+        ):
+            with self.subTest(flags):
+                self.launcher = ()
+                alone = self.lines(*run, *flags, "--batch=6")
+                self.launch_with(MPICH, 3)
+                lines = self.lines(*run, *flags, "--batch=2", "--shard", "--reduce-dtype=bf16")
+                self.assert_same_losses(lines, alone, 0.02)
+                self.assertTrue(lines[-1]["ranks_identical"])
+
+    def test_a_sharded_run_resumes_on_any_number_of_ranks(self) -> None:
+        run = ["train", "--precision=fp32", "--data", self.write("a.txt", TEXT)]
+        self.lines(*run, "--steps=6", "--batch=6", "--out=alone")
+        self.launch_with(MPICH, 2)
+        self.lines(*run, "--steps=2", "--batch=3", "--shard", "--out=run")
+        self.launch_with(MPICH, 3)
+        self.lines("train", "--resume=run", "--steps=4", "--batch=2")
+        self.launcher = ()
+        self.lines("train", "--resume=run", "--steps=6", "--batch=6")
+        for name in ("model.safetensors", "optimizer.safetensors"):
+            self.assert_same_tensors(name, "run", "alone", 1e-3)
+
+    def test_ranks_share_an_adapter(self) -> None:
+        run = ["train", f"--init={FIXTURES}/gpt2", "--data", self.write("a.txt", TEXT), "--seq=8"]
+        run += ["--steps=3", "--precision=fp32", "--lora=2"]
+        self.lines(*run, "--batch=4", "--out=alone")
+        self.launch_with(MPICH)
+        self.assertTrue(self.lines(*run, "--batch=2", "--out=two")[-1]["ranks_identical"])
+        self.assert_same_tensors("adapter_model.safetensors", "two", "alone", 1e-3)
+
     def test_ranks_are_weighed_by_their_targets(self) -> None:
         pairs = [{"prompt": "a", "completion": "1 2 " * n} for n in (0, 1, 5, 6)]
         data = self.write("a.jsonl", "\n".join(map(json.dumps, pairs)).encode())

@@ -36,6 +36,24 @@ class TrainerTest : public DeviceTest {
   ScratchFolder folder_;
 };
 
+TEST_F(TrainerTest, AdaptersLearnOnPlannedMemoryAsTheyDoInFp32) {
+  const auto train = [&](const std::string& precision, const std::string& recompute) {
+    Trainer trainer(context(), job_with({{"family", "llama"},
+                                         {"lora", "4"},
+                                         {"precision", precision},
+                                         {"recompute", recompute}}));
+    const std::vector<float> all = losses(trainer, 8);
+    EXPECT_TRUE(trainer.is_warm());
+    EXPECT_EQ(trainer.unplanned_allocations(), 0);
+    return all;
+  };
+  const std::vector<float> expected = train("fp32", "false");
+  for (const auto& [precision, recompute] : {std::pair("bf16", "false"), {"fp8", "true"}}) {
+    EXPECT_THAT(train(precision, recompute),
+                testing::Pointwise(testing::FloatNear(0.02), expected));
+  }
+}
+
 TEST_F(TrainerTest, ReplayedStepsInTheArenaEqualPlainOnes) {
   const Job job = job_with({{"warmup", "6"}});
   TrainState plain(context(), job.config);
