@@ -29,7 +29,7 @@ Pair = dict[str, str]
 Example = tuple[list[int], list[int]]  # the ids of a prompt and of its completion
 
 COLUMNS = {"side": "", "tokens_per_s": ".0f", "speed": ".3f", "peak_gib": ".2f", "loss": ".4f"}
-PEERS = ["liger", "liger+flex", "flex+compiled", "torchao+flex+compiled"]
+PEERS = ["liger", "liger+flex", "liger+flash", "flex+compiled", "torchao+flex+compiled"]
 RATE, WARM_UP_STEPS, HELD_OUT, ALLOWED_ERROR = 1e-9, 3, 8, 0.02
 
 
@@ -90,7 +90,7 @@ def make_peer(arguments: argparse.Namespace, parts: list[str], device: torch.dev
         use_cache=False,
     )
     config = peft.LoraConfig(r=arguments.rank, target_modules="all-linear")
-    model = peft.get_peft_model(model, config).train()
+    model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
     if "torchao" in parts:
         from torchao.float8 import convert_to_float8_training
 

@@ -63,16 +63,6 @@ void Weight::add_to_rows(float factor, const std::vector<float>& row) {
   };
 }
 
-Weights weights_of(const Context& context, const Parameters& parameters) {
-  Weights weights;
-  for (const Parameter& parameter : parameters) {
-    if (parameter.is_constant) continue;
-    weights[parameter.name] = {parameter.value.element(), parameter.extents,
-                               [&] { return HostTensor::of(context, parameter.value); }};
-  }
-  return weights;
-}
-
 void load(const Context& context, const Weights& weights, Parameters& parameters,
           const std::string& source) {
   load_some(context, weights, parameters, source, /*constants=*/false);

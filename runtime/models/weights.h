@@ -29,9 +29,6 @@ bool holds_only_finite(const HostTensor& tensor);
 // such damage, since a cast to FP8 saturates.
 Weights checked_finite(Weights weights, const std::string& source);
 
-// Of all but constants. The context and the parameters must outlive the result.
-Weights weights_of(const Context& context, const Parameters& parameters);
-
 // Rejects, naming `source`, weights whose names and shapes are not exactly the model's.
 void require_fit(const Weights& weights, const std::vector<ParameterShape>& model,
                  const std::string& source);

@@ -1,5 +1,6 @@
 #include "octile/runtime/ranks/world.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "octile/compiler/support/error.h"
@@ -95,11 +96,9 @@ std::vector<std::byte> World::all_to_all(std::span<const std::byte> sent) const 
   return received;
 }
 
-std::vector<std::byte> World::gather(std::vector<std::byte> own) const {
-  if (!mpi_) return own;
-  std::vector<std::byte> all(is_leader() ? own.size() * size_ : 0);
-  mpi_->gather(own, all);
-  return all;
+void World::gather(std::span<const std::byte> own, std::span<std::byte> all) const {
+  if (mpi_) return mpi_->gather(own, all);
+  std::ranges::copy(own, all.begin());
 }
 
 }  // namespace octile::ranks

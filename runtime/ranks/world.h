@@ -43,10 +43,10 @@ class World {
   [[nodiscard]] bool any(bool vote) const { return reduced<int>(vote, Combine::max) != 0; }
   // What the rank `from` passed.
   [[nodiscard]] std::string broadcast(std::string bytes, int from = 0) const;
-  // As in Mpi. gather() returns all ranks' bytes on the leader, and nothing elsewhere.
+  // As in Mpi.
   void all_gather(std::span<std::byte> all) const;
   [[nodiscard]] std::vector<std::byte> all_to_all(std::span<const std::byte> sent) const;
-  [[nodiscard]] std::vector<std::byte> gather(std::vector<std::byte> own) const;
+  void gather(std::span<const std::byte> own, std::span<std::byte> all) const;
 
  private:
   static World join();

@@ -14,6 +14,7 @@ io::Json terms_of(const Job& job, const DeviceInfo& device) {
                     {"the number of multiprocessors", device.target.multiprocessors},
                     {"the step to resume from", job.resumed ? job.resumed->progress().step : 0},
                     {"having --init", job.initial.has_value()},
+                    {"the digest of the base model", job.base_record.digest},
                     {"having --out", !job.out.empty()},
                     {"the number of tokens", job.data.tokens},
                     {"the number of held-out windows", job.held_out ? job.held_out->size() : 0}};

@@ -187,6 +187,9 @@ void choose_base(Job& job, const Request& request, const std::string& name) {
   if (job.resumed) {
     job.base = models::open_base(job.resumed->folder(), request.find_model);
     job.base_record = job.resumed->base();
+    // The base may have moved.
+    if (job.base_record.name.starts_with('/'))
+      job.base_record.name = std::filesystem::weakly_canonical(job.base->folder);
     return;
   }
   job.base = job.initial;
@@ -202,6 +205,11 @@ void choose_base(Job& job, const Request& request, const std::string& name) {
       job.initial->base.empty() || !io::holds_checkpoint(folder) ? "" : ", or go on with --resume");
   job.base_record = {name != folder ? name : std::filesystem::weakly_canonical(folder).string(),
                      models::digest_of_weights(folder)};
+  if (!io::JsonView(io::file_in(folder, models::kConfigFile))["text_config"].is_null()) {
+    job.notices.push_back(
+        fmt::format("the adapter is for the text model alone, so PEFT must load it onto a {}",
+                    job.config.model.model_family().architecture));
+  }
 }
 
 // Where FP8 is no faster, it must be asked for.

@@ -56,7 +56,7 @@ void SavedState::on_leader(const std::function<void()>& work) const {
     failure = std::current_exception();
   }
   for (int entry = 0; (entry = shared_request(world_, kNoRequest)) != kNoRequest;)
-    std::ignore = world_.gather(HostTensor::of(context_, entries_[entry].tensor).bytes);
+    world_.gather(HostTensor::of(context_, entries_[entry].tensor).bytes, {});
   world_.together([&] {
     if (failure) std::rethrow_exception(failure);
   });
@@ -66,9 +66,11 @@ HostTensor SavedState::read(std::size_t entry) const {
   const Entry& own = entries_[entry];
   HostTensor result = HostTensor::of(context_, own.tensor);
   if (own.sharded == nullptr) return result;
+  // Nothing may throw between the request and the answer, or the other ranks would wait for ever.
+  std::vector<std::byte> all(result.bytes.size() * world_.size());
   shared_request(world_, static_cast<int>(entry));
-  result.extents = own.extents();
-  result.bytes = world_.gather(std::move(result.bytes));
+  world_.gather(result.bytes, all);
+  result = {result.element, own.extents(), std::move(all)};
   result.bytes.resize(result.extents[0] * result.extents[1] * size_of(result.element));
   return result;
 }

@@ -6,6 +6,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/memory/pool.h"
 
 namespace octile::train {
 namespace {
@@ -53,29 +54,34 @@ Trainer::Trainer(const Context& context, Job job, ranks::Collective* collective)
       plans_(plan_within_memory(dry_, job_, collective != nullptr)),
       state_(context, job_.config, collective),
       saved_(context, state_, job_.world),
+      progress_(set_weights(context)),
       results_(context.empty(f32, {2 * kMaxStepsAtOnce})),
       arena_(context.device(), plans_.arena_bytes()),
       context_(context.device(), context.stream(), arena_) {
   invariant(collective != nullptr || job_.world.size() == 1, "several ranks have no collective");
-  set_weights(context);
 }
 
-void Trainer::set_weights(const Context& context) {
+Progress Trainer::set_weights(const Context& caller) {
+  // The caller's pool would keep what the weights are staged in.
+  Pool staging(caller.device());
+  const Context context(caller.device(), caller.stream(), staging);
   Parameters& parameters = state_.model().parameters();
+  Progress progress = job_.resumed ? job_.resumed->progress() : Progress();
+  if (const auto& start = job_.base ? job_.base : job_.initial)
+    progress.initial = std::filesystem::weakly_canonical(start->folder);
+
   if (job_.base) models::load_constants(context, job_.base->weights, parameters, job_.base->folder);
   if (job_.resumed) {
     job_.resumed->load(context, state_.model());
     job_.resumed->load_optimizer(saved_);
-    progress_ = job_.resumed->progress();
-    return;
-  }
-  if (job_.initial && !job_.base) {
+  } else if (job_.initial && !job_.base) {
     models::load(context, job_.initial->weights, parameters, job_.initial->folder);
   } else {
     parameters.initialize(context, job_.config.seed, /*constants_too=*/!job_.base);
   }
-  if (job_.initial) progress_.initial = std::filesystem::weakly_canonical(job_.initial->folder);
-  state_.prune(context);
+  if (!job_.resumed) state_.prune(context);
+  context.stream().synchronize();
+  return progress;
 }
 
 std::pair<StepRecord, std::vector<RangeUse>> Trainer::take_monitored_step() {

@@ -73,7 +73,7 @@ class Trainer {
   [[nodiscard]] std::optional<double> mean_loss(const io::Dataset& data, std::int64_t begin,
                                                 std::int64_t end,
                                                 const std::function<bool()>& stop);
-  void set_weights(const Context& context);
+  [[nodiscard]] Progress set_weights(const Context& context);
   void launch_step(bool may_replay);
   void check_network() const;
 
@@ -83,12 +83,12 @@ class Trainer {
   RunPlans plans_;
   TrainState state_;
   SavedState saved_;
-  Tensor results_;  // each queued step's loss and gradient norm
+  Progress progress_;  // before the arena, so that loading can use that memory
+  Tensor results_;     // each queued step's loss and gradient norm
   Arena arena_;
   Context context_;  // on the arena
   bool took_steady_step_ = false, is_between_steps_ = true;
   std::unique_ptr<Graph> graph_;
-  Progress progress_;
 };
 
 }  // namespace octile::train

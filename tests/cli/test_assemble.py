@@ -162,6 +162,10 @@ class Assemble(CommandTest):
         )
         self.assert_clean(self.compiled("sm_90a", *problems))
 
+    def test_lora(self) -> None:
+        run = "--preset tutorial --family llama --lora 3"
+        self.assert_clean(distinct(self.warmed_up("sm_90a", run), beside={}), OLDEST)
+
     def test_blackwell(self) -> None:
         gemm = "gemm --dtype=e4m3 --shape=4096x4096x4096"
         forms = (gemm, f"{gemm} promote=true", f"{gemm} b_sparse=true")

@@ -109,7 +109,8 @@ class Ranks(CommandTest):
                 self.launcher = ()
                 alone = self.lines(*run, *flags, "--batch=6")
                 self.launch_with(MPICH, 3)
-                lines = self.lines(*run, *flags, "--batch=2", "--shard", "--reduce-dtype=bf16")
+                sharded = ("--batch=1", "--accumulate=2", "--shard", "--reduce-dtype=bf16")
+                lines = self.lines(*run, *flags, *sharded)
                 self.assert_same_losses(lines, alone, 0.02)
                 self.assertTrue(lines[-1]["ranks_identical"])
 

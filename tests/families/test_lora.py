@@ -103,6 +103,8 @@ class Lora(FolderTest):
             json.dumps(json.loads(path.read_text()) | {"base_model_name_or_path": "moved"})
         )
         self.assertEqual(self.loss("whole"), loss)
+        self.octile("train", "--resume=whole", "--steps=6")
+        self.assertRegex(json.loads(path.read_text())["base_model_name_or_path"], "/moved$")
 
         self.save_base(initializer_range=0.5, attention_bias=True)
         for command in (["train", "--resume=halves"], ["eval", "--model=halves", "--data=ids.u16"]):

@@ -30,8 +30,7 @@ TEST(RunPlans, LoraHoldsItsBaseOnlyInFp8) {
   const double weights = (6.98e9 + 2 * 1.05e9) / (1 << 30);
   const double planned = planned_memory({{"lora", 16}, {"recompute", true}});
   EXPECT_GT(planned, weights);
-  EXPECT_LT(planned, 12) << planned;
-  printf("PLANNED %f %f\n", planned, planned_memory({{"lora", 16}}));
+  EXPECT_LT(planned, 11);
 }
 
 }  // namespace
