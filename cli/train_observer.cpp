@@ -26,10 +26,9 @@ void print_or_stop(const std::string& line) {
 std::string describe(const Job& job, const Device& device) {
   const train::RunConfig& config = job.config;
   const int ranks = job.world.size();
-  return fmt::format("{}{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
+  return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
                                  : "training " + train::model_name(config),
-                     config.lora ? fmt::format(" with LoRA of rank {}", config.lora.rank) : "",
                      config.model.spec().parameter_count() / 1e6, name_of(config.options.precision),
                      ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
                      job.data_description, config.tokens_per_step() * ranks);

@@ -37,14 +37,17 @@ struct Target {
   [[nodiscard]] std::string up() const { return qualified(linear, LoraOptions::kUp); }
 };
 
-float alpha_of(const LoraSettings& lora) { return lora.alpha.value_or(2.0F * lora.rank); }
+float alpha_of(const LoraSettings& lora) { return lora.alpha.value_or(lora.rank); }
 
 std::vector<Target> targets_of(const ModelSettings& model, const LoraSettings& lora) {
   const ModelSpec spec = model.spec();
   const TensorNames& names = model.model_family().names;
   for (const std::string& pattern : lora.targets) {
-    spec.require_match(pattern);
-    require(!spec.linears({pattern}).empty(), "the head cannot have an adapter");
+    require(!spec.linears({pattern}).empty(),
+            "the pattern '{}' matches no Linear that can have an adapter; those are "
+            "blocks.N.attention.qkv, blocks.N.attention.projection, blocks.N.mlp.fc1 and "
+            "blocks.N.mlp.fc2, and a pattern such as '*.qkv' takes one in every block",
+            pattern);
   }
   std::set<std::string> weights;
   const std::vector<std::string> usual = {spec.has_experts() ? "*.attention" : "*"};
@@ -116,7 +119,6 @@ bool holds_adapter(const std::string& folder) {
 }
 
 std::string base_of_adapter(const std::string& folder, const FindModel& find) {
-  if (io::exists(file_in(folder, kConfigFile))) return folder;
   const io::JsonView config(file_in(folder, kAdapterConfigFile));
   const io::JsonView name = config["base_model_name_or_path"], revision = config["revision"];
   std::string base = name.text();

@@ -20,7 +20,7 @@ bool holds_adapter(const std::string& folder);
 // From a model's name on the hub, as OWNER/NAME or OWNER/NAME@REVISION, to a folder that holds it.
 // Anything else stays as it is.
 using FindModel = std::function<std::string(const std::string& name)>;
-// The Hugging Face folder of the model that the adapter was trained on.
+// The Hugging Face folder of the model that the adapter's config names.
 std::string base_of_adapter(const std::string& folder, const FindModel& find);
 
 // What a run adapts.
@@ -33,7 +33,7 @@ std::string digest_of_weights(const std::string& hub_folder);
 // The adapters that a run trains.
 struct LoraSettings {
   int rank = 0;                      // 0 for no LoRA
-  std::optional<float> alpha;        // twice the rank if absent
+  std::optional<float> alpha;        // an update counts this over the rank, or once
   std::vector<std::string> targets;  // shell patterns; none for all that can be adapted
 
   explicit operator bool() const { return rank > 0; }

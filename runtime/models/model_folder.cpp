@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "octile/autotune/digest.h"
 #include "octile/compiler/support/error.h"
@@ -159,23 +160,41 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   return model;
 }
 
-// Where it was when the run began, unless it has gone from there.
-std::string find_base(const std::string& checkpoint, const io::JsonView& record,
-                      const FindModel& find) {
-  std::string base = io::from_stored_path(record["init"].text());
-  if (!io::exists(file_in(base, kConfigFile))) base = base_of_adapter(checkpoint, find);
-  require(digest_of_weights(base) == record[kBaseDigestKey].text(),
-          "'{}' is an adapter for other weights than those that are now in '{}'", checkpoint, base);
-  return base;
+// The first of these with the weights that the run adapted: `hint`, the folder where it last found
+// them, and the model that its adapter_config.json names.
+std::string find_base(const std::string& folder, const io::JsonView& record, const FindModel& find,
+                      const std::string& hint = "") {
+  const auto is_base = [&](const std::string& one) {
+    return !one.empty() && io::exists(file_in(one, kConfigFile)) &&
+           digest_of_weights(one) == record[kBaseDigestKey].text();
+  };
+  for (const std::string& one : {hint, io::from_stored_path(record["init"].text())}) {
+    if (is_base(one)) return one;
+  }
+  std::string named =
+      base_of_adapter(holds_adapter(folder) ? folder : io::find_checkpoint(folder), find);
+  require(is_base(named), "'{}' is an adapter for other weights than those that are now in '{}'",
+          folder, named);
+  return named;
 }
 
-StoredModel open_adapted(const std::string& checkpoint, const io::JsonView& record,
-                         const FindModel& find) {
+// Whoever saves over a run's adapter with PEFT, which replaces the link, means that adapter.
+StoredModel open_adapted(const std::string& folder, const std::string& checkpoint,
+                         const io::JsonView& record, const FindModel& find) {
   const StoredModel run = open_record(checkpoint, record, io::kCheckpointVersion);
-  io::verify_checksums(checkpoint, kAdapterWeightsFile);
-  StoredModel model = open_hugging_face(find_base(checkpoint, record, find), checkpoint);
+  const std::string shown = file_in(folder, kAdapterWeightsFile);
+  const bool is_replaced = io::exists(shown) && !std::filesystem::is_symlink(shown) &&
+                           io::MappedFile(shown).text() !=
+                               io::MappedFile(file_in(checkpoint, kAdapterWeightsFile)).text();
+  if (!is_replaced) io::verify_checksums(checkpoint, kAdapterWeightsFile);
+  StoredModel model =
+      open_hugging_face(find_base(folder, record, find), is_replaced ? folder : checkpoint);
   model.is_text = run.is_text;
   model.end_tokens = run.end_tokens;
+  if (is_replaced) {
+    model.notices.push_back(fmt::format(
+        "'{}' is not the adapter that the run saved, and is used in place of that", shown));
+  }
   return model;
 }
 
@@ -183,7 +202,7 @@ StoredModel open_adapted(const std::string& checkpoint, const io::JsonView& reco
 StoredModel open_run(const std::string& folder, const FindModel& find) {
   const std::string checkpoint = io::find_checkpoint(folder);
   const io::JsonView record(file_in(checkpoint, io::kCheckpointFile));
-  if (!record[kBaseDigestKey].is_null()) return open_adapted(checkpoint, record, find);
+  if (!record[kBaseDigestKey].is_null()) return open_adapted(folder, checkpoint, record, find);
   const io::JsonView saved = record[kHubDigestKey];
   if (saved.is_null() || !io::exists(file_in(folder, kConfigFile)) ||
       saved.text() == hub_files_digest(folder)) {
@@ -201,8 +220,10 @@ StoredModel open_any(const std::string& folder, const FindModel& find) {
   // A run's folder may hold a config.json too, of its own or of the user's.
   if (io::holds_checkpoint(folder)) return open_run(folder, find);
   if (io::exists(file_in(folder, kConvertedFile))) return open_converted(folder);
-  if (holds_adapter(folder)) return open_hugging_face(base_of_adapter(folder, find), folder);
-  require(io::exists(file_in(folder, kConfigFile)),
+  const bool has_config = io::exists(file_in(folder, kConfigFile));
+  if (holds_adapter(folder))
+    return open_hugging_face(has_config ? folder : base_of_adapter(folder, find), folder);
+  require(has_config,
           "'{}' holds no checkpoint and no config.json; give a Hugging Face folder, or one that "
           "'octile train' or 'octile convert' wrote",
           folder);
@@ -217,9 +238,10 @@ StoredModel open_model(const std::string& folder, const FindModel& find) {
   return model;
 }
 
-StoredModel open_base(const std::string& checkpoint, const FindModel& find) {
+StoredModel open_base(const std::string& run, const std::string& checkpoint, const FindModel& find,
+                      const std::string& hint) {
   return open_model(
-      find_base(checkpoint, io::JsonView(file_in(checkpoint, io::kCheckpointFile)), find));
+      find_base(run, io::JsonView(file_in(checkpoint, io::kCheckpointFile)), find, hint));
 }
 
 std::string_view weights_file(WeightsFormat format) {

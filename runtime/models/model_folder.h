@@ -13,8 +13,10 @@ inline constexpr std::string_view kScalingFile = "scaling.safetensors";
 // Takes a run, one of its checkpoints, a converted model, a Hugging Face folder, or an adapter,
 // which is merged into its base.
 StoredModel open_model(const std::string& folder, const FindModel& find = {});
-// The base of a LoRA run's checkpoint. Rejects one whose weights have changed since.
-StoredModel open_base(const std::string& checkpoint, const FindModel& find);
+// The base of a LoRA run's checkpoint, which may have moved to the folder `hint`. Rejects one whose
+// weights have changed since.
+StoredModel open_base(const std::string& run, const std::string& checkpoint, const FindModel& find,
+                      const std::string& hint);
 
 // As a converted model, into a folder that exists.
 void save_model(StoredModel model, const std::string& folder);

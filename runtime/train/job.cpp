@@ -119,13 +119,15 @@ void choose_steps(Job& job, const Request& request, const Assignments& given) {
   if (find_assignment(request.flags, "steps") != nullptr) config.epochs = 0;
   require(config.epochs > 0 || find_assignment(request.flags, "epochs") == nullptr,
           "--epochs must be above 0");
-  if (epochs == nullptr || config.epochs == 0) return;
+  // A resumed run keeps to its epochs, even if a step now takes another number of windows.
+  if (config.epochs == 0 || (epochs == nullptr && find_assignment(given, "steps") != nullptr))
+    return;
 
   const Progress done = job.resumed ? job.resumed->progress() : Progress();
   const double windows = config.epochs * job.windows_per_epoch - done.data_position;
   const double steps =
       done.step + std::ceil(std::max(windows, 0.0) / config.windows_per_step() / request.ranks);
-  require(steps <= std::numeric_limits<int>::max(), "{} takes too many steps", epochs->label);
+  require(steps <= std::numeric_limits<int>::max(), "{} epochs take too many steps", config.epochs);
   config.steps = static_cast<int>(steps);
 }
 
@@ -153,7 +155,7 @@ std::string resume_if_saved(Request& request) {
 }
 
 void note_other_init(Job& job, const std::string& init) {
-  const std::string& first = job.resumed->progress().initial;
+  const std::string& first = job.base ? job.base->folder : job.resumed->progress().initial;
   std::error_code error;
   if (std::filesystem::equivalent(init, first, error)) return;
   job.notices.push_back(fmt::format(
@@ -182,29 +184,37 @@ void note_unknown_keys(Job& job) {
       std::back_inserter(job.notices));
 }
 
-// `name` is what --init said, and the request has the folder where that led.
-void choose_base(Job& job, const Request& request, const std::string& name) {
-  if (job.resumed) {
-    job.base = models::open_base(job.resumed->folder(), request.find_model);
-    job.base_record = job.resumed->base();
-    // The base may have moved.
-    if (job.base_record.name.starts_with('/'))
-      job.base_record.name = std::filesystem::weakly_canonical(job.base->folder);
-    return;
-  }
+void find_resumed_base(Job& job, const Request& request, const std::string& hint) {
+  job.base = models::open_base(request.resume, job.resumed->folder(), request.find_model, hint);
+  job.base_record = job.resumed->base();
+  // It may have moved.
+  if (job.base_record.name.starts_with('/'))
+    job.base_record.name = std::filesystem::weakly_canonical(job.base->folder);
+}
+
+// `name` is what --init said, and `folder` is where that led.
+void choose_base(Job& job, const std::string& name, const std::string& folder) {
   job.base = job.initial;
+  if (!job.base) {
+    require(job.out.empty(),
+            "--lora saves only the adapter, so it needs --init for the model to adapt");
+    job.notices.emplace_back("with no --init, --lora adapts random weights");
+  }
   if (job.out.empty()) return;
-  require(job.initial.has_value(),
-          "--lora saves only the adapter, so it needs --init for the model to adapt");
-  const std::string& folder = request.init;
-  require(
-      io::exists(io::file_in(folder, models::kConfigFile)) && job.initial->base.empty(),
-      "an adapter needs a Hugging Face folder as its base, and '{0}' is none; make one with "
-      "'octile convert --model {0} --format transformers'{1}",
-      name,
-      job.initial->base.empty() || !io::holds_checkpoint(folder) ? "" : ", or go on with --resume");
-  job.base_record = {name != folder ? name : std::filesystem::weakly_canonical(folder).string(),
-                     models::digest_of_weights(folder)};
+  const bool is_run = io::holds_checkpoint(folder), is_adapter = !job.base->base.empty();
+  require(io::exists(io::file_in(folder, models::kConfigFile)) && !is_adapter,
+          "an adapter needs a Hugging Face folder as its base, and '{0}' is none; make one with "
+          "'octile convert --model {0} --format transformers'{1}",
+          name, is_run && is_adapter ? ", or go on with --resume" : "");
+  // Of a run, that is its newest checkpoint, and not the links that follow later ones.
+  const std::string fixed = std::filesystem::weakly_canonical(job.base->folder);
+  job.base_record = {name != folder ? name : fixed, models::digest_of_weights(fixed)};
+  if (is_run) {
+    job.notices.push_back(fmt::format(
+        "the adapter will need '{}', which that run removes if it goes on past --keep more saves; "
+        "'octile convert --format transformers' makes a lasting copy",
+        job.base->folder));
+  }
   if (!io::JsonView(io::file_in(folder, models::kConfigFile))["text_config"].is_null()) {
     job.notices.push_back(
         fmt::format("the adapter is for the text model alone, so PEFT must load it onto a {}",
@@ -256,7 +266,6 @@ Job prepare(Request request, const DeviceInfo& device) {
     job.resumed = find_sound_checkpoint(request.resume, job.damaged, job.notices);
     // A run's folder takes its own continuation, and a single checkpoint is only read.
     if (job.out.empty() && job.resumed->folder() != request.resume) job.out = request.resume;
-    if (!unused_init.empty()) note_other_init(job, unused_init);
   }
 
   const Assignments given = given_assignments(request);
@@ -292,7 +301,11 @@ Job prepare(Request request, const DeviceInfo& device) {
   if (job.resumed) require_continuation(job);
   require_as_described(job.config.model);
   job.format = choose_format(job);
-  if (job.config.lora) choose_base(job, request, init_name);
+  if (job.config.lora) {
+    job.resumed ? find_resumed_base(job, request, unused_init)
+                : choose_base(job, init_name, request.init);
+  }
+  if (job.resumed && !unused_init.empty()) note_other_init(job, unused_init);
   // The working folder may be gone by the time of a save.
   for (auto* files : {&job.config.data, &job.config.validation_data}) {
     for (std::string& file : *files) file = std::filesystem::absolute(file);

@@ -38,6 +38,7 @@ class Run {
     observer_.on_start(job);
     for (const std::string& line : job.notices) observer_.on_notice(line);
     if (job.resumed) describe_changes(*job.resumed);
+    if (job.config.lora) describe_adapters();
     if (job.config.shard && collective == nullptr) {
       observer_.on_notice(
           "--shard has no effect on one process; start several with mpirun or srun");
@@ -92,6 +93,18 @@ class Run {
   }
   int count_skipped_steps() {
     return trainer_.state().optimizer().status(trainer_.context()).skipped_steps;
+  }
+
+  void describe_adapters() {
+    const LoraOptions& lora = trainer_.state().model().options().lora;
+    std::int64_t count = 0;
+    for (const auto& [linear, sections] : lora.sections) {
+      const auto& extents = trainer_.state().model().parameters().at(linear + ".weight").extents;
+      count += lora.rank * (extents[0] + std::ssize(sections) * extents[1]);
+    }
+    observer_.on_notice(
+        fmt::format("only adapters of rank {} are trained, which have {:.3g}M parameters",
+                    lora.rank, count / 1e6));
   }
 
   void describe_changes(const Checkpoint& resumed) {

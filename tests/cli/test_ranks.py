@@ -126,6 +126,17 @@ class Ranks(CommandTest):
         for name in ("model.safetensors", "optimizer.safetensors"):
             self.assert_same_tensors(name, "run", "alone", 1e-3)
 
+    def test_a_resumed_run_keeps_to_its_epochs(self) -> None:
+        run = ["train", "--data", self.write("a.txt", TEXT), "--epochs=1", "--batch=8"]
+        alone = self.lines(*run)[-1]["steps"]
+        self.launch_with(MPICH)
+        self.lines(*run, "--save-every=1", "--keep=9", "--out=two")
+        self.launcher = ()
+        # Its first step took the windows of two.
+        self.assertEqual(
+            self.lines("train", "--resume=two/step-0000000001")[-1]["steps"], alone - 1
+        )
+
     def test_ranks_share_an_adapter(self) -> None:
         run = ["train", f"--init={FIXTURES}/gpt2", "--data", self.write("a.txt", TEXT), "--seq=8"]
         run += ["--steps=3", "--precision=fp32", "--lora=2"]

@@ -87,7 +87,7 @@ class Lora(FolderTest):
         self.save_base()
         self.train("whole", "--steps=5")
         self.train("halves", "--steps=2")
-        self.octile("train", "--resume=halves", "--steps=5")
+        self.octile("train", "--resume=halves", "--steps=5", "--lora-alpha=6")
         torch.testing.assert_close(self.tensors("halves"), self.tensors("whole"), rtol=0, atol=0)
         self.assertFalse(any(path.name == "model.safetensors" for path in self.folder.glob("w*/*")))
 
@@ -106,17 +106,39 @@ class Lora(FolderTest):
         self.octile("train", "--resume=whole", "--steps=6")
         self.assertRegex(json.loads(path.read_text())["base_model_name_or_path"], "/moved$")
 
+        shutil.move(self.folder / "moved", self.folder / "again")
+        self.octile("train", "--init=again", "--out=whole", "--auto-resume", "--steps=7")
+        self.assertNotIn("no effect", self.notices)
+        self.loss("whole")
+
         self.save_base(initializer_range=0.5, attention_bias=True)
         for command in (["train", "--resume=halves"], ["eval", "--model=halves", "--data=ids.u16"]):
             self.octile(*command, status=2)
             self.assertIn("an adapter for other weights", self.notices)
 
+    def test_an_adapter_that_peft_saves_over_the_run_is_the_one_that_counts(self) -> None:
+        self.save_base()
+        self.train("run", "--steps=1")
+        config = peft.LoraConfig(r=2, target_modules=["v_proj"], init_lora_weights=False)
+        model = peft.get_peft_model(load(self.folder / "base"), config).eval()
+        model.save_pretrained(self.folder / "run")
+        self.assert_same_loss(model, "run")
+        self.assertIn("not the adapter that the run saved", self.notices)
+
+    def test_the_base_of_an_adapter_on_a_run_is_one_checkpoint(self) -> None:
+        self.save_base()
+        self.octile("train", "--init=base", *DATA, "--steps=1", "--out=full")
+        self.train("run", "--steps=1", "--init=full")
+        self.assertIn("lasting copy", self.notices)
+        config = json.loads((self.folder / "run/adapter_config.json").read_text())
+        self.assertRegex(config["base_model_name_or_path"], "/full/step-0+1$")
+
     def test_what_cannot_be_adapted_is_named(self) -> None:
         self.save_base("mixtral", num_local_experts=4)
         for complaint, flags in (
             ("a stack of experts", ["--lora-targets=*.mlp"]),
-            ("the head cannot", ["--lora-targets=head"]),
-            ("matches no layer", ["--lora-targets=q_proj"]),
+            ("matches no Linear", ["--lora-targets=head"]),
+            ("'*.qkv'", ["--lora-targets=q_proj"]),
             ("give one of them", ["--shard"]),
         ):
             self.train("run", *flags, status=2)

@@ -237,6 +237,14 @@ class Forms(DataTest):
         self.assertIn("line 2 of 'a.csv' has 3 cells under 2 columns", self.notices)
         self.assertEqual(list(self.folder.glob("cache/*/*.partial")), [])
 
+        for name, text, advice in (
+            ("repr.csv", table([("messages",), (repr(CHATS[2]),)]), "json.dumps"),
+            ("columns.json", '{"instruction": {"0": "a"}, "output": {"0": "b"}}', '"records"'),
+        ):
+            self.write(name, text.encode())
+            self.octile("eval", "--model=model", "--data", name, status=2)
+            self.assertIn(advice, self.notices)
+
         self.write("splits/train.jsonl", good)
         self.write("splits/test-0.jsonl", good)
         self.octile("train", "--init=model", "--data=splits", status=2)

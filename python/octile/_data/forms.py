@@ -44,6 +44,8 @@ ROLES = {
 
 
 def _string(value: Any, key: str) -> str:
+    if isinstance(value, dict) and "0" in value:
+        raise BadRecord(f'has a whole column for "{key}"; have pandas save with orient="records"')
     # A spreadsheet's export turns an answer such as 42 into a number.
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadRecord(f'has no string "{key}"')
@@ -61,7 +63,10 @@ def _nested(value: Any, key: str) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) and value else value
     except ValueError as error:
-        raise BadRecord(f'has text for "{key}", and not a list') from error
+        problem = f'has text for "{key}", and not a list as JSON'
+        if value.startswith("[{'"):
+            problem += "; it is Python's own form, so save it with json.dumps, or as Parquet"
+        raise BadRecord(problem) from error
 
 
 def _content(value: Any) -> str:
