@@ -38,6 +38,10 @@ struct AttentionShape {
   // the sequences, and `length` all their tokens.
   bool packed = false;
 
+  // Takes the `key_blocks` and `query_blocks` that AttentionBlockLists wrote for the same masks,
+  // and visits no other block. This skips what a mask hides even if no interval can say it.
+  bool block_lists = false;
+
   [[nodiscard]] bool is_ragged() const { return spans || packed; }
 
   void fields(auto&& f) {
@@ -45,7 +49,7 @@ struct AttentionShape {
     f("group", group), f("causal", causal), f("padded", padded), f("element", element);
     f("scale", scale), f("dropout", dropout), f("window", window), f("window_ahead", window_ahead);
     f("bottom_right", bottom_right), f("soft_cap", soft_cap), f("mask", mask), f("score", score);
-    f("spans", spans), f("packed", packed);
+    f("spans", spans), f("packed", packed), f("block_lists", block_lists);
   }
 };
 
@@ -85,6 +89,18 @@ struct AttentionBackward : AttentionShape {
   }
 };
 
+inline constexpr int kListedBlock = 128;  // queries by keys
+
+// Tests every pair of `queries` by `keys` in `heads` heads, which are i32 scalars. For each block
+// of queries it lists the blocks of keys that some head sees, in `key_blocks`, and the reverse in
+// `query_blocks`. Both are i32 [batch, blocks, 2 + the other side's blocks]: how many are listed,
+// how many of those are partly hidden, and then their numbers, the partly hidden first. No list is
+// empty. To attention, a batch of 1 stands for every sequence.
+struct AttentionBlockLists : AttentionShape {
+  static constexpr std::string_view kName = "attention_block_lists";
+};
+
+std::vector<Candidate> candidates(const AttentionBlockLists& problem, const Target& target);
 std::vector<Candidate> candidates(const AttentionForward& problem, const Target& target);
 std::vector<Candidate> candidates(const AttentionBackward& problem, const Target& target);
 Example<AttentionForward> example(const AttentionForward& problem);

@@ -151,7 +151,7 @@ Backward::Backward(const AttentionShape& shape, const Config& chosen, const Targ
       d_k(key_gradient(k, "d_k", p, config)),
       d_v(key_gradient(k, "d_v", p, config)),
       layout(k, p, q, key),
-      visibility(mask_of(k, p), Side::keys),
+      visibility(k, p, Side::keys),
       softmax(k, p, visibility),
       dropout(p.dropout ? std::optional(DropoutMask(k)) : std::nullopt),
       order(p, config),

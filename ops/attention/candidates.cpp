@@ -17,6 +17,8 @@ void validate(const AttentionShape& p) {
           "attention: a causal mask has no keys ahead, and no window has {}", p.window_ahead);
   require(int{p.padded} + int{p.spans} + int{p.packed} <= 1,
           "attention: padded, spans and packed are different layouts, so give only one");
+  require(!p.block_lists || !(p.is_ragged() || p.padded),
+          "attention: block lists need a dense layout");
   require(is_float(p.element) && !is_fp8(p.element), "attention takes bf16, f16 or f32, not {}",
           name_of(p.element));
 }
@@ -28,7 +30,9 @@ bool is_roomy(const AttentionShape& p, const Target& target) {
 
 bool is_widest(const AttentionShape& p) { return attention::tile_width(p) == kLargestHead; }
 
-bool is_triangular(const AttentionShape& p) { return p.causal && p.window == 0 && !p.mask; }
+bool is_triangular(const AttentionShape& p) {
+  return p.causal && p.window == 0 && !p.mask && !p.block_lists;
+}
 
 std::vector<Config> forward_configs(const AttentionForward& p, const Target& target) {
   // Each consumer takes one tensor-core tile of queries.
@@ -54,7 +58,7 @@ std::vector<Config> forward_configs(const AttentionForward& p, const Target& tar
   // Small heads are bound by the exponentials, which a third consumer hides better, but its taller
   // blocks waste more of the diagonal, and it leaves too few registers for other work.
   std::vector<Config> configs = {hopper(2, 3, false), hopper(2, 3, true)};
-  if (p.is_ragged() || p.mask || p.score) return configs;
+  if (p.is_ragged() || p.mask || p.score || p.block_lists) return configs;
   const bool is_long = (p.window != 0 ? std::min(p.window, p.length) : p.length) > 2048;
   configs.insert(is_long ? configs.begin() : configs.end(),
                  {hopper(3, 3, true), hopper(3, 3, false)});
@@ -80,6 +84,8 @@ std::vector<Config> backward_configs(const AttentionShape& p, const Target& targ
     return Config{.queries = queries, .keys = 128, .consumers = 2, .stages = 2};
   };
   if (is_crowded) return {of_queries(64)};
+  // So does a mask that reads tensors, if a second loop has no mask.
+  if (p.block_lists && p.mask) return {of_queries(64), of_queries(128)};
   // The smaller block wastes less at the edges. A caller's mask is tuned on stand-in tensors that
   // may hide everything, and the smaller block would then win for no good reason.
   if (!p.mask && (p.window != 0 || p.is_ragged())) return {of_queries(128), of_queries(64)};

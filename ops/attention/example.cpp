@@ -1,8 +1,10 @@
 #include <bit>
 #include <cmath>
 
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
 #include "octile/ops/attention/attention.h"
+#include "octile/ops/attention/block_lists.h"
 #include "octile/ops/tensor_layout.h"
 
 namespace octile::ops {
@@ -18,6 +20,10 @@ Example<P> attention_example(const P& p) {
   const auto sizes = [p](const ir::Parameter& tensor) -> Extents {
     if (tensor.name.starts_with("cu_seqlens")) return {p.batch + 1};
     if (tensor.name.starts_with("spans")) return {2, p.batch};
+    if (tensor.name.ends_with("_blocks")) {
+      const int blocks = ceil_div(p.length, kListedBlock);
+      return {1, blocks, attention::BlockList::kHeader + blocks};
+    }
     if (tensor.name == "v_transposed") return {p.batch, p.heads / p.group, p.head_size, p.length};
     const bool is_shared = tensor.name.ends_with('k') || tensor.name.ends_with('v');
     return {p.packed ? 1 : p.batch, is_shared ? p.heads / p.group : p.heads, p.length, p.head_size};
@@ -34,6 +40,17 @@ std::vector<std::int32_t> typical_starts(std::size_t count, std::int64_t tokens)
   return starts;
 }
 
+// Each list has every block, and only its first is partial.
+std::vector<std::int32_t> typical_lists(const ir::TensorView& table) {
+  const auto blocks = static_cast<std::int32_t>(table.extents[2]) - attention::BlockList::kHeader;
+  std::vector<std::int32_t> lists;
+  for (std::int64_t list = 0; list < table.extents[0] * table.extents[1]; ++list) {
+    lists.insert(lists.end(), {blocks, 1});
+    for (std::int32_t block = 0; block < blocks; ++block) lists.push_back(block);
+  }
+  return lists;
+}
+
 }  // namespace
 
 Example<AttentionForward> example(const AttentionForward& p) { return attention_example(p); }
@@ -44,6 +61,7 @@ ExampleData example_data(const AttentionShape&, std::string_view name, const Ten
   const auto rows = [&] {
     return static_cast<std::int32_t>(tensor(name.ends_with('q') ? "q" : "k").extents[2]);
   };
+  if (name == "key_blocks" || name == "query_blocks") return {typical_lists(tensor(name))};
   if (name == "lengths") return {std::vector(count(), rows())};
   if (name == "cu_seqlens_q" || name == "cu_seqlens_k") return {typical_starts(count(), rows())};
   if (name != "spans_q" && name != "spans_k") return {};

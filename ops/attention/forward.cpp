@@ -73,7 +73,7 @@ struct QuantizedOutput {
 
 // Whether only the block on the diagonal, or at the end of the keys, can be partial.
 bool has_one_partial_block(const AttentionShape& p, const Config& config) {
-  if (p.window != 0 || p.mask) return false;
+  if (p.window != 0 || p.mask || p.block_lists) return false;
   return p.causal ? !p.bottom_right && config.keys % config.queries == 0 : p.window_ahead == 0;
 }
 
@@ -86,7 +86,7 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
   const Global lse = k.output("log_sum", f32, {dynamic, dynamic, dynamic});
   const auto quantized = p.quantize ? std::optional(QuantizedOutput(k, p)) : std::nullopt;
   const Layout layout(k, p, inputs.q, inputs.key);
-  const Visibility visibility(mask_of(k, p), Side::queries);
+  const Visibility visibility(k, p, Side::queries);
   const ScoreMod score_mod = score_mod_of(k, p.soft_cap, p.score, p.element);
   const auto dropout = p.dropout ? std::optional(DropoutMask(k)) : std::nullopt;
 

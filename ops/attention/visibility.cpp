@@ -1,6 +1,7 @@
 #include "octile/ops/attention/visibility.h"
 
 #include "octile/compiler/ir/functions.h"
+#include "octile/compiler/support/error.h"
 
 namespace octile::ops::attention {
 
@@ -28,6 +29,16 @@ Mask::Bounds clamped(const Mask::Bounds& bounds, Side side) {
     }
     return interval;
   };
+}
+
+// A listed block is several of a kernel's. No list is empty, but an assembler that saw so would
+// keep the masked loop's addresses in registers for the other one, and spill.
+Blocks listed_blocks(const BlockList& list, int count, int size) {
+  invariant(kListedBlock % count == 0 && kListedBlock % size == 0,
+            "a tile of scores lies in several listed blocks");
+  const int parts = kListedBlock / size;
+  return {
+      .count = list.count() * parts, .partial = list.partial() * parts, .size = size, .list = list};
 }
 
 }  // namespace
@@ -66,8 +77,18 @@ Mask mask_of(Builder& k, const AttentionShape& p) {
 }
 
 Value Blocks::start(Value step) const {
+  if (list) {
+    const int parts = kListedBlock / size;
+    return list->block(step / parts) * kListedBlock + step % parts * size;
+  }
   if (wrapped) step = select(step < *wrapped, step + count, step) - *wrapped;
   return (descending ? edge - step : edge + step) * size;
+}
+
+Visibility::Visibility(Builder& k, const AttentionShape& shape, Side rows)
+    : Visibility(mask_of(k, shape), rows) {
+  if (!shape.block_lists) return;
+  lists_ = k.input(block_lists_name(rows), i32, {dynamic, dynamic, dynamic}, size_of(i32));
 }
 
 Interval Visibility::limits(const Sequence& sequence, Value row) const {
@@ -75,6 +96,7 @@ Interval Visibility::limits(const Sequence& sequence, Value row) const {
 }
 
 Blocks Visibility::blocks(const Sequence& sequence, Value first, int count, int size) const {
+  if (lists_) return listed_blocks({*lists_, sequence.index, first}, count, size);
   Builder& k = first.builder();
   const Value length = span_of(sequence, other(rows_)).length;
   const Interval top = limits(sequence, first), bottom = limits(sequence, first + (count - 1));

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "octile/ops/attention/attention.h"
+#include "octile/ops/attention/block_lists.h"
 
 // Internal: Octile's own masks, and what kernels make of a mask.
 namespace octile::ops::attention {
@@ -21,6 +22,10 @@ constexpr Side other(Side side) { return side == Side::queries ? Side::keys : Si
 inline const Span& span_of(const Sequence& sequence, Side side) {
   return side == Side::queries ? sequence.queries : sequence.keys;
 }
+// The table that has a list for each block of that side.
+constexpr const char* block_lists_name(Side side) {
+  return side == Side::queries ? "key_blocks" : "query_blocks";
+}
 
 // The blocks that a work tile visits: at least one. They are taken in a cycle that starts with the
 // partial ones at both ends, so that a kernel needs just one loop with a mask and one without.
@@ -30,6 +35,7 @@ struct Blocks {
   std::optional<ir::Value> wrapped;  // how many partial blocks the far end has
   int size = 0;
   bool descending = false;
+  std::optional<BlockList> list;  // which gives the order instead
 
   // The position at which a step's block starts.
   [[nodiscard]] ir::Value start(ir::Value step) const;
@@ -39,6 +45,8 @@ struct Blocks {
 class Visibility {
  public:
   Visibility(Mask mask, Side rows) : mask_(std::move(mask)), rows_(rows) {}
+  // With all of a problem's masks, and its block lists.
+  Visibility(ir::Builder& k, const AttentionShape& shape, Side rows);
 
   // The blocks of `size` columns that the `count` rows from `first` on have to visit.
   [[nodiscard]] Blocks blocks(const Sequence& sequence, ir::Value first, int count, int size) const;
@@ -53,6 +61,7 @@ class Visibility {
 
   Mask mask_;
   Side rows_;
+  std::optional<ir::Global> lists_;
 };
 
 // All of a problem's masks together.

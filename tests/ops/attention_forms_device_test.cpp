@@ -153,18 +153,25 @@ class Tensors {
     tensors_["lengths"] = tensors_["cu_seqlens_k"].slice(0, 1, std::ssize(r.form.keys));
     if (!r.form.side.empty())
       tensors_["side"] = make_integers(on, {std::ssize(r.form.side)}, r.form.side);
+    if (p.block_lists) list_blocks(p, r.form.key_rows);
   }
 
   Tensor& operator[](std::string_view name) { return tensors_[name]; }
   std::vector<float> read(std::string_view name) { return on_.read_floats(tensors_.at(name)); }
-  void run(const ops::Plan& plan) const {
-    std::vector<Named> named;
-    named.reserve(tensors_.size());
+  void run(const ops::Plan& plan, std::vector<Named> named = {}) const {
     for (const auto& [name, tensor] : tensors_) named.emplace_back(name, tensor);
     on_.run(plan, named);
   }
 
  private:
+  void list_blocks(const AttentionShape& p, int keys) {
+    const int down = (p.length + 127) / 128, across = (keys + 127) / 128;
+    tensors_["key_blocks"] = on_.empty(i32, {1, down, 2 + across});
+    tensors_["query_blocks"] = on_.empty(i32, {1, across, 2 + down});
+    run(candidates(ops::AttentionBlockLists{p}, on_.target()).front().build(),
+        {{"heads", p.heads}, {"queries", p.length}, {"keys", keys}});
+  }
+
   void add_bounds(const char* spans, const char* starts, const std::vector<Rows>& real) {
     std::vector<std::int32_t> bounds;
     bounds.reserve(2 * real.size());
@@ -383,6 +390,39 @@ TEST_F(AttentionForms, ACallersMaskOfElements) {
        .side = side});
 }
 
+// The first block of queries sees nothing. The rest see the first keys, and a window by their head.
+Form with_sinks(AttentionShape shape, int key_rows = 0) {
+  shape.block_lists = true;
+  shape.mask = {"sinks", [](ir::Builder&) {
+                  return Mask{.keeps = [](const Site& at) {
+                    const ir::Value is_sink = (at.key < 128) & (at.query >= 130);
+                    return is_sink | ((at.query >= 128) & (abs(at.query - at.key) < at.head + 20));
+                  }};
+                }};
+  const auto keeps = [](int head, int query, int key) {
+    return (key < 128 && query >= 130) || (query >= 128 && std::abs(query - key) < head + 20);
+  };
+  return {.shape = shape, .key_rows = key_rows, .keeps = keeps};
+}
+
+TEST_F(AttentionForms, BlockLists) {
+  check(with_sinks({.batch = 2, .heads = 2, .length = 400, .head_size = 32, .group = 2}));
+  check(with_sinks({.length = 390, .head_size = 128, .causal = false, .soft_cap = 5}, 600));
+  check(with_sinks({.length = 260, .head_size = 256}), /*deterministic=*/true);
+}
+
+TEST_F(AttentionForms, BlockListsSkipTheBlocksBetweenThoseThatAreSeen) {
+  Reference r(with_sinks({.length = 640, .head_size = 32, .causal = false}));
+  const std::ptrdiff_t row = r.p.head_size;
+  std::fill_n(r.v.begin() + 200 * row, row, NAN);
+  std::fill_n(r.d_o.begin(), row, NAN);  // of a query that sees nothing
+  run_both_passes(r, false, [&](auto actual, auto expected) {
+    actual.erase(actual.begin(), actual.begin() + 512 * row);
+    expected.erase(expected.begin(), expected.begin() + 512 * row);
+    EXPECT_LE(relative_error(actual, expected), tolerance(r.p));
+  });
+}
+
 TEST_F(AttentionForms, ACallersScoreFunction) {
   // The logarithm is NaN where the causal mask hides a score.
   const ops::ScoreFunction fading("fading", [](ir::Builder&) {
@@ -419,6 +459,7 @@ TEST_F(AttentionForms, RejectsWhatMakesNoSense) {
   EXPECT_REJECTS(offer({.window = -1}), "window");
   EXPECT_REJECTS(offer({.soft_cap = -1}), "soft cap");
   EXPECT_REJECTS(offer({.padded = true, .packed = true}), "give only one");
+  EXPECT_REJECTS(offer({.packed = true, .block_lists = true}), "dense layout");
   EXPECT_REJECTS(ops::AttentionMask("half", [](ir::Builder& k) { return Mask{prefix_lm(k).keys}; }),
                  "must limit both");
   int period = 2;
