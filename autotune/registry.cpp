@@ -28,6 +28,7 @@
 #include "octile/ops/mx/cast.h"
 #include "octile/ops/mx/hadamard.h"
 #include "octile/ops/mx/packed.h"
+#include "octile/ops/parsed.h"
 #include "octile/ops/permutation/permutation.h"
 #include "octile/ops/qk_norm.h"
 #include "octile/ops/random_fill.h"
@@ -60,6 +61,18 @@ void parse(std::string_view, std::string_view text, DType& value) { value = pars
 template <ops::FunctionField T>
 void parse(std::string_view, std::string_view text, T& value) {
   value = T::parse(text);
+}
+
+void parse(std::string_view, std::string_view text, ops::AttentionMask& value) {
+  value = ops::is_ir(text) ? ops::parse_mask(text) : ops::AttentionMask::parse(text);
+}
+
+void parse(std::string_view, std::string_view text, ops::ScoreFunction& value) {
+  value = ops::is_ir(text) ? ops::parse_score_function(text) : ops::ScoreFunction::parse(text);
+}
+
+void parse(std::string_view, std::string_view text, ops::StepList& value) {
+  value = ops::is_ir(text) ? ops::StepList{ops::parse_step(text)} : ops::StepList::parse(text);
 }
 
 template <ops::Problem P>
@@ -104,14 +117,15 @@ constexpr std::array<Op, sizeof...(Problems)> kTableOf = {
 using namespace ops;
 constexpr auto kOps =
     kTableOf<MxCast, HadamardTransform, PackFp4, AdamWUpdate, AttentionForward, AttentionBackward,
-             Cast, TransposeMatrix, ColumnSums, CrossEntropy, Dropout, EmbeddingForward,
-             EmbeddingBackward, GeluForward, GeluBackward, GemmProblem, CompressSparse,
-             SumOfSquares, GradientClip, LayerNormForward, Normalize, LayerNormBackward, RandomFill,
-             Amax, ScaleUpdate, RangeCensus, Route, SortChunks, Permute, Unpermute,
-             ProbabilityGradient, PermuteProbabilities, PermuteScales, BlockCast, GroupSums,
-             ExtendLastGroup, RouterForward, RouterBackward, Rotate, SwigluBackward, TokenOperand,
-             AttentionDecode, GreedyChoice, QkNormForward, QkNormBackward, TokenPositions,
-             GatherTargets, TargetLogits, FinishSoftmax, PagedAppend, PagedAttention, Sample>;
+             AttentionBlockLists, Cast, TransposeMatrix, ColumnSums, CrossEntropy, Dropout,
+             EmbeddingForward, EmbeddingBackward, GeluForward, GeluBackward, GemmProblem,
+             CompressSparse, SumOfSquares, GradientClip, LayerNormForward, Normalize,
+             LayerNormBackward, RandomFill, Amax, ScaleUpdate, RangeCensus, Route, SortChunks,
+             Permute, Unpermute, ProbabilityGradient, PermuteProbabilities, PermuteScales,
+             BlockCast, GroupSums, ExtendLastGroup, RouterForward, RouterBackward, Rotate,
+             SwigluBackward, TokenOperand, AttentionDecode, GreedyChoice, QkNormForward,
+             QkNormBackward, TokenPositions, GatherTargets, TargetLogits, FinishSoftmax,
+             PagedAppend, PagedAttention, Sample>;
 
 }  // namespace
 

@@ -17,6 +17,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/overloaded.h"
+#include "octile/ops/parsed.h"
 #include "octile/runtime/io/file.h"
 #include "octile/runtime/io/json_text.h"
 
@@ -26,13 +27,27 @@ namespace {
 using namespace autotune;
 using Json = nlohmann::ordered_json;
 
+// What a function can be made again from. For one of a user's in C++, that is nothing.
+std::string_view source_of(ops::FunctionId id) {
+  return id.is_built_in() ? id.text() : ops::ir_of(id);
+}
+
+bool can_be_rebuilt(const AnyProblem& problem) {
+  const auto has_source = [](const Field& field) {
+    const auto* function = std::get_if<ops::FunctionId>(&field.value);
+    return function == nullptr || !source_of(*function).empty();
+  };
+  return (is_registered(problem.op()) || problem.as<ops::ParsedKernel>()) &&
+         std::ranges::all_of(problem.fields(), has_source);
+}
+
 Json describe(const AnyProblem& problem) {
   Json entry = {{"op", problem.op()}};
   for (const Field& field : problem.fields()) {
     if (field.is_default) continue;
     entry[std::string(field.name)] =
         std::visit(Overloaded{[](DType type) { return Json(name_of(type)); },
-                              [](ops::FunctionId id) { return Json(id.text()); },
+                              [](ops::FunctionId id) { return Json(source_of(id)); },
                               [](auto x) { return Json(x); }},
                    field.value);
   }
@@ -77,6 +92,10 @@ ir::ArgumentValue read_argument(const std::string& name, const Json& value) {
 Call read_call(const Json& entry) {
   require(entry.is_object() && entry.contains("op") && entry["op"].is_string(),
           R"(it must be an object such as {{"op": "gemm", "m": 512, "n": 512, "k": 512}})");
+  if (entry["op"].get<std::string>() == ops::ParsedKernel::kName) {
+    require(entry.contains("ir") && entry["ir"].is_string(), "a kernel needs its text, as 'ir'");
+    return Call(ops::ParsedKernel{ops::ParsedKernel::Code::parse(entry["ir"].get<std::string>())});
+  }
   FieldSettings settings;
   for (const auto& item : entry.items()) {
     if (item.key() == "op" || item.key() == "arguments") continue;
@@ -147,8 +166,7 @@ std::vector<Call> read_calls(const std::string& file) {
 }
 
 void record_call(const std::string& file, const Call& call) {
-  // Nothing could replay a user's op, or a user's function.
-  if (!is_registered(call.problem.op()) || !call.problem.is_built_in()) return;
+  if (!can_be_rebuilt(call.problem)) return;
   try {
     add_to_file(file, call);
   } catch (const std::runtime_error& error) {
