@@ -194,6 +194,9 @@ Result cuModuleUnload(ModuleHandle module) { return destroy(module); }
 Result cuModuleGetFunction(FunctionHandle* function, ModuleHandle module, const char*) {
   return give(function, reinterpret_cast<FunctionHandle>(module));
 }
+Result cuFuncGetAttribute(int* value, int which, FunctionHandle) {
+  return which == kRegisterCount ? give(value, 40) : kInvalidValue;
+}
 Result cuFuncSetAttribute(FunctionHandle function, int which, int value) {
   if (which != kMaxDynamicSharedBytes || value > fake_driver().shared_bytes) return kInvalidValue;
   return give(&reinterpret_cast<Object*>(function)->shared_limit, value);

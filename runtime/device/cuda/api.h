@@ -30,6 +30,7 @@ using ExecutableHandle = struct OpaqueExecutable*;
   X(kCapabilityMinor,           76,      CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)    \
   X(kSharedBytesOptIn,          97,      CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) \
   X(kUsesHostPageTables,        100,     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) \
+  X(kRegisterCount,             4,       CU_FUNC_ATTRIBUTE_NUM_REGS)                      \
   X(kMaxDynamicSharedBytes,     8,       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) \
   X(kStreamNonBlocking,         1,       CU_STREAM_NON_BLOCKING)                          \
   X(kCaptureRelaxed,            2,       CU_STREAM_CAPTURE_MODE_RELAXED)                  \
@@ -111,6 +112,7 @@ struct LaunchConfig {
   X(cuModuleLoadDataEx, , ModuleHandle*, const void*, unsigned, int*, void**)                     \
   X(cuModuleUnload, , ModuleHandle)                                                               \
   X(cuModuleGetFunction, , FunctionHandle*, ModuleHandle, const char*)                            \
+  X(cuFuncGetAttribute, , int*, int, FunctionHandle)                                              \
   X(cuFuncSetAttribute, , FunctionHandle, int, int)                                               \
   X(cuLaunchKernelEx, , const LaunchConfig*, FunctionHandle, void**, void**)                      \
   X(cuTensorMapEncodeTiled, , EncodedTensorMap*, int, std::uint32_t, void*, const std::uint64_t*, \

@@ -56,6 +56,14 @@ CudaModule::CudaModule(std::shared_ptr<const Card> card, const ir::Kernel& kerne
                action);
 }
 
+Footprint CudaModule::footprint() const {
+  const Driver& driver = module_.driver();
+  int registers = 0;
+  driver.check(driver.cuFuncGetAttribute(&registers, kRegisterCount, function_),
+               "asking for a kernel's registers");
+  return {registers, static_cast<int>(shared_bytes_)};
+}
+
 ir::TensorView CudaModule::mapped_tensor(const ir::Launch& launch, ir::ParameterId id) const {
   ir::TensorView tensor = std::get<ir::TensorView>(launch.arguments[id]);
   if (std::ranges::count(std::span(tensor.extents).first(tensor.rank), 0) == 0) return tensor;
@@ -103,3 +111,8 @@ void CudaModule::launch(StreamHandle stream, const ir::Launch& launch, bool over
 }
 
 }  // namespace octile::cuda
+
+std::optional<octile::Footprint> octile::footprint_of(const Module& module) {
+  const auto* on_gpu = dynamic_cast<const cuda::CudaModule*>(&module);
+  return on_gpu != nullptr ? std::optional(on_gpu->footprint()) : std::nullopt;
+}

@@ -2,7 +2,7 @@
 
 #include "octile/compiler/nvptx/compile.h"
 #include "octile/runtime/device/cuda/driver.h"
-#include "octile/runtime/device/stream.h"
+#include "octile/runtime/device/footprint.h"
 
 namespace octile::cuda {
 
@@ -20,6 +20,7 @@ class CudaModule final : public Module {
 
   // With `overlap`, the kernel may start while the one before it is finishing.
   void launch(StreamHandle stream, const ir::Launch& launch, bool overlap) const;
+  [[nodiscard]] Footprint footprint() const;
 
  private:
   [[nodiscard]] ir::TensorView mapped_tensor(const ir::Launch& launch, ir::ParameterId id) const;

@@ -6,6 +6,7 @@
 #include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/device/cuda/driver.h"
 #include "octile/runtime/device/cuda/tensor_map.h"
+#include "octile/runtime/device/footprint.h"
 #include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
 #include "octile/runtime/memory/runtime.h"
@@ -79,6 +80,11 @@ TEST_F(CudaTest, RejectsDevicesThatDoNotExist) {
   EXPECT_REJECTS(open("cuda:1"), "no GPU cuda:1");
   EXPECT_REJECTS(open("cuda:x"), "cuda:N");
   EXPECT_REJECTS(open("gpu"), "unknown device 'gpu'");
+}
+
+TEST_F(CudaTest, OnlyAKernelOnAGpuHasAFootprint) {
+  EXPECT_EQ(footprint_of(*open("cuda")->load(increment_kernel())).value().registers, 40);
+  EXPECT_FALSE(footprint_of(*open("cpu")->load(increment_kernel())));
 }
 
 TEST_F(CudaTest, PassesParametersAsThePtxDeclaresThem) {
