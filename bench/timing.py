@@ -31,13 +31,17 @@ def require_gpu() -> None:
         sys.exit("this benchmark needs a GPU")
 
 
-def load_ops(library: Path, *names: str) -> list[Callable[..., None]]:
-    """Also leaves PyTorch on a stream that can be captured. Each op is tuned at its first use."""
+def prepare_gpu() -> None:
+    """Leaves PyTorch on a stream that can be captured. Each op is tuned at its first use."""
     require_gpu()
-    if not library.is_file():
-        sys.exit(f"{library} does not exist; scripts/build makes it")
     os.environ.setdefault("OCTILE_AUTOTUNE", "1")
     torch.cuda.set_stream(torch.cuda.Stream())
+
+
+def load_ops(library: Path, *names: str) -> list[Callable[..., None]]:
+    prepare_gpu()
+    if not library.is_file():
+        sys.exit(f"{library} does not exist; scripts/build makes it")
     return [te.load_function(library, name) for name in names]
 
 
