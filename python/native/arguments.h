@@ -9,7 +9,7 @@
 
 #include "octile/runtime/tensor/context.h"
 
-// What passes between Python and a native function. python/octile/pytorch/_native.py is the other
+// What passes between Python and a native function. python/octile/_native.py is the other
 // end of the encoding: each value is a Tag and then its words.
 namespace octile::python {
 

@@ -9,6 +9,7 @@
 #include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
 #include "python/native/arguments.h"
+#include "python/native/kernels.h"
 #include "python/native/recording.h"
 #include "python/native/stand_ins.h"
 #include "python/native/torch_allocator.h"
@@ -179,6 +180,17 @@ bool octile_replay(const std::int64_t* request) {
                                       allocator, recording.tokens());
     const Tape& tape = request[2] != 0 ? recording.backward() : recording.forward();
     tape.replay(Context(*host.device, *borrowed, allocator), request + 5);
+    return true;
+  });
+}
+
+// The same for a kernel of octile.jit, with its Module and the count of its arguments' words.
+bool octile_launch(const std::int64_t* request) {
+  return guarded([&] {
+    const auto& host = *std::bit_cast<const Host*>(request[0]);
+    launch_kernel(*borrow_stream(*host.device, {std::bit_cast<void*>(request[3]), request[4] != 0}),
+                  *std::bit_cast<const Module*>(request[1]),
+                  {request + 5, static_cast<std::size_t>(request[2])});
     return true;
   });
 }

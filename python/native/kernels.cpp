@@ -1,26 +1,51 @@
-// Kernels that octile.jit has written as tile IR.
+// Kernels and functions that octile.jit has written as tile IR.
+#include "python/native/kernels.h"
+
 #include <bit>
 #include <utility>
 
 #include "octile/compiler/ir/parser.h"
 #include "octile/compiler/support/error.h"
-#include "python/native/arguments.h"
+#include "octile/ops/parsed.h"
+#include "octile/runtime/device/footprint.h"
+#include "octile/runtime/tuning/call_list.h"
+#include "python/native/element_functions.h"
 
 namespace octile::python {
 namespace {
 
-// `text` is an address and a length. The module lives as long as its device, so Python keeps only
-// its address, which is written to `module`.
-void load_kernel(const Context& context, const Arguments& arguments, Reply& /*reply*/) {
+// `text` is an address and a length.
+std::string_view text_of(const Arguments& arguments) {
   const Words text = arguments.integers("text");
-  const std::vector<ir::Kernel> kernels =
-      ir::parse({std::bit_cast<const char*>(text[0]), static_cast<std::size_t>(text[1])}, "jit");
-  *std::bit_cast<const Module**>(arguments.integer("module")) =
-      context.device().load(kernels.front()).get();
+  return {std::bit_cast<const char*>(text[0]), static_cast<std::size_t>(text[1])};
 }
 
-// A number is one word, and a float the bits of a double. A pointer is an address, and then how
-// many elements lie before it and from it on.
+// The module lives as long as its device, so Python keeps only its address, which is written to
+// `result`.
+void load_kernel(const Context& context, const Arguments& arguments, Reply& /*reply*/) {
+  Device& device = context.device();
+  const std::string_view text = text_of(arguments);
+  *std::bit_cast<const Module**>(arguments.integer("result")) =
+      device.load(ir::parse(text, "ir").front()).get();
+  // Only now, since a kernel that does not compile would stop a warm-up.
+  if (const std::string& file = device.settings().record_file; !file.empty()) {
+    record_call(file, autotune::Call(ops::ParsedKernel{ops::ParsedKernel::Code::parse(text)}));
+  }
+}
+
+// Writes two integers to `result`, unless the kernel is on the CPU.
+void write_footprint(const Context& /*context*/, const Arguments& arguments, Reply& /*reply*/) {
+  const Module& module = *std::bit_cast<const Module*>(arguments.integer("module"));
+  if (const std::optional<Footprint> footprint = footprint_of(module)) {
+    *std::bit_cast<Footprint*>(arguments.integer("result")) = *footprint;
+  }
+}
+
+template <auto parse>
+void load_function(const Context& /*context*/, const Arguments& arguments, Reply& /*reply*/) {
+  *std::bit_cast<Object**>(arguments.integer("result")) = new Held(parse(text_of(arguments)));
+}
+
 ir::ArgumentValue take_argument(const ir::Parameter& parameter, Words& words) {
   const std::size_t count = parameter.is_tensor() ? 3 : 1;
   invariant(count <= words.size(), "a kernel's arguments are cut short");
@@ -33,22 +58,24 @@ ir::ArgumentValue take_argument(const ir::Parameter& parameter, Words& words) {
   return own[0];
 }
 
-void launch_kernel(const Context& context, const Arguments& arguments, Reply& /*reply*/) {
-  const Module& module = *std::bit_cast<const Module*>(arguments.integer("module"));
+}  // namespace
+
+void launch_kernel(Stream& stream, const Module& module, Words words) {
   const std::vector<ir::Parameter>& parameters = module.signature().parameters();
-  Words words = arguments.integers("words");
   std::vector<ir::Argument> list;
   list.reserve(parameters.size());
   for (const ir::Parameter& parameter : parameters) {
     list.push_back({parameter.name, take_argument(parameter, words)});
   }
-  context.stream().launch(module, module.signature().bind(list));
+  stream.launch(module, module.signature().bind(list));
 }
 
-}  // namespace
-
 Functions kernel_functions() {
-  return {{"load_kernel", load_kernel}, {"launch_kernel", launch_kernel}};
+  return {{"load_kernel", load_kernel},
+          {"footprint", write_footprint},
+          {"load_mask", load_function<ops::parse_mask>},
+          {"load_score_function", load_function<ops::parse_score_function>},
+          {"load_step", load_function<ops::parse_step>}};
 }
 
 }  // namespace octile::python

@@ -51,6 +51,12 @@ class Pages(unittest.TestCase):
         (python,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
         self.assertIn(python, (ROOT / "examples/softmax.py").read_text("utf-8"))
 
+    def test_the_page_on_python_functions_quotes_its_example(self) -> None:
+        page = (ROOT / "docs/python-functions.md").read_text("utf-8")
+        attention, epilogue = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+        for block in (attention, epilogue):
+            self.assertIn(block, (ROOT / "examples/flex_attention.py").read_text("utf-8"))
+
     def test_the_readme_quotes_the_kernel(self) -> None:
         (kernel,) = re.findall(
             r"^```python\n(@octile.*?)^```", README.read_text("utf-8"), re.M | re.S

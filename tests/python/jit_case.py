@@ -1,6 +1,8 @@
 """What the tests of octile.jit share."""
 
+import tempfile
 import unittest
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,6 +41,11 @@ def _whole(pointer, SHAPE: tl.constexpr):
 class JitTest(unittest.TestCase):
     def setUp(self) -> None:
         torch.manual_seed(0)
+
+    def new_folder(self) -> Path:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        return Path(folder.name)
 
     def assert_gives(
         self,

@@ -1,5 +1,6 @@
 """Launching, tuning and importing kernels in Python, and what is said when one is wrong."""
 
+import copy
 import functools
 import importlib
 import inspect
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
@@ -40,6 +42,40 @@ class Launch(JitTest):
         self.assertIsNot(_increment[blocks](x.half(), 20), first)
         _increment[(0,)](x, 20)
         self.assertEqual(x.tolist(), [2] * 3 + [3] * 5 + [2] * 12)
+
+    def test_a_compiled_kernel_says_what_it_takes_and_can_be_launched(self):
+        x = zeros(4)
+        kernel = _increment.warmup(x, 3, BLOCK=4, num_warps=2, grid=(1,))
+        self.assertIs(kernel[(1, 1, 1)](x, 3, 4), kernel)
+        self.assertEqual(x.tolist(), [1, 1, 1, 0])
+        self.assertIn(kernel.n_regs, range(1, 256))
+        self.assertEqual(kernel.metadata.num_warps, 2)
+
+    def test_hints_change_no_result(self):
+        @octile.jit
+        def overlapped(x, KIND: tl.constexpr):
+            tl.extra.cuda.gdc_wait()
+            tl.store(x, 3 if tl.int8 == KIND else 4)
+            tl.extra.cuda.gdc_launch_dependents()
+
+        x = zeros(1)
+        overlapped[(1,)](x, copy.deepcopy(tl.int8), launch_pdl=True, waves_per_eu=2)
+        self.assertEqual(x.item(), 3)
+
+    def test_an_attribute_or_an_item_that_changes_is_seen(self):
+        @octile.jit
+        def keep(x):
+            tl.store(x, settings.tens * 10 + settings.table["ones"][0])
+
+        x, settings = zeros(1), SimpleNamespace(tens=1, table={"ones": [2]})
+        first = keep[(1,)](x)
+        self.assertIs(keep[(1,)](x), first)
+        settings.tens = 3
+        keep[(1,)](x)
+        self.assertEqual(x.item(), 32)
+        settings.table["ones"][0] = 4
+        keep[(1,)](x)
+        self.assertEqual(x.item(), 34)
 
     def test_a_global_that_changes_is_seen(self):
         x = zeros(1)
@@ -138,8 +174,7 @@ class Launch(JitTest):
 
 class Refusals(JitTest):
     def test_each_names_the_file_the_line_and_the_cause(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
+        folder = self.new_folder()
         for number, (body, cause) in enumerate(
             (
                 ("tl.dot_scaled(i, i)", "Octile lacks tl.dot_scaled"),
@@ -180,7 +215,7 @@ class Refusals(JitTest):
                 ("tl.static_assert(1 > 2, 'why')", "static assertion is false: why"),
             )
         ):
-            file = Path(folder.name, f"kernel{number}.py")
+            file = folder / f"kernel{number}.py"
             file.write_text(f"def kernel(x, n):\n    i = tl.arange(0, 4)\n    {body}\n")
             names = {"tl": tl}
             exec(compile(file.read_text(), file, "exec"), names)

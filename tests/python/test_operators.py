@@ -17,8 +17,9 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import octile.pytorch as te
+from octile import _native
 from octile.common.recipe import Float8BlockScaling, Float8CurrentScaling
-from octile.pytorch import _native, _recording
+from octile.pytorch import _recording
 from twins import DELAYED, DEVICE, TwinTest, gradients_of, random, randomized
 
 BF16 = torch.bfloat16

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import octile.pytorch as te
-from octile.pytorch import _native
+from octile import _native
 from twins import TwinTest, block
 
 

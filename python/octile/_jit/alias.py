@@ -34,7 +34,8 @@ def _current_target() -> Any:
 
 def _device_properties(index: int | None) -> dict[str, int]:
     if kernel.default_device().type == "cpu":
-        return {"multiprocessor_count": 1, "max_shared_mem": 0, "max_num_regs": 0, "warpSize": 32}
+        roomy = dict.fromkeys(("max_shared_mem", "max_num_regs"), 2**16)
+        return {"multiprocessor_count": 1, "warpSize": 32, **roomy}
     gpu = torch.cuda.get_device_properties(index)
     return {
         "multiprocessor_count": gpu.multi_processor_count,

@@ -14,7 +14,7 @@ from octile._jit.ir import builder
 from octile._jit.pointer import Pointer
 from octile._jit.tensor import converted, emit
 
-_ELEMENTS = {
+ELEMENTS = {
     torch.bool: dtypes.int1,
     torch.int8: dtypes.int8,
     torch.int16: dtypes.int16,
@@ -55,7 +55,14 @@ class Form(NamedTuple):
     detail: Any
 
 
+# The commonest are made once, since every launch needs them.
+_POINTERS = {given: Form("pointer", element) for given, element in ELEMENTS.items()}
+_INT32 = Form("number", (dtypes.int32, dtypes.int32))
+
+
 def constant_form(value: Any) -> Form:
+    if type(value) is int:
+        return Form("constant", (int, value))
     value = dtypes.unwrap(value)
     if isinstance(value, tuple | list):
         return _tuple_form(value, tuple(map(constant_form, value)))
@@ -77,10 +84,13 @@ def form_of(value: Any, annotation: str | None, slots: list[Any]) -> Form:
     if annotation == "constexpr":
         return constant_form(value)
     if isinstance(value, torch.Tensor):
-        if value.dtype not in _ELEMENTS:
+        if value.dtype not in _POINTERS:
             raise TypeError(f"Octile lacks kernels on {value.dtype}")
         slots.append(value)
-        return Form("pointer", _ELEMENTS[value.dtype])
+        return _POINTERS[value.dtype]
+    if annotation is None and type(value) is int and -(2**31) <= value < 2**31:
+        slots.append(value)
+        return _INT32
     if isinstance(value, int | float | numbers.Real):
         return _number_form(value, annotation, slots)
     if isinstance(value, tuple | list):

@@ -80,6 +80,10 @@ def branch(condition: Any, then: Callable[[], Names], otherwise: Callable[[], Na
     """Each side returns the names as it leaves them, and this returns them as both do."""
     code = builder()
     test, where = truth(condition), code.where
+    if not code.has_control_flow:  # and so no side effects either
+        merged, leaves = _merged(then(), otherwise())
+        return _with_leaves(merged, {at: select(condition, *both) for at, both in leaves.items()})
+
     regions: tuple[Region, Region] = [], []
     with code.inside(regions[0]):
         first = dict(then())
@@ -91,26 +95,31 @@ def branch(condition: Any, then: Callable[[], Names], otherwise: Callable[[], Na
     with code.inside(regions[0]):
         first = _detached(first, apart)
 
+    merged, leaves = _merged(first, second)
+    variables = {path: (code.variable(both[0].value), both[0]) for path, both in leaves.items()}
+    for side, region in enumerate(regions):
+        with code.inside(region):
+            for path, (variable, _) in variables.items():
+                code.write(variable, leaves[path][side].value)
+    code.act(f"if {test}", *regions)
+    return _with_leaves(merged, _read(variables))
+
+
+def _merged(first: Names, second: Names) -> tuple[Names, dict[Path, tuple[tensor, tensor]]]:
+    """The names after both sides of a branch, and the leaves in which those sides differ."""
     one_sided = Unusable("is assigned on only one side of an `if`")
     merged: Names = dict.fromkeys([*first, *second], one_sided)
-    variables: dict[Path, tuple[Value, tensor]] = {}
+    leaves: dict[Path, tuple[tensor, tensor]] = {}
     for name in (name for name in first if name in second):
         pair = [first[name], second[name]]
         try:
             found = differences(pair[0], pair[1], (name,))
-            leaves = {path: _alike(*both) for path, both in found.items()}
+            leaves |= {path: _alike(*both) for path, both in found.items()}
+            merged[name] = pair[0]
         except TypeError as error:
             known = [x for x in pair if isinstance(x, Unusable)]
             merged[name] = known[0] if known else Unusable(f"{error}, on the two sides of an `if`")
-            continue
-        merged[name] = pair[0]
-        for path, both in leaves.items():
-            variables[path] = code.variable(both[0].value), both[0]
-            for region, leaf in zip(regions, both, strict=True):
-                with code.inside(region):
-                    code.write(variables[path][0], leaf.value)
-    code.act(f"if {test}", *regions)
-    return _with_leaves(merged, _read(variables))
+    return merged, leaves
 
 
 def _read(variables: dict[Path, tuple[Value, tensor]]) -> dict[Path, tensor]:

@@ -11,14 +11,20 @@ from octile._jit.errors import lacking
 Number = bool | int | float
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class dtype:
+    """There is one of each, which makes it quick to compare and to hash."""
+
     name: str
     primitive_bitwidth: int
     _ir_name: str | None  # None if a kernel cannot use it
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> str:
+        """Its global name, so that a copy is the same object."""
+        return next(name for name, value in globals().items() if value is self)
 
     @property
     def ir_name(self) -> str:

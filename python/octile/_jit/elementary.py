@@ -12,12 +12,14 @@ from typing import Any
 
 from octile._jit import arithmetic
 from octile._jit.dtypes import float32, int32, int64, promote
+from octile._jit.ir import builder
 from octile._jit.tensor import (
     Tile,
     as_tensor,
     converted,
     elementwise,
     method,
+    reciprocal,
     reinterpreted,
     select,
     tensor,
@@ -41,10 +43,12 @@ def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
         kind = functools.reduce(promote, kinds)
         if not kind.is_floating():
             raise TypeError(f"{function.__name__} takes floats, not {kind}")
-        result: tensor = function(*(converted(x, float32) for x in operands))
+        wide = [converted(x, float32) for x in operands]
+        result: tensor = function(*wide)
+        builder().note(function.__name__, [x.value for x in wide], result.value)
         return converted(result, kind) if result.dtype.is_floating() else result
 
-    return method(apply)
+    return apply
 
 
 def _instruction(name: str) -> Callable[..., Any]:
@@ -57,6 +61,7 @@ def _instruction(name: str) -> Callable[..., Any]:
 
 exp2, rsqrt, sqrt, sqrt_rn = map(_instruction, ("exp2", "rsqrt", "sqrt", "sqrt_rn"))
 floor, rint, fma = map(_instruction, ("floor", "rint", "fma"))
+fast_log2, fast_tanh, fast_sin, fast_cos = map(_instruction, ("log2", "tanh", "sin", "cos"))
 
 
 def _polynomial(x: tensor, coefficients: Sequence[float]) -> Any:
@@ -115,7 +120,7 @@ def llrint(x: Any) -> tensor:
 
 @_in_float32
 def div_rn(x: tensor, y: tensor) -> Any:
-    return x / y
+    return elementwise("div", x, y)
 
 
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> Any:
@@ -138,7 +143,10 @@ def expm1(x: tensor) -> Any:
 
 @method
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp(-as_tensor(x)))
+    result = 1 / (1 + exp(-as_tensor(x)))
+    # The chain rule would multiply infinity by zero.
+    builder().note("sigmoid", [as_tensor(x).value], result.value)
+    return result
 
 
 def _logarithm(x: tensor, base: float) -> tensor:
@@ -148,7 +156,7 @@ def _logarithm(x: tensor, base: float) -> tensor:
     bits = reinterpreted(select(is_subnormal, x * 2.0**23, x), int32)
     exponent = bits - root_of_half >> 23
     m = reinterpreted(bits - (exponent << 23), float32)
-    ratio = (m - 1) * elementwise("reciprocal", m + 1)
+    ratio = (m - 1) * reciprocal(m + 1)
     series = ratio * _polynomial(ratio * ratio, [2 / n / math.log(base) for n in range(1, 11, 2)])
     whole = converted(exponent - select(is_subnormal, 23, 0), float32)
     is_ordinary = (x > 0) & (x < math.inf)
@@ -158,6 +166,11 @@ def _logarithm(x: tensor, base: float) -> tensor:
 @_in_float32
 def log(x: tensor) -> Any:
     return _logarithm(x, math.e)
+
+
+@_in_float32
+def fast_log(x: tensor) -> Any:
+    return fast_log2(x) * math.log(2)
 
 
 @_in_float32
@@ -188,9 +201,11 @@ def pow(x: tensor, y: tensor) -> Any:
 
 @_in_float32
 def tanh(x: tensor) -> Any:
+    """Taylor's series near zero, where the other form cancels."""
+    terms = 1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075
     size = arithmetic.abs(x)
-    growth = expm1(2 * size)
-    return copysign(select(size > 10, 1.0, growth * elementwise("reciprocal", growth + 2)), x)
+    tail = fma(reciprocal(exp2(size * (2 / math.log(2))) + 1), -2.0, 1.0)
+    return select(size < 0.5, x * _polynomial(x * x, terms), copysign(tail, x))
 
 
 @_in_float32
@@ -199,7 +214,7 @@ def erf(x: tensor) -> Any:
     scale = 2 / math.sqrt(math.pi)
     terms = [scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)]
     size = arithmetic.abs(x)
-    t = elementwise("reciprocal", 1 + 0.3275911 * size)
+    t = reciprocal(1 + 0.3275911 * size)
     fit = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
     tail = copysign(1 - t * _polynomial(t, fit) * exp(-x * x), x)
     return select(size < 1, x * _polynomial(x * x, terms), tail)
@@ -237,3 +252,7 @@ def cos(x: tensor) -> Any:
 @_in_float32
 def tan(x: tensor) -> Any:
     return _sine(x, 0) / _sine(x, 1)
+
+
+for _function in (ceil, cos, erf, exp, exp2, floor, log, log2, rsqrt, sin, sqrt, sqrt_rn):
+    method(_function)

@@ -12,6 +12,10 @@ class OutOfResources(CompilationError):
     """The kernel's tiles do not fit the GPU, though smaller ones might."""
 
 
+class NotInFrozenCache(CompilationError):
+    """The kernel was not compiled ahead, though another configuration of it may have been."""
+
+
 class StaticAssertionFailure(CompilationError):
     """A `tl.static_assert` is false."""
 

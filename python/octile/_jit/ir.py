@@ -1,16 +1,18 @@
 """Writes the text form of tile IR, which compiler/ir/parser.cpp reads."""
 
+import ast
 import contextlib
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
+from octile._jit.captures import Captures
 from octile._jit.dtypes import dtype
-from octile._jit.source import Source
 
 _NAMES = re.compile(r"[%$]\d+")
 
@@ -63,12 +65,13 @@ Region = list[Line]
 
 
 class Builder:
+    has_control_flow = True
+
     def __init__(self, *, debug: bool) -> None:
         self.debug = debug
         self.where = ""
         self.parameters: list[Parameter] = []
-        # The constants that were read from outside a function, by that function and their name.
-        self.captures: dict[tuple[Source, str], object] = {}
+        self.captures = Captures()
         self._region: Region = []
         self._values, self._variables = itertools.count(), itertools.count()
 
@@ -118,11 +121,46 @@ class Builder:
         finally:
             self._region = outer
 
+    # A function of single elements has a use for these three.
+
+    def adopt(self, value: Any, node: ast.expr) -> Any:
+        """What code sees of the value of an expression."""
+        return value
+
+    def note(self, function: str, operands: Iterable[Value], result: Value) -> None:
+        """Learns that `result` is an elementwise function, of the IR's or a composite one."""
+
+    def is_rounded(self, value: Value) -> bool:
+        """Whether it stems from a sum of products, and so has no last bit worth keeping."""
+        return False
+
+    def declarations(self) -> list[str]:
+        return list(map(str, self.parameters))
+
     def finish(self, name: str, warps: int) -> str:
+        name = re.sub(r"^_*(?![A-Za-z_])", "kernel_", identifier(name))  # as PTX needs
         head = f"kernel {name} warps={warps} cluster=1 occupancy=0 {{ // {self.where}"
-        declarations = (f"  {parameter} // {self.where}" for parameter in self.parameters)
-        body = _printed(self._region, _names_in_use(self._region), "  ")
+        declarations = (f"  {line} // {self.where}" for line in self.declarations())
+        body = _printed(self._region, self.names_in_use(), "  ")
         return "\n".join((head, *declarations, *body, "}\n"))
+
+    def names_in_use(self) -> set[str]:
+        """Those on which some effect depends. An atomic is far cheaper if its result is not one."""
+        setters = defaultdict(list)
+        for line in _walk(self._region):
+            if line.sets is not None:
+                setters[line.sets.name].append(line)
+        used: set[str] = set()
+        pending = [line for line in _walk(self._region) if line.is_needed]
+        while pending:
+            for name in set(_NAMES.findall(pending.pop().text)) - used:
+                used.add(name)
+                pending += setters[name]
+        return used
+
+
+def identifier(text: str) -> str:
+    return re.sub(r"\W", "_", text, flags=re.ASCII)
 
 
 def _walk(region: Region) -> Iterator[Line]:
@@ -130,21 +168,6 @@ def _walk(region: Region) -> Iterator[Line]:
         yield line
         for inner in line.regions:
             yield from _walk(inner)
-
-
-def _names_in_use(body: Region) -> set[str]:
-    """Those on which some effect depends. An atomic is far cheaper if its result is not one."""
-    setters = defaultdict(list)
-    for line in _walk(body):
-        if line.sets is not None:
-            setters[line.sets.name].append(line)
-    used: set[str] = set()
-    pending = [line for line in _walk(body) if line.is_needed]
-    while pending:
-        for name in set(_NAMES.findall(pending.pop().text)) - used:
-            used.add(name)
-            pending += setters[name]
-    return used
 
 
 def _printed(region: Region, used: set[str], indent: str) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import ctypes
 import functools
-import re
 import struct
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +12,10 @@ import torch
 from octile._jit import translator
 from octile._jit.arguments import Form, Receiver, form_of
 from octile._jit.dtypes import float32, int32, unwrap
-from octile._jit.errors import CompilationError, OutOfResources, lacking
+from octile._jit.errors import CompilationError, NotInFrozenCache, OutOfResources, lacking
 from octile._jit.ir import Builder, Parameter, builder, building
 from octile._jit.source import Source
-from octile.pytorch._native import device_of
+from octile._native import device_of
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
@@ -24,11 +24,14 @@ _LACKING = {
     "num_ctas": 1,
     "enable_fp_fusion": True,
     "launch_cooperative_grid": False,
-    "launch_pdl": False,
     "extern_libs": None,
 }
-_OPTIONS = frozenset(("num_warps", "num_stages", "maxnreg", "debug", *_LACKING))
+# Those that change no result. The last three are for AMD's cards.
+_HINTS = "num_stages", "maxnreg", "launch_pdl", "matrix_instr_nonkdim", "waves_per_eu", "kpack"
+_OPTIONS = frozenset(("num_warps", "debug", *_HINTS, *_LACKING))
 _GRID_SLOTS = -3, -2, -1
+# By a phrase in the native compiler's message.
+_ERRORS = {"smaller tiles": OutOfResources, "the frozen cache": NotInFrozenCache}
 
 
 class Launchable:
@@ -66,29 +69,54 @@ class Launch(NamedTuple):
         self.kernel.launch(self.slots)
 
 
+def load(function: str, text: str, device: torch.device) -> int:
+    """Gives tile IR to a function of python/native/kernels.cpp, and returns what that made."""
+    encoded, result = ctypes.create_string_buffer(text.encode()), ctypes.c_int64()
+    place = ctypes.addressof(encoded), len(encoded) - 1
+    try:
+        device_of(device).call(function, text=place, result=ctypes.addressof(result))
+    except ValueError as error:
+        kinds = (kind for phrase, kind in _ERRORS.items() if phrase in str(error))
+        raise next(kinds, CompilationError)(str(error)) from None
+    return result.value
+
+
 class CompiledKernel:
     """`asm["ir"]` is its tile IR, which `octile compile` takes."""
 
-    def __init__(self, code: Builder, text: str, device: torch.device) -> None:
+    def __init__(
+        self, function: "JITFunction", code: Builder, warps: int, device: torch.device
+    ) -> None:
+        text = code.finish(function.source.name, warps)
         self.asm = {"ir": text}
+        self._run = functools.partial(function.run, num_warps=warps, debug=code.debug)
+        self._warps = warps
         self.device = device
         self.parameters = code.parameters
-        self._captures = code.captures
+        self.captures = code.captures
         self._native = device_of(device)
-        encoded, module = ctypes.create_string_buffer(text.encode()), ctypes.c_int64()
-        try:
-            place = ctypes.addressof(encoded), len(encoded) - 1
-            self._native.call("load_kernel", text=place, module=ctypes.addressof(module))
-        except ValueError as error:
-            is_too_large = "smaller tiles" in str(error)
-            raise (OutOfResources if is_too_large else CompilationError)(str(error)) from None
-        self._module = module.value
+        self._module = load("load_kernel", text, device)
 
-    def is_current(self) -> bool:
-        """Whether the global constants that it was compiled with still have those values."""
-        return all(
-            source.look_up(name) is value for (source, name), value in self._captures.items()
-        )
+    def __getitem__(self, grid: Grid) -> Callable[..., "CompiledKernel"]:
+        return functools.partial(self._run, grid=grid)
+
+    @property
+    def n_regs(self) -> int:
+        return self._footprint[0]
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        return SimpleNamespace(shared=self._footprint[1], num_warps=self._warps)
+
+    def _init_handles(self) -> None:
+        """Triton loads a kernel only now, and Octile has done so already."""
+
+    @functools.cached_property
+    def _footprint(self) -> list[int]:
+        """Registers and shared bytes. On the CPU each is 1, since callers divide by them."""
+        result = (ctypes.c_int * 2)(1, 1)
+        self._native.call("footprint", module=self._module, result=ctypes.addressof(result))
+        return list(result)
 
     def launch(self, slots: list[Any]) -> None:
         words: list[int] = []
@@ -100,19 +128,18 @@ class CompiledKernel:
                 words += struct.unpack("q", struct.pack("d", value))
             else:
                 words.append(value if isinstance(value, int) else value.data_ptr())
-        self._native.call("launch_kernel", module=self._module, words=tuple(words))
+        self._native.launch(self._module, words)
 
     def _pointer_words(self, parameter: Parameter, tensor: Any) -> tuple[int, int, int]:
         """The address, and how many elements the interpreter lets it reach back and ahead."""
-        size = parameter.element.itemsize
         if tensor is None:
-            return 0, 0, 2**60 // size
+            return 0, 0, 2**60 // parameter.element.itemsize
         address = tensor.data_ptr()
         if not address and tensor.numel():
             raise ValueError(f"'{parameter.name}' has no memory of its own, as when it is sharded")
         if tensor.is_cuda or not address:
             return address, 0, 0
-        before = tensor.storage_offset() * tensor.element_size()
+        size, before = parameter.element.itemsize, tensor.storage_offset() * tensor.element_size()
         return address, before // size, (tensor.untyped_storage().nbytes() - before) // size
 
 
@@ -120,46 +147,46 @@ class JITFunction(Launchable):
     def __init__(self, fn: Callable[..., Any], *, debug: bool = False) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
-        self._source = Source(fn)
+        self.source = Source(fn)
         self._debug = debug
-        parameters = self._source.signature.parameters
+        parameters = self.source.signature.parameters
         self.arg_names = list(parameters)
         self._defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
-        self._compiled: dict[Any, CompiledKernel] = {}
+        self.compiled: dict[Any, Any] = {}  # kernels, and what spliced.py makes
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """In another kernel, where it is inlined."""
         builder()
-        bound = self._source.signature.bind(*arguments, **named)
+        bound = self.source.signature.bind(*arguments, **named)
         bound.apply_defaults()
-        return translator.inline(self._source, dict(bound.arguments))
+        return translator.inline(self.source, dict(bound.arguments))
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> Launch:
         values = self._bind(arguments, named)
-        annotations = self._source.annotations
+        annotations = self.source.annotations
         slots: list[Any] = []
         forms = []
         for name in self.arg_names:
             try:
                 forms.append(form_of(values[name], annotations.get(name), slots))
             except (TypeError, ValueError) as error:
-                raise type(error)(f"{self._source.name}: '{name}': {error}") from None
+                raise type(error)(f"{self.source.name}: '{name}': {error}") from None
         device = self._device_of(slots)
         warps = unwrap(named.get("num_warps")) or 4
         debug = bool(named.get("debug") or self._debug)
 
         key = device, warps, debug, *forms
-        kernel = self._compiled.get(key)
-        if kernel is None or not kernel.is_current():
-            kernel = self._compiled[key] = self._compile(forms, device, warps, debug)
+        kernel = self.compiled.get(key)
+        if kernel is None or not kernel.captures.are_current():
+            kernel = self.compiled[key] = self._compile(forms, device, warps, debug)
         counts = [int(count) for count in (grid(values) if callable(grid) else grid)]
         if not 1 <= len(counts) <= 3:
-            raise ValueError(f"{self._source.name}: a grid has 1 to 3 axes, not {len(counts)}")
+            raise ValueError(f"{self.source.name}: a grid has 1 to 3 axes, not {len(counts)}")
         return Launch(kernel, slots + [*counts, 1, 1][:3])
 
     def _bind(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         """Signature.bind would take longer than the launch."""
-        name, names = self._source.name, self.arg_names
+        name, names = self.source.name, self.arg_names
         if len(arguments) > len(names):
             raise TypeError(f"{name} takes {len(names)} arguments, not {len(arguments)}")
         values = self._defaults | dict(zip(names, arguments, strict=False))
@@ -180,13 +207,13 @@ class JITFunction(Launchable):
         devices = {slot.device for slot in slots if isinstance(slot, torch.Tensor)}
         if len(devices) > 1:
             listed = " and ".join(sorted(map(str, devices)))
-            raise ValueError(f"{self._source.name} is given tensors on {listed}")
+            raise ValueError(f"{self.source.name} is given tensors on {listed}")
         return devices.pop() if devices else default_device()
 
     def _compile(
         self, forms: list[Form], device: torch.device, warps: int, debug: bool
     ) -> CompiledKernel:
-        source = self._source
+        source = self.source
         with building(Builder(debug=debug)) as code:
             code.locate(source.file, source.tree.lineno)
             receiver = Receiver()
@@ -198,11 +225,7 @@ class JITFunction(Launchable):
             )
             grid = [code.compute(f"argument {count.name}", int32).name for count in counts]
             code.act(f"grid {', '.join(grid)}")
-            # PTX takes fewer names than Python does.
-            name = re.sub(
-                r"^_*(?![A-Za-z_])", "kernel_", re.sub(r"\W", "_", source.name, flags=re.A)
-            )
-            return CompiledKernel(code, code.finish(name, warps), device)
+            return CompiledKernel(self, code, warps, device)
 
 
 def default_device() -> torch.device:

@@ -101,7 +101,16 @@ def _comparison(function: str, *, swapped: bool = False) -> Any:
 
 
 def _divide(a: Any, b: Any) -> "tensor":
-    return elementwise("div", *(converted(x, float32) for x in unified(a, b, divides=True)))
+    x, y = (converted(side, float32) for side in unified(a, b, divides=True))
+    if not any(builder().is_rounded(side.value) for side in (x, y)):
+        return elementwise("div", x, y)
+    # An exact division branches, and between a GEMM's or attention's products would stall them.
+    return elementwise("mul", x, reciprocal(y))
+
+
+def reciprocal(x: "tensor") -> "tensor":
+    """Within one unit in the last place."""
+    return constant(1 / x.constant, x.dtype) if x.constant else elementwise("reciprocal", x)
 
 
 def _remainder(a: Any, b: Any) -> "tensor":
@@ -110,7 +119,7 @@ def _remainder(a: Any, b: Any) -> "tensor":
     if a.dtype.is_int():
         return elementwise("rem", a, b)
     x, y = elementwise("abs", a), elementwise("abs", b)
-    rest = elementwise("fma", -elementwise("floor", x / y), y, x)
+    rest = elementwise("fma", -elementwise("floor", elementwise("div", x, y)), y, x)
     rest = select(x < y, x, select(rest < 0, rest + y, rest))  # the quotient may have rounded up
     return select(a < 0, -rest, rest)
 
@@ -246,7 +255,10 @@ def unified(a: Any, b: Any, *, divides: bool = False) -> tuple[tensor, tensor]:
 def operation(function: str, result: dtypes.dtype, *operands: tensor) -> tensor:
     """One elementwise operation of the IR."""
     shape = common_shape(*(x.shape for x in operands))
-    return emit(f"{function} {', '.join(str(_fitted(x, shape)) for x in operands)}", result, shape)
+    values = [_fitted(x, shape) for x in operands]
+    made = emit(f"{function} {', '.join(map(str, values))}", result, shape)
+    builder().note(function, values, made.value)
+    return made
 
 
 def elementwise(function: str, *operands: tensor) -> tensor:

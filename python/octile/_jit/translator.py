@@ -5,13 +5,13 @@ import builtins
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 from octile._jit import arithmetic, control, debugging
 from octile._jit.control import Names, Range, Unusable
-from octile._jit.dtypes import Number, constexpr, int1, unwrap
+from octile._jit.dtypes import Number, constexpr, dtype, int1, unwrap
 from octile._jit.errors import CompilationError, StaticAssertionFailure, lacking
 from octile._jit.ir import builder
 from octile._jit.source import Source, last_word
@@ -263,7 +263,7 @@ class _Translator:
         if isinstance(node, ast.Call):  # which is what spans lines
             with self._at(node):
                 return unwrap(self._call(node))
-        return unwrap(self._evaluate(node))
+        return builder().adopt(unwrap(self._evaluate(node)), node)
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
@@ -272,9 +272,9 @@ class _Translator:
             case ast.Name(name):
                 return self._name(name)
             case ast.Attribute(owner, name):
-                return self._attribute(self._value(owner), name)
+                return _attribute(self._value(owner), name)
             case ast.Subscript(owner, index):
-                return self._value(owner)[self._value(index)]
+                return _item(self._value(owner), self._value(index))
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self._value(part) for part in (lower, upper, step)))
             case ast.Tuple(items) | ast.List(items):  # since no loop could carry a list's growth
@@ -319,21 +319,10 @@ class _Translator:
 
     def _name(self, name: str) -> Any:
         if name not in self._names:
-            value = self._source.look_up(name)
-            if not callable(value) and not isinstance(value, ModuleType):
-                builder().captures[self._source, name] = value
-            return value
+            return _captured(self._source, name, Source.look_up)
         if isinstance(value := self._names[name], Unusable):
             raise NameError(f"'{name}' {value.reason}")
         return value
-
-    @staticmethod
-    def _attribute(owner: Any, name: str) -> Any:
-        if name == "value" and not isinstance(owner, Tile) and not hasattr(owner, name):
-            return owner  # a constexpr, which has been unwrapped
-        if name == "to" and isinstance(owner, Number):
-            return as_tensor(owner).to
-        return getattr(owner, name)
 
     def _call(self, node: ast.Call) -> Any:
         function, arguments = self._value(node.func), self._values(node.args)
@@ -342,6 +331,34 @@ class _Translator:
             value = self._value(keyword.value)
             options |= value if keyword.arg is None else {keyword.arg: value}
         return _BUILTINS.get(function, function)(*arguments, **options)
+
+
+def _captured(owner: Any, part: Hashable, get: Callable[[Any, Any], Any]) -> Any:
+    """A part of something that may change after the code is compiled."""
+    value = get(owner, part)
+    # Each capture costs every launch a look-up, and a library's functions and types stay.
+    is_of_a_library = isinstance(owner, ModuleType) and (
+        callable(value) or isinstance(value, dtype)
+    )
+    if not is_of_a_library and not isinstance(value, ModuleType | Tile | Compound):
+        builder().captures.add(owner, part, functools.partial(get, owner, part), value)
+    return value
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if name == "value" and not isinstance(owner, Tile) and not hasattr(owner, name):
+        return owner  # a constexpr, which has been unwrapped
+    if name == "to" and isinstance(owner, Number):
+        return as_tensor(owner).to
+    if type(owner).__module__.startswith(f"{__package__}."):  # one of ours, which never changes
+        return getattr(owner, name)
+    return _captured(owner, name, getattr)
+
+
+def _item(owner: Any, index: Any) -> Any:
+    if isinstance(owner, list | dict) and not isinstance(index, slice | Tile):
+        return _captured(owner, index, operator.getitem)
+    return owner[index]
 
 
 def _connected(operands: Iterator[Any], *, decisive: bool) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from octile._jit.errors import OutOfResources, StaticAssertionFailure
+from octile._jit.errors import NotInFrozenCache, OutOfResources, StaticAssertionFailure
 from octile._jit.kernel import Grid, Launch, Launchable
 
 _Named = dict[str, Any]
@@ -117,7 +117,7 @@ class Autotuner(_Wrapper):
         for config in configs:
             try:
                 launch = launch_with(config)
-            except (OutOfResources, StaticAssertionFailure) as error:
+            except (NotInFrozenCache, OutOfResources, StaticAssertionFailure) as error:
                 failure = error
                 continue
             # The interpreter's times say nothing of a GPU's, and a capture runs nothing.

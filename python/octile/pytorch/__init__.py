@@ -18,6 +18,8 @@ from octile.pytorch._attention import DotProductAttention
 from octile.pytorch._autocast import autocast, fp8_autocast
 from octile.pytorch._checkpoint import checkpoint
 from octile.pytorch._convert import conversion_report, convert_linears, convert_model
+from octile.pytorch._epilogue import linear_with_epilogue
+from octile.pytorch._flex_attention import BlockMask, create_block_mask, flex_attention
 from octile.pytorch._foreign import load_function
 from octile.pytorch._frozen import quantize_frozen
 from octile.pytorch._inference import InferenceParams
@@ -52,6 +54,7 @@ from octile.pytorch.tensor import QuantizedTensor
 from octile.pytorch.utils import get_device_compute_capability, is_bf16_available
 
 __all__ = [
+    "BlockMask",
     "CudaRNGStatesTracker",
     "DotProductAttention",
     "Fp8Padding",
@@ -73,7 +76,9 @@ __all__ = [
     "conversion_report",
     "convert_linears",
     "convert_model",
+    "create_block_mask",
     "distributed",
+    "flex_attention",
     "fp8",
     "fp8_autocast",
     "fp8_model_init",
@@ -86,6 +91,7 @@ __all__ = [
     "is_mxfp8_available",
     "is_nvfp4_available",
     "linear_cross_entropy",
+    "linear_with_epilogue",
     "load_function",
     "make_graphed_callables",
     "module",

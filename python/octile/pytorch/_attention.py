@@ -28,7 +28,7 @@ from octile.pytorch._sequences import (
 
 Mask: TypeAlias = torch.Tensor | Sequence[torch.Tensor] | None
 
-_LARGEST_HEAD, _HEAD_MULTIPLE = 256, 8
+LARGEST_HEAD, HEAD_MULTIPLE = 256, 8
 
 
 class DotProductAttention(Module, TensorParallel):
@@ -63,9 +63,9 @@ class DotProductAttention(Module, TensorParallel):
         groups = num_attention_heads if num_gqa_groups is None else num_gqa_groups
         if min(groups, num_attention_heads) < 1 or num_attention_heads % groups:
             raise ValueError(f"{num_attention_heads} heads cannot form {groups} equal groups")
-        if not isinstance(kv_channels, int) or not 1 <= kv_channels <= _LARGEST_HEAD:
+        if not isinstance(kv_channels, int) or not 1 <= kv_channels <= LARGEST_HEAD:
             raise NotImplementedError(
-                f"Octile lacks kv_channels={kv_channels}: it is one size, up to {_LARGEST_HEAD}"
+                f"Octile lacks kv_channels={kv_channels}: it is one size, up to {LARGEST_HEAD}"
             )
         if softmax_scale is not None and not softmax_scale > 0:
             raise ValueError(f"softmax_scale must be positive, not {softmax_scale}")
@@ -211,7 +211,7 @@ class DotProductAttention(Module, TensorParallel):
         """`bounds` are the spans of the queries and the keys, or if `packed` their cu_seqlens."""
         _require_one_batch_size(*(x.shape[layout.index("b")] for x in (q, k)))
         scale = self.softmax_scale
-        if padding := -self.kv_channels % _HEAD_MULTIPLE:
+        if padding := -self.kv_channels % HEAD_MULTIPLE:
             q, k, v = (F.pad(x, (0, padding)) for x in (q, k, v))
             scale = scale or self.kv_channels**-0.5
         rate = self.attention_dropout if self.training else 0.0

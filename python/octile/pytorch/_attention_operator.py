@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from octile._native import aligned, device_of
 from octile.pytorch._definition import define_operator
-from octile.pytorch._native import aligned, device_of
 
 # `layout` names the axes. The bounds are the kernels' spans, or if `packed` their cu_seqlens.
 _OPTIONS = (
@@ -17,7 +17,9 @@ _OPTIONS = (
 _NUMBERS = "causal", "window", "window_ahead", "bottom_right", "softmax_scale", "dropout_rate"
 
 
-def _launch(function: str, heads: dict[str, Tensor], lse: Tensor, *options: Any) -> None:
+def _launch(
+    function: str, heads: dict[str, Tensor], lse: Tensor, options: Any, functions: dict[str, Any]
+) -> None:
     bounds_q, bounds_k, seed, layout, packed, *numbers = options
     order = [layout.index(axis) for axis in "bhsd"]
     arguments = {name: aligned(tensor).permute(order) for name, tensor in heads.items()}
@@ -31,6 +33,7 @@ def _launch(function: str, heads: dict[str, Tensor], lse: Tensor, *options: Any)
         sequences=len(bounds_q) - 1 if packed else 0,
         dropout_seed=seed,
         **dict(zip(_NUMBERS, numbers, strict=True)),
+        **({"mask": 0, "score": 0} | functions),
         **arguments,
     )
 
@@ -42,11 +45,14 @@ def _allocate(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, T
     return q.new_empty(q.shape), lse
 
 
-def _forward(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+def run_forward(
+    q: Tensor, k: Tensor, v: Tensor, *options: Any, **functions: Any
+) -> tuple[Tensor, Tensor]:
+    """`functions` are a mask and a score function, with what they read."""
     o, lse = _allocate(q, k, v, *options)
     if q.numel() == 0 or k.numel() == 0:
         return o.zero_(), lse
-    _launch("attention", {"q": q, "k": k, "v": v, "o": o}, lse, *options)
+    _launch("attention", {"q": q, "k": k, "v": v, "o": o}, lse, options, functions)
     return o, lse
 
 
@@ -54,14 +60,21 @@ def _allocate_gradients(d_o: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -
     return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
 
 
-def _backward(
-    d_o: Tensor, q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, *options: Any
+def run_backward(
+    d_o: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    o: Tensor,
+    lse: Tensor,
+    *options: Any,
+    **functions: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
     d_q, d_k, d_v = _allocate_gradients(d_o, q, k, v)
     if q.numel() == 0 or k.numel() == 0:
         return d_q.zero_(), d_k.zero_(), d_v.zero_()
     heads = dict(q=q, k=k, v=v, o=o, d_o=d_o, d_q=d_q, d_k=d_k, d_v=d_v)
-    _launch("attention_backward", heads, lse, *options)
+    _launch("attention_backward", heads, lse, options, functions)
     return d_q, d_k, d_v
 
 
@@ -79,10 +92,10 @@ def _differentiate(ctx: Any, d_o: Tensor | None, _: None) -> tuple[Tensor | None
 
 attention = define_operator(
     f"attention(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)",
-    *(_forward, _allocate, _save, _differentiate),
+    *(run_forward, _allocate, _save, _differentiate),
 )
 _attention_backward = define_operator(
     "attention_backward(Tensor d_o, Tensor q, Tensor k, Tensor v, Tensor o, Tensor lse, "
     f"{_OPTIONS}) -> (Tensor, Tensor, Tensor)",
-    *(_backward, _allocate_gradients),
+    *(run_backward, _allocate_gradients),
 )

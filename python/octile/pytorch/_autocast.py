@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from octile._native import device_of
 from octile.common.recipe import (
     DelayedScaling,
     Float8BlockScaling,
@@ -21,7 +22,6 @@ from octile.common.recipe import (
     Recipe,
 )
 from octile.pytorch import _region_log
-from octile.pytorch._native import device_of
 
 # In the order of octile::Recipe::Scaling.
 RECIPES = (

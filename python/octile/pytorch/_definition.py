@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from octile._native import needs_dispatch
 from octile.pytorch._derivatives import first_order_only, refuse_tangents
-from octile.pytorch._native import needs_dispatch
 
 library = torch.library.Library("octile", "FRAGMENT")
 

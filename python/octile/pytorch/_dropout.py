@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from octile._native import device_of, empty_aligned, rows_of
 from octile.pytorch._definition import define_operator
-from octile.pytorch._native import device_of, empty_aligned, rows_of
 
 
 def require_rate(name: str, rate: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from octile.pytorch._native import device_of
+from octile._native import device_of
 
 
 def load_function(library: str | os.PathLike[str], name: str) -> Callable[..., None]:

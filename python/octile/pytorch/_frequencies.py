@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from octile.pytorch._native import needs_dispatch
+from octile._native import needs_dispatch
 from octile.pytorch._sequences import check
 
 _lock = threading.Lock()

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from octile._native import in_dtype
 from octile.pytorch._autocast import Numerics
 from octile.pytorch._dropout import new_seed
 from octile.pytorch._fp8_weight import Fp8Weight
-from octile.pytorch._native import in_dtype
 from octile.pytorch._operator import Input, flattened, run_operator
 from octile.pytorch._recording import Call
 from octile.pytorch._scaling import Scaling

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from octile import __version__
+from octile._native import DTYPES
 from octile.pytorch._autocast import Fp8
 from octile.pytorch._checkpoint import through_checkpoints
 from octile.pytorch._definition import library
 from octile.pytorch._derivatives import refuse_second_order
-from octile.pytorch._native import DTYPES
 from octile.pytorch._passes import (
     Scaled,
     bind,

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from octile._native import needs_dispatch
 from octile.common._options import require_defaults
 from octile.pytorch._layer import Pieces, Product, run_layer
 from octile.pytorch._module import DeviceLike, Initializer
-from octile.pytorch._native import needs_dispatch
 from octile.pytorch._norm import normalize
 from octile.pytorch._projection import Projecting, calibrate
 from octile.pytorch._rng import GetTracker

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from octile._native import in_dtype, needs_dispatch
 from octile.pytorch._autocast import Numerics
 from octile.pytorch._layer import Product, layer_call, packed, run_layer
-from octile.pytorch._native import in_dtype, needs_dispatch
 from octile.pytorch._operator import run_eagerly
 from octile.pytorch._recording import MOST_RECORDINGS, Call
 from octile.pytorch._weight_cache import Copies

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from octile._native import aligned, device_of, in_dtype, needs_dispatch, rows_of
 from octile.common._options import require_choice
 from octile.pytorch._autocast import numerics_of
 from octile.pytorch._definition import define_operator
 from octile.pytorch._derivatives import first_order_only, refuse_tangents
-from octile.pytorch._native import aligned, device_of, in_dtype, needs_dispatch, rows_of
 from octile.pytorch._sequences import check, require_integers
 
 

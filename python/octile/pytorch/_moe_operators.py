@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from octile._native import aligned, device_of
 from octile.pytorch._definition import define_operator
-from octile.pytorch._native import aligned, device_of
 
 _PERMUTATION = "Tensor rows, Tensor sources"
 

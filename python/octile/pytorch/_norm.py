@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
+from octile._native import in_dtype
 from octile.common._options import require_defaults
 from octile.pytorch._autocast import is_autocast_enabled, numerics_of
 from octile.pytorch._layer import Norm, run_layer
 from octile.pytorch._module import DeviceLike, Module
-from octile.pytorch._native import in_dtype
 
 
 def normalize(x: torch.Tensor, norm: Norm) -> torch.Tensor:

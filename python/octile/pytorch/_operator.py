@@ -17,11 +17,11 @@ from typing import Any, TypeAlias
 
 import torch
 
+from octile._native import needs_dispatch, refuse_tracing
 from octile.pytorch._autocast import Fp8
 from octile.pytorch._checkpoint import through_checkpoints
 from octile.pytorch._derivatives import refuse_second_order, refuse_tangents
 from octile.pytorch._library import dispatch
-from octile.pytorch._native import needs_dispatch, refuse_tracing
 from octile.pytorch._passes import (
     Scaled,
     bind,

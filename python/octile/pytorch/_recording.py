@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from octile._native import DTYPES, Placeholder, device_of, require_device, require_empty
 from octile.common.recipe import Float8CurrentScaling, Format
 from octile.pytorch._autocast import RECIPES, Fp8
 from octile.pytorch._buffer import Buffer
-from octile.pytorch._native import DTYPES, Placeholder, device_of, require_device, require_empty
 
 MOST_RECORDINGS = 4096
 _OFFSET_BITS = 44  # as in octile::python::Address

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
+from octile._native import device_of, outside_tracers
 from octile.common.recipe import DelayedScaling
 from octile.pytorch._autocast import Fp8
-from octile.pytorch._native import device_of, outside_tracers
 from octile.pytorch._recipe_log import RecipeLog
 
 # Transformer Engine's layout: for each product the input, the weight and the output, and after

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from octile.pytorch._native import needs_dispatch
+from octile._native import needs_dispatch
 
 FORMATS = ("sbhd", "bshd", "thd")
 

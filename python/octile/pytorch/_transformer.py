@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from octile._native import in_dtype
 from octile.common._options import require_choice, require_defaults
 from octile.pytorch import _fused_layer
 from octile.pytorch._attention import Mask
@@ -14,7 +15,6 @@ from octile.pytorch._masks import Window
 from octile.pytorch._mlp import LayerNormMLP
 from octile.pytorch._module import DeviceLike, Initializer
 from octile.pytorch._multihead import Angles, MultiheadAttention
-from octile.pytorch._native import in_dtype
 from octile.pytorch._norm import LayerNorm, RMSNorm
 from octile.pytorch._parallel import TensorParallel, require_parallel_mode
 from octile.pytorch._rng import GetTracker

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from octile.pytorch._native import is_traced
+from octile._native import is_traced
 
 # For each kind of call, the tensors of each copy.
 Copies: TypeAlias = dict[Hashable, list[list[torch.Tensor]]]

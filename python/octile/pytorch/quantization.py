@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import torch
 
+from octile._native import device_of
 from octile.common.recipe import DelayedScaling, Recipe
 from octile.pytorch._autocast import _state, autocast, current_region, fp8_autocast
 from octile.pytorch._module import holds_fp8_weights
-from octile.pytorch._native import device_of
 from octile.pytorch._scaling import close_tables
 
 __all__ = [

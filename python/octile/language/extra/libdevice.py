@@ -31,14 +31,14 @@ from octile._jit.elementary import (
     tanh,
     trunc,
 )
-from octile._jit.elementary import cos as fast_cosf
 from octile._jit.elementary import div_rn as fast_dividef
 from octile._jit.elementary import exp as fast_expf
-from octile._jit.elementary import log as fast_logf
-from octile._jit.elementary import log2 as fast_log2f
+from octile._jit.elementary import fast_cos as fast_cosf
+from octile._jit.elementary import fast_log as fast_logf
+from octile._jit.elementary import fast_log2 as fast_log2f
+from octile._jit.elementary import fast_sin as fast_sinf
+from octile._jit.elementary import fast_tanh as fast_tanhf
 from octile._jit.elementary import rint as nearbyint
-from octile._jit.elementary import sin as fast_sinf
-from octile._jit.elementary import tanh as fast_tanhf
 from octile._jit.errors import missing_from
 
 __all__ = [

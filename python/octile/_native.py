@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-_library = ctypes.CDLL(str(Path(__file__).parent.parent / "lib" / "liboctile_python.so"))
+_library = ctypes.CDLL(str(Path(__file__).parent / "lib" / "liboctile_python.so"))
 
 
 def _declare(name: str, result: Any, *parameters: Any) -> Any:
@@ -35,6 +35,7 @@ _WHAT = (
 _call = _declare("octile_call", c_bool, c_void_p, c_void_p, c_bool, *_WHAT)
 _record = _declare("octile_record", c_bool, c_void_p, c_int, c_bool, *_WHAT)
 _replay = _declare("octile_replay", c_bool, c_void_p)
+_launch = _declare("octile_launch", c_bool, c_void_p)
 _release = _declare("octile_release", None, c_void_p)
 _failure = _declare("octile_failure", c_char_p, ctypes.POINTER(c_int))
 _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)(
@@ -145,18 +146,24 @@ class Device:
     def replay(
         self, recording: Object, is_backward: bool, addresses: list[int], is_deterministic: bool
     ) -> None:
+        host = self._host_for(is_deterministic)
+        self._submit(_replay, host, recording.address, is_backward, addresses)
+
+    def launch(self, module: int, words: list[int]) -> None:
+        """See octile_launch."""
+        refuse_tracing()
+        self._submit(_launch, self._host, module, len(words), words)
+
+    def _submit(self, entry: Any, host: int, work: int, detail: int, words: list[int]) -> None:
         index, stream, is_capturing = self._index, 0, False
         if index is not None:
             if index != torch._C._cuda_getDevice():
                 with torch.cuda.device(index):
-                    return self.replay(recording, is_backward, addresses, is_deterministic)
+                    return self._submit(entry, host, work, detail, words)
             stream = torch._C._cuda_getCurrentRawStream(index)
             is_capturing = torch._C._cuda_isCurrentStreamCapturing()
-        host = self._host_for(is_deterministic)
-        request = array(
-            "q", [host, recording.address, is_backward, stream, is_capturing, *addresses]
-        )
-        if not _replay(request.buffer_info()[0]):
+        request = array("q", [host, work, detail, stream, is_capturing, *words])
+        if not entry(request.buffer_info()[0]):
             raise _error()
 
     def _enter(
