@@ -6,6 +6,7 @@ Nothing here says which compiler `import triton` gives.
 import ast
 import contextlib
 import importlib
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -120,7 +121,25 @@ def liger_cases(s: Sizes) -> dict[str, Case]:
     }
 
     f32 = torch.float32
+
+    def grpo(level: str) -> tuple[Any, ...]:
+        old, reference = (log_p(2, 8, 300)[..., 0].clone() for _ in range(2))
+        tensors = leaf(2, 9, 300), old, reference, ids(300, 2, 8), data(2, dtype=f32)
+        return *tensors, ids(1, 2, 8) + 1, 0.9, 0.04, 0.2, 0.4, False, "grpo", None, True, level
+
+    # What follows a hyphen tells calls of one function apart.
     others: dict[str, Callable[[], tuple[Any, ...]]] = {
+        "cross_entropy.LigerCrossEntropyFunction-rows": lambda: (
+            *(leaf(16, 300), ids(300, 16), None, -100, 0.0, 0.0, "none", None),
+            *(False, False, False, None, True),
+        ),
+        "rms_norm.LigerRMSNormFunction-narrow": lambda: (leaf(32768, 16), leaf(16), 1e-6),
+        "mlp.LigerMLPFunction-inference": lambda: (
+            data(1, 128, 128),
+            *(data(128, 128, scale=0.1) for _ in range(3)),
+        ),
+        "grpo_loss.fused_selective_log_softmax": lambda: (data(2, 9, 300), ids(300, 2, 8)),
+        "grpo_loss.GrpoLossFunction-sequences": lambda: grpo("sequence"),
         "attn_res.LigerAttnResFunction": lambda: (
             leaf(3, 2, 8, 96),
             leaf(96, scale=0.1),
@@ -164,10 +183,7 @@ def liger_cases(s: Sizes) -> dict[str, Case]:
             *(leaf(1, 2, 40, 32, dtype=f32) for _ in "qkv"),
         ),
         "group_norm.LigerGroupNormFunction": lambda: (leaf(2, 6, 40), leaf(6), leaf(6), 6, 3, 1e-6),
-        "grpo_loss.GrpoLossFunction": lambda: (
-            *(leaf(2, 9, 300), log_p(2, 8, 300)[..., 0].clone(), log_p(2, 8, 300)[..., 0].clone()),
-            *(ids(300, 2, 8), data(2, dtype=f32), ids(1, 2, 8) + 1, 0.9, 0.04, 0.2, 0.4, False),
-        ),
+        "grpo_loss.GrpoLossFunction": lambda: grpo("token"),
         "llama4_rope.LigerLlama4RopeFunction": lambda: (
             leaf(2, 8, 4, 32),
             leaf(2, 8, 2, 32),
@@ -232,12 +248,11 @@ def liger_cases(s: Sizes) -> dict[str, Case]:
             "local",
         ),
     }
-    return {
-        source.rpartition(".")[2].removeprefix("Liger").removesuffix("Function"): Case(
-            source, arguments, source in timed
-        )
-        for source, arguments in (timed | others).items()
-    }
+    cases = {}
+    for key, arguments in (timed | others).items():
+        name = re.sub(r"^.*\.(Liger)?|Function", "", key)
+        cases[name] = Case(key.partition("-")[0], arguments, is_timed=key in timed)
+    return cases
 
 
 def tutorial_cases(s: Sizes) -> dict[str, Case]:
