@@ -1,11 +1,13 @@
 """Masks, score functions and epilogues in Python, against PyTorch in float64."""
 
+import gc
 import json
 import math
 import os
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -159,6 +161,40 @@ class ScoreFunctions(AttentionTest):
             with self.subTest(number):
                 theirs = {"score_mod": lambda score, *_, plain=plain: plain(score)}
                 self.check(inputs, {"score_mod": applied}, theirs)
+
+    def test_autocast_chooses_the_type(self):
+        q, k, v = heads(1, 1, 20, 8)
+        with torch.autocast(DEVICE, bfloat16):
+            y = flex_attention(q, k, v.bfloat16())
+        self.assertEqual(y.dtype, bfloat16)
+        self.assertLess(error_of(y, plain_attention(q, k, v)), 0.012)
+
+    def test_bad_calls_name_the_cause(self):
+        q, k, v = heads(1, 4, 20, 8, groups=2)
+        for arguments, error, cause in (
+            ((q, k, v), ValueError, "as many heads, or with enable_gqa"),
+            ((k, k, v[..., :4]), ValueError, "of one batch and head size"),
+            ((k, k, v.half()), TypeError, "expected one type"),
+            ((k, k, v, lambda score, *_: score), TypeError, "under @octile.jit"),
+            ((k, k, v, sinks_and_window), octile.CompilationError, r"takes \(score, b, h, q_idx"),
+            ((k, k, v, None, q > 0), TypeError, "Octile's create_block_mask"),
+            ((k, k, v, None, None, 0.0), ValueError, "scale must be positive"),
+        ):
+            with self.subTest(cause), self.assertRaisesRegex(error, cause):
+                flex_attention(*arguments)
+
+    def test_a_captured_tensor_goes_with_its_function(self):
+        def attend(bias):
+            @octile.jit
+            def biased(score, b, h, q_idx, kv_idx):
+                return score + bias[q_idx, kv_idx]
+
+            flex_attention(*heads(1, 1, 4, 8), biased)
+            return weakref.ref(bias)
+
+        gc.disable()
+        self.addCleanup(gc.enable)
+        self.assertIsNone(attend(reals(4, 4))())
 
     def test_torch_compile_steps_around_it(self):
         q, k, v = heads(1, 1, 20, 8)

@@ -65,7 +65,7 @@ class Launch(JitTest):
     def test_an_attribute_or_an_item_that_changes_is_seen(self):
         @octile.jit
         def keep(x):
-            tl.store(x, settings.tens * 10 + settings.table["ones"][0])
+            tl.store(x, settings.tens * 10 + sum(settings.table["ones"]))
 
         x, settings = zeros(1), SimpleNamespace(tens=1, table={"ones": [2]})
         first = keep[(1,)](x)
@@ -73,7 +73,7 @@ class Launch(JitTest):
         settings.tens = 3
         keep[(1,)](x)
         self.assertEqual(x.item(), 32)
-        settings.table["ones"][0] = 4
+        settings.table["ones"].append(2)
         keep[(1,)](x)
         self.assertEqual(x.item(), 34)
 

@@ -13,7 +13,7 @@ from octile._jit import translator
 from octile._jit.arguments import Form, Receiver, form_of
 from octile._jit.dtypes import float32, int32, unwrap
 from octile._jit.errors import CompilationError, NotInFrozenCache, OutOfResources, lacking
-from octile._jit.ir import Builder, Parameter, builder, building
+from octile._jit.ir import Builder, Parameter, building
 from octile._jit.source import Source
 from octile._native import device_of
 
@@ -156,10 +156,7 @@ class JITFunction(Launchable):
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """In another kernel, where it is inlined."""
-        builder()
-        bound = self.source.signature.bind(*arguments, **named)
-        bound.apply_defaults()
-        return translator.inline(self.source, dict(bound.arguments))
+        return translator.call(self.source, arguments, named)
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> Launch:
         values = self._bind(arguments, named)

@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 
+from octile._jit import translator
 from octile._jit.derivative import derivative
 from octile._jit.dtypes import Number, float32, int32
 from octile._jit.elements import ElementBuilder
 from octile._jit.errors import CompilationError
 from octile._jit.ir import building
 from octile._jit.kernel import JITFunction, load
+from octile._jit.source import Source
 from octile._jit.tensor import as_tensor, converted, tensor
 from octile._native import Object
 
@@ -29,12 +31,11 @@ class Spliced:
             raise TypeError(f"{cls.role} must be a function under @octile.jit, not {function!r}")
         known = function.compiled.get((cls, form))
         if known is None or not known.captures.are_current():
-            known = function.compiled[cls, form] = cls(function, *form)
+            known = function.compiled[cls, form] = cls(function.source, *form)
         return known
 
-    def __init__(self, function: JITFunction, *form: Any) -> None:
-        source = function.source
-        self._function = function
+    def __init__(self, source: Source, *form: Any) -> None:
+        self._source = source
         self._place = f"{source.file}:{source.tree.lineno}: in {source.name}"
         code = ElementBuilder(self.role, takes_tensors=self._takes_tensors)
         with building(code):
@@ -52,11 +53,11 @@ class Spliced:
 
     def _call(self, arguments: dict[str, tensor], *, gives_condition: bool = False) -> tensor:
         try:
-            self._function.source.signature.bind(*arguments)
+            self._source.signature.bind(*arguments)
         except TypeError as error:
             names = ", ".join(name.rpartition(".")[2] for name in arguments)
             raise CompilationError(f"{self._place}: {self.role} takes ({names}): {error}") from None
-        result = self._function(*arguments.values())
+        result = translator.call(self._source, arguments.values(), {})
         if not isinstance(result, tensor | Number) or (
             as_tensor(result).dtype.is_bool() != gives_condition
         ):

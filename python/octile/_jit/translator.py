@@ -5,11 +5,12 @@ import builtins
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 from octile._jit import arithmetic, control, debugging
+from octile._jit.captures import Getter
 from octile._jit.control import Names, Range, Unusable
 from octile._jit.dtypes import Number, constexpr, dtype, int1, unwrap
 from octile._jit.errors import CompilationError, StaticAssertionFailure, lacking
@@ -82,6 +83,13 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
 def inline(source: Source, arguments: Names) -> Any:
     """Emits a function's body, and returns its result."""
     return _Translator(source, arguments).block(source.tree.body)
+
+
+def call(source: Source, arguments: Iterable[Any], named: Names) -> Any:
+    builder()  # which raises if no kernel is being compiled
+    bound = source.signature.bind(*arguments, **named)
+    bound.apply_defaults()
+    return inline(source, dict(bound.arguments))
 
 
 def _assigned(value: Any) -> Any:
@@ -274,7 +282,7 @@ class _Translator:
             case ast.Attribute(owner, name):
                 return _attribute(self._value(owner), name)
             case ast.Subscript(owner, index):
-                return _item(self._value(owner), self._value(index))
+                return self._value(owner)[self._value(index)]
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self._value(part) for part in (lower, upper, step)))
             case ast.Tuple(items) | ast.List(items):  # since no loop could carry a list's growth
@@ -319,7 +327,7 @@ class _Translator:
 
     def _name(self, name: str) -> Any:
         if name not in self._names:
-            return _captured(self._source, name, Source.look_up)
+            return _captured(Source.look_up, self._source, name)
         if isinstance(value := self._names[name], Unusable):
             raise NameError(f"'{name}' {value.reason}")
         return value
@@ -333,15 +341,13 @@ class _Translator:
         return _BUILTINS.get(function, function)(*arguments, **options)
 
 
-def _captured(owner: Any, part: Hashable, get: Callable[[Any, Any], Any]) -> Any:
-    """A part of something that may change after the code is compiled."""
-    value = get(owner, part)
+def _captured(get: Getter, owner: Any, name: str) -> Any:
+    """Something that may change after the code is compiled."""
+    value = get(owner, name)
     # Each capture costs every launch a look-up, and a library's functions and types stay.
-    is_of_a_library = isinstance(owner, ModuleType) and (
-        callable(value) or isinstance(value, dtype)
-    )
-    if not is_of_a_library and not isinstance(value, ModuleType | Tile | Compound):
-        builder().captures.add(owner, part, functools.partial(get, owner, part), value)
+    is_fixed = isinstance(owner, ModuleType) and (callable(value) or isinstance(value, dtype))
+    if not is_fixed and not isinstance(value, ModuleType):
+        builder().captures.add(get, owner, name, value)
     return value
 
 
@@ -350,15 +356,10 @@ def _attribute(owner: Any, name: str) -> Any:
         return owner  # a constexpr, which has been unwrapped
     if name == "to" and isinstance(owner, Number):
         return as_tensor(owner).to
-    if type(owner).__module__.startswith(f"{__package__}."):  # one of ours, which never changes
+    is_ours = type(owner).__module__.startswith(f"{__package__}.")
+    if is_ours or isinstance(owner, tuple):  # neither of which ever changes
         return getattr(owner, name)
-    return _captured(owner, name, getattr)
-
-
-def _item(owner: Any, index: Any) -> Any:
-    if isinstance(owner, list | dict) and not isinstance(index, slice | Tile):
-        return _captured(owner, index, operator.getitem)
-    return owner[index]
+    return _captured(getattr, owner, name)
 
 
 def _connected(operands: Iterator[Any], *, decisive: bool) -> Any:

@@ -106,6 +106,9 @@ def flex_attention(
 
     `score_mod(score, b, h, q_idx, kv_idx)` changes each scaled score, ahead of the mask.
     """
+    if torch.is_autocast_enabled(query.device.type):
+        dtype = torch.get_autocast_dtype(query.device.type)
+        query, key, value = (x.to(dtype) for x in (query, key, value))
     _check_heads(query, key, value, enable_gqa)
     if scale is not None and not scale > 0:
         raise ValueError(f"scale must be positive, not {scale}")
