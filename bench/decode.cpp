@@ -27,11 +27,14 @@ std::vector<WeightForm> weight_forms(const Target& target, const std::string& on
       {"fp8 calibrated", {.calibrated = true}},
       {"bf16 2:4", {.precision = Precision::bf16, .sparse = {"blocks"}}},
       {"fp8 2:4", {.sparse = {"blocks"}}},
-      {"fp8 2:4 calibrated", {.sparse = {"blocks"}, .calibrated = true}}};
+      {"fp8 2:4 calibrated", {.sparse = {"blocks"}, .calibrated = true}},
+      {"nvfp4", {.precision = Precision::bf16, .weight_format = "nvfp4"}},
+      {"mxfp4", {.precision = Precision::bf16, .weight_format = "mxfp4"}}};
   std::erase_if(forms, [&](const WeightForm& form) {
     return form.name.find(only) == std::string::npos ||
            (form.options.precision == Precision::fp8 && !target.has_fp8()) ||
-           (!form.options.sparse.empty() && !target.is_cpu() && !target.has_bf16_mma());
+           (!(form.options.sparse.empty() && form.options.weight_format.empty()) &&
+            !target.is_cpu() && !target.has_bf16_mma());
   });
   require(!forms.empty(), "no row matches '{}'", only);
   return forms;

@@ -75,7 +75,7 @@ class Convert final : public Command {
   void declare(Flags& flags) override {
     declare_model_folder(flags, folder_);
     flags.text("--out", "DIR", out_, "A new folder for the result");
-    flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
+    flags.choice("--precision", {"fp8", "bf16", "fp32", "nvfp4", "mxfp4"}, precision_,
                  "Of the weights (as they are)");
     flags.choice("--format", kFormats, format_,
                  "Of the folder; transformers loads all but the first (octile)");
@@ -84,7 +84,8 @@ class Convert final : public Command {
     flags.texts("--keep-bf16", "PATTERN", keep_bf16_, "Linears that stay in BF16, as '*.fc2'");
     flags.choice("--sparsity", {"2:4"}, sparsity_, "Keep the largest two of every four weights");
     flags.texts("--layers", "PATTERN", layers_, "Linears to prune, as '*.mlp' (all in the blocks)");
-    flags.texts("--data", "FILE", data_, "Text to calibrate FP8 on, and to measure each step on");
+    flags.texts("--data", "FILE", data_,
+                "Text to calibrate FP8 or FP4 on, and to measure each step on");
     flags.toggle("--static-scales", static_scales_, "Fix the inputs' FP8 scales by it too");
     flags.integer("--max-tokens", 2, std::numeric_limits<std::int64_t>::max(), max_tokens_,
                   "Use only the first N tokens of it (8192)");
@@ -99,6 +100,11 @@ class Convert final : public Command {
           "the weights are in FP8 already, and are rounded again for their new scales; the model "
           "that they came from would give a more exact result");
     }
+    if (options.fp4 && !model.packed.empty()) {
+      model.notices.emplace_back(
+          "the weights are in FP4 already, and are rounded again; the model that they came from "
+          "would give a more exact result");
+    }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
     const std::vector<ConvertStep> steps =
@@ -106,10 +112,12 @@ class Convert final : public Command {
     if (!common.json) return print_line(fmt::format("saved to '{}'", out_));
 
     const ConvertStep &first = steps.front(), &last = steps.back();
-    Json summary = {{"out", out_},
-                    {"precision", name_of(options.precision.value_or(model.precision))},
-                    {"bytes", last.bytes},
-                    {"original_bytes", first.bytes}};
+    Json summary = {
+        {"out", out_},
+        {"precision",
+         options.fp4 ? options.fp4.name : name_of(options.precision.value_or(model.precision))},
+        {"bytes", last.bytes},
+        {"original_bytes", first.bytes}};
     if (last.perplexity) {
       summary.update({{"perplexity", *last.perplexity},
                       {"original_perplexity", *first.perplexity},
@@ -140,7 +148,12 @@ class Convert final : public Command {
       options.weight_scaling = static_cast<WeightScaling>(
           index_of_choice("weight scales", weight_scales_, kWeightScalings));
     }
-    if (!precision_.empty()) options.precision = parse_precision(precision_);
+    if (precision_.ends_with("fp4")) {
+      options.fp4 = MxFormat::parse(precision_);
+      options.precision = Precision::bf16;
+    } else if (!precision_.empty()) {
+      options.precision = parse_precision(precision_);
+    }
     if (data_.empty()) return options;
     options.length = length_;
     options.tokens = sample_tokens(model, data_, max_tokens_ == 0 ? kUsualTokens : max_tokens_);

@@ -32,7 +32,7 @@ class Eval final : public Command {
     const Runtime runtime(open_quietly(common));
     const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
     const auto [loss, tokens] = measure(runtime.context(), *model, data, length);
-    const std::string_view precision = name_of(model->options().precision);
+    const std::string precision = models::precision_name(model->options());
     if (!common.json) {
       print_line(fmt::format("perplexity {:.4f}, loss {:.4f}, on {} tokens in {}", std::exp(loss),
                              loss, tokens, precision));

@@ -150,7 +150,7 @@ class Generate final : public Command {
                 {"token_ids", tokens},
                 {"tokens_per_s", tokens.size() / spent.count()},
                 {"device", context.device().name()},
-                {"precision", name_of(model.options().precision)}});
+                {"precision", models::precision_name(model.options())}});
     return text;
   }
 

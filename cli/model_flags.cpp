@@ -9,8 +9,9 @@ namespace octile::cli {
 
 void ModelFlags::declare(Flags& flags) {
   declare_model_folder(flags, folder_);
-  flags.choice("--precision", {"fp8", "bf16", "fp32"}, precision_,
-               "Of the GEMMs (as stored, or bf16 for a Hugging Face model)");
+  flags.choice(
+      "--precision", models::precision_choices(), precision_,
+      "Of the GEMMs, or a format for their weights (as stored, or bf16 for a Hugging Face model)");
   flags.toggle("--fp8-attention", fp8_attention_, "Attend over whole sequences in E4M3");
 }
 
@@ -18,8 +19,7 @@ models::StoredModel ModelFlags::open() const { return open_model_folder(folder_)
 
 std::unique_ptr<InferenceModel> ModelFlags::load(const Context& context,
                                                  const models::StoredModel& stored) const {
-  const Precision precision = precision_.empty() ? stored.precision : parse_precision(precision_);
-  InferenceOptions options = stored.options(precision, context.target());
+  InferenceOptions options = stored.named_options(precision_, context.target());
   options.fp8_attention = fp8_attention_;
   std::unique_ptr<InferenceModel> model = stored.load(context, options);
   announce(context.device());

@@ -10,6 +10,7 @@
 #include "octile/runtime/io/weight_files.h"
 #include "octile/runtime/models/model_folder.h"
 #include "octile/runtime/models/sparsity.h"
+#include "octile/runtime/nn/layer_name.h"
 
 namespace octile::convert {
 namespace {
@@ -25,6 +26,10 @@ std::int64_t stored_bytes(const StoredModel& model) {
   };
   std::int64_t bytes = 0;
   for (const auto& [name, weight] : model.weights) bytes += bytes_of(weight);
+  for (const auto& [linear, weight] : model.packed) {
+    bytes -= bytes_of(model.weights.at(linear + ".weight"));
+    for (const auto& [suffix, tensor] : weight.tensors()) bytes += bytes_of(tensor);
+  }
   for (const std::string& linear : models::sparse_linears(model.spec, model.sparse)) {
     const Weight& weight = model.weights.at(linear + ".weight");
     bytes += weight.extents[0] * models::position_words(weight.extents[1]) * size_of(i32) -
@@ -52,20 +57,26 @@ void append_new(std::vector<std::string>& patterns, const std::vector<std::strin
   }
 }
 
+// For whatever changes the weights' values, or rounds them anew.
+void forget_codes(StoredModel& model) {
+  model.quantized.clear();
+  model.packed.clear();
+  model.input_scales.clear();
+}
+
 void prune(StoredModel& model, const std::vector<std::string>& patterns) {
   for (const std::string& linear : models::sparse_linears(model.spec, patterns)) {
     Weight& weight = model.weights.at(linear + ".weight");
     weight.read = [read = weight.read] { return models::pruned(read()); };
   }
   append_new(model.sparse, patterns);
-  model.quantized.clear();
-  model.input_scales.clear();
+  forget_codes(model);
 }
 
 void narrow(StoredModel& model, Precision precision, const std::vector<std::string>& keep_bf16) {
   model.precision = precision;
   model.weights = model.weights_for(precision);
-  model.quantized.clear();
+  forget_codes(model);
   append_new(model.keep_bf16, keep_bf16);
 
   std::map<std::string, DType> linears;
@@ -80,7 +91,30 @@ void narrow(StoredModel& model, Precision precision, const std::vector<std::stri
     const DType type = linears.contains(name) ? linears[name] : activation_type(precision);
     if (type != weight.element) hold(weight, weight.read().as(type));
   }
-  model.input_scales.clear();
+}
+
+// Rejects those that the format cannot hold.
+std::vector<std::string> fp4_linears(const StoredModel& model, const ConvertOptions& options) {
+  const MxFormat& format = options.fp4;
+  require(options.sparse.empty() && model.sparse.empty(), "a model cannot be both 2:4 and in {}",
+          format.name);
+  std::vector<std::string> names;
+  for (const auto& linear : model.spec.linears({"*"})) {
+    if (any_pattern_covers(model.keep_bf16, linear.name) ||
+        any_pattern_covers(options.keep_bf16, linear.name))
+      continue;
+    const std::int64_t inputs = model.weights.at(linear.name + ".weight").extents[1];
+    require(inputs % format.block == 0,
+            "{} needs a multiple of {} inputs, and {} has {}; leave it out with --keep-bf16",
+            format.name, format.block, linear.name, inputs);
+    names.push_back(linear.name);
+  }
+  return names;
+}
+
+void hold(StoredModel& model, const std::string& linear, models::Fp4Matrix value) {
+  const auto& packed = model.packed[linear] = models::Fp4Weight::holding(std::move(value));
+  model.weights.at(linear + ".weight") = packed.widened();
 }
 
 class Conversion {
@@ -116,6 +150,24 @@ class Conversion {
       if (weight.element != e4m3) continue;
       hold(weight, round_with_feedback(sources.at(name).read(), moments));
     }
+  }
+
+  void round_to_fp4(StoredModel& model, const ConvertOptions& options) {
+    const StoredModel wide = model;
+    const auto source = [&](const std::string& linear) {
+      return wide.weights.at(linear + ".weight").read();
+    };
+    narrow(model, Precision::bf16, options.keep_bf16);
+    for (const std::string& linear : fp4_linears(wide, options))
+      hold(model, linear, models::Fp4Matrix::of(context_, source(linear), options.fp4));
+    measure(std::string(options.fp4.name), model);
+    if (tokens_.empty()) return;
+    for (const auto& [linear, moments] : input_moments(wide)) {
+      if (!model.packed.contains(linear)) continue;
+      hold(model, linear,
+           round_with_feedback(source(linear), *model.packed.at(linear).read(), moments));
+    }
+    measure("calibrated", model);
   }
 
   void fix_input_scales(StoredModel& model) const {
@@ -156,8 +208,7 @@ void export_model(Conversion& conversion, StoredModel model, const ConvertOption
 
   model.precision = precision;
   model.fp8_head = false;
-  model.quantized.clear();
-  model.input_scales.clear();
+  forget_codes(model);
   append_new(model.keep_bf16, options.keep_bf16);
   if (options.static_scales) conversion.fix_input_scales(model);
 
@@ -176,18 +227,21 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
                                 ConvertObserver& observer) {
   const bool to_fp8 = options.precision == Precision::fp8;
   const bool calibrates = to_fp8 && !options.tokens.empty();
-  require(to_fp8 || options.keep_bf16.empty(), "--keep-bf16 needs --precision fp8");
+  require(to_fp8 || options.fp4 || options.keep_bf16.empty(),
+          "--keep-bf16 needs --precision fp8, nvfp4 or mxfp4");
   require(calibrates || !options.static_scales, "--static-scales needs --precision fp8 and --data");
   require(!calibrates || context.target().has_fp8(),
           "calibration needs FP8, which {} lacks; leave out --data, or give --device cpu",
           context.target().name());
   require(!options.weight_scaling || options.format == Format::compressed_tensors,
           "--weight-scales needs --format compressed-tensors");
+  require(!options.weight_scaling || !options.fp4, "--weight-scales needs --precision fp8");
   if (options.format != Format::octile) require_hub_form(model, options);
   for (const std::string& pattern : options.keep_bf16) model.spec.require_match(pattern);
   models::sparse_linears(model.spec, options.sparse);
   const int length = infer::window_length(model.spec, options.length);
   models::require_fit(model.weights, model.spec.parameters(), model.folder);
+  if (options.fp4) fp4_linears(model, options);
   const io::NewFolder folder(out);
   observer.on_start();
 
@@ -195,13 +249,21 @@ std::vector<ConvertStep> shrink(const Context& context, StoredModel model,
   // against.
   const auto is_narrow = [](const auto& entry) { return is_fp8(entry.second.element); };
   Precision& precision = model.precision;
-  if (to_fp8 && precision == Precision::fp8 && model.quantized.empty() &&
+  if ((to_fp8 || options.fp4) && precision == Precision::fp8 && model.quantized.empty() &&
       std::ranges::none_of(model.weights, is_narrow)) {
     precision = Precision::bf16;
   }
 
   Conversion conversion(context, options.tokens, length, observer);
   conversion.measure("original", model);
+  if (options.fp4) {
+    conversion.round_to_fp4(model, options);
+    folder.publish([&](const std::string& aside) {
+      if (options.format == Format::octile) return models::save_model(model, aside);
+      write_hub_folder(model, options, {}, aside);
+    });
+    return conversion.steps();
+  }
   if (!options.sparse.empty()) {
     prune(model, options.sparse);
     conversion.measure("2:4", model);

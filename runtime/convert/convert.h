@@ -15,14 +15,15 @@ namespace octile::convert {
 enum class Format : std::uint8_t { octile, transformers, compressed_tensors, fp8 };
 
 struct ConvertOptions {
-  std::vector<std::string> sparse;              // patterns of the Linears to prune
-  std::optional<Precision> precision;           // without it, each weight keeps its type
-  std::vector<std::string> keep_bf16;           // patterns of the Linears that FP8 leaves out
-  std::vector<std::int32_t> tokens;             // to calibrate and to measure on, if any
-  int length = 0;                               // of a window of them; 0 for the model's context
-  bool static_scales = false;                   // the tokens also fix the scales of FP8 inputs
-  Format format = Format::octile;               // any other needs a precision
+  std::vector<std::string> sparse;     // patterns of the Linears to prune
+  std::optional<Precision> precision;  // without it, each weight keeps its type
+  std::vector<std::string> keep_bf16;  // patterns of the Linears that FP8 or FP4 leaves out
+  std::vector<std::int32_t> tokens;    // to calibrate and to measure on, if any
+  int length = 0;                      // of a window of them; 0 for the model's context
+  bool static_scales = false;          // the tokens also fix the scales of FP8 inputs
+  Format format = Format::octile;      // any other needs a precision
   std::optional<WeightScaling> weight_scaling;  // of compressed-tensors; by channel without it
+  MxFormat fp4;  // for the Linears, with BF16 as the precision of the rest
 };
 
 // The model as a step left it. The first is called "original".

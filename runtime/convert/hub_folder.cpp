@@ -6,6 +6,7 @@
 #include <set>
 
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/models/hub_fp4.h"
 #include "octile/runtime/models/hub_fp8.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/models/hub_weights.h"
@@ -23,6 +24,10 @@ using models::StoredModel;
 constexpr int kWhole = ScaleGrid::kWhole;
 
 std::string without_last(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+bool is_linear(const HubPart& part) {
+  return part.parameter.starts_with("blocks.") && part.weight.extents.size() == 2;
+}
 
 // How the FP8 Linears are stored.
 struct Fp8Layout {
@@ -132,8 +137,7 @@ Json quantize(std::vector<HubPart>& parts, const StoredModel& model, const Conve
   for (const HubPart& part : parts) {
     if (!linears.contains(part.parameter)) {
       stored.push_back(in_type(part, bf16));
-      if (part.parameter.starts_with("blocks.") && part.weight.extents.size() == 2)
-        ignored.push_back(without_last(part.name));
+      if (is_linear(part)) ignored.push_back(without_last(part.name));
       continue;
     }
     const std::string linear = without_last(part.parameter);
@@ -148,6 +152,29 @@ Json quantize(std::vector<HubPart>& parts, const StoredModel& model, const Conve
                                        : compressed_tensors_config(layout, ignored);
 }
 
+// The same for a model whose Linears are in FP4 already. The parts of one share its tensor scale,
+// which servers that join them need.
+Json pack(std::vector<HubPart>& parts, const StoredModel& model, const MxFormat& format) {
+  std::vector<HubPart> stored;
+  std::vector<std::string> ignored = {"lm_head"};
+  std::map<std::string, std::int64_t> rows_done;
+  for (const HubPart& part : parts) {
+    const auto whole = model.packed.find(without_last(part.parameter));
+    if (whole == model.packed.end() || !is_linear(part)) {
+      stored.push_back(in_type(part, bf16));
+      if (is_linear(part)) ignored.push_back(without_last(part.name));
+      continue;
+    }
+    const Extents& extents = part.weight.extents;
+    const std::int64_t first =
+        std::exchange(rows_done[whole->first], rows_done[whole->first] + extents[0]);
+    for (const auto& [suffix, tensor] : whole->second.rows(first, extents[0]).tensors())
+      stored.push_back({part.name + suffix, part.parameter, tensor});
+  }
+  parts = std::move(stored);
+  return models::fp4_config(format, ignored);
+}
+
 }  // namespace
 
 void require_hub_form(const StoredModel& model, const ConvertOptions& options) {
@@ -155,13 +182,17 @@ void require_hub_form(const StoredModel& model, const ConvertOptions& options) {
           "transformers has no GPT-2 with experts or with grouped heads; leave out --format");
   require(options.precision.has_value(), "a Hugging Face folder needs a precision");
   const bool to_fp8 = options.precision == Precision::fp8;
+  require(!options.fp4 || options.format == Format::compressed_tensors,
+          "this --format cannot hold {}; give --format compressed-tensors, or none",
+          options.fp4.name);
   if (options.format == Format::transformers) {
     require(!to_fp8,
             "--format transformers holds bf16 or fp32; for fp8, give --format compressed-tensors "
             "or --format fp8");
     return;
   }
-  require(to_fp8, "this --format holds fp8; for bf16 or fp32, give --format transformers");
+  require(to_fp8 || options.fp4,
+          "this --format holds fp8; for bf16 or fp32, give --format transformers");
   require(!model.settings.model_family().names.transposed,
           "in transformers, {} has no Linear layers for this --format to quantise; leave out "
           "--format, or give --format transformers",
@@ -181,7 +212,9 @@ void write_hub_folder(const StoredModel& model, const ConvertOptions& options,
 
   std::vector<HubPart> parts = models::hub_parts(model.spec, model.settings.model_family().names,
                                                  model.weights_for(model.precision));
-  if (model.precision == Precision::fp8) {
+  if (options.fp4) {
+    config[models::kQuantizationKey] = pack(parts, model, options.fp4);
+  } else if (model.precision == Precision::fp8) {
     config[models::kQuantizationKey] = quantize(parts, model, options, moments);
   } else {
     for (HubPart& part : parts) part = in_type(part, wide);

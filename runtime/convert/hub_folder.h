@@ -12,7 +12,7 @@ namespace octile::convert {
 // Rejects a model or options that `options.format` cannot hold.
 void require_hub_form(const models::StoredModel& model, const ConvertOptions& options);
 
-// In `model.precision`, which is FP8 for the formats that quantise. Linears that have `moments` get
+// In `model.precision`, but for any Linears that are packed. Linears that have `moments` get
 // calibrated rounding. The folder must exist.
 void write_hub_folder(const models::StoredModel& model, const ConvertOptions& options,
                       const std::map<std::string, InputMoments>& moments,

@@ -18,6 +18,20 @@ constexpr double kDamping = 0.01;
 // Rows are rounded this many at a time, which share each read of the feedback.
 constexpr int kRowsAtOnce = 16;
 
+// Picks an element's code, given its nearest one and the value that would make up for the others.
+using ChooseCode = float (*)(float nearest, float wanted);
+
+// A zero may be pruned, and the largest code sets the scale, so both stay.
+float choose_e4m3(float nearest, float wanted) {
+  const bool stays = nearest == 0 || std::abs(nearest) == fp8_max(e4m3);
+  return stays ? nearest : interpreter::round_to(e4m3, wanted);
+}
+
+// A block's scale may be zero.
+float choose_e2m1(float nearest, float wanted) {
+  return std::isfinite(wanted) ? models::Fp4Matrix::nearest_element(wanted) : nearest;
+}
+
 // How one group of columns is rounded.
 class Feedback {
  public:
@@ -35,18 +49,15 @@ class Feedback {
     factor(std::move(rest));
   }
 
-  // `codes` has the nearest on entry. A zero may be pruned, and the largest code sets the scale, so
-  // both stay. A code stands for itself times its element of `scales`.
-  void round(const float* exact, const float* scales, float* codes, int rows,
+  // `codes` has the nearest on entry. A code stands for itself times its element of `scales`.
+  void round(ChooseCode choose, const float* exact, const float* scales, float* codes, int rows,
              std::int64_t pitch) const {
     std::vector<float> owed(rows * size_);
     for (int i = 0; i < size_; ++i) {
       for (int row = 0; row < rows; ++row) {
         const std::int64_t at = row * pitch + order_[i];
         float* debts = &owed[row * size_];
-        if (codes[at] != 0 && std::abs(codes[at]) != fp8_max(e4m3)) {
-          codes[at] = interpreter::round_to(e4m3, (exact[at] + debts[i]) / scales[at]);
-        }
+        codes[at] = choose(codes[at], (exact[at] + debts[i]) / scales[at]);
         const float error = exact[at] - codes[at] * scales[at];
         const float* shares = &shares_[i * size_];
         for (int j = i + 1; j < size_; ++j) debts[j] += error * shares[j];
@@ -83,22 +94,27 @@ void add_moments(const Context& context, const Tensor& x, const Tensor& moments)
   }
 }
 
-// `result` has the nearest codes on entry.
-void improve(models::HostTensor& result, const std::vector<float>& exact,
+// `codes` has the nearest on entry.
+void improve(ChooseCode choose, std::vector<float>& codes, const std::vector<float>& exact,
              const std::vector<float>& scales, const InputMoments& moments) {
-  const std::int64_t rows = result.extents[0], columns = result.extents[1];
-  std::vector<float> codes(exact.size());
-  interpreter::decode(e4m3, result.bytes.data(), codes.data(), codes.size());
-
+  const std::int64_t columns = std::ssize(moments) / kRoundingGroup,
+                     rows = std::ssize(codes) / columns;
   for (std::int64_t first = 0; first < columns; first += kRoundingGroup) {
     const Feedback feedback(&moments[first * kRoundingGroup],
                             std::min<std::int64_t>(kRoundingGroup, columns - first));
     autotune::for_each_in_parallel(ceil_div(rows, kRowsAtOnce), [&](std::size_t part) {
       const std::int64_t row = part * kRowsAtOnce, at = row * columns + first;
-      feedback.round(&exact[at], &scales[at], &codes[at],
+      feedback.round(choose, &exact[at], &scales[at], &codes[at],
                      std::min<std::int64_t>(kRowsAtOnce, rows - row), columns);
     });
   }
+}
+
+void improve(models::HostTensor& result, const std::vector<float>& exact,
+             const std::vector<float>& scales, const InputMoments& moments) {
+  std::vector<float> codes(exact.size());
+  interpreter::decode(e4m3, result.bytes.data(), codes.data(), codes.size());
+  improve(choose_e4m3, codes, exact, scales, moments);
   interpreter::encode(e4m3, codes.data(), result.bytes.data(), codes.size());
 }
 
@@ -140,6 +156,14 @@ models::HostTensor round_with_feedback(const models::HostTensor& weight,
   models::HostTensor result = grid.quantize(weight);
   improve(result, weight.values(), grid.expanded(), moments);
   return result;
+}
+
+models::Fp4Matrix round_with_feedback(const models::HostTensor& weight, models::Fp4Matrix nearest,
+                                      const InputMoments& moments) {
+  std::vector<float> codes = nearest.elements();
+  improve(choose_e2m1, codes, weight.values(), nearest.element_scales(), moments);
+  nearest.set_elements(codes);
+  return nearest;
 }
 
 }  // namespace octile::convert

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "octile/runtime/infer/evaluate.h"
+#include "octile/runtime/models/fp4_matrix.h"
 #include "octile/runtime/models/scale_grid.h"
 
 // Calibrated rounding, as in GPTQ. A Linear's inputs move together, so the error that rounding one
@@ -30,5 +31,8 @@ models::HostTensor round_with_feedback(const models::HostTensor& weight,
 // The codes for the scales of `grid`.
 models::HostTensor round_with_feedback(const models::HostTensor& weight,
                                        const models::ScaleGrid& grid, const InputMoments& moments);
+// Other codes for the scales of `nearest`.
+models::Fp4Matrix round_with_feedback(const models::HostTensor& weight, models::Fp4Matrix nearest,
+                                      const InputMoments& moments);
 
 }  // namespace octile::convert

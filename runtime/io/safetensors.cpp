@@ -22,8 +22,8 @@ constexpr std::uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr std::size_t kMaxAxes = 8;
 constexpr std::string_view kMetadata = "__metadata__";
 // In the order of DType.
-constexpr std::array<std::string_view, 9> kTypeNames = {"BOOL", "I32",  "U32",     "I64",    "F32",
-                                                        "F16",  "BF16", "F8_E4M3", "F8_E5M2"};
+constexpr std::array<std::string_view, 11> kTypeNames = {
+    "BOOL", "I32", "U32", "I64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "I8", "U8"};
 
 struct ForeignType {
   std::string_view name;
@@ -32,8 +32,6 @@ struct ForeignType {
 constexpr auto kForeignTypes = std::to_array<ForeignType>({{"F4", 4},
                                                            {"F6_E2M3", 6},
                                                            {"F6_E3M2", 6},
-                                                           {"U8", 8},
-                                                           {"I8", 8},
                                                            {"F8_E8M0", 8},
                                                            {"F8_E4M3FNUZ", 8},
                                                            {"F8_E5M2FNUZ", 8},
@@ -158,8 +156,8 @@ void write_safetensors(const std::string& path, const std::vector<TensorHeader>&
   std::uint64_t offset = 0;
   for (const std::size_t i : order) {
     const TensorHeader& tensor = tensors[i];
-    require(!is_narrow_integer(tensor.element), "Octile stores no {} tensor, which '{}' is",
-            name_of(tensor.element), tensor.name);
+    require(static_cast<std::size_t>(tensor.element) < kTypeNames.size(),
+            "Octile stores no {} tensor, which '{}' is", name_of(tensor.element), tensor.name);
     invariant(!header.contains(tensor.name), "two tensors share a name");
     const std::uint64_t begin = std::exchange(offset, offset + byte_count(tensor));
     header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.element))},

@@ -45,6 +45,15 @@ std::vector<std::string> sparse_names(const ModelSpec& spec, const InferenceOpti
   return names;
 }
 
+std::vector<std::string> rounded_names(const ModelSpec& spec, const InferenceOptions& options) {
+  std::vector<std::string> names;
+  if (options.weight_format.empty()) return names;
+  for (const auto& linear : spec.linears({"*"})) {
+    if (!any_pattern_covers(options.keep_bf16, linear.name)) names.push_back(linear.name);
+  }
+  return names;
+}
+
 ModelSpec with_fp8_attention(ModelSpec spec, Precision precision, const Target& target) {
   require(precision != Precision::fp32, "FP8 attention needs fp8 or bf16 precision, not fp32");
   require(target.has_fp8(), "FP8 attention needs a GPU that has FP8, and {} has none",
@@ -61,7 +70,7 @@ ModelSpec with_fp8_attention(ModelSpec spec, Precision precision, const Target& 
 
 struct InferenceModel::Layers {
   Layers(const Context& context, const ModelSpec& spec, const InferenceOptions& options)
-      : held(context, options, sparse_names(spec, options)),
+      : held(context, options, sparse_names(spec, options), rounded_names(spec, options)),
         transformer(
             Scope(parameters, no_scaling, options.precision, Memory::standard, options.keep_bf16)
                 .with_weights(held),

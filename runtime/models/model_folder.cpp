@@ -11,6 +11,7 @@
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/safetensors.h"
 #include "octile/runtime/io/stored_path.h"
+#include "octile/runtime/models/hub_fp4.h"
 #include "octile/runtime/models/hub_model.h"
 #include "octile/runtime/models/hub_weights.h"
 #include "octile/runtime/models/lora.h"
@@ -23,7 +24,8 @@ namespace {
 using io::file_in;
 
 constexpr std::string_view kConvertedFile = "converted.json";
-constexpr int kConvertedVersion = 1;
+// A model gets the oldest version that can hold it.
+constexpr int kConvertedVersion = 1, kFp4Version = 2;
 // Taking an offset from a gain rounds it, and a resumed run must go on from the very same bits.
 constexpr std::string_view kExactGainsFile = "gains.safetensors";
 
@@ -94,11 +96,14 @@ StoredModel open_checkpoint(const std::string& folder, const io::JsonView& recor
 }
 
 StoredModel open_converted(const std::string& folder) {
-  StoredModel model =
-      open_record(folder, io::JsonView(file_in(folder, kConvertedFile)), kConvertedVersion);
-  auto [weights, input_scales] = read_octile_weights(file_in(folder, io::kWeightsFile));
+  const io::JsonView record(file_in(folder, kConvertedFile));
+  const io::JsonView version = record["format_version"];
+  version.require_one_of({std::to_string(kConvertedVersion), std::to_string(kFp4Version)});
+  StoredModel model = open_record(folder, record, version.integer(kConvertedVersion, kFp4Version));
+  auto [weights, input_scales, packed] = read_octile_weights(file_in(folder, io::kWeightsFile));
   model.weights = std::move(weights);
   model.input_scales = std::move(input_scales);
+  model.packed = std::move(packed);
   return model;
 }
 
@@ -111,7 +116,9 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   const HubModel hub = describe_hub_model(io::JsonView(config, path));
 
   HubTensors tensors(folder, hub.family->names.prefix);
-  const Fp8Checkpoint fp8 = dequantize(tensors, quantization);
+  const Fp4Checkpoint fp4 = dequantize_fp4(tensors, quantization);
+  const Fp8Checkpoint fp8 =
+      is_fp4_checkpoint(quantization) ? Fp8Checkpoint() : dequantize(tensors, quantization);
   if (!adapter.empty()) merge_adapter(adapter, tensors, hub.spec, hub.family->names);
   auto [weights, unused] = read_hub_weights(std::move(tensors), hub.spec, hub.family->names);
 
@@ -129,7 +136,10 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   model.spec = model.settings.spec();
   model.weights = std::move(weights);
   if (hub.family->adjust != nullptr) hub.family->adjust(model.spec, model.weights);
-  if (adapter.empty()) adopt_fp8(model, fp8);
+  if (adapter.empty()) {
+    adopt_fp8(model, fp8);
+    adopt_fp4(model, fp4);
+  }
 
   model.fine_tuning = {
       {"preset", "gpt2"}, {"seq", std::min(model.spec.positions, 256)}, {"batch", 8}, {"lr", 5e-5}};
@@ -249,16 +259,18 @@ std::string_view weights_file(WeightsFormat format) {
 }
 
 void save_model(StoredModel model, const std::string& folder) {
-  write_octile_weights(file_in(folder, io::kWeightsFile), {model.weights, model.input_scales},
+  write_octile_weights(file_in(folder, io::kWeightsFile),
+                       {model.weights, model.input_scales, model.packed},
                        sparse_linears(model.spec, model.sparse));
   if (model.tokenizer) model.tokenizer->save(folder);
   io::Json config = model.fine_tuning;
   config.update(io::to_json(model.bind()));
-  const io::Json record = {{"format_version", kConvertedVersion},
-                           {"data_is_text", model.is_text},
-                           {"has_tokenizer", model.tokenizer != nullptr},
-                           {"end_tokens", model.end_tokens},
-                           {"config", config}};
+  const io::Json record = {
+      {"format_version", model.packed.empty() ? kConvertedVersion : kFp4Version},
+      {"data_is_text", model.is_text},
+      {"has_tokenizer", model.tokenizer != nullptr},
+      {"end_tokens", model.end_tokens},
+      {"config", config}};
   io::write_file(file_in(folder, kConvertedFile), io::to_text(record, 2) + "\n");
 }
 

@@ -60,8 +60,23 @@ OctileWeights read_octile_weights(const std::string& path) {
     return node ? node.mapped() : nullptr;
   };
 
-  // A weight's name sorts before those of its companions.
   OctileWeights model;
+  for (const io::StoredTensor& stored : file->tensors()) {
+    const std::string linear = stored.name.substr(0, stored.name.rfind('.'));
+    const std::string name = linear + ".weight";
+    if (stored.name != name + kPackedSuffix) continue;
+    const auto part = [&](const char* suffix) {
+      take(name, suffix);
+      return hub_tensor(file, file->at(name + suffix), path);
+    };
+    std::optional<HubTensor> global_scale;
+    if (left.contains(name + kGlobalScaleSuffix)) global_scale = part(kGlobalScaleSuffix);
+    model.packed[linear] =
+        Fp4Weight::stored(part(kPackedSuffix), part(kBlockScaleSuffix), global_scale);
+    model.weights[name] = model.packed[linear].widened();
+    require(!left.contains(name), "'{}' has the tensor '{}' both packed and not", path, name);
+  }
+  // A weight's name sorts before those of its companions.
   while (!left.empty()) {
     const io::StoredTensor& stored = *left.extract(left.begin()).mapped();
     const std::string& name = stored.name;
@@ -90,6 +105,12 @@ void write_octile_weights(const std::string& path, const OctileWeights& model,
   };
 
   for (const auto& [name, weight] : model.weights) {
+    const auto packed = model.packed.find(name.substr(0, name.rfind('.')));
+    if (packed != model.packed.end() && name.ends_with(".weight")) {
+      for (const auto& [suffix, part] : packed->second.tensors())
+        add(name, suffix, part.element, part.extents, [read = part.read] { return read().bytes; });
+      continue;
+    }
     const Extents& extents = weight.extents;
     const auto read = std::cref(weight.read);
     if (is_fp8(weight.element)) {

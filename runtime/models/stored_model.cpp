@@ -4,7 +4,9 @@
 #include <set>
 
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/text.h"
 #include "octile/runtime/device/out_of_memory.h"
+#include "octile/runtime/functional/mx.h"
 #include "octile/runtime/memory/dry_run.h"
 #include "octile/runtime/models/sparsity.h"
 
@@ -17,7 +19,7 @@ void require_room(Device& device, const ModelSpec& spec, const InferenceOptions&
   if (dry.live_bytes() <= device.available_bytes()) return;
   throw OutOfMemory(
       fmt::format("not enough memory: the model takes {} in {}, and the {} has {} free",
-                  format_bytes(dry.live_bytes()), name_of(options.precision), device.name(),
+                  format_bytes(dry.live_bytes()), precision_name(options), device.name(),
                   format_bytes(device.available_bytes())));
 }
 
@@ -30,12 +32,35 @@ void set_input_scales(const Context& context, const StoredModel& stored, Inferen
   }
 }
 
+void set_packed(const Context& context, const Fp4Matrix& matrix, const std::string& name,
+                const std::map<std::string, Tensor>& state) {
+  const auto [rows, columns] = std::pair(matrix.extents[0], matrix.extents[1]);
+  const Tensor codes = context.empty(u8, {rows, columns});
+  const Tensor scales = context.empty(u8, {rows, columns / matrix.format.block});
+  context.upload(codes, matrix.codes());
+  context.upload(scales, matrix.scales);
+  pack(context, codes, scales,
+       {matrix.format, state.at(name), state.at(name + "_block_scales"), columns});
+  if (!matrix.format.has_tensor_scale()) return;
+  std::vector<float> factors = matrix.divisors;
+  for (float& factor : factors) factor = 1 / factor;
+  context.write(state.at(name + "_channel_scales"), factors);
+}
+
 // Returns the names of the parameters that it has set.
 std::set<std::string> set_quantized(const Context& context, const StoredModel& stored,
                                     InferenceModel& model) {
   std::map<std::string, Tensor> state;
   for (const auto& [name, tensor] : model.state()) state[name] = tensor;
   std::set<std::string> done;
+  for (const auto& [linear, weight] : stored.packed) {
+    const std::string name = linear + ".weight";
+    if (weight.format.name != model.options().weight_format ||
+        !state.contains(name + "_block_scales"))
+      continue;
+    set_packed(context, *weight.read(), name, state);
+    done.insert(name);
+  }
   for (const auto& [linear, weight] : stored.quantized) {
     const std::string name = linear + ".weight";
     if (!is_fp8(state.at(name).element())) continue;
@@ -60,11 +85,22 @@ InferenceOptions StoredModel::options(Precision wanted, const Target& target) co
                            .fp8_head = fp8_head};
   options.calibrated = options.precision == Precision::fp8 && !input_scales.empty();
   for (const auto& [linear, weight] : quantized) options.weight_scaling[linear] = weight.scaling;
+  if (options.precision == Precision::bf16 && !packed.empty())
+    options.weight_format = packed.begin()->second.format.name;
   // Where there is no sparse product, pruned weights run dense, with their zeros.
   if (target.is_cpu() || (target.has_bf16_mma() && options.precision != Precision::fp32)) {
     options.sparse = sparse_linears(spec, sparse);
   }
   return options;
+}
+
+InferenceOptions StoredModel::named_options(const std::string& name, const Target& target) const {
+  if (name.empty()) return options(precision, target);
+  const bool is_format =
+      index_of_choice("precision", name, precision_choices()) >= precision_names().size();
+  InferenceOptions named = options(is_format ? Precision::bf16 : parse_precision(name), target);
+  named.weight_format = is_format ? name : "";
+  return named;
 }
 
 Weights StoredModel::weights_for(Precision wanted) const {
@@ -101,6 +137,17 @@ io::Bindings StoredModel::bind() {
                          {"keep_bf16", list(keep_bf16, "")},
                          {"fp8_head", toggle(fp8_head)}});
   return all;
+}
+
+std::vector<std::string> precision_choices() {
+  std::vector<std::string> names = precision_names();
+  std::ranges::move(MxFormat::names(), std::back_inserter(names));
+  return names;
+}
+
+std::string precision_name(const InferenceOptions& options) {
+  return options.weight_format.empty() ? std::string(name_of(options.precision))
+                                       : options.weight_format;
 }
 
 // Widened, and then scaled by its own amax again, an FP8 weight gets the codes that it had.

@@ -40,6 +40,8 @@ struct StoredModel {
   Weights weights;
   bool rounds_weights = false;  // its training cast them to FP8 from their BF16 values
   InputScales input_scales;     // none unless they are fixed
+  // All of one format. `weights` has the same values, widened, as it has those of `quantized`.
+  Fp4Weights packed;
 
   // Of a Hugging Face folder:
   bool is_imported = false;
@@ -49,8 +51,12 @@ struct StoredModel {
 
   // Where its generation_config.json would be.
   [[nodiscard]] const std::string& settings_folder() const { return base.empty() ? folder : base; }
-  // As it was stored, but in `wanted`, or the nearest precision that the target has.
+  // As it was stored, but in `wanted`, or the nearest precision that the target has. FP4 weights
+  // stay so in BF16.
   [[nodiscard]] InferenceOptions options(Precision wanted, const Target& target) const;
+  // The same by one of precision_choices(), or as it was stored if `name` is empty. A precision's
+  // name widens any FP4 weights.
+  [[nodiscard]] InferenceOptions named_options(const std::string& name, const Target& target) const;
   // Those from which its weights in `wanted` are cast.
   [[nodiscard]] Weights weights_for(Precision wanted) const;
   // Rejects weights whose names and shapes are not the model's, and a model that the device
@@ -59,6 +65,11 @@ struct StoredModel {
                                                      const InferenceOptions& options) const;
   [[nodiscard]] io::Bindings bind();
 };
+
+// The precisions, and then the microscaling formats.
+std::vector<std::string> precision_choices();
+// That of the weights' format, if they have one.
+std::string precision_name(const InferenceOptions& options);
 
 // Where a weight waits on the device for InferenceModel::set().
 Tensor staging_for(const Context& context, const Weight& weight);

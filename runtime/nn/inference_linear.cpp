@@ -48,7 +48,10 @@ void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const Quan
   const Tensor& scales = held_->weight->channel_scales;
   const EpilogueSteps scaling =
       scales ? EpilogueSteps(ops::built_in::column_scales(), {scales}) : EpilogueSteps();
-  linear_forward(context, x, held_->weight->dense, scaling | all_steps(epilogue), y, group_ends);
+  const Epilogue steps = scaling | all_steps(epilogue);
+  const PackedMatrix& packed = held_->weight->packed;
+  if (packed.words) return linear_forward(context, x, packed, steps, y, group_ends);
+  linear_forward(context, x, held_->weight->dense, steps, y, group_ends);
 }
 
 bool InferenceLinear::needs_amax() const {

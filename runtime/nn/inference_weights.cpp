@@ -30,6 +30,17 @@ void cast_weight(const Context& context, const Tensor& from, const QuantizedTens
   cast(context, as_matrix(from), destination);
 }
 
+void round_weight(const Context& context, const Tensor& from, const HeldWeight& to) {
+  const MxRounding rounding{to.rounding};
+  if (to.dense.data)
+    return cast_weight(context, round_to_mx(context, from, rounding).data, to.dense);
+  const MxCodes cast = encode_mx(context, from, rounding);
+  pack(context, cast.codes, cast.scales, to.packed);
+  if (!cast.tensor_scale) return;
+  const float inverse = 1 / context.read_floats(cast.tensor_scale).front();
+  context.write(to.channel_scales, std::vector(to.channel_scales.size(), inverse));
+}
+
 }  // namespace
 
 void HeldWeight::set(const Context& context, const Tensor& value) const {
@@ -39,6 +50,7 @@ void HeldWeight::set(const Context& context, const Tensor& value) const {
   require(is_float(value.element()) && !is_fp8(value.element()),
           "the parameter '{}' must be given in f32, f16 or bf16, not {}", source->name,
           name_of(value.element()));
+  if (rounding) return round_weight(context, value, *this);
   if (channel_scales) context.write(channel_scales, std::vector(channel_scales.size(), 1.0F));
   if (dense.data) return cast_weight(context, value, dense);
   // Pruning comes first, since the cast would make ties of magnitudes that differ.
@@ -50,7 +62,10 @@ void HeldWeight::set(const Context& context, const Tensor& value) const {
 
 std::vector<NamedTensor> HeldWeight::state() const {
   std::vector<NamedTensor> parts = {
-      {name, dense.data ? dense.data : sparse.values},
+      {name, dense.data},
+      {name, sparse.values},
+      {name, packed.words},
+      {name + "_block_scales", packed.scales},
       {name + "_positions", sparse.positions},
       {name + "_inverse_scale", dense.data ? dense.inverse_scale : sparse.inverse_scale},
       {name + "_channel_scales", channel_scales}};
@@ -59,11 +74,17 @@ std::vector<NamedTensor> HeldWeight::state() const {
 }
 
 InferenceWeights::InferenceWeights(const Context& context, InferenceOptions options,
-                                   std::vector<std::string> sparse)
+                                   std::vector<std::string> sparse,
+                                   std::vector<std::string> rounded)
     : options(std::move(options)),
       unread{.amax = context.zeros(f32, {1}), .non_finite = context.zeros(i32, {1})},
       context_(&context),
-      sparse_(std::move(sparse)) {}
+      sparse_(std::move(sparse)),
+      rounded_(std::move(rounded)) {
+  require(this->options.weight_format.empty() || this->options.precision == Precision::bf16,
+          "weights in {} need bf16 precision, which a GPU has from compute capability 8.0 on",
+          this->options.weight_format);
+}
 
 std::shared_ptr<const LinearWeight> InferenceWeights::make(const Scope& scope,
                                                            const Request& request) {
@@ -72,6 +93,12 @@ std::shared_ptr<const LinearWeight> InferenceWeights::make(const Scope& scope,
   const bool is_sparse = std::ranges::count(sparse_, scope.name()) > 0;
   require(request.groups == 1 || !is_sparse, "{} is a stack of experts, which cannot be held 2:4",
           scope.name());
+  if (std::ranges::count(rounded_, scope.name()) > 0) {
+    require(!is_sparse, "{} cannot be both 2:4 and in {}", scope.name(), options.weight_format);
+    const HeldLinear& linear =
+        linears.emplace_back(HeldLinear{scope.name(), &hold_rounded(name, request)});
+    return std::make_shared<InferenceLinear>(*this, linear, request.groups);
+  }
 
   // A tied head reads the embedding itself, unless it needs it in another form.
   const HeldWeight* table = request.weight.name != name ? &hold_value(request.weight) : nullptr;
@@ -107,6 +134,23 @@ const HeldWeight& InferenceWeights::hold(std::string name, const Parameter& sour
   } else {
     weight.dense = {context_->empty(element, source.extents), {}, inverse_scale};
   }
+  return weights.emplace_back(std::move(weight));
+}
+
+const HeldWeight& InferenceWeights::hold_rounded(std::string name, const Request& request) {
+  const std::vector<std::int64_t>& extents = request.weight.extents;
+  const MxFormat format = MxFormat::parse(options.weight_format);
+  HeldWeight weight{
+      .name = std::move(name), .source = &request.weight, .element = bf16, .rounding = format};
+  if (format.is_fp4()) {
+    // Each expert's scales must start on a 16-byte boundary.
+    require(request.groups == 1 || extents[0] / request.groups % 4 == 0,
+            "in {} the experts of {} need a multiple of 4 outputs", format.name, weight.name);
+    weight.packed = empty_packed(*context_, format, extents[0], extents[1]);
+  } else {
+    weight.dense = {context_->empty(bf16, extents)};
+  }
+  if (format.has_tensor_scale()) weight.channel_scales = context_->empty(f32, {extents[0]});
   return weights.emplace_back(std::move(weight));
 }
 

@@ -171,5 +171,5 @@ class Convert(FolderTest):
             self.assert_rejects(cause, *command)
         self.assert_rejects(cause, "convert", "--model=out", "--out=again", "--precision=bf16")
         record = self.folder / "out/converted.json"
-        record.write_text(json.dumps({**json.loads(record.read_text()), "format_version": 2}))
-        self.assert_rejects("format_version is 2", *command)
+        record.write_text(json.dumps({**json.loads(record.read_text()), "format_version": 3}))
+        self.assert_rejects("format_version is 3", *command)

@@ -217,6 +217,8 @@ class BenchTest(CommandTest):
         self.assertEqual(rows["bf16"]["bytes"], 2 * 256 * (4 * 256 + 3 * 512 + 256))
         self.assertAlmostEqual(rows["fp8"]["bytes_over_bf16"], 0.5, places=3)
         self.assertAlmostEqual(rows["fp8 2:4"]["bytes_over_bf16"], 0.3125, places=3)
+        self.assertEqual(rows["mxfp4"]["bytes_over_bf16"], 4.25 / 16)
+        self.assertAlmostEqual(rows["nvfp4"]["bytes_over_bf16"], 4.5 / 16, delta=0.01)
         for row in rows.values():
             self.assertLess(row["error"], 0.2)
             self.assertEqual(sum(op["uses"] for op in row["profile"] if op["op"] == "gemm"), 5)
