@@ -65,12 +65,14 @@ BatchRunner::BatchRunner(const Context& context, const InferenceModel& model,
                                    : model.spec().vocabulary),
       tile_tokens_(tokens_in_tile(model.spec())),
       pool_(context.device()),
-      context_(context.device(), context.stream(), pool_),
+      temporaries_(pool_),
+      context_(context.device(), context.stream(), temporaries_),
       page_table_(context_.zeros(i32, {limits.sequences, limits.pages_each})),
       table_rows_(limits.sequences) {
+  const Context exact(context.device(), context.stream(), pool_);
   for (const BlockSpec& block : model.spec().blocks) {
-    cache_.push_back(KvPages::zeros(context_, cache_element(model, options), block.attention.heads,
-                                    limits.pages));
+    cache_.push_back(
+        KvPages::zeros(exact, cache_element(model, options), block.attention.heads, limits.pages));
   }
   constexpr int kWordsPerRow = 6 + kSettingsWords;  // see upload()
   const std::int64_t most_rows = padded(limits.step_tokens);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <map>
 #include <memory>
 #include <span>
@@ -32,6 +33,19 @@ class BatchRunner {
  private:
   struct Inputs;
 
+  // A pool keeps a block of every size that it has met, and a batch grows by a few rows at a time.
+  // Powers of two keep their sum in proportion to the largest.
+  class Temporaries final : public Allocator {
+   public:
+    explicit Temporaries(Pool& pool) : pool_(&pool) {}
+    std::shared_ptr<void> allocate(std::size_t bytes) override {
+      return pool_->allocate(std::bit_ceil(bytes));
+    }
+
+   private:
+    Pool* pool_;
+  };
+
   [[nodiscard]] std::int64_t padded(std::int64_t rows) const;
   void update_page_table(const Sequence& sequence);
   Inputs upload(std::span<const Chunk> chunks, std::span<const ops::SampleSettings> sampling);
@@ -40,8 +54,8 @@ class BatchRunner {
   const InferenceModel* model_;
   BatchLimits limits_;
   int symbols_, tile_tokens_;
-  // The graphs share its temporaries, which outlive no pass.
   Pool pool_;
+  Temporaries temporaries_;  // which the graphs share, and which outlive no pass
   Context context_;
   std::vector<KvPages> cache_;
   Tensor page_table_, words_, chosen_;

@@ -58,8 +58,16 @@ BatchLimits choose_limits(const Context& context, const InferenceModel& model,
   const std::size_t page_bytes = BatchRunner::page_bytes(model, options);
   const auto affordable = static_cast<std::int64_t>(context.device().available_bytes() / 4 * 3 /
                                                     std::max<std::size_t>(page_bytes, 1));
-  const std::int64_t allowed = options.cache_tokens > 0 ? pages_for(options.cache_tokens)
-                                                        : std::max(affordable, needs.front());
+  const std::int64_t allowed =
+      options.cache_tokens > 0 ? pages_for(options.cache_tokens) : affordable;
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    const std::int64_t most = most_cached(requests[i], model.spec());
+    require(
+        pages_for(most) <= allowed,
+        "request {}: the prompt and its completion may take {} tokens, and there is memory for a "
+        "KV cache of only {}; lower its max_tokens",
+        i, most, allowed * ops::kPageTokens);
+  }
   const std::int64_t wanted = std::reduce(needs.begin(), needs.begin() + sequences);
   return {sequences, step_tokens, std::min(wanted, allowed), needs.front()};
 }

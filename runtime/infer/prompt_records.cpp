@@ -97,8 +97,10 @@ void PromptRecords::add(nlohmann::json record, const std::string& place) {
   if (const JsonView most = fields["max_tokens"]; !most.is_null())
     request.max_tokens = most.integer(1, kMostTokens);
   const std::uint64_t seed = fields["seed"].is_null() ? 0 : read_seed(fields["seed"]);
-  request.sampling.seed =
-      static_cast<std::int64_t>((seed + (has_own_seed ? 0 : requests_.size())) & kLargestSeed);
+  // A long stride, or jobs with neighbouring seeds would share most of their draws.
+  constexpr std::uint64_t kStride = 0x9E3779B97F4A7C15;
+  request.sampling.seed = static_cast<std::int64_t>(
+      (seed + (has_own_seed ? 0 : requests_.size() * kStride)) & kLargestSeed);
   read_prompt(fields, request);
   located(fields, [&] { validate(request, model_->spec, options_); });
   requests_.push_back(std::move(request));

@@ -22,7 +22,7 @@ class PromptRecords {
   using ChatTemplate = std::function<std::vector<std::int32_t>(const io::Json& messages)>;
 
   // `defaults` has the fields of any record that lacks them, but its seed is the first record's,
-  // and rises by one for each. The model must outlive this.
+  // from which the others' follow. The model must outlive this.
   PromptRecords(const models::StoredModel& model, nlohmann::json defaults,
                 const BatchOptions& options, ChatTemplate chat_template);
 

@@ -42,12 +42,12 @@ class Prompts(FolderTest):
 
     def test_each_line_has_a_seed_of_its_own_and_may_override_the_flags(self) -> None:
         record = {"token_ids": [5, 6, 7]}
-        overrides: list[Line] = [{}, {}, {"seed": 11.0}, {"temperature": 0}, {"top_k": 1}]
+        overrides: list[Line] = [{}, {}, {"seed": 10.0}, {"temperature": 0}, {"top_k": 1}]
         flags = "--tokens=12", "--temperature=5", "--seed=10"
         lines = self.generate([record | more for more in overrides], *flags)
         first, second, seeded, cold, narrow = (line["token_ids"] for line in lines)
         self.assertNotEqual(first, second)
-        self.assertEqual(second, seeded)
+        self.assertEqual(first, seeded)
         self.assertEqual(cold, narrow)
         self.assertEqual(cold, self.generate([record], "--tokens=12")[0]["token_ids"])
 

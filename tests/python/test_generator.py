@@ -46,6 +46,12 @@ class Generator(unittest.TestCase):
 
         prompts = ["a", "a", "b"]
         before = self.generator.generate(prompts, max_tokens=9, temperature=5, seed=3)
+        rollouts = [
+            tuple(completion.token_ids)
+            for seed in (1, 2)
+            for completion in self.generator.generate([[1]] * 3, max_tokens=9, temperature=5, seed=seed)
+        ]
+        self.assertEqual(len(set(rollouts)), 6)
         self.assertNotEqual(before[0], before[1])
         with self.assertRaisesRegex(ValueError, r"'prompts\[1\]': the prompt is empty"):
             self.generator.generate(["a", []])
