@@ -40,12 +40,13 @@ std::vector<std::int32_t> typical_starts(std::size_t count, std::int64_t tokens)
   return starts;
 }
 
-// Each list has every block, and only its first is partial.
-std::vector<std::int32_t> typical_lists(const ir::TensorView& table) {
+// Each list has every block, and only its first is partial. All are if a score function might give
+// no number for what the mask hides.
+std::vector<std::int32_t> typical_lists(const AttentionShape& p, const ir::TensorView& table) {
   const auto blocks = static_cast<std::int32_t>(table.extents[2]) - attention::BlockList::kHeader;
   std::vector<std::int32_t> lists;
   for (std::int64_t list = 0; list < table.extents[0] * table.extents[1]; ++list) {
-    lists.insert(lists.end(), {blocks, 1});
+    lists.insert(lists.end(), {blocks, p.score ? blocks : 1});
     for (std::int32_t block = 0; block < blocks; ++block) lists.push_back(block);
   }
   return lists;
@@ -56,12 +57,13 @@ std::vector<std::int32_t> typical_lists(const ir::TensorView& table) {
 Example<AttentionForward> example(const AttentionForward& p) { return attention_example(p); }
 Example<AttentionBackward> example(const AttentionBackward& p) { return attention_example(p); }
 
-ExampleData example_data(const AttentionShape&, std::string_view name, const TensorLookup& tensor) {
+ExampleData example_data(const AttentionShape& p, std::string_view name,
+                         const TensorLookup& tensor) {
   const auto count = [&] { return static_cast<std::size_t>(element_count(tensor(name))); };
   const auto rows = [&] {
     return static_cast<std::int32_t>(tensor(name.ends_with('q') ? "q" : "k").extents[2]);
   };
-  if (name == "key_blocks" || name == "query_blocks") return {typical_lists(tensor(name))};
+  if (name == "key_blocks" || name == "query_blocks") return {typical_lists(p, tensor(name))};
   if (name == "lengths") return {std::vector(count(), rows())};
   if (name == "cu_seqlens_q" || name == "cu_seqlens_k") return {typical_starts(count(), rows())};
   if (name != "spans_q" && name != "spans_k") return {};

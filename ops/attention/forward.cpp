@@ -139,7 +139,8 @@ Kernel forward(const AttentionForward& p, const Config& config, const Target& ta
       const Sequence& sequence = tile.sequence;
       const Value top = tile.first + consumer * rows;
       const SharedTile query = queries.acquire()[0].rows(consumer * rows, rows);
-      const OnlineSoftmax softmax(k, rows, to_exponent, p.fp8_operands ? 8 : 0);
+      const OnlineSoftmax softmax(k, rows, to_exponent, p.fp8_operands ? 8 : 0,
+                                  static_cast<bool>(p.score));
       const Variable out = k.variable(k.full({f32, {rows, width}}, 0));
       const auto site_of = [&](Value step) {
         return visibility.site(sequence, tile.head, top, tile.keys.start(step),

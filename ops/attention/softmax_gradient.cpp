@@ -54,7 +54,9 @@ Weights SoftmaxGradient::weigh(Value products, Value lse, const ScoreTile& at,
     return at.dropout->from(at.first_query, at.first_key)
         .apply(weights, k_.column_indices(at.shape.columns), k_.row_indices(at.shape.rows));
   };
-  return {p_.element, exp2(score.value * to_exponent - lse), score.derivative,
+  const Value exponents = score.value * to_exponent - lse;
+  // The limit is as in OnlineSoftmax.
+  return {p_.element, exp2(p_.score ? minimum(exponents, 0.0F) : exponents), score.derivative,
           at.dropout ? drop : Weights::Drop(), keeps_exact};
 }
 

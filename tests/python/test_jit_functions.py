@@ -155,12 +155,21 @@ class ScoreFunctions(AttentionTest):
             (lambda x: tl.clamp(-x, -0.5, 1.0), lambda x: (-x).clamp(-0.5, 1)),
             (lambda x: tl.where(x > 1, tl.sqrt(x), x), lambda x: x.where(x <= 1, x.abs().sqrt())),
             (lambda x: libdevice.pow(tl.abs(x) + 1, x / 4), lambda x: (x.abs() + 1) ** (x / 4)),
+            (lambda x: tl.sqrt(tl.maximum(x, 0.0)), lambda x: x.relu().sqrt()),
             (lambda x: libdevice.copysign(x + 1, -1.0), lambda x: -(x + 1).abs()),
         ]
         for number, (chosen.function, plain) in enumerate(pairs):
             with self.subTest(number):
                 theirs = {"score_mod": lambda score, *_, plain=plain: plain(score)}
                 self.check(inputs, {"score_mod": applied}, theirs)
+
+    def test_a_large_finite_score_hides_a_key(self):
+        @octile.jit
+        def near(score, b, h, q_idx, kv_idx):
+            return tl.where(tl.abs(q_idx - kv_idx) < 9, score, -1e10)
+
+        plain = {"mask_mod": lambda b, h, q, k: (q - k).abs() < 9}
+        self.check(heads(1, 1, 300, 8), {"score_mod": near}, plain)
 
     def test_autocast_chooses_the_type(self):
         q, k, v = heads(1, 1, 20, 8)

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import torch
 
@@ -76,6 +76,16 @@ class Launch(JitTest):
         settings.table["ones"].append(2)
         keep[(1,)](x)
         self.assertEqual(x.item(), 34)
+
+    def test_a_type_in_a_users_module_that_changes_is_seen(self):
+        @octile.jit
+        def keep(x):
+            tl.store(x, tl.cast(1.5, config.kind))
+
+        x, config = zeros(1), ModuleType("config")
+        for config.kind, expected in ((tl.float32, 1.5), (tl.int32, 1)):
+            keep[(1,)](x)
+            self.assertEqual(x.item(), expected)
 
     def test_a_global_that_changes_is_seen(self):
         x = zeros(1)

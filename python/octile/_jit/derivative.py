@@ -55,6 +55,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "tan": lambda y, x: (1 + y * y,),
 }
 _EXTREMES = "min", "max", "min_number", "max_number"
+# Their partial derivatives may be no number where the operand does not vary, as after a clamp.
+_SINGULAR = "sqrt", "sqrt_rn", "rsqrt", "log", "log2", "log10", "log1p", "pow", "reciprocal", "div"
 
 
 def derivative(result: tensor, by: tensor, applications: Iterable[Application]) -> Any:
@@ -85,7 +87,8 @@ def _tangent(application: Application, given: list[Any]) -> Any:
         return _tangent(Application("select", [y == operands[0]], y, where), [0, *given])
     if function not in _PARTIALS:
         return Unusable(f"{where}: Octile lacks the derivative of a {function}")
-    terms = map(_product, _PARTIALS[function](y, *operands), given)
+    product = _guarded_product if function in _SINGULAR else _product
+    terms = map(product, _PARTIALS[function](y, *operands), given)
     nonzero = [term for term in terms if not _is(term, 0)]
     return sum(nonzero[1:], nonzero[0]) if nonzero else 0
 
@@ -98,6 +101,12 @@ def _product(a: Any, b: Any) -> Any:
     if _is(a, 0) or _is(b, 0):
         return 0
     return b if _is(a, 1) else a if _is(b, 1) else a * b
+
+
+def _guarded_product(partial: Any, tangent: Any) -> Any:
+    product = _product(partial, tangent)
+    is_known = not isinstance(tangent, tensor) or not isinstance(product, tensor)
+    return product if is_known else select(tangent == 0, 0.0, product)
 
 
 def _sign(x: tensor) -> tensor:

@@ -344,8 +344,9 @@ class _Translator:
 def _captured(get: Getter, owner: Any, name: str) -> Any:
     """Something that may change after the code is compiled."""
     value = get(owner, name)
-    # Each capture costs every launch a look-up, and a library's functions and types stay.
-    is_fixed = isinstance(owner, ModuleType) and (callable(value) or isinstance(value, dtype))
+    # Each capture costs every launch a look-up, and the language's functions and types stay.
+    library = owner.__name__.partition(".")[0] if isinstance(owner, ModuleType) else ""
+    is_fixed = library in ("octile", "math") and (callable(value) or isinstance(value, dtype))
     if not is_fixed and not isinstance(value, ModuleType):
         builder().captures.add(get, owner, name, value)
     return value

@@ -55,8 +55,15 @@ def linear_with_epilogue(
     return y.view(shape).contiguous()
 
 
-@functools.cache
 def _one_on(device: torch.device) -> Tensor:
+    # What is made during a capture is filled only when the graph replays.
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        return torch.ones(1, dtype=torch.float32, device=device)
+    return _kept_one_on(device)
+
+
+@functools.cache
+def _kept_one_on(device: torch.device) -> Tensor:
     with outside_tracers():
         return torch.ones(1, dtype=torch.float32, device=device)
 

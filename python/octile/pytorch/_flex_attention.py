@@ -27,10 +27,12 @@ class BlockMask:
         self.shape = batch, heads, *lengths
         self._mask, self._versions = mask, _versions(mask)
         down, across = (-(-length // _BLOCK) for length in lengths)
-        self._lists = {
-            name: torch.empty(batch, rows, _LIST_HEADER + others, dtype=torch.int32, device=device)
-            for name, rows, others in (("key_blocks", down, across), ("query_blocks", across, down))
-        }
+        shapes = {"key_blocks": (down, across), "query_blocks": (across, down)}
+        with torch.inference_mode(False):  # a later pass may save them for its gradients
+            self._lists = {
+                name: torch.empty(batch, rows, _LIST_HEADER + others, dtype=torch.int32, device=device)
+                for name, (rows, others) in shapes.items()
+            }
         device_of(self._lists["key_blocks"].device).call(
             "attention_block_lists",
             mask=mask.native.address,
