@@ -105,6 +105,11 @@ class Convert final : public Command {
           "the weights are in FP4 already, and are rounded again; the model that they came from "
           "would give a more exact result");
     }
+    if (!options.fp4 && !model.packed.empty()) {
+      model.notices.emplace_back(
+          "the weights are in FP4, and the result holds them widened; give --precision nvfp4 or "
+          "mxfp4 for 4 bits");
+    }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
     const std::vector<ConvertStep> steps =

@@ -103,7 +103,11 @@ std::vector<std::string> fp4_linears(const StoredModel& model, const ConvertOpti
     if (any_pattern_covers(model.keep_bf16, linear.name) ||
         any_pattern_covers(options.keep_bf16, linear.name))
       continue;
-    const std::int64_t inputs = model.weights.at(linear.name + ".weight").extents[1];
+    const models::Extents& extents = model.weights.at(linear.name + ".weight").extents;
+    const std::int64_t inputs = extents[1];
+    require(linear.experts <= 1 || extents[0] / linear.experts % 4 == 0,
+            "in {} an expert needs a multiple of 4 outputs; leave {} out with --keep-bf16",
+            format.name, linear.name);
     require(inputs % format.block == 0,
             "{} needs a multiple of {} inputs, and {} has {}; leave it out with --keep-bf16",
             format.name, format.block, linear.name, inputs);

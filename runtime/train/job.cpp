@@ -226,6 +226,8 @@ void choose_base(Job& job, const std::string& name, const std::string& folder) {
 void choose_precision(Job& job, const Assignments& assignments, const Target& target) {
   Precision& precision = job.config.options.precision;
   precision = supported_precision(precision, target);
+  // The microscaling recipes multiply in BF16 anyway.
+  if (job.config.options.recipe.is_microscaled()) return;
   if (!target.emulates_fp8() || find_assignment(assignments, "precision") != nullptr) return;
   precision = Precision::bf16;
   job.notices.push_back(fmt::format(

@@ -21,6 +21,13 @@ class Microscaling(FolderTest):
         record = json.loads(next(self.folder.glob("mxfp8/*/checkpoint.json")).read_text())
         self.assertEqual(record["config"]["fp8_format"], "e4m3")
 
+    def test_a_recipe_holds_where_fp8_is_emulated_and_has_no_fp8_head(self) -> None:
+        flags = "--steps=1", "--batch=1", "--seq=8", "--data=text.txt", "--fp8-head", "--out=run"
+        lines = self.lines("train", "--recipe=mxfp8", "--device=cpu", "--arch=sm_100", *flags)
+        self.assertEqual(lines[-1]["precision"], "fp8")
+        record = json.loads(next(self.folder.glob("run/*/checkpoint.json")).read_text())
+        self.assertFalse(record["config"]["fp8_head"])
+
     def test_a_resumed_run_rounds_as_the_original_does(self) -> None:
         flags = "--recipe=nvfp4", "--experts=2", "--accumulate=2", "--batch=2"
         whole = self.losses(*flags, "--steps=6", "--recompute")
