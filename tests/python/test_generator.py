@@ -49,7 +49,9 @@ class Generator(unittest.TestCase):
         rollouts = [
             tuple(completion.token_ids)
             for seed in (1, 2)
-            for completion in self.generator.generate([[1]] * 3, max_tokens=9, temperature=5, seed=seed)
+            for completion in self.generator.generate(
+                [[1]] * 3, max_tokens=9, temperature=5, seed=seed
+            )
         ]
         self.assertEqual(len(set(rollouts)), 6)
         self.assertNotEqual(before[0], before[1])

@@ -30,7 +30,9 @@ class BlockMask:
         shapes = {"key_blocks": (down, across), "query_blocks": (across, down)}
         with torch.inference_mode(False):  # a later pass may save them for its gradients
             self._lists = {
-                name: torch.empty(batch, rows, _LIST_HEADER + others, dtype=torch.int32, device=device)
+                name: torch.empty(
+                    batch, rows, _LIST_HEADER + others, dtype=torch.int32, device=device
+                )
                 for name, (rows, others) in shapes.items()
             }
         device_of(self._lists["key_blocks"].device).call(
