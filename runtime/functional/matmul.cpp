@@ -44,17 +44,20 @@ Tensor scales_for(const QuantizedTensor& matrix, const Tensor& scales, std::int6
   return !matrix.granularity.is_2d() || groups > 0 ? scales : scales[0];
 }
 
+GemmOperand wide_operand(const QuantizedTensor& matrix, std::int64_t groups, bool is_transposed) {
+  return {.stored = grouped(matrix.data, groups),
+          .inverse_scale = matrix.is_scaled ? matrix.inverse_scale : Tensor(),
+          .is_transposed = is_transposed};
+}
+
 GemmOperand summed_along_rows(const QuantizedTensor& matrix, std::int64_t groups = 0) {
+  if (!is_fp8(matrix.element())) return wide_operand(matrix, groups, /*is_transposed=*/false);
   return {grouped(matrix.data, groups), scales_for(matrix, matrix.inverse_scale, groups),
           matrix.granularity};
 }
 
 GemmOperand summed_along_columns(const QuantizedTensor& matrix, std::int64_t groups = 0) {
-  if (!is_fp8(matrix.element())) {
-    return {.stored = grouped(matrix.data, groups),
-            .inverse_scale = matrix.inverse_scale,
-            .is_transposed = true};
-  }
+  if (!is_fp8(matrix.element())) return wide_operand(matrix, groups, /*is_transposed=*/true);
   require(static_cast<bool>(matrix.transposed),
           "a backward pass needs what a forward pass saves in training, not in evaluation");
   const Tensor& scales =

@@ -48,7 +48,9 @@ MxCodes cast_to_mx(const Context& context, const Tensor& x, const MxRounding& ro
 
 QuantizedTensor round_to_mx(const Context& context, const Tensor& x, const MxRounding& rounding) {
   const MxCodes values = cast_to_mx(context, x, rounding, /*codes=*/false);
-  return {.data = values.codes, .inverse_scale = values.inverse_scale};
+  return {.data = values.codes,
+          .inverse_scale = values.inverse_scale,
+          .is_scaled = static_cast<bool>(values.inverse_scale)};
 }
 
 MxCodes encode_mx(const Context& context, const Tensor& x, const MxRounding& rounding) {

@@ -29,6 +29,7 @@ struct QuantizedTensor {
   // i32 [1], a multiple of 128 that only the device reads. If it is given, later rows are padding
   // that may hold anything. Products leave them out, and those rows of a result are padding too.
   Tensor real_rows;
+  bool is_scaled = false;  // `inverse_scale` counts even though the type is wider than FP8
 
   [[nodiscard]] QuantFormat format() const { return {element(), granularity, scale_type}; }
   [[nodiscard]] DType element() const { return data ? data.element() : transposed.element(); }
