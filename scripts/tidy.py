@@ -25,6 +25,7 @@ DECLARATION = re.compile(
     r"|^(?!namespace|template|using|TEST)[\w\[][^=({\n]*[ *&](\w+)(?:[(\[{;]| =)",
     re.MULTILINE,
 )
+FURTHER_CONSTANT = re.compile(r", (k[A-Z]\w*) =")  # as in "constexpr int kRows = 1, kSize = 2;"
 STAYS_ALONE = re.compile(r'^(#define |extern "C"|int main\()', re.MULTILINE)
 DIRECTIVE = re.compile(r"^using namespace [\w:]+;", re.MULTILINE)
 
@@ -60,6 +61,8 @@ def make_batches(build: Path, sources: list[Path]) -> list[Batch]:
         kind = Kind(own_flags or (), frozenset(DIRECTIVE.findall(text)))
         private = "\n".join(PRIVATE_PART.findall(text))
         names = {type_name or name for type_name, name in DECLARATION.findall(private)}
+        for line in re.findall(r"^const.*", private, re.MULTILINE):
+            names.update(FURTHER_CONSTANT.findall(line))
         for batch in batches:
             has_room = kind.flags and len(batch.sources) < MOST_IN_BATCH
             if has_room and batch.kind == kind and batch.names.isdisjoint(names):
@@ -83,7 +86,8 @@ def joined_findings(batch: Batch) -> str | None:
         # A change to the macros is what lets the next source include the same headers.
         joined.write("#undef NEXT_SOURCE\n".join(source.read_text() for source in batch.sources))
         joined.flush()
-        return findings(joined.name, "--", *batch.kind.flags)
+        beside = sorted({f"-iquote{source.parent}" for source in batch.sources})
+        return findings(joined.name, "--", *batch.kind.flags, *beside)
 
 
 def passes(build: Path, batch: Batch) -> bool:
