@@ -107,8 +107,14 @@ class Convert final : public Command {
     }
     if (!options.fp4 && !model.packed.empty()) {
       model.notices.emplace_back(
-          "the weights are in FP4, and the result holds them widened; give --precision nvfp4 or "
+          "the weights are in FP4, and the result is in a wider type; give --precision nvfp4 or "
           "mxfp4 for 4 bits");
+    }
+    if (options.fp4.has_tensor_scale() && options.format != Format::octile &&
+        model.spec.has_experts()) {
+      model.notices.emplace_back(
+          "transformers 5.17 ignores the experts' weight_global_scale, and so runs this folder "
+          "wrongly; for that library, give --precision mxfp4 or --keep-bf16 '*.mlp'");
     }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);

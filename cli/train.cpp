@@ -56,7 +56,11 @@ class Train final : public Command {
   [[nodiscard]] Job prepare(const Device& device, int ranks) const {
     require(!compare_ || (request_.out.empty() && request_.resume.empty()),
             "--compare makes two runs, so it takes neither --out nor --resume");
-    Job job = prepare_job(request_, device.info(), ranks);
+    train::Request request = request_;
+    // There the default is BF16.
+    if (compare_ && device.target().emulates_fp8())
+      request.flags.insert(request.flags.begin(), {"precision", "--compare", {"fp8"}});
+    Job job = prepare_job(request, device.info(), ranks);
     require(!compare_ || device.target().has_fp8(), "--compare needs FP8, which {} lacks",
             device.target().name());
     require(!compare_ || job.config.options.precision == Precision::fp8,

@@ -40,6 +40,10 @@ class Completion:
 def _record(prompt: Prompt) -> dict[str, Any]:
     if isinstance(prompt, Mapping):
         return dict(prompt)
+    if isinstance(prompt, bytes):
+        raise ValueError("a prompt cannot be bytes; decode it, or give a list of token ids")
+    if isinstance(prompt, list) and prompt and isinstance(prompt[0], Mapping):
+        return {"messages": prompt}
     return {"prompt" if isinstance(prompt, str) else "token_ids": prompt}
 
 
@@ -65,10 +69,14 @@ class Generator:
         kv_cache_tokens: int | None = None,
         fp8_kv_cache: bool = False,
     ) -> None:
+        limits = {"batch": batch, "step_tokens": step_tokens, "kv_cache_tokens": kv_cache_tokens}
+        for name, limit in limits.items():
+            if limit is not None and limit < 1:
+                raise ValueError(f"{name} must be at least 1, not {limit}")
         self._handle = _create()
         # At exit, another thread may still be generating.
         weakref.finalize(self, _destroy, self._handle).atexit = False
-        self._lock = threading.Lock()
+        self._lock, self._is_generating = threading.RLock(), False
         notices = self._call(
             "open",
             model=os.fspath(model),
@@ -106,11 +114,14 @@ class Generator:
         sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
         done: dict[int, Completion] = {}
         with self._lock:
+            if self._is_generating:
+                raise RuntimeError("on_completion cannot call generate(); call it again afterwards")
             chats = [
                 self._chat_prompt(index, record["messages"])
                 for index, record in enumerate(records)
                 if record.get("messages") is not None
             ]
+            self._is_generating = True
             try:
                 for notice in self._call(
                     "start", records=records, chats=chats, defaults=defaults | sampling
@@ -123,6 +134,7 @@ class Generator:
                         if on_completion:
                             on_completion(index, done[index])
             finally:
+                self._is_generating = False
                 self._call("finish")
         return [done[index] for index in range(len(records))]
 

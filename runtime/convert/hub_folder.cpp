@@ -195,7 +195,7 @@ void require_hub_form(const StoredModel& model, const ConvertOptions& options) {
           "this --format holds fp8; for bf16 or fp32, give --format transformers");
   require(!model.settings.model_family().names.transposed,
           "in transformers, {} has no Linear layers for this --format to quantise; leave out "
-          "--format, or give --format transformers",
+          "--format, or give --format transformers and no --precision",
           model.settings.family);
   require(!options.static_scales ||
               (options.format != Format::fp8 && options.weight_scaling != WeightScaling::block),

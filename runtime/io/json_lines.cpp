@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "octile/compiler/support/error.h"
 #include "octile/runtime/io/json_text.h"
 
 namespace octile::io {
@@ -23,6 +24,9 @@ void for_each_json_line(const std::string& path,
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     const std::string place = fmt::format("{}:{}", path, number);
     require_json_size(line.size(), kSmallJsonBytes, place);
+    require(line.find_first_not_of("[{ \t") != std::string_view::npos,
+            "'{}' starts a value of several lines; give JSON Lines, with one object on each",
+            place);
     visit(parse_json_as<nlohmann::json>(line, place), place);
   }
 }

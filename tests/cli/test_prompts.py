@@ -66,6 +66,7 @@ class Prompts(FolderTest):
     def test_a_bad_line_is_named_before_any_work(self) -> None:
         for line, cause in (
             ('{"prompt": "a"', " is not valid JSON"),
+            ("[", " starts a value of several lines"),
             ('"a"', " must be an object"),
             ("{}", " needs exactly one of"),
             ('{"prompt": "a", "token_ids": [1]}', " needs exactly one of"),

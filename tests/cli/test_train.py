@@ -154,6 +154,7 @@ class Train(CommandTest):
         for flags, precision in (
             (["--arch=sm_100"], "bf16"),
             (["--arch=sm_103", "--precision=fp8"], "fp8"),
+            (["--arch=sm_100", "--compare"], "fp8"),
             (["--arch=sm_120"], "fp8"),
         ):
             output, errors = self.octile("train", "--json", "--device=cpu", *flags, *small)

@@ -95,6 +95,8 @@ class Fp4Checkpoints(FolderTest):
                     ours, theirs = f"{model_type}-{precision}", f"{model_type}-{precision}-hub"
                     summary = self.convert(ours, "--precision", precision)
                     self.convert(theirs, "--precision", precision, "--format=compressed-tensors")
+                    warns = "runs this folder wrongly" in self.notices
+                    self.assertEqual(warns, bool(options) and precision == "nvfp4")
                     loss = self.loss("model", precision)
                     self.assertEqual([self.evaluate(f)["loss"] for f in (ours, theirs)], [loss] * 2)
                     self.assertAlmostEqual(loss, self.loss(ours), delta=0.01)

@@ -46,6 +46,10 @@ class Generator(unittest.TestCase):
 
         prompts = ["a", "a", "b"]
         before = self.generator.generate(prompts, max_tokens=9, temperature=5, seed=3)
+        with self.assertRaisesRegex(RuntimeError, "cannot call generate"):
+            self.generator.generate([[1]], on_completion=lambda *_: self.generator.generate([[1]]))
+        with self.assertRaisesRegex(ValueError, "cannot be bytes"):
+            self.generator.generate([b"ab"])
         rollouts = [
             tuple(completion.token_ids)
             for seed in (1, 2)
