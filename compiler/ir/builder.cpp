@@ -26,7 +26,10 @@ Builder::Builder(std::string name, KernelOptions options, Location where)
               .warps = options.warps,
               .cluster = options.cluster,
               .occupancy = options.occupancy,
-              .block_scaled_mma = options.block_scaled_mma} {}
+              .block_scaled_mma = options.block_scaled_mma,
+              .stages = options.stages} {}
+
+Builder::Builder(const Kernel& original) : kernel_(original) { kernel_.body.clear(); }
 
 Kernel Builder::finish() {
   verify(kernel());
@@ -51,6 +54,8 @@ Region& Builder::region() {
   require_unfinished();
   return scope_ != nullptr ? scope_->body : kernel_.body;
 }
+
+void Builder::append(Operation operation) { region().push_back(std::move(operation)); }
 
 void Builder::append(Instruction instruction, Location where) {
   region().push_back({std::move(instruction), kNone, where});

@@ -189,6 +189,7 @@ struct KernelOptions {
   int cluster = 1;
   int occupancy = 0;
   bool block_scaled_mma = false;  // needs that Feature
+  int stages = kDefaultStages;    // of shared memory, for the operands of a plain loop's products
 };
 
 struct RoleOptions {
@@ -286,6 +287,13 @@ class Builder {
   // The id of `value`, which must come from this builder.
   [[nodiscard]] ValueId own(Value value, Location where) const;
 
+  // Internal, for a rewrite: starts with all of `original` but its body, whose operations can then
+  // be appended as they are.
+  explicit Builder(const Kernel& original);
+  void append(Operation operation);
+  // What `body` builds, which is not appended.
+  Region capture(const Body& body, bool repeats = false);
+
  private:
   friend Value;
   friend Variable;
@@ -307,7 +315,6 @@ class Builder {
   Region& region();
   ParameterId declare(Parameter parameter);
   Value new_value(Type type);
-  Region capture(const Body& body, bool repeats = false);
 
   Kernel kernel_;
   Scope* scope_ = nullptr;

@@ -219,12 +219,19 @@ Value cumulative_sum(const Operand& x, int axis) {
   return value.builder().append(Scan{axis, value.id()}, value.type(), x.where());
 }
 
-Value dot(const Operand& a, const Operand& b) {
+namespace {
+
+Value product(const Operand& a, const Operand& b, bool is_fast) {
   const Value left = value_of(a);
   Builder& k = left.builder();
   const Value right = b.resolve(k);
-  return k.append(Dot{left.id(), right.id()}, {f32, {left.shape().rows, right.shape().columns}},
-                  a.where());
+  return k.append(Dot{left.id(), right.id(), is_fast},
+                  {f32, {left.shape().rows, right.shape().columns}}, a.where());
 }
+
+}  // namespace
+
+Value dot(const Operand& a, const Operand& b) { return product(a, b, /*is_fast=*/false); }
+Value fast_dot(const Operand& a, const Operand& b) { return product(a, b, /*is_fast=*/true); }
 
 }  // namespace octile::ir

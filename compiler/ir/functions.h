@@ -75,5 +75,7 @@ Value min(const Operand& x, int axis = kBothAxes);
 Value cumulative_sum(const Operand& x, int axis);
 
 Value dot(const Operand& a, const Operand& b);
+// Trades precision for speed on a GPU: see Dot.
+Value fast_dot(const Operand& a, const Operand& b);
 
 }  // namespace octile::ir

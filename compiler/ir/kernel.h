@@ -19,6 +19,7 @@ inline constexpr int kMaxRank = 4;
 inline constexpr int kWarpSize = 32;
 // The most that a wait may leave unfinished.
 inline constexpr int kMaxPending = 7;
+inline constexpr int kDefaultStages = 3;
 
 struct Parameter {
   enum class Kind : std::uint8_t { scalar, input, output, inout };
@@ -41,6 +42,10 @@ struct SharedBuffer {
   Type tile;
   int stages;
   Location where;
+  // It lasts only for the innermost region that holds all its uses, and its memory is reused
+  // outside. A Sync must come before its first use there, and all copies and products must end
+  // there.
+  bool is_scoped = false;
 };
 
 // `count` barriers, each of whose phases takes `arrivals` Arrives.
@@ -59,6 +64,7 @@ struct Kernel {
   int occupancy = 0;  // programs that must fit a multiprocessor at once; 0 leaves it open
   // FP8 products take the block-scaled instruction, with scales of 1.
   bool block_scaled_mma = false;
+  int stages = kDefaultStages;  // of shared memory, for the operands of a plain loop's products
   std::array<ValueId, 3> grid = {kNone, kNone, kNone};  // computable at launch; kNone is 1
   std::vector<Parameter> parameters;
   std::vector<Type> values;

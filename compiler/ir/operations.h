@@ -133,9 +133,11 @@ struct Scan {
   ValueId input;
 };
 
-// [M, K] by [K, N], accumulated in f32.
+// [M, K] by [K, N], accumulated in f32. If `is_fast`, a GPU may cut f32 operands to TF32, and may
+// keep a sum that FP8 products are added to in the tensor cores' shorter accumulator.
 struct Dot {
   ValueId a, b;
+  bool is_fast = false;
 };
 
 struct Transpose {
@@ -216,6 +218,7 @@ struct Write {
 struct For {
   ValueId index, begin, end, step;
   Region body;
+  int stages = 0;  // if positive, it replaces the kernel's
 };
 
 // Repeats while a variable, one boolean, is true.
@@ -358,6 +361,7 @@ struct Mma {
   SharedView b;
   ValueId accumulate;
   std::optional<SharedView> positions;
+  bool is_fast = false;  // as in Dot
 };
 
 inline constexpr int kTermsPerPositionWord = 32;

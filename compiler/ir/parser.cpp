@@ -76,6 +76,7 @@ class Parser {
     kernel_.cluster = option("cluster");
     kernel_.occupancy = option("occupancy");
     kernel_.block_scaled_mma = in_.accept("block_scaled_mma");
+    if (in_.peek() == "stages") kernel_.stages = option("stages");
     kernel_.body = region();
     verify(kernel_);
     return std::move(kernel_);
@@ -193,6 +194,7 @@ class Parser {
     } else if (in_.accept("shared")) {
       SharedBuffer buffer{.name = name(), .stages = integer(), .where = in_.origin()};
       buffer.tile = after("x").type();
+      buffer.is_scoped = in_.accept("scoped");
       kernel_.buffers.push_back(std::move(buffer));
     } else if (in_.accept("barriers")) {
       kernel_.barriers.push_back(
@@ -238,7 +240,7 @@ class Parser {
     if (word == "iota") return Iota{};
     if (word == "reduce") return Reduce{combiner(), value()};
     if (word == "scan") return scan();
-    if (word == "dot") return Dot{value(), after(",").value()};
+    if (word == "dot") return Dot{value(), after(",").value(), in_.accept("fast")};
     if (word == "transpose") return Transpose{value()};
     if (word == "slice") return Slice{value(), after("at").integer(), after(",").integer()};
     if (word == "reshape") return Reshape{value()};
@@ -296,6 +298,7 @@ class Parser {
   For loop() {
     const ValueId index = values_.take();
     For loop{index, after("from").value(), after("below").value(), after("by").value()};
+    if (in_.peek() == "stages") loop.stages = option("stages");
     values_.define(index, {i32});
     loop.body = region();
     return loop;
@@ -339,6 +342,7 @@ class Parser {
     if (in_.accept("sparse")) mma.positions = after("at").view();
     mma.b = after("*").view();
     mma.accumulate = after(",").after("accumulate").value();
+    mma.is_fast = in_.accept("fast");
     return mma;
   }
 

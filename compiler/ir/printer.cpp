@@ -20,14 +20,17 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(kernel) {}
 
   std::string run() {
-    line(kernel_.where, fmt::format("kernel {} warps={} cluster={} occupancy={}{} {{", kernel_.name,
-                                    kernel_.warps, kernel_.cluster, kernel_.occupancy,
-                                    kernel_.block_scaled_mma ? " block_scaled_mma" : ""));
+    line(
+        kernel_.where,
+        fmt::format(
+            "kernel {} warps={} cluster={} occupancy={}{}{} {{", kernel_.name, kernel_.warps,
+            kernel_.cluster, kernel_.occupancy, kernel_.block_scaled_mma ? " block_scaled_mma" : "",
+            kernel_.stages == kDefaultStages ? "" : fmt::format(" stages={}", kernel_.stages)));
     ++depth_;
     for (const Parameter& parameter : kernel_.parameters) declare(parameter);
     for (const SharedBuffer& buffer : kernel_.buffers) {
-      line(buffer.where,
-           fmt::format("shared {}: {} x {}", buffer.name, buffer.stages, to_string(buffer.tile)));
+      line(buffer.where, fmt::format("shared {}: {} x {}{}", buffer.name, buffer.stages,
+                                     to_string(buffer.tile), buffer.is_scoped ? " scoped" : ""));
     }
     for (const BarrierArray& array : kernel_.barriers) {
       line(array.where,
@@ -121,7 +124,9 @@ class Printer {
   static std::string describe(const Scan& op) {
     return fmt::format("scan %{} along {}", op.input, op.axis);
   }
-  static std::string describe(const Dot& op) { return fmt::format("dot %{}, %{}", op.a, op.b); }
+  static std::string describe(const Dot& op) {
+    return fmt::format("dot %{}, %{}{}", op.a, op.b, op.is_fast ? " fast" : "");
+  }
   static std::string describe(const Transpose& op) { return "transpose " + text(op.input); }
   static std::string describe(const Slice& op) {
     return fmt::format("slice %{} at {}, {}", op.input, op.row, op.column);
@@ -148,7 +153,8 @@ class Printer {
     return fmt::format("${} = %{}", op.variable, op.value);
   }
   static std::string describe(const For& op) {
-    return fmt::format("for %{} from %{} below %{} by %{}", op.index, op.begin, op.end, op.step);
+    return fmt::format("for %{} from %{} below %{} by %{}{}", op.index, op.begin, op.end, op.step,
+                       op.stages == 0 ? "" : fmt::format(" stages={}", op.stages));
   }
   static std::string describe(const While& op) { return fmt::format("while ${}", op.condition); }
   static std::string describe(const If& op) { return "if " + text(op.condition); }
@@ -198,10 +204,10 @@ class Printer {
     return fmt::format("wait {} parity %{}", place(op.barrier), op.parity);
   }
   std::string describe(const Mma& op) const {
-    return fmt::format("mma ${} = {}{} * {}, accumulate %{}", op.accumulator,
+    return fmt::format("mma ${} = {}{} * {}, accumulate %{}{}", op.accumulator,
                        std::visit([&](const auto& a) { return place(a); }, op.a),
                        op.positions ? " sparse at " + place(*op.positions) : "", place(op.b),
-                       op.accumulate);
+                       op.accumulate, op.is_fast ? " fast" : "");
   }
   static std::string describe(const MmaWait& op) { return fmt::format("mma_wait {}", op.pending); }
 

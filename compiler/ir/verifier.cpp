@@ -96,6 +96,7 @@ class Verifier {
     expect(is_power_of_two_up_to(kernel_.cluster, kMaxCluster),
            "a cluster must be a power of two up to {}, not {}", kMaxCluster, kernel_.cluster);
     expect(kernel_.occupancy >= 0, "occupancy cannot be {}", kernel_.occupancy);
+    expect(kernel_.stages >= 1, "a kernel needs a stage or more, not {}", kernel_.stages);
 
     std::set<std::string_view> names;
     const auto claim = [&](const std::string& name, const Location& where) {
@@ -110,6 +111,8 @@ class Verifier {
       claim(buffer.name, buffer.where);
       expect_sound(buffer.tile.shape);
       expect(buffer.stages >= 1, "'{}' needs a stage or more, not {}", buffer.name, buffer.stages);
+      expect(!buffer.is_scoped || !has_roles_, "'{}' is scoped, which suits no kernel with roles",
+             buffer.name);
     }
     for (const BarrierArray& array : kernel_.barriers) {
       claim(array.name, array.where);
@@ -383,6 +386,7 @@ class Verifier {
 
   void check(const For& op) const {
     for (const ValueId id : {op.begin, op.end, op.step}) expect_scalar(id, i32, "a loop's bound");
+    expect(op.stages >= 0, "a loop cannot have {} stages", op.stages);
   }
 
   void check(const While& op) const {
