@@ -90,12 +90,16 @@ def make_peer(arguments: argparse.Namespace, parts: list[str], device: torch.dev
         use_cache=False,
     )
     config = peft.LoraConfig(r=arguments.rank, target_modules="all-linear")
-    model = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
+    adapted = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
     if "torchao" in parts:
         from torchao.float8 import convert_to_float8_training
 
         convert_to_float8_training(model, module_filter_fn=lambda _, name: "base_layer" in name)
-    return torch.compile(model) if "compiled" in parts else model
+    if "compiled" in parts:  # the blocks share one compilation
+        for part in [*model.model.layers, model.model.norm]:
+            part.compile(dynamic=False)
+        model.loss_function = torch.compile(model.loss_function, dynamic=False)
+    return adapted
 
 
 def time_peer(arguments: argparse.Namespace, side: str, examples: list[Example]) -> Row:
