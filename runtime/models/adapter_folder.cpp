@@ -37,8 +37,6 @@ struct Target {
   [[nodiscard]] std::string up() const { return qualified(linear, LoraOptions::kUp); }
 };
 
-float alpha_of(const LoraSettings& lora) { return lora.alpha.value_or(lora.rank); }
-
 std::vector<Target> targets_of(const ModelSettings& model, const LoraSettings& lora) {
   const ModelSpec spec = model.spec();
   const TensorNames& names = model.model_family().names;
@@ -145,7 +143,7 @@ std::string digest_of_weights(const std::string& hub_folder) {
 
 LoraOptions LoraSettings::options(const ModelSettings& model) const {
   if (rank == 0) return {};
-  LoraOptions options{rank, alpha_of(*this) / static_cast<float>(rank)};
+  LoraOptions options{rank, alpha_or_default() / static_cast<float>(rank)};
   for (const Target& target : targets_of(model, *this)) {
     for (const Section& section : target.sections)
       options.sections[target.linear].push_back(section.outputs);
@@ -170,7 +168,7 @@ void write_adapter(const std::string& folder, const ModelSettings& model, const 
   // A folder's path is absolute, and only a name has a revision.
   const std::size_t at = base_name.starts_with('/') ? std::string::npos : base_name.find('@');
   // vLLM takes alpha for an integer.
-  const float alpha = alpha_of(lora);
+  const float alpha = lora.alpha_or_default();
   const io::Json config = {
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},

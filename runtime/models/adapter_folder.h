@@ -33,10 +33,11 @@ std::string digest_of_weights(const std::string& hub_folder);
 // The adapters that a run trains.
 struct LoraSettings {
   int rank = 0;                      // 0 for no LoRA
-  std::optional<float> alpha;        // an update counts this over the rank, or once
+  std::optional<float> alpha;        // an update counts this over the rank
   std::vector<std::string> targets;  // shell patterns; none for all that can be adapted
 
   explicit operator bool() const { return rank > 0; }
+  [[nodiscard]] float alpha_or_default() const { return alpha.value_or(2.0F * rank); }
   // One adapter for each Linear of `transformers`. Throws InputError if a pattern covers none.
   [[nodiscard]] LoraOptions options(const ModelSettings& model) const;
 };

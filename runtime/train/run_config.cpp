@@ -212,7 +212,7 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
     recipe.format = Recipe::Format::e4m3;
   if (recipe.is_microscaled()) config.options.fp8_head = false;
   config.options.masked_targets = config.documents;
-  if (config.lora && !config.lora.alpha) config.lora.alpha = 2.0F * config.lora.rank;
+  if (config.lora) config.lora.alpha = config.lora.alpha_or_default();
   validate(config);
   return config;
 }
