@@ -73,8 +73,13 @@ void ShardedWeights::step(const Context& context, AdamW& optimizer) {
 
 Tensor ShardedWeights::padded(const Context& context, const Matrix& matrix, DType element) const {
   const std::vector<std::int64_t>& share = matrix.shard->extents;
-  const std::vector extents = {share[0] * collective_.size(), share[1]};
-  return divides(matrix) ? context.empty(element, extents) : context.zeros(element, extents);
+  Tensor padded = context.empty(element, {share[0] * collective_.size(), share[1]});
+  const std::int64_t rows = matrix.whole->extents[0];
+  if (rows < padded.extent(0)) {
+    const Tensor padding = padded.slice(0, rows, padded.extent(0) - rows);
+    context.stream().zero(padding.data(), padding.span_bytes());
+  }
+  return padded;
 }
 
 bool ShardedWeights::divides(const Matrix& matrix) const {
