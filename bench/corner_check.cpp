@@ -64,7 +64,7 @@ std::optional<autotune::Call> gemm_corner(const Context& context, const autotune
   if (p.grouped_k) {
     p.k = last_size;
   } else {
-    p.m = ops::kGroupAlignment;
+    p.m = p.group_alignment;
   }
   return autotune::example_call(p);
 }

@@ -36,6 +36,13 @@ struct Arrangement {
   int most_panels = 4;  // of K in one step
 };
 
+// A group is too short for the tensor cores' rows, so its tokens become their columns.
+bool has_short_groups(const GemmProblem& p) { return p.group_alignment < kConsumerRows; }
+
+Arrangement for_few_tokens(int tokens) {
+  return {.tile = {kConsumerRows, tokens}, .consumers = 1, .swapped = true};
+}
+
 // Widths come in fine steps, so that some tiling fills the multiprocessors whatever the problem.
 std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target) {
   std::vector<Arrangement> all;
@@ -53,6 +60,7 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
     }
     return all;
   }
+  if (has_short_groups(p)) return {for_few_tokens(p.group_alignment)};
   if (!target.has(Feature::wgmma)) {
     add(128, {128}, 1, false);
     add(64, {128, 64}, 1, false);
@@ -65,9 +73,8 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
     add(256, {128, 160, 176, 192}, 2, false);
     return all;
   }
-  if (p.m <= kFewTokens && !(p.a_transposed || p.b_transposed || p.promote || p.groups > 0)) {
-    for (const int tokens : {16, 32})
-      all.push_back({.tile = {64, tokens}, .consumers = 1, .swapped = true});
+  if (p.m <= kFewTokens && !(p.a_transposed || p.b_transposed || p.b_row_scales || p.groups > 0)) {
+    for (const int tokens : {16, 32}) all.push_back(for_few_tokens(tokens));
   }
   add(64, {32, 64, 80, 96, 128}, 1, false);
   add(128, {48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256}, 2, false);
@@ -81,8 +88,9 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
 // A narrow tile has little to do for each element of K, so it takes longer steps.
 int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
   if (p.b_packed) return (arrangement.tile.columns <= 32 ? 2 : 1) * kPackedChunk;
-  const int panels =
-      arrangement.swapped ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2) : 1;
+  const int panels = arrangement.swapped && !p.promote
+                         ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2)
+                         : 1;
   return std::min(panels, arrangement.most_panels) * kStageRowBytes / size_of(p.a);
 }
 
@@ -90,7 +98,7 @@ int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
 int prefetch_distance_of(const GemmProblem& p, const Config& config, std::int64_t work_tiles,
                          const Target& target) {
   constexpr int kBytes = 6 << 20;
-  if (p.m > kFewTokens || !config.swap.is_needed) return 0;
+  if (p.m > kFewTokens || p.groups > 0 || !config.swap.is_needed) return 0;
   const int programs =
       std::clamp<std::int64_t>(work_tiles, target.multiprocessors / 2, target.multiprocessors);
   return kBytes / programs / (config.tile.rows * left_bytes(p, config.tile_k));
@@ -122,7 +130,7 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   if (p.skips_m && config.swap.is_needed) return false;
   // The rows that share a tile of `b` must be of one group.
   const int tokens = config.swap(config.tile).rows * config.swap(config.cluster()).rows;
-  return !p.groups_rows() || kGroupAlignment % tokens == 0;
+  return !p.groups_rows() || p.group_alignment % tokens == 0;
 }
 
 bool suits_parts(const GemmProblem& p, const Config& config) {
@@ -188,9 +196,9 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
 
 // The assembler widens FP8 operands that it has no instruction for, which takes registers.
 std::vector<Arrangement> emulated_arrangements(const GemmProblem& p) {
-  return {{.tile = {64, p.b_sparse ? 32 : 64},
+  return {{.tile = {64, std::min(p.b_sparse ? 32 : 64, p.group_alignment)},
            .consumers = 1,
-           .swapped = p.b_sparse,
+           .swapped = p.b_sparse || has_short_groups(p),
            .most_panels = 1}};
 }
 
@@ -286,7 +294,7 @@ Config cpu_config(const GemmProblem& p) {
   const int columns = p.epilogue.has_parts() || pairs
                           ? kPartAlignment
                           : (p.block_scaled || p.c_blocks ? kScaleBlock : side(p.n));
-  const Shape part = swap({p.groups_rows() ? kGroupAlignment : side(p.m), columns});
+  const Shape part = swap({p.groups_rows() ? p.group_alignment : side(p.m), columns});
   const int tile_k =
       p.block_scaled ? kScaleBlock : (p.grouped_k || p.skips_k ? kGroupAlignment : side(p.k));
   return {.swap = swap,

@@ -7,7 +7,6 @@
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
-#include "octile/ops/gemm/gemm.h"
 #include "octile/ops/mx/packed.h"
 #include "octile/ops/sparse.h"
 #include "octile/ops/tensor_layout.h"
@@ -65,13 +64,14 @@ std::vector<std::int32_t> random_words(std::size_t count) {
 
 }  // namespace
 
-std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total) {
+std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int64_t total,
+                                     int alignment) {
   std::vector<double> sums(shares.size());
   std::partial_sum(shares.begin(), shares.end(), sums.begin());
-  const std::int64_t blocks = total / kGroupAlignment;
+  const std::int64_t blocks = total / alignment;
   std::vector<std::int32_t> ends(shares.size());
   std::ranges::transform(sums, ends.begin(), [&](double sum) {
-    return std::lround(blocks * (sum / sums.back())) * kGroupAlignment;
+    return std::lround(blocks * (sum / sums.back())) * alignment;
   });
   return ends;
 }
@@ -79,8 +79,8 @@ std::vector<std::int32_t> group_ends(const std::vector<double>& shares, std::int
 Example<GemmProblem> example(const GemmProblem& p) {
   require(p.m > 0 && p.n > 0 && p.k > 0, "a gemm needs m, n and k of at least 1");
   const int grouped = p.grouped_k ? p.k : p.m;
-  require(p.groups == 0 || grouped % kGroupAlignment == 0,
-          "groups take multiples of {} tokens, and {} is none", kGroupAlignment, grouped);
+  require(p.groups == 0 || grouped % std::max(p.group_alignment, 1) == 0,
+          "groups take multiples of {} tokens, and {} is none", p.group_alignment, grouped);
   GemmProblem bucketed = p;
   const bool is_weight_gradient = p.grouped_k || (p.output == f32 && (p.a_transposed || p.promote));
   int& tokens = is_weight_gradient ? bucketed.k : bucketed.m;
@@ -99,7 +99,7 @@ ExampleData example_data(const GemmProblem& p, std::string_view name, const Tens
   if (name == "real_rows") return kNoPadding;
   if (name != "group_ends") return {};
   const int token_axis = p.grouped_k == p.a_transposed ? 0 : 1;
-  return {group_ends(std::vector(count, 1.0), tensor("a").extents[token_axis])};
+  return {group_ends(std::vector(count, 1.0), tensor("a").extents[token_axis], p.group_alignment)};
 }
 
 }  // namespace octile::ops

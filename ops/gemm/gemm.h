@@ -8,6 +8,7 @@
 namespace octile::ops {
 
 inline constexpr int kGroupAlignment = 128;
+inline constexpr int kLeastGroupAlignment = 16;     // of a forward product
 inline constexpr int kScaleBlock = k1x128.columns;  // the interval of promotion
 inline constexpr int kPartAlignment = 128;
 
@@ -21,7 +22,7 @@ inline constexpr int kPartAlignment = 128;
 // must then have a multiple of kPartAlignment columns, at launch as well as in `n`.
 //
 // With `groups`, one launch does a product for each group. `group_ends`, i32 [groups], is read on
-// the device: rising multiples of kGroupAlignment, between which the padding is zero. It divides
+// the device: rising multiples of `group_alignment`, between which the padding is zero. It divides
 //   the rows of `a` and `c`: then `b` and what is per column have a leading group axis, and the
 //     rows past the last end are left alone; or
 //   with `grouped_k`, the K dimension: then `c` has that axis, and an empty group gives zeros.
@@ -52,6 +53,7 @@ struct GemmProblem {
   bool promote = false;       // FP8: move the tensor cores' short sum into FP32 every 128 of K
 
   int groups = 0;
+  int group_alignment = kGroupAlignment;
   bool grouped_k = false;
   bool block_scaled = false;
   bool b_row_scales = false;
@@ -85,6 +87,7 @@ struct GemmProblem {
     f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
     f("a_tensor_scale", a_tensor_scale), f("b_tensor_scale", b_tensor_scale), c_blocks.fields(f);
     f("skips_m", skips_m), f("skips_k", skips_k), f("scaled", scaled), f("b_packed", b_packed);
+    f("group_alignment", group_alignment);
   }
 };
 

@@ -109,9 +109,13 @@ OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTil
   std::map<int, Value> column_scales;
   operands.scaling = [=, this](const Block& block) mutable -> Scaling {
     const Shape shape = block.sum.type().shape;
-    const Value of_rows = p_.a_block() == kPerTensor
-                              ? tensor_scale(*a_scales_, work.group)
-                              : stage[2].columns(top + block.row, shape.rows).transposed().load();
+    const bool swapped = config_.swap.is_needed;
+    const auto rows_of_a = [&] {
+      return swapped ? stage[2].columns(block.column, shape.columns)
+                     : stage[2].columns(top + block.row, shape.rows).transposed();
+    };
+    const Value of_rows =
+        p_.a_block() == kPerTensor ? tensor_scale(*a_scales_, work.group) : rows_of_a().load();
     if (p_.b_block() == k1x128) {
       if (!column_scales.contains(block.column)) {
         column_scales[block.column] = stage.back().columns(block.column, shape.columns).load();
@@ -120,12 +124,12 @@ OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTil
       // In any other order, the assembler's code is about 15% slower.
       return [=](Value product) { return product * of_rows * of_columns; };
     }
-    const Value of_block =
-        p_.b_block() == kPerTensor
-            ? tensor_scale(*b_scales_, work.group)
-            : b_scales_->load(
-                  in_group(p_.groups_rows(), work.group,
-                           {row_of_b(work, block.column) / kScaleBlock, work.first_step + step}));
+    const auto block_of_b = [&] {
+      const Value row = swapped ? work.row + top + block.row : row_of_b(work, block.column);
+      return in_group(p_.groups_rows(), work.group, {row / kScaleBlock, work.first_step + step});
+    };
+    const Value of_block = p_.b_block() == kPerTensor ? tensor_scale(*b_scales_, work.group)
+                                                      : b_scales_->load(block_of_b());
     return [=](Value product) { return product * (of_rows * of_block); };
   };
   return operands;

@@ -59,7 +59,7 @@ std::optional<Config> with_most_stages(const GemmProblem& p, Config config, cons
   const auto scales = [](int count) { return round_up(count * size_of(f32), 128); };
   const int stage = config.tile.rows * left_bytes(p, config.tile_k) +
                     config.tile.columns * config.tile_k * size_of(p.a) +
-                    (p.a_block() == k1x128 ? scales(config.tile.rows) : 0) +
+                    (p.a_block() == k1x128 ? scales(config.swap(config.tile).rows) : 0) +
                     (p.b_block() == k1x128 ? scales(config.tile.columns) : 0);
   const int room = (target.shared_bytes - epilogue_shared_bytes(p, config, target)) / stage;
   const int most = target.has(Feature::tma) ? kMostStages : (target.has_async_copy() ? 3 : 1);

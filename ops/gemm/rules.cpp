@@ -74,6 +74,16 @@ void validate(const GemmProblem& p, const Target& target) {
           p.epilogue.id().text(), 2 * kNarrowestChunk, kPartAlignment);
   require(p.groups >= 0 && (p.groups > 0 || !p.grouped_k),
           "gemm: grouping along K needs a positive number of groups, not {}", p.groups);
+  if (p.group_alignment != kGroupAlignment) {
+    require(p.group_alignment >= kLeastGroupAlignment && kGroupAlignment % p.group_alignment == 0,
+            "gemm: groups can be aligned to a power of two from {} to {}, not to {}",
+            kLeastGroupAlignment, kGroupAlignment, p.group_alignment);
+    require(p.groups_rows() && !(p.a_transposed || p.b_transposed || p.transposed_copy) &&
+                !(p.c_blocks || p.epilogue.has_parts() || p.epilogue.pairs()),
+            "gemm: an alignment below {} is for groups of rows, with nothing transposed, and no "
+            "parts, pairs or block scales in `c`",
+            kGroupAlignment);
+  }
   require(
       !p.grouped_k || (p.epilogue.parameters().empty() && !p.transposed_copy && !is_fp8(p.output)),
       "gemm: a product that is grouped along K can only be stored or accumulated");

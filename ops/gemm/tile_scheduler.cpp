@@ -42,7 +42,8 @@ TileScheduler::TileScheduler(Builder& k, const GemmProblem& problem, const Confi
 
 // Group -1 ends at 0, since it is out of bounds.
 Value TileScheduler::end_of(const Operand& group) const {
-  return ceil_div(maximum(ends_->load({group}), 0), kGroupAlignment) * kGroupAlignment;
+  const int alignment = problem_.group_alignment;
+  return ceil_div(maximum(ends_->load({group}), 0), alignment) * alignment;
 }
 
 // A binary search for the number of groups that end at or before `row`.

@@ -19,9 +19,9 @@ class AdaptedWeight final : public WrappedWeight {
 
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
-                const Tensor& group_ends) const override {
+                const Groups& groups) const override {
     if (mode == Mode::training) adapter_->forward(context, x);
-    inner().multiply(context, mode, x, epilogue, y, group_ends);
+    inner().multiply(context, mode, x, epilogue, y, groups);
   }
 
   void backpropagate(const Context& context, const QuantizedTensor& x, const QuantizedTensor& d_y,

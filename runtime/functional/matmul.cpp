@@ -180,41 +180,35 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
                            {"c_non_finite", c.cast.non_finite}}));
 }
 
+void multiply_forward(const Context& context, const QuantizedTensor& x, const GemmOperand& b,
+                      const Epilogue& epilogue, const Destination& y, const Groups& groups) {
+  const ops::GemmProblem problem{.m = ops::gemm_token_bucket(x.rows()),
+                                 .n = b.outer(),
+                                 .k = b.inner(),
+                                 .group_alignment = groups.alignment};
+  multiply(context, {problem, summed_along_rows(x), b, groups.ends, x.real_rows},
+           all_steps(epilogue), y);
+}
+
 }  // namespace
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
-                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
-  const GemmOperand b = summed_along_rows(weight, count_of(group_ends));
-  multiply(context,
-           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
-            summed_along_rows(x),
-            b,
-            group_ends,
-            x.real_rows},
-           all_steps(epilogue), y);
+                    const Epilogue& epilogue, const Destination& y, const Groups& groups) {
+  multiply_forward(context, x, summed_along_rows(weight, count_of(groups.ends)), epilogue, y,
+                   groups);
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
                     const Epilogue& epilogue, const Destination& y) {
   const GemmOperand b{
       .stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
-  multiply(context,
-           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
-            summed_along_rows(x),
-            b,
-            Tensor()},
-           all_steps(epilogue), y);
+  multiply_forward(context, x, b, epilogue, y, {});
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const PackedMatrix& weight,
-                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends) {
-  const GemmOperand b{.stored = grouped(weight.words, count_of(group_ends)), .packed = &weight};
-  multiply(context,
-           {{.m = ops::gemm_token_bucket(x.rows()), .n = b.outer(), .k = b.inner()},
-            summed_along_rows(x),
-            b,
-            group_ends},
-           all_steps(epilogue), y);
+                    const Epilogue& epilogue, const Destination& y, const Groups& groups) {
+  const GemmOperand b{.stored = grouped(weight.words, count_of(groups.ends)), .packed = &weight};
+  multiply_forward(context, x, b, epilogue, y, groups);
 }
 
 void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,

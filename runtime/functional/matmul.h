@@ -1,5 +1,6 @@
 #pragma once
 
+#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/functional/epilogue.h"
 #include "octile/runtime/functional/sparse.h"
 #include "octile/runtime/tensor/context.h"
@@ -11,9 +12,19 @@
 // Every epilogue suits every product. Where the GEMM cannot run a gated step itself, a cast does.
 namespace octile {
 
+// Where the groups of a forward product end, and what those rows are multiples of.
+struct Groups {
+  Groups() = default;
+  Groups(Tensor ends, int alignment = ops::kGroupAlignment)
+      : ends(std::move(ends)), alignment(alignment) {}
+
+  Tensor ends;
+  int alignment = ops::kGroupAlignment;
+};
+
 // y = x * weight^T
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
-                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends = {});
+                    const Epilogue& epilogue, const Destination& y, const Groups& groups = {});
 
 // On a GPU this needs compute capability 8.0, and 16-bit or FP8 operands.
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "octile/ops/mx/format.h"
-#include "octile/runtime/functional/epilogue.h"
+#include "octile/runtime/functional/matmul.h"
 #include "octile/runtime/tensor/context.h"
 #include "octile/runtime/tensor/quantized.h"
 
@@ -46,6 +46,6 @@ void pack(const Context& context, const Tensor& codes, const Tensor& scales,
 
 // As in matmul.h, for a BF16 `x`. On a GPU this needs compute capability 8.0.
 void linear_forward(const Context& context, const QuantizedTensor& x, const PackedMatrix& weight,
-                    const Epilogue& epilogue, const Destination& y, const Tensor& group_ends = {});
+                    const Epilogue& epilogue, const Destination& y, const Groups& groups = {});
 
 }  // namespace octile

@@ -41,7 +41,7 @@ QuantizedTensor InferenceLinear::produce_token(const Context& context,
 
 void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const QuantizedTensor& x,
                                const Epilogue& epilogue, const Destination& y,
-                               const Tensor& group_ends) const {
+                               const Groups& groups) const {
   if (owner_->observer) owner_->observer(held_->name, x.data);
   const SparseMatrix& sparse = held_->weight->sparse;
   if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
@@ -50,8 +50,8 @@ void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const Quan
       scales ? EpilogueSteps(ops::built_in::column_scales(), {scales}) : EpilogueSteps();
   const Epilogue steps = scaling | all_steps(epilogue);
   const PackedMatrix& packed = held_->weight->packed;
-  if (packed.words) return linear_forward(context, x, packed, steps, y, group_ends);
-  linear_forward(context, x, held_->weight->dense, steps, y, group_ends);
+  if (packed.words) return linear_forward(context, x, packed, steps, y, groups);
+  linear_forward(context, x, held_->weight->dense, steps, y, groups);
 }
 
 bool InferenceLinear::needs_amax() const {

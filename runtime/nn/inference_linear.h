@@ -14,6 +14,7 @@ class InferenceLinear final : public LinearWeight {
   [[nodiscard]] DType format() const override { return held_->weight->element; }
   // Calibration records what the kernels for a single token do not.
   [[nodiscard]] bool has_token_kernels() const override { return !owner_->calibrating; }
+  [[nodiscard]] int least_group_alignment() const override { return ops::kLeastGroupAlignment; }
 
   [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use,
                                          const Tensor& x) const override;
@@ -23,7 +24,7 @@ class InferenceLinear final : public LinearWeight {
                                               const Producer& producer) const override;
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
-                const Tensor& group_ends) const override;
+                const Groups& groups) const override;
 
  private:
   [[nodiscard]] std::int64_t inputs() const { return held_->weight->source->extents[1]; }

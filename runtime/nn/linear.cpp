@@ -53,11 +53,11 @@ Linear::Linear(const Scope& scope, const WeightPolicy::Request& request)
       groups_(request.groups),
       activation_(scope.activation()) {}
 
-Linear Linear::on_groups(const Tensor& group_ends) const {
-  require(group_ends.size() == groups_, "the Linear has {} groups, not {}", groups_,
-          group_ends.size());
+Linear Linear::on_groups(const Groups& groups) const {
+  require(groups.ends.size() == groups_, "the Linear has {} groups, not {}", groups_,
+          groups.ends.size());
   Linear bound = *this;
-  if (groups_ > 1) bound.group_ends_ = group_ends;
+  if (groups_ > 1) bound.token_groups_ = groups;
   return bound;
 }
 
@@ -101,7 +101,7 @@ QuantizedTensor Linear::operand(const Context& context, Use use, const Tensor& x
 void Linear::project(const Context& context, Mode mode, const QuantizedTensor& x, Epilogue epilogue,
                      const Destination& y) const {
   if (bias_ != nullptr) epilogue.bias = bias_->value;
-  weight_->multiply(context, mode, x, epilogue, y, group_ends_);
+  weight_->multiply(context, mode, x, epilogue, y, token_groups_);
 }
 
 Tensor Linear::project(const Context& context, Mode mode, const QuantizedTensor& x,
@@ -118,9 +118,9 @@ QuantizedTensor Linear::save(QuantizedTensor x) {
 
 QuantizedTensor Linear::quantize_gradient(const Context& context, const Tensor& d_y) const {
   const Tensor d_bias = bias_gradient(context);
-  if (d_bias && group_ends_) add_group_sums(context, d_y, group_ends_, d_bias);
+  if (d_bias && token_groups_.ends) add_group_sums(context, d_y, token_groups_.ends, d_bias);
   return gradient_quantizer().quantize(context, Mode::training, d_y,
-                                       group_ends_ ? Tensor() : d_bias);
+                                       token_groups_.ends ? Tensor() : d_bias);
 }
 
 QuantizedTensor Linear::produce_gradient(
@@ -139,7 +139,7 @@ QuantizedTensor Linear::produce_gradient(
 void Linear::backpropagate(const Context& context, const QuantizedTensor& x,
                            const QuantizedTensor& d_y, const Epilogue& epilogue,
                            const Destination& d_x) const {
-  weight_->backpropagate(context, x, d_y, epilogue, d_x, group_ends_);
+  weight_->backpropagate(context, x, d_y, epilogue, d_x, token_groups_.ends);
 }
 
 Tensor Linear::bias_gradient(const Context& context) const {

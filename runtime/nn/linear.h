@@ -31,9 +31,9 @@ class Linear {
   // It runs through on_groups().
   Linear(const Scope& scope, int groups, int inputs, int outputs, const LinearOptions& options);
 
-  // This layer for tokens that lie in groups which end at `group_ends`, i32 [groups]: multiples of
-  // ops::kGroupAlignment, the last of them the token count. Rows of padding have zero gradients.
-  [[nodiscard]] Linear on_groups(const Tensor& group_ends) const;
+  // This layer for tokens that lie in groups whose ends are i32 [groups]: multiples of their
+  // alignment, the last of them the token count. Rows of padding have zero gradients.
+  [[nodiscard]] Linear on_groups(const Groups& groups) const;
 
   // Adds `residual` to the output if it is given.
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, const Tensor& x,
@@ -87,7 +87,7 @@ class Linear {
   std::shared_ptr<const LinearWeight> weight_;
   Parameter* bias_ = nullptr;
   int groups_;
-  Tensor group_ends_;
+  Groups token_groups_;
   bool saves_original_ = false;
   DType activation_;
 };

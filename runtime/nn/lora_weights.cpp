@@ -57,12 +57,12 @@ class AdaptedWeight final : public WrappedWeight {
 
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
-                const Tensor& group_ends) const override {
+                const Groups& groups) const override {
     const Tensor projected = products_.project(context, x, working_value(context, *down_));
     const Tensor update = context.empty(projected.element(), {x.rows(), up_->extents[0]});
     linear_forward(context, {projected}, QuantizedTensor{working_value(context, *up_)}, {},
                    into(update));
-    inner().multiply(context, mode, x, after_adding(update, epilogue), y, group_ends);
+    inner().multiply(context, mode, x, after_adding(update, epilogue), y, groups);
     if (mode == Mode::training) projected_ = projected;
   }
 

@@ -1,5 +1,9 @@
 #include "octile/runtime/nn/mixture_of_experts.h"
 
+#include <algorithm>
+#include <bit>
+
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/ops/gemm/gemm.h"
 #include "octile/ops/router.h"
 #include "octile/runtime/fp8/padding.h"
@@ -11,6 +15,14 @@ namespace {
 Experts validated(Experts experts) {
   ops::validate({experts.count, experts.top_k});
   return experts;
+}
+
+// Most groups should fit one tile, since each tile reads its expert's weights.
+int group_alignment(const Mlp& mlp, Experts experts, std::int64_t tokens) {
+  const std::uint64_t mean = ceil_div(tokens * experts.top_k, experts.count);
+  const int least = mlp.fc1().weight().least_group_alignment();
+  return static_cast<int>(
+      std::clamp<std::uint64_t>(std::bit_ceil(2 * mean), least, ops::kGroupAlignment));
 }
 
 // The rows that fill up each group, and those of tokens that were padding already.
@@ -47,11 +59,12 @@ Forward<MixtureOfExperts::Saved> MixtureOfExperts::forward(const Context& contex
   router_.project(context, mode, {normed}, {}, into(logits));
   const Routing routing = route(context, logits, experts_.top_k, experts_.normalize, token_weights);
 
-  const Permutation permutation = route_by_index(
-      context, routing.ids, experts_.count, {.alignment = ops::kGroupAlignment, .check = false});
+  const int alignment = group_alignment(mlp_, experts_, x.extent(0));
+  const Permutation permutation = route_by_index(context, routing.ids, experts_.count,
+                                                 {.alignment = alignment, .check = false});
   extend_last_group(context, permutation.group_ends, permutation.size());
 
-  const Mlp mlp = mlp_.on_groups(permutation.group_ends);
+  const Mlp mlp = mlp_.on_groups({permutation.group_ends, alignment});
   const PaddingScope padding = padding_of(context, permutation);
   const QuantizedTensor inputs = mlp.fc1().weight().produce(
       context, mode, permutation.size(),

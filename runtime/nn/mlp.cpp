@@ -18,10 +18,10 @@ Mlp::Mlp(const Scope& scope, int width, const MlpSpec& spec)
 
 int Mlp::first_outputs(const MlpSpec& spec) { return spec.hidden * spec.activation.parts(); }
 
-Mlp Mlp::on_groups(const Tensor& group_ends) const {
+Mlp Mlp::on_groups(const Groups& groups) const {
   Mlp bound = *this;
-  bound.fc1_ = fc1_.on_groups(group_ends);
-  bound.fc2_ = fc2_.on_groups(group_ends);
+  bound.fc1_ = fc1_.on_groups(groups);
+  bound.fc2_ = fc2_.on_groups(groups);
   return bound;
 }
 

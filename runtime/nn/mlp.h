@@ -17,7 +17,7 @@ class Mlp {
   Mlp(const Scope& scope, int width, const MlpSpec& spec);
 
   // As Linear::on_groups().
-  [[nodiscard]] Mlp on_groups(const Tensor& group_ends) const;
+  [[nodiscard]] Mlp on_groups(const Groups& groups) const;
 
   // Adds `residual` to the output if it is given.
   [[nodiscard]] Forward<Saved> forward(const Context& context, Mode mode, QuantizedTensor x,

@@ -73,9 +73,9 @@ class TrainableWeight final : public LinearWeight {
 
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
-                const Tensor& group_ends) const override {
+                const Groups& groups) const override {
     const auto [a, b] = operands_.for_forward(context, x, working_weight(context, mode));
-    linear_forward(context, a, b, epilogue, y, group_ends);
+    linear_forward(context, a, b, epilogue, y, groups);
   }
 
   void backpropagate(const Context& context, const QuantizedTensor& x, const QuantizedTensor& d_y,

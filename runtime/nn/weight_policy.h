@@ -26,6 +26,8 @@ class LinearWeight {
   [[nodiscard]] virtual bool takes_fused_copy() const { return false; }
   // Whether backpropagate() reads the input.
   [[nodiscard]] virtual bool needs_input() const { return true; }
+  // The least alignment of the groups that multiply() takes.
+  [[nodiscard]] virtual int least_group_alignment() const { return ops::kGroupAlignment; }
 
   // Each gives the operand that multiply() takes: from a matrix, from the kernel that writes one,
   // or from one of those for a single token.
@@ -38,7 +40,7 @@ class LinearWeight {
 
   virtual void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                         const Epilogue& epilogue, const Destination& y,
-                        const Tensor& group_ends) const = 0;
+                        const Groups& groups) const = 0;
 
   // The rest is for training, and throws InputError if the weight is for inference alone.
   [[nodiscard]] virtual const Quantizer& input_quantizer() const;

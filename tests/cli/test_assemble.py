@@ -162,6 +162,12 @@ class Assemble(CommandTest):
         )
         self.assert_clean(self.compiled("sm_90a", *problems))
 
+    def test_few_tokens(self) -> None:
+        forms = ("groups=8 group_alignment=16", "--dtype=e4m3 block_scaled=true")
+        self.assert_clean(
+            self.compiled("sm_90a", *(f"gemm {f} --shape=16x1536x2048" for f in forms))
+        )
+
     def test_lora(self) -> None:
         run = "--preset tutorial --family llama --lora 3"
         self.assert_clean(distinct(self.warmed_up("sm_90a", run), beside={}), OLDEST)

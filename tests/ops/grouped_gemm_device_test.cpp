@@ -16,7 +16,7 @@ class GroupedGemm : public OpTest {
                     const std::vector<std::int32_t>& ends = {}) {
     if (!target().has_fp8() && is_fp8(p.a)) GTEST_SKIP() << target().name() << " has no FP8";
     p.groups = static_cast<int>(ends.size());
-    p.m = 8192, p.n = 4096, p.k = 4096;
+    p.m = p.m > 0 ? p.m : 8192, p.n = 4096, p.k = 4096;
     const int weights = p.groups_rows() ? p.groups : 1;
     const int results = p.grouped_k ? p.groups : 1;
     const int k_blocks = ceil_div(k, 128);
@@ -101,6 +101,22 @@ TEST_F(GroupedGemm, RowsInFp8) {
 }
 
 TEST_F(GroupedGemm, RowsInBf16) { check({}, 600, 77, 100, uneven()); }
+
+TEST_F(GroupedGemm, ShortGroups) {
+  for (const int rows : {16, 32, 64}) {
+    const std::vector<std::int32_t> ends = {0, rows, rows, 4 * rows, 5 * rows};
+    check({.group_alignment = rows}, 6 * rows, 77, 100, ends);
+    check({.a = e4m3, .b = e4m3, .group_alignment = rows, .epilogue = {ops::built_in::bias()}},
+          6 * rows, 140, 600, ends);
+  }
+  check({.a = f32, .b = f32, .group_alignment = 16, .output = f32}, 48, 70, 50, {16, 16, 48});
+  check({.a = e4m3, .b = e4m3, .group_alignment = 16, .block_scaled = true}, 64, 300, 400,
+        {16, 48});
+}
+
+TEST_F(GroupedGemm, BlockScalesOnFewTokens) {
+  check({.m = 16, .a = e4m3, .b = e4m3, .block_scaled = true}, 13, 300, 1000);
+}
 
 TEST_F(GroupedGemm, NoRowsAtAll) { check({}, 128, 40, 40, {0, 0, 0}); }
 
