@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "octile/compiler/support/overloaded.h"
 
@@ -14,11 +15,21 @@ namespace {
 // Nodes are the kernel's values, then its variables.
 class Graph {
  public:
-  Graph(const Kernel& kernel, const Facts& facts, int warps)
+  Graph(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity, int warps)
       : kernel_(kernel),
         facts_(facts),
+        contiguity_(contiguity),
         warps_(warps),
         nodes_(kernel.values.size() + kernel.variables.size()) {}
+
+  void add(const Region& region) {
+    for (const Operation& operation : region) {
+      add(operation);
+      const int outer = std::exchange(depth_, depth_ + (is_loop(operation) ? 1 : 0));
+      for (const Region* inner : regions_of(operation)) add(*inner);
+      depth_ = outer;
+    }
+  }
 
   void add(const Operation& operation) {
     const int result = operation.result;
@@ -34,7 +45,7 @@ class Graph {
                    [&](const Load&) { add_access(result, operation); },
                    [&](const Store& op) { add_access(op.value, operation); },
                    [&](const Atomic& op) { add_access(op.value, operation); },
-                   [&](const Gather& op) { follow(result, {op.places}); },
+                   [&](const Gather& op) { add_gather(op, result); },
                    [&](const Declare& op) {
                      members_.push_back(variable(op.variable));
                      follow(variable(op.variable), {op.initial});
@@ -74,10 +85,16 @@ class Graph {
     int to;
     std::function<LayoutPointer(const LayoutPointer&)> derive;  // may give null
   };
+  // An access through a pointer.
+  struct Stream {
+    int axis, vector;
+    bool loads;
+    int depth;  // how many loops it is in
+  };
   struct Node {
     std::vector<Edge> edges;
+    std::vector<Stream> streams;
     bool is_accessed = false;  // in global memory
-    bool is_gathered = false;  // through a pointer, an element at a time
     bool is_transposed = false;
   };
 
@@ -110,8 +127,11 @@ class Graph {
   void add_access(int tile, const Operation& operation) {
     nodes_[tile].is_accessed = true;
     const Access& access = *access_of(operation);
-    nodes_[tile].is_gathered |= kernel_.parameters[access.tensor].is_pointer() &&
-                                !type(access.indices[0]).shape.is_scalar();
+    if (has_tile_of_pointers(kernel_, access)) {
+      const int axis = contiguity_.memory_axis(access);
+      const int vector = operation.as<Atomic>() ? 1 : contiguity_.vector_length(access, axis);
+      nodes_[tile].streams.push_back({axis, vector, operation.as<Load>() != nullptr, depth_});
+    }
     follow(tile, operands_of(operation));
   }
 
@@ -128,6 +148,11 @@ class Graph {
     connect(input, {result, [shape = type(result).shape](const LayoutPointer& from) {
                       return crosses_warps(*from, shape) ? nullptr : share(from->collapsed(shape));
                     }});
+  }
+
+  // It may turn out to need shuffles alone, if the layout stays.
+  void add_gather(const Gather& op, int result) {
+    follow(result, {op.places, type(op.input).shape == type(result).shape ? op.input : kNone});
   }
 
   void add_transpose(int input, int result) {
@@ -162,33 +187,64 @@ class Graph {
     const Shape shape = type(seed).shape;
     std::vector<LayoutPointer> trial = layouts;
     trial[seed] = share(RegisterLayout::blocked(shape, warps_, 1));
+    std::vector<int> peers = spread({seed}, trial);
+    std::erase_if(peers, [&](int node) { return type(node).shape.size() != shape.size(); });
+
+    std::vector<Stream> streams;
+    for (const int node : peers) {
+      const bool is_flipped = *trial[node] != *trial[seed];
+      for (Stream stream : nodes_[node].streams) {
+        if (is_flipped) stream.axis = 1 - stream.axis;
+        streams.push_back(stream);
+      }
+    }
+    layouts[seed] =
+        share(streams.empty() ? for_tensors(shape, peers) : for_pointers(shape, streams));
+    spread({seed}, layouts);
+  }
+
+  RegisterLayout for_tensors(Shape shape, const std::vector<int>& peers) const {
     int vector = 0;
     bool both_ways = false;
-    for (const int node : spread({seed}, trial)) {
-      if (type(node).shape.size() != shape.size()) continue;
-      // Single elements coalesce only if neighbours lie in neighbouring lanes.
-      const int widest = nodes_[node].is_gathered ? 1 : widest_vector(type(node).element);
+    for (const int node : peers) {
+      const int widest = widest_vector(type(node).element);
       if (nodes_[node].is_accessed) vector = vector == 0 ? widest : std::min(vector, widest);
       both_ways |= nodes_[node].is_transposed;
     }
-    if (vector == 0) vector = widest_vector(f32);
-    layouts[seed] = share(RegisterLayout::blocked(shape, warps_, vector, both_ways));
-    spread({seed}, layouts);
+    return RegisterLayout::blocked(shape, warps_, vector == 0 ? widest_vector(f32) : vector,
+                                   both_ways);
+  }
+
+  // Those in the innermost loops decide. Single elements coalesce only if neighbours lie in
+  // neighbouring lanes. But the L1 cache serves a thread's next loads from the same lines, so such
+  // loads give way to vectors.
+  RegisterLayout for_pointers(Shape shape, std::vector<Stream> streams) const {
+    const int deepest = std::ranges::max(streams, {}, &Stream::depth).depth;
+    std::erase_if(streams, [&](const Stream& stream) { return stream.depth < deepest; });
+    const auto gives_way = [](const Stream& stream) { return stream.vector == 1 && stream.loads; };
+    if (!std::ranges::all_of(streams, gives_way)) std::erase_if(streams, gives_way);
+    const int axis = streams[0].axis;
+    std::erase_if(streams, [&](const Stream& stream) { return stream.axis != axis; });
+    return RegisterLayout::blocked_along(axis, shape, warps_,
+                                         std::ranges::min(streams, {}, &Stream::vector).vector);
   }
 
   const Kernel& kernel_;
   const Facts& facts_;
+  const Contiguity& contiguity_;
   int warps_;
+  int depth_ = 0;
   std::vector<Node> nodes_;
   std::vector<int> members_, products_, left_operands_;
 };
 
 }  // namespace
 
-Assignment::Assignment(const Kernel& kernel, const Facts& facts, const Region& body, int warps)
+Assignment::Assignment(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity,
+                       const Region& body, int warps)
     : value_count_(static_cast<int>(kernel.values.size())) {
-  Graph graph(kernel, facts, warps);
-  walk(body, [&](const Operation& operation) { graph.add(operation); });
+  Graph graph(kernel, facts, contiguity, warps);
+  graph.add(body);
   layouts_ = graph.solve();
 }
 

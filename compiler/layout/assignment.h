@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "octile/compiler/ir/analysis.h"
+#include "octile/compiler/ir/contiguity.h"
 #include "octile/compiler/layout/register_layout.h"
 
 namespace octile::layout {
@@ -15,7 +15,8 @@ namespace octile::layout {
 // computed wherever they are wanted.
 class Assignment {
  public:
-  Assignment(const ir::Kernel& kernel, const ir::Facts& facts, const ir::Region& body, int warps);
+  Assignment(const ir::Kernel& kernel, const ir::Facts& facts, const ir::Contiguity& contiguity,
+             const ir::Region& body, int warps);
 
   // Null for a positional value.
   [[nodiscard]] const LayoutPointer& of_value(ir::ValueId id) const { return layouts_[id]; }

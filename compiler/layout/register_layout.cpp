@@ -109,6 +109,11 @@ RegisterLayout RegisterLayout::blocked(Shape shape, int warps, int vector, bool 
       {Digit{first, {0, run}}, Digit{down, {row_run, 0}}, Digit{across / first, {0, run * first}}});
 }
 
+RegisterLayout RegisterLayout::blocked_along(int axis, Shape shape, int warps, int vector) {
+  return axis == 0 ? blocked(shape.transposed(), warps, vector).transposed()
+                   : blocked(shape, warps, vector);
+}
+
 RegisterLayout RegisterLayout::accumulator(Shape shape, int warps) {
   return fragment(shape, warps, 2);
 }
@@ -191,6 +196,14 @@ RegisterLayout RegisterLayout::collapsed(Shape shape) const {
   Offsets bits(thread_bits_.size());
   std::ranges::transform(thread_bits_, bits.begin(), project);
   return {shape, std::move(registers), std::move(bits)};
+}
+
+// No register's offset shares a bit with a thread's, so adding the two never carries out of a
+// block.
+RegisterLayout RegisterLayout::thinned(Shape block) const {
+  Offsets kept = registers_;
+  std::erase_if(kept, [&](Coordinate offset) { return offset != offset.start_of(block); });
+  return {shape_, std::move(kept), thread_bits_};
 }
 
 std::optional<RegisterLayout> RegisterLayout::sliced(Coordinate origin, Shape shape) const {

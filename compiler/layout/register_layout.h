@@ -18,8 +18,16 @@ struct Coordinate {
   [[nodiscard]] Coordinate transposed() const { return {column, row}; }
   Coordinate operator+(Coordinate other) const { return {row + other.row, column + other.column}; }
   Coordinate operator-(Coordinate other) const { return {row - other.row, column - other.column}; }
+  // The corner of the block around it, in a tile that is cut into blocks of this shape.
+  [[nodiscard]] Coordinate start_of(ir::Shape block) const {
+    return {row - row % block.rows, column - column % block.columns};
+  }
   auto operator<=>(const Coordinate&) const = default;
 };
+
+constexpr ir::Shape run_along(int axis, int length) {
+  return {axis == 0 ? length : 1, axis == 0 ? 1 : length};
+}
 
 // One digit of a mixed-radix register or thread number: each of its units moves by `step`.
 struct Digit {
@@ -48,6 +56,8 @@ class RegisterLayout {
   // Each thread holds runs of up to `vector` columns, and neighbouring lanes neighbouring runs.
   // With `both_ways` it holds runs of rows as well, so that the transpose is as easy to store.
   static RegisterLayout blocked(ir::Shape shape, int warps, int vector, bool both_ways = false);
+  // The same for axis 1, and for axis 0 with runs of rows.
+  static RegisterLayout blocked_along(int axis, ir::Shape shape, int warps, int vector);
   // The tensor cores' result, and their 16-bit left operand. Each warp takes 16 rows at a time.
   static RegisterLayout accumulator(ir::Shape shape, int warps);
   // Their 8-bit left operand.
@@ -77,6 +87,9 @@ class RegisterLayout {
   // For an operand that is broadcast to this layout, or a reduction of it: `shape` is 1 on the
   // axes that go.
   [[nodiscard]] RegisterLayout collapsed(ir::Shape shape) const;
+  // Of a thread's registers in one block, whose sides are powers of two, only the first is kept:
+  // that at `offset.start_of(block)`.
+  [[nodiscard]] RegisterLayout thinned(ir::Shape block) const;
   // The layout in which a slice needs no data to move, if there is one.
   [[nodiscard]] std::optional<RegisterLayout> sliced(Coordinate origin, ir::Shape shape) const;
   // For each register of `other`, the one here that holds its element moved by `shift`; empty if

@@ -140,10 +140,11 @@ Program build(const Kernel& kernel, const Target& target, Output output) {
   verify(kernel);
   const Facts facts(kernel);
   check_target_rules(kernel, facts, target);
+  const Contiguity contiguity(kernel, facts);
   const Resources resources(kernel, target);
 
   Emitter e(describe_entry(kernel, resources));
-  ProgramScope program{kernel, facts, resources, {}, {}, e.shared_memory()};
+  ProgramScope program{kernel, facts, contiguity, resources, {}, {}, e.shared_memory()};
   receive_arguments(e, program);
   const int shared_bytes = lower_program(e, program, target);
   if (shared_bytes > target.shared_bytes) {

@@ -143,10 +143,10 @@ void clear_outside(const Addressing& addressing, const Run& run, int size, Regs&
 
 }  // namespace
 
-bool is_coalesced(const RegisterLayout& layout, DType type) {
+bool is_coalesced(const RegisterLayout& layout, DType type, int vector) {
   constexpr int kSectorBytes = 32;
   constexpr std::size_t kFewStores = 4;
-  const std::vector<Run> runs = layout.longest_runs(layout::widest_vector(type));
+  const std::vector<Run> runs = layout.longest_runs(vector);
   const int columns = layout.warp_run(static_cast<int>(runs[0].size()));
   return runs.size() <= kFewStores || columns >= layout.shape().columns ||
          columns * size_of(type) >= kSectorBytes;

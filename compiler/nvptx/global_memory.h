@@ -24,8 +24,8 @@ struct TileAccess {
   int column_multiple;  // a power of two that divides a scalar last index
 };
 
-// Whether a warp's stores in this layout fill whole sectors, or are too few to matter.
-bool is_coalesced(const RegisterLayout& layout, DType type);
+// Whether a warp's stores of up to `vector` columns fill whole sectors, or are too few to matter.
+bool is_coalesced(const RegisterLayout& layout, DType type, int vector);
 
 Tile load_global(const Threads& threads, const TileAccess& access);
 void store_global(const Threads& threads, const TileAccess& access, const Tile& tile);

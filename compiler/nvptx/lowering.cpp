@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "octile/compiler/nvptx/butterfly.h"
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
 #include "octile/compiler/nvptx/products.h"
@@ -31,10 +32,11 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
       threads_(threads),
       e_(threads.emitter()),
       copy_(copy),
-      layouts_(kernel_, program.facts, role != nullptr ? role->body : kernel_.body,
-               threads.warps()),
-      hazards_(kernel_, role != nullptr ? role->body : kernel_.body),
-      values_(kernel_, program.facts, threads) {
+      layouts_(kernel_, program.facts, program.contiguity,
+               role != nullptr ? role->body : kernel_.body, threads.warps()),
+      values_(kernel_, program.facts, program.contiguity, threads),
+      hazards_(kernel_, role != nullptr ? role->body : kernel_.body,
+               [this](const Operation& operation) { return owners_of(operation); }) {
   if (!threads.target().has(Feature::wgmma)) return;
   walk(kernel_.body, [&](const Operation& operation) {
     const auto* mma = operation.as<Mma>();
@@ -136,9 +138,9 @@ void Lowering::emit(const Extent& op) { yield(program_.tensors[op.tensor].extent
 // Any longer iota is positional.
 void Lowering::emit(const Iota&) { yield(e_.word(0)); }
 
-void Lowering::emit(const Elementwise& op) {
+void Lowering::emit(const Elementwise&) {
   has_overlapped_work_ |= !result_type().shape.is_scalar();
-  yield(values_.evaluate(op, result_type().element, result_layout()));
+  yield(values_.evaluate(operation_->result, result_layout()));
 }
 
 void Lowering::emit(const Reduce& op) {
@@ -146,7 +148,8 @@ void Lowering::emit(const Reduce& op) {
 }
 
 void Lowering::emit(const Scan& op) {
-  yield(scan(threads_, values_.in(op.input, result_layout()), op.axis));
+  const Tile terms = values_.in(op.input, result_layout());
+  yield((has_pointers(kernel_) ? butterfly_scan : scan)(threads_, terms, op.axis));
 }
 
 void Lowering::emit(const Dot& op) {
@@ -165,6 +168,9 @@ void Lowering::emit(const Reshape& op) {
 }
 
 void Lowering::emit(const Gather& op) {
+  if (const auto distance = butterfly_distance(kernel_, program_.facts, op)) {
+    return yield(butterfly(threads_, values_.in(op.input, result_layout()), *distance));
+  }
   const Tile places = values_.in(op.places, result_layout());
   yield(gather(threads_, values_.anywhere(op.input), places));
 }
@@ -181,13 +187,36 @@ TileAccess Lowering::resolve(const Access& access, const LayoutPointer& layout) 
   return resolved;
 }
 
+PointerAccess Lowering::through_pointers(const Access& access) {
+  return {threads_, values_, access, program_.tensors[access.tensor].address};
+}
+
+std::optional<Owners> Lowering::owners_of(const Operation& operation) {
+  const Access& access = *access_of(operation);
+  if (!has_tile_of_pointers(kernel_, access) || operation.as<Atomic>()) return {};
+  const auto* store = operation.as<Store>();
+  return through_pointers(access).owners(store != nullptr ? *store_layout(*store)
+                                                          : *layouts_.of_value(operation.result));
+}
+
+LayoutPointer Lowering::store_layout(const Store& op) {
+  return through_pointers(op.access).layout_to_store(kernel_.values[op.value].shape,
+                                                     layouts_.of_value(op.value));
+}
+
 void Lowering::emit(const Load& op) {
+  if (has_tile_of_pointers(kernel_, op.access)) {
+    return yield(through_pointers(op.access).load(result_layout()));
+  }
   yield(load_global(threads_, resolve(op.access, result_layout())));
 }
 
 void Lowering::emit(const Store& op) {
+  if (has_tile_of_pointers(kernel_, op.access)) {
+    return through_pointers(op.access).store(values_.in(op.value, store_layout(op)));
+  }
   Tile tile = values_.anywhere(op.value);
-  if (!is_coalesced(*tile.layout, tile.type)) {
+  if (!is_coalesced(*tile.layout, tile.type, layout::widest_vector(tile.type))) {
     tile = values_.in(op.value, values_.blocked(kernel_.values[op.value]));
   }
   store_global(threads_, resolve(op.access, tile.layout), tile);

@@ -6,6 +6,7 @@
 #include "octile/compiler/nvptx/bulk_copy.h"
 #include "octile/compiler/nvptx/global_memory.h"
 #include "octile/compiler/nvptx/hazards.h"
+#include "octile/compiler/nvptx/pointer_access.h"
 #include "octile/compiler/nvptx/resources.h"
 #include "octile/compiler/nvptx/values.h"
 
@@ -15,6 +16,7 @@ namespace octile::nvptx {
 struct ProgramScope {
   const ir::Kernel& kernel;
   const ir::Facts& facts;
+  const ir::Contiguity& contiguity;
   const Resources& resources;
   std::vector<TensorArgument> tensors;  // by parameter; a scalar's value is its `address`
   Regs tensor_maps;
@@ -85,6 +87,9 @@ class Lowering {
   void yield(Reg scalar);
 
   TileAccess resolve(const ir::Access& access, const LayoutPointer& layout);
+  PointerAccess through_pointers(const ir::Access& access);
+  LayoutPointer store_layout(const ir::Store& op);  // through pointers
+  std::optional<Owners> owners_of(const ir::Operation& operation);
   Window resolve(const ir::SharedView& view) const;
   Reg resolve(const ir::BarrierSlot& slot) const;
   BulkTile resolve(const ir::Access& access, const ir::SharedView& view) const;
@@ -101,8 +106,8 @@ class Lowering {
   Emitter& e_;
   Reg copy_;
   layout::Assignment layouts_;
-  Hazards hazards_;
   Values values_;
+  Hazards hazards_;
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;       // those that wgmma may write
   std::set<ir::VariableId> maybe_overwritten_;  // of those, where `accumulate` is not constant

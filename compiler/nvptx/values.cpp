@@ -2,6 +2,7 @@
 
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
+#include "octile/compiler/nvptx/shortcuts.h"
 
 namespace octile::nvptx {
 
@@ -14,9 +15,11 @@ int iota_axis(Shape shape) { return shape.rows > 1 ? 0 : 1; }
 
 }  // namespace
 
-Values::Values(const Kernel& kernel, const Facts& facts, Threads& threads)
+Values::Values(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity,
+               Threads& threads)
     : kernel_(kernel),
       facts_(facts),
+      contiguity_(contiguity),
       threads_(threads),
       scalar_layout_(share(RegisterLayout::scalar(threads.warps()))),
       copies_(kernel.values.size()) {}
@@ -51,12 +54,18 @@ Tile Values::anywhere(ValueId id) {
   return facts_.is_positional(id) ? in(id, blocked(kernel_.values[id])) : copies_[id].front();
 }
 
-Tile Values::evaluate(const Elementwise& op, DType result, const LayoutPointer& layout) {
+Tile Values::evaluate(ValueId id, const LayoutPointer& layout) {
+  const Elementwise& op = *facts_.definition(id).as<Elementwise>();
+  if (has_pointers(kernel_) && !kernel_.values[id].shape.is_scalar()) {
+    if (std::optional<Tile> tile = take_shortcut(*this, threads_, id, layout))
+      return std::move(*tile);
+  }
   if (std::optional<Tile> comparison = compare_with_iota(op, layout)) return std::move(*comparison);
   std::vector<Tile> operands;
   operands.reserve(op.operands.size());
-  for (const ValueId id : op.operands) operands.push_back(in(id, layout));
-  return lower_elementwise(op.function, operands, result, layout, threads_.target());
+  for (const ValueId operand : op.operands) operands.push_back(in(operand, layout));
+  return lower_elementwise(op.function, operands, kernel_.values[id].element, layout,
+                           threads_.target());
 }
 
 // A mask moves the thread's position to the other side, so that each element compares against a
@@ -88,9 +97,7 @@ std::optional<Tile> Values::compare_with_iota(const Elementwise& op, const Layou
 
 Tile Values::compute_positional(ValueId id, const LayoutPointer& layout) {
   const Operation& operation = facts_.definition(id);
-  if (const auto* op = operation.as<Elementwise>()) {
-    return evaluate(*op, kernel_.values[id].element, layout);
-  }
+  if (operation.as<Elementwise>()) return evaluate(id, layout);
   if (const auto* op = operation.as<Transpose>()) {
     const Tile input = in(op->input, share(layout->transposed()));
     return {input.type, layout, input.elements};

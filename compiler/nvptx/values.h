@@ -1,14 +1,24 @@
 #pragma once
 
-#include "octile/compiler/ir/analysis.h"
+#include "octile/compiler/ir/contiguity.h"
 #include "octile/compiler/nvptx/threads.h"
 
 namespace octile::nvptx {
 
+// Only such kernels take the shortcuts of shortcuts.h, and scan by shuffles. Octile's own ops have
+// no pointers, and their shipped winners were timed without either.
+inline bool has_pointers(const ir::Kernel& kernel) {
+  return std::ranges::any_of(kernel.parameters, &ir::Parameter::is_pointer);
+}
+
 // The registers of one logical thread's values, in whichever layouts they are wanted.
 class Values {
  public:
-  Values(const ir::Kernel& kernel, const ir::Facts& facts, Threads& threads);
+  Values(const ir::Kernel& kernel, const ir::Facts& facts, const ir::Contiguity& contiguity,
+         Threads& threads);
+
+  [[nodiscard]] const ir::Facts& facts() const { return facts_; }
+  [[nodiscard]] const ir::Contiguity& contiguity() const { return contiguity_; }
 
   void define(ir::ValueId id, Tile tile);
   void define(ir::ValueId id, Reg scalar);
@@ -22,7 +32,8 @@ class Values {
   [[nodiscard]] const LayoutPointer& scalar_layout() const { return scalar_layout_; }
   [[nodiscard]] LayoutPointer blocked(const ir::Type& type) const;
 
-  Tile evaluate(const ir::Elementwise& op, DType result, const LayoutPointer& layout);
+  // Of an elementwise value.
+  Tile evaluate(ir::ValueId id, const LayoutPointer& layout);
 
   // Runs `body`, and forgets the conversions that it made, since they may not have run.
   void in_scope(const Emitter::Body& body);
@@ -33,6 +44,7 @@ class Values {
 
   const ir::Kernel& kernel_;
   const ir::Facts& facts_;
+  const ir::Contiguity& contiguity_;
   Threads& threads_;
   LayoutPointer scalar_layout_;
   std::vector<std::vector<Tile>> copies_;  // for each value; the first is its own

@@ -8,6 +8,7 @@
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/ir/random.h"
+#include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/text.h"
 
 namespace octile {
@@ -35,6 +36,7 @@ class Generator {
     grow(kSteps);
     for (const Value& value : std::vector(pool_)) store(value);
     update_atomically(pick(pool_));
+    if (one_in(3)) update_in_place();
     return std::move(trial_);
   }
 
@@ -178,6 +180,57 @@ class Generator {
     return loaded;
   }
 
+  // A scalar of which the compiler knows only some factor.
+  Value with_known_factor(int number) {
+    const int factor = power_of_two_factor(number, pick({16, 16, 16, 4, 1}));
+    return trial_->scalar(i32, std::int64_t{number}) & -factor;
+  }
+
+  // A block of a matrix that lies by rows or by columns, cut short by a mask. Each program has its
+  // own. The pointer, the stride, the start and the mask mostly allow vectors.
+  std::pair<Global, Value> block(DType type, Shape shape, bool is_written) {
+    const int axis = one_in(3) ? 0 : 1;
+    const int pitch = round_up(shape[axis], pick({16, 16, 16, 4, 1}));
+    const int first = pick({0, 0, 16, 16, 2, 1}), size = pitch * shape[1 - axis];
+    Array contents = any_contents(type, {1, first + kPrograms * size});
+    contents.extents = {contents.extents[1]};
+    const Rows rows = one_in(8) ? Rows::pointer : Rows::aligned_pointer;
+    const Global memory = is_written ? trial_->output_as_interpreted("a block", contents, rows)
+                                     : trial_->input(contents, rows);
+
+    const std::array places = {k_.row_indices(shape.rows), k_.column_indices(shape.columns)};
+    const DType index = pick({i32, i64});
+    const Value offsets = cast(index, places[1 - axis] * with_known_factor(pitch)) +
+                          cast(index, places[axis]) + cast(index, program_ * size + first);
+    const int wanted = shape[axis] - (one_in(4) ? below(3) : shape[axis] % 16);
+    const Value mask = places[axis] < with_known_factor(wanted == 0 ? 16 : wanted);
+    if (one_in(4)) return {memory, offsets};
+    return {memory.masked(one_in(2) ? mask : mask & (places[1 - axis] != 1)), offsets};
+  }
+
+  Value through_blocks(Shape shape) {
+    const auto [source, from] = block(any_type(), shape, /*is_written=*/false);
+    const Value loaded = source.load({from}, shape);
+    const DType type = any_type();
+    const auto [target, to] = block(type, shape, /*is_written=*/true);
+    target.store({to}, one_in(2) ? hashed(loaded, type) : operand(type, shape));
+    return loaded;
+  }
+
+  // A loop that updates a row in place, in stretches that may overlap.
+  void update_in_place() {
+    const int length = pick({1, 4, 16}) * kWarpSize * warps_, step = pick({length, length / 2, 8});
+    const DType type = any_type();
+    Array before = any_contents(type, {1, kPrograms * 3 * length});
+    before.extents = {before.extents[1]};
+    const Global row = trial_->output_as_interpreted("a row", before, Rows::aligned_pointer);
+    const Value start = cast(i64, program_ * with_known_factor(3 * length));
+    k_.loop(0, 3 * step, step, [&](Value first) {
+      const Value offsets = cast(i64, first + k_.column_indices(length)) + start;
+      row.store({offsets}, hashed(cast(i32, row.load({offsets}, {1, length})) + 1, type));
+    });
+  }
+
   // Each program has a part of the tensor to itself, which it returns.
   std::pair<Global, Index> store(Value value) {
     const Shape shape = value.shape();
@@ -288,6 +341,16 @@ class Generator {
     return bitcast(i32, cast(f32, cast(type, real)));
   }
 
+  // Arithmetic in 16 bits that rounds, as Python writes it.
+  Value half_arithmetic(Shape shape) {
+    const DType type = pick({f16, bf16});
+    const auto sevenths = [&](Shape own) { return cast(f32, cast(type, operand(f32, own) / 7)); };
+    const Value a = sevenths(shape), b = sevenths(part_of(shape));
+    const Value result = cast(type, pick({a + b, a - b, b - a, a * b}));
+    const Value is_kept = k_.column_indices(shape.columns) < with_known_factor(pick({4, 16, 7}));
+    return cast(i32, bitcast(u16, select(is_kept, result, cast(type, b))));
+  }
+
   // Casts that wrap, and bitcasts. A NaN's bits survive only until it is converted.
   Value narrow_bits(Shape shape) {
     const DType type = narrow_integer_type();
@@ -319,6 +382,14 @@ class Generator {
   // The same elements in other places, some of which are outside the tile.
   Value rearranged(Shape shape) {
     const DType type = any_type();
+    if (one_in(3)) {
+      const Shape whole{1 << below(4), 1 << below(8)};
+      const Value places =
+          k_.row_indices(whole.rows) * whole.columns + k_.column_indices(whole.columns);
+      const Value exchanged = gather(operand(type, whole), places ^ below(whole.size()));
+      store(exchanged);
+      return operand(type, shape);
+    }
     if (one_in(2)) {
       const Shape source =
           pick({Shape{1, shape.size()}, Shape{shape.size(), 1}, shape.transposed()});
@@ -396,7 +467,7 @@ class Generator {
 
   // The result has this shape, or broadcasts to it.
   Value any_operation(Shape shape) {
-    switch (below(depth_ < kDeepest ? 25 : 22)) {
+    switch (below(depth_ < kDeepest ? 27 : 24)) {
       case 0: return load(shape);
       case 1: return read_back(shape);
       case 2: return one_in(2) ? ticket(shape) : random_numbers(shape);
@@ -404,7 +475,7 @@ class Generator {
       case 4:
       case 5: return elementwise(shape);
       case 6: return wide_integers(shape);
-      case 7: return rounding(shape);
+      case 7: return one_in(2) ? rounding(shape) : half_arithmetic(shape);
       case 8: return approximation(shape);
       case 9:
       case 10:
@@ -419,6 +490,8 @@ class Generator {
       case 19: return exact_function(shape);
       case 20:
       case 21: return rearranged(shape);
+      case 22:
+      case 23: return through_blocks(shape);
       default: return carried(shape);
     }
   }

@@ -32,13 +32,15 @@ Number get(DType type, const std::byte* from) {
   return bits << spare >> spare;
 }
 
+bool is_aligned(Rows rows) { return rows == Rows::aligned || rows == Rows::aligned_pointer; }
+
 // Where an array's elements lie in memory that has a margin around each of its rows.
 class Placement {
  public:
   Placement(const Array& array, Rows rows)
       : view_{.element = array.type, .rank = static_cast<int>(array.extents.size())},
         columns_(array.extents.back()),
-        pitch_(rows == Rows::aligned ? (columns_ / 16 + 2) * 16 : (columns_ + 1) | 1),
+        pitch_(is_aligned(rows) ? (columns_ / 16 + 2) * 16 : (columns_ + 1) | 1),
         margin_(pitch_),
         size_(2 * margin_ + array.values.size() / columns_ * pitch_) {
     std::int64_t stride = 1;
@@ -147,12 +149,12 @@ ir::Value Trial::scalar(DType type, const ir::ArgumentValue& value) {
 ir::Global Trial::add(Parameter parameter, bool is_written) {
   const std::string name = parameter.name = fmt::format("t{}", tensors_.size());
   const DType type = parameter.before.type;
-  const int alignment = parameter.rows == Rows::aligned ? 16 : size_of(type);
+  const int alignment = is_aligned(parameter.rows) ? 16 : size_of(type);
   // Bounds are tested differently when they are known at compile time, so both ways take turns.
   std::vector<std::int64_t> extents = parameter.before.extents;
   if (tensors_.size() % 3 == 1) std::ranges::fill(extents, ir::dynamic);
   if (tensors_.size() % 3 == 2) extents.front() = ir::dynamic;
-  if (parameter.rows == Rows::pointer) extents = {ir::unbounded};
+  if (parameter.rows >= Rows::pointer) extents = {ir::unbounded};
   tensors_.push_back(std::move(parameter));
   return is_written ? k.inout(name, type, extents, alignment)
                     : k.input(name, type, extents, alignment);

@@ -48,7 +48,7 @@ struct Tolerance {
 };
 
 // How a kernel sees a tensor. A pointer is to an array of one axis.
-enum class Rows : std::uint8_t { aligned, unaligned, pointer };
+enum class Rows : std::uint8_t { aligned, unaligned, pointer, aligned_pointer };
 
 class Trial {
  public:

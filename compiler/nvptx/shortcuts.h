@@ -1,0 +1,12 @@
+#pragma once
+
+#include "octile/compiler/nvptx/values.h"
+
+namespace octile::nvptx {
+
+// Computes an elementwise value in fewer instructions and registers than one for each element, if
+// the values that it is made from show a way.
+std::optional<Tile> take_shortcut(Values& values, const Threads& threads, ir::ValueId id,
+                                  const LayoutPointer& layout);
+
+}  // namespace octile::nvptx
