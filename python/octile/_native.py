@@ -44,6 +44,7 @@ _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)(
 # Its twin for a single tensor does not free the handle.
 _adopt_tensors = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
 _is_deterministic = torch.are_deterministic_algorithms_enabled
+_pack_request = struct.Struct("5q").pack
 
 _NO_RESULTS = array("q", [0] * 512)
 # Those on which compiling is slow, so that a new token count takes stand-ins for a while.
@@ -147,14 +148,13 @@ class Device:
         self, recording: Object, is_backward: bool, addresses: list[int], is_deterministic: bool
     ) -> None:
         host = self._host_for(is_deterministic)
-        self._submit(_replay, host, recording.address, is_backward, addresses)
+        self._submit(_replay, host, recording.address, is_backward, array("q", addresses).tobytes())
 
-    def launch(self, module: int, words: list[int]) -> None:
+    def launch(self, module: int, words: bytes) -> None:
         """See octile_launch."""
-        refuse_tracing()
-        self._submit(_launch, self._host, module, len(words), words)
+        self._submit(_launch, self._host, module, len(words) // 8, words)
 
-    def _submit(self, entry: Any, host: int, work: int, detail: int, words: list[int]) -> None:
+    def _submit(self, entry: Any, host: int, work: int, detail: int, words: bytes) -> None:
         index, stream, is_capturing = self._index, 0, False
         if index is not None:
             if index != torch._C._cuda_getDevice():
@@ -162,8 +162,7 @@ class Device:
                     return self._submit(entry, host, work, detail, words)
             stream = torch._C._cuda_getCurrentRawStream(index)
             is_capturing = torch._C._cuda_isCurrentStreamCapturing()
-        request = array("q", [host, work, detail, stream, is_capturing, *words])
-        if not entry(request.buffer_info()[0]):
+        if not entry(_pack_request(host, work, detail, stream, is_capturing) + words):
             raise _error()
 
     def _enter(

@@ -58,6 +58,17 @@ class Arithmetic(JitTest):
         x, y = tensor([7.5, -7.5, 1, 0.3]), tensor([2, 2, math.inf, -0.1])
         self.assert_gives(lambda x, y: x % y, [x, y], x.fmod(y))
 
+    def test_a_shared_divisor_gives_what_each_division_would(self):
+        specials = [0.0, -0.0, math.inf, -math.inf, math.nan, 1e-40, -3e-39, 2e38, 1e-30, -7.0]
+        x = torch.cat([tensor(specials), reals(22)])
+        self.assert_gives(lambda a, b: a[:, None] / b, [x, x], x[:, None] / x, 2e-7, 3e-45)
+        signs = (x[:2, None] / x[8:16]).view(int32)
+        self.assert_gives(
+            lambda a, b: (a[:, None] / b).to(tl.int32, bitcast=True), [x[:2], x[8:16]], signs
+        )
+        n = torch.arange(1, 129.0, device=DEVICE)
+        self.assert_gives(lambda n: n[:, None] * n / n, [n], n[:, None].expand(128, 128))
+
     def test_shifts_and_bitcasts(self):
         n, x = integers(-128, 128, 16, dtype=int8), reals(16, dtype=bfloat16)
         self.assert_gives(lambda n: (n >> 2) ^ (~n << 3), [n], (n >> 2) ^ (~n << 3))
@@ -167,6 +178,11 @@ class Shapes(JitTest):
         self.assert_gives(lambda x: x.to(tl.int8).sum(), [x * 9], (x * 9).sum().int())
         self.assert_gives(lambda x: tl.argmin(x, None), [x], x.argmin().int())
         self.assert_gives(lambda x: tl.xor_sum(x, 0), [x], x[0] ^ x[1])
+
+    def test_scans_and_sorts_span_lanes_and_warps(self):
+        x = integers(-9, 9, 16, 256)
+        for axis in (0, 1):
+            self.check_axis(x, axis)
 
     def check_axis(self, x, axis):
         backwards = x.flip(axis).cumsum(axis).flip(axis).int()

@@ -5,7 +5,9 @@ import functools
 import importlib
 import inspect
 import io
+import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,15 +35,35 @@ def blocks(arguments):
     return (octile.cdiv(arguments["n"], arguments["BLOCK"]),)
 
 
+def ptx_of(kernel, *arguments, **options):
+    text = kernel.warmup(*arguments, grid=(1,), **options).asm["ir"]
+    command = sys.executable, "-m", "octile", "compile", "/dev/stdin"
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
 class Launch(JitTest):
-    def test_only_types_and_constants_compile_again(self):
+    def test_only_types_constants_and_alignments_compile_again(self):
         x = zeros(20)
         first = _increment[blocks](x, 20)
-        self.assertIs(_increment[blocks](x[3:], n=5), first)
+        self.assertIs(_increment[blocks](x[4:], n=5), first)
         self.assertIsNot(_increment[blocks](x, 20, BLOCK=4), first)
         self.assertIsNot(_increment[blocks](x.half(), 20), first)
         _increment[(0,)](x, 20)
-        self.assertEqual(x.tolist(), [2] * 3 + [3] * 5 + [2] * 12)
+        self.assertEqual(x.tolist(), [2] * 4 + [3] * 5 + [2] * 11)
+
+    def test_any_start_and_any_length_are_right_whether_specialised_or_not(self):
+        for options, count in (
+            ({}, 6),
+            ({"do_not_specialize": ["n"]}, 2),
+            ({"do_not_specialize_on_alignment": [0, 1]}, 2),
+        ):
+            kernel, compiled = octile.jit(_increment.fn, **options), set()
+            for start, n in itertools.product((0, 1, 2, 4), (1, 15, 16, 1008, 1022)):
+                x, expected = zeros(1100), zeros(1100)
+                compiled.add(kernel[(2,)](x[start:], n, BLOCK=512))
+                expected[start : start + n] = 1
+                self.assertTrue(x.equal(expected), (options, start, n))
+            self.assertEqual(len(compiled), count, options)
 
     def test_a_compiled_kernel_says_what_it_takes_and_can_be_launched(self):
         x = zeros(4)
@@ -174,12 +196,27 @@ class Launch(JitTest):
             peek[(1,)](x, 0, debug=True)
 
     def test_the_command_compiles_its_ir_to_ptx_with_python_lines(self):
-        text = _increment.warmup(zeros(8), 8, grid=(1,)).asm["ir"]
-        command = sys.executable, "-m", "octile", "compile", "/dev/stdin"
-        ptx = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+        ptx = ptx_of(_increment, zeros(8), 8)
         self.assertIn(".entry _increment", ptx)
         self.assertIn('"test_jit_launch.py"', ptx)
         self.assertIn(f".loc\t1 {inspect.getsourcelines(_increment.fn)[1] + 3} ", ptx)
+
+    def test_aligned_accesses_move_vectors_and_one_in_place_needs_no_barrier(self):
+        x = zeros(1024)
+        aligned = ptx_of(_increment, x, 1008, 1024)
+        self.assertEqual(re.findall(r"global\S+|bar\.", aligned), ["global.v4.b32"] * 4)
+        self.assertNotIn("global.v", ptx_of(_increment, x[1:], 1008, 1024))
+        self.assertNotIn("global.v", ptx_of(_increment, x, 1007, 1024))
+
+    def test_a_sort_and_a_scan_within_a_warp_use_no_shared_memory(self):
+        @octile.jit
+        def ranked(x):
+            at = x + tl.arange(0, 256)
+            tl.store(at, tl.cumprod(tl.cumsum(tl.sort(tl.load(at)))))
+
+        ptx = ptx_of(ranked, zeros(256), num_warps=1)
+        self.assertIn("shfl.sync", ptx)
+        self.assertNotIn("st.shared", ptx)
 
 
 class Refusals(JitTest):

@@ -1,18 +1,18 @@
 """Splits a launch's arguments into what a kernel is compiled for, and what it is given."""
 
+import itertools
 import numbers
-import operator
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from octile._jit import dtypes
 from octile._jit.blocks import make_tensor_descriptor
-from octile._jit.ir import builder
+from octile._jit.ir import VECTOR_BYTES, builder
 from octile._jit.pointer import Pointer
-from octile._jit.tensor import converted, emit
+from octile._jit.tensor import constant, converted, emit
 
 ELEMENTS = {
     torch.bool: dtypes.int1,
@@ -48,97 +48,137 @@ class TensorDescriptor:
         return cls(tensor, tensor.shape, tensor.stride(), block_shape, padding)
 
 
-class Form(NamedTuple):
-    """All that a kernel's code depends on, of one argument."""
+# All that a kernel's code depends on, of one argument: a kind, and then its details. Every launch
+# makes and hashes these, so they are plain tuples.
+Form = tuple[Any, ...]
 
-    kind: str
-    detail: Any
+_INT32 = "number", dtypes.int32, dtypes.int32, False
+_INT32_MULTIPLE = "number", dtypes.int32, dtypes.int32, True
+_FLOAT32 = "number", dtypes.float32, dtypes.float32, False
 
 
-# The commonest are made once, since every launch needs them.
-_POINTERS = {given: Form("pointer", element) for given, element in ELEMENTS.items()}
-_INT32 = Form("number", (dtypes.int32, dtypes.int32))
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """How a parameter takes its argument, and what the kernel may be specialised on."""
+
+    annotation: str | None = None
+    sees_one: bool = True
+    sees_alignment: bool = True
 
 
 def constant_form(value: Any) -> Form:
-    if type(value) is int:
-        return Form("constant", (int, value))
     value = dtypes.unwrap(value)
     if isinstance(value, tuple | list):
-        return _tuple_form(value, tuple(map(constant_form, value)))
+        return _tuple_form(value, list(map(constant_form, value)))
     if isinstance(value, torch.Tensor) or not isinstance(value, Hashable):
         raise TypeError(f"a constexpr cannot be a {type(value).__name__}")
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         if not isinstance(value, numbers.Integral):
-            return Form("float", float(value).hex())  # since 0.0 == -0.0, and nan != nan
+            return "float", float(value).hex()  # since 0.0 == -0.0, and nan != nan
         value = int(value)
-    return Form("constant", (type(value), value))  # since 1 == True
+    return "constant", type(value), value  # since 1 == True
 
 
-def _tuple_form(value: Any, parts: tuple[Form, ...]) -> Form:
-    return Form("tuple", (getattr(type(value), "_make", tuple), parts))
+def _tuple_form(value: Any, parts: list[Form]) -> Form:
+    return "tuple", getattr(type(value), "_make", tuple), *parts
 
 
-def form_of(value: Any, annotation: str | None, slots: list[Any]) -> Form:
-    """Appends the tensors and numbers in `value` to `slots`."""
-    if annotation == "constexpr":
-        return constant_form(value)
-    if isinstance(value, torch.Tensor):
-        if value.dtype not in _POINTERS:
-            raise TypeError(f"Octile lacks kernels on {value.dtype}")
+def add_forms(
+    values: Iterable[Any],
+    rules: Sequence[Rule],
+    forms: list[Form],
+    slots: list[Any],
+    words: list[Any],
+) -> None:
+    """Each tensor and number goes to `slots` too, and to `words` as the kernel is given it."""
+    for place, value in enumerate(values):
+        rule, kind, word = rules[place], type(value), value
+        annotation, sees_alignment = rule.annotation, rule.sees_alignment
+        if annotation == "constexpr":
+            is_plain = kind is int or kind is bool
+            forms.append(("constant", kind, value) if is_plain else constant_form(value))
+            continue
+        if kind is int and annotation is None and 1 < value < 2**31:
+            forms.append(_INT32 if value % VECTOR_BYTES or not sees_alignment else _INT32_MULTIPLE)
+        elif kind is torch.Tensor or isinstance(value, torch.Tensor):
+            word = value.data_ptr()
+            if not word and value.numel() and not value.is_meta:
+                raise ValueError("it has no memory of its own, as when it is sharded")
+            device = value.get_device() if word else value.device  # the number is quicker
+            is_aligned = sees_alignment and not word % VECTOR_BYTES
+            forms.append(("pointer", value.dtype, is_aligned, device))
+        elif kind is float and annotation is None:
+            forms.append(_FLOAT32)
+        elif isinstance(value, int | float | numbers.Real):
+            word = int(value) if isinstance(value, int | numbers.Integral) else float(value)
+            forms.append(_number_form(bool(word) if kind is bool else word, rule))
+        else:
+            forms.append(_compound_form(value, replace(rule, annotation=None), slots, words))
+            continue
         slots.append(value)
-        return _POINTERS[value.dtype]
-    if annotation is None and type(value) is int and -(2**31) <= value < 2**31:
-        slots.append(value)
-        return _INT32
-    if isinstance(value, int | float | numbers.Real):
-        return _number_form(value, annotation, slots)
+        words.append(word)
+
+
+def _compound_form(value: Any, rule: Rule, slots: list[Any], words: list[Any]) -> Form:
     if isinstance(value, tuple | list):
-        return _tuple_form(value, tuple(form_of(part, None, slots) for part in value))
+        parts: list[Form] = []
+        add_forms(value, [rule] * len(value), parts, slots, words)
+        return _tuple_form(value, parts)
     if isinstance(value, TensorDescriptor):
-        whole = form_of((value.base, tuple(value.shape), tuple(value.strides)), None, slots)
-        return Form("descriptor", (whole, tuple(value.block_shape), value.padding))
+        whole = _compound_form((value.base, (*value.shape,), (*value.strides,)), rule, slots, words)
+        return "descriptor", whole, tuple(value.block_shape), value.padding
     return constant_form(value)
 
 
-def _number_form(value: Any, annotation: str | None, slots: list[Any]) -> Form:
-    declared = getattr(dtypes, "float32" if annotation == "float" else annotation or "", None)
+def _number_form(value: dtypes.Number, rule: Rule) -> Form:
     if isinstance(value, bool):
         given = dtypes.int1
-    elif isinstance(value, int | numbers.Integral):
-        value = operator.index(value)
+    elif isinstance(value, int):
         if not -(2**63) <= value < 2**63:
             raise ValueError(f"{value} does not fit in int64")
         given = dtypes.int32 if -(2**31) <= value < 2**31 else dtypes.int64
     else:
-        value, given = float(value), dtypes.float32
-    slots.append(value)
-    return Form("number", (given, declared if isinstance(declared, dtypes.dtype) else given))
+        given = dtypes.float32
+    named = getattr(
+        dtypes, "float32" if rule.annotation == "float" else rule.annotation or "", None
+    )
+    declared = named if isinstance(named, dtypes.dtype) else given
+    is_integer = type(value) is int and declared.is_int()
+    if is_integer and rule.sees_one and value == 1:
+        return "one", declared
+    is_multiple = is_integer and rule.sees_alignment and value % VECTOR_BYTES == 0
+    return "number", given, declared, is_multiple
 
 
 class Receiver:
-    """Declares a kernel's parameters, in the order in which `form_of` fills the slots."""
+    """Declares a kernel's parameters, in the order in which `add_forms` fills the slots."""
 
-    def __init__(self) -> None:
-        self._slots = 0
+    def __init__(self, kernel: str) -> None:
+        self._kernel = kernel
+        self._slots = itertools.count()
 
     def receive(self, name: str, form: Form) -> Any:
-        kind, detail = form
-        match kind:
-            case "constant":
-                return detail[1]
-            case "float":
-                return float.fromhex(detail)
-            case "tuple":
-                make, parts = detail
+        match form:
+            case "constant", _, value:
+                return value
+            case "float", digits:
+                return float.fromhex(digits)
+            case "tuple", make, *parts:
                 return make([self.receive(f"{name}.{i}", part) for i, part in enumerate(parts)])
-            case "descriptor":
-                whole, block_shape, padding = detail
+            case "descriptor", whole, block_shape, padding:
                 base, shape, strides = self.receive(name, whole)
                 return make_tensor_descriptor(base, shape, strides, block_shape, padding)
-        slot, self._slots = self._slots, self._slots + 1
-        if kind == "pointer":
-            return Pointer.to_start(builder().parameter(name, slot, detail, pointer=True))
-        given, declared = detail
-        parameter = builder().parameter(name, slot, given, pointer=False)
-        return converted(emit(f"argument {parameter.name}", given), declared)
+            case "pointer", given, is_aligned, _:
+                if given not in ELEMENTS:
+                    raise TypeError(f"{self._kernel}: '{name}': Octile lacks kernels on {given}")
+                memory = builder().parameter(name, next(self._slots), ELEMENTS[given], pointer=True)
+                memory.is_aligned = is_aligned
+                return Pointer.to_start(memory)
+            case "one", declared:
+                next(self._slots)
+                return constant(1, declared)
+        _, given, declared, is_multiple = form
+        parameter = builder().parameter(name, next(self._slots), given, pointer=False)
+        number = emit(f"argument {parameter.name}", given)
+        # This changes no bit, but shows the compiler which are zero.
+        return converted(number & -VECTOR_BYTES if is_multiple else number, declared)

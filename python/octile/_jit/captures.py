@@ -19,12 +19,13 @@ class Captures:
 
     def are_current(self) -> bool:
         try:
-            return all(
-                _is_same(_contents(get(owner, name)), then)
-                for get, owner, name, then in self._reads.values()
-            )
+            for get, owner, name, then in self._reads.values():
+                now = get(owner, name)
+                if now is not then and not _is_same(_contents(now), then):
+                    return False
         except (AttributeError, NameError):
             return False
+        return True
 
 
 def _contents(value: Any) -> Any:

@@ -76,10 +76,14 @@ def _rounded(number: float) -> float:
 # ---- Signs, rounding and division ----
 
 
+def _with_sign(size: tensor, y: tensor) -> tensor:
+    """`size` is not negative."""
+    return reinterpreted(reinterpreted(size, int32) | reinterpreted(y, int32) & _SIGN, float32)
+
+
 @_in_float32
 def copysign(x: tensor, y: tensor) -> Any:
-    bits = reinterpreted(x, int32) & ~_SIGN | reinterpreted(y, int32) & _SIGN
-    return reinterpreted(bits, float32)
+    return _with_sign(reinterpreted(reinterpreted(x, int32) & ~_SIGN, float32), y)
 
 
 @_in_float32
@@ -205,7 +209,7 @@ def tanh(x: tensor) -> Any:
     terms = 1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075
     size = arithmetic.abs(x)
     tail = fma(reciprocal(exp2(size * (2 / math.log(2))) + 1), -2.0, 1.0)
-    return select(size < 0.5, x * _polynomial(x * x, terms), copysign(tail, x))
+    return select(size < 0.5, x * _polynomial(x * x, terms), _with_sign(tail, x))
 
 
 @_in_float32
@@ -216,7 +220,7 @@ def erf(x: tensor) -> Any:
     size = arithmetic.abs(x)
     t = reciprocal(1 + 0.3275911 * size)
     fit = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
-    tail = copysign(1 - t * _polynomial(t, fit) * exp(-x * x), x)
+    tail = _with_sign(1 - t * _polynomial(t, fit) * exp(-x * x), x)
     return select(size < 1, x * _polynomial(x * x, terms), tail)
 
 

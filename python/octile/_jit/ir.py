@@ -14,6 +14,7 @@ from typing import Any
 from octile._jit.captures import Captures
 from octile._jit.dtypes import dtype
 
+VECTOR_BYTES = 16
 _NAMES = re.compile(r"[%$]\d+")
 
 
@@ -43,12 +44,14 @@ class Parameter:
     element: dtype
     is_pointer: bool
     is_written: bool = False
+    is_aligned: bool = False  # to VECTOR_BYTES
 
     def __str__(self) -> str:
         if not self.is_pointer:
             return f"scalar {self.name}: {self.element.ir_name}"
         kind = "inout" if self.is_written else "input"
-        return f"{kind} {self.name}: {self.element.ir_name}[*] align={self.element.itemsize}"
+        alignment = VECTOR_BYTES if self.is_aligned else self.element.itemsize
+        return f"{kind} {self.name}: {self.element.ir_name}[*] align={alignment}"
 
 
 @dataclass(eq=False)

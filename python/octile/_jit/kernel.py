@@ -2,20 +2,23 @@
 
 import ctypes
 import functools
+import operator
 import struct
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from octile._jit import translator
-from octile._jit.arguments import Form, Receiver, form_of
+from octile._jit.arguments import Form, Receiver, Rule, add_forms
 from octile._jit.dtypes import float32, int32, unwrap
 from octile._jit.errors import CompilationError, NotInFrozenCache, OutOfResources, lacking
 from octile._jit.ir import Builder, Parameter, building
 from octile._jit.source import Source
-from octile._native import device_of
+from octile._native import device_of, refuse_tracing
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
@@ -45,9 +48,11 @@ class Launchable:
     def run(self, *arguments: Any, grid: Grid, warmup: bool = False, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # which would trace the compiler itself
             return torch.compiler.disable(self.run)(*arguments, grid=grid, warmup=warmup, **named)
+        if warmup:
+            return self.prepare(grid, arguments, named).kernel
+        refuse_tracing()
         launch = self.prepare(grid, arguments, named)
-        if not warmup:
-            launch()
+        launch.kernel.launch(launch.slots, launch.words)
         return launch.kernel
 
     def warmup(self, *arguments: Any, grid: Grid, **named: Any) -> Any:
@@ -61,12 +66,14 @@ class Launchable:
         return dict(zip(self.arg_names, arguments, strict=False)) | named
 
 
-class Launch(NamedTuple):
+@dataclass(slots=True)
+class Launch:
     kernel: "CompiledKernel"
-    slots: list[Any]  # the tensors and numbers among the arguments, and then the grid
+    slots: list[Any]  # the tensors and numbers among the arguments
+    words: list[Any]  # the same with addresses for the tensors, and then the grid
 
     def __call__(self) -> None:
-        self.kernel.launch(self.slots)
+        self.kernel.launch(self.slots, self.words)
 
 
 def load(function: str, text: str, device: torch.device) -> int:
@@ -93,12 +100,21 @@ class CompiledKernel:
         self._warps = warps
         self.device = device
         self.parameters = code.parameters
-        self.captures = code.captures
+        self._captures = code.captures
+        self._is_interpreted = device.type == "cpu"
+        self._has_tensors = any(p.is_pointer and p.slot is not None for p in code.parameters)
+        self._pick = operator.itemgetter(*(p.slot for p in code.parameters if p.slot is not None))
+        self._pack = struct.Struct("".join(map(_format_of, code.parameters))).pack
         self._native = device_of(device)
         self._module = load("load_kernel", text, device)
 
     def __getitem__(self, grid: Grid) -> Callable[..., "CompiledKernel"]:
         return functools.partial(self._run, grid=grid)
+
+    def is_current(self) -> bool:
+        """Whether it still serves arguments of the forms that it was compiled for."""
+        is_here = self._has_tensors or self.device == default_device()
+        return is_here and self._captures.are_current()
 
     @property
     def n_regs(self) -> int:
@@ -118,40 +134,59 @@ class CompiledKernel:
         self._native.call("footprint", module=self._module, result=ctypes.addressof(result))
         return list(result)
 
-    def launch(self, slots: list[Any]) -> None:
-        words: list[int] = []
-        for parameter in self.parameters:
-            value: Any = None if parameter.slot is None else slots[parameter.slot]
-            if parameter.is_pointer:
-                words += self._pointer_words(parameter, value)
-            elif parameter.element is float32:
-                words += struct.unpack("q", struct.pack("d", value))
-            else:
-                words.append(value if isinstance(value, int) else value.data_ptr())
-        self._native.launch(self._module, words)
+    def launch(self, slots: list[Any], words: list[Any]) -> None:
+        request = self._pack(*self._pick(words))
+        if self._is_interpreted:
+            request = self._with_reaches(slots, array("q", request))
+        self._native.launch(self._module, request)
 
-    def _pointer_words(self, parameter: Parameter, tensor: Any) -> tuple[int, int, int]:
-        """The address, and how many elements the interpreter lets it reach back and ahead."""
-        if tensor is None:
-            return 0, 0, 2**60 // parameter.element.itemsize
-        address = tensor.data_ptr()
-        if not address and tensor.numel():
-            raise ValueError(f"'{parameter.name}' has no memory of its own, as when it is sharded")
-        if tensor.is_cuda or not address:
-            return address, 0, 0
-        size, before = parameter.element.itemsize, tensor.storage_offset() * tensor.element_size()
-        return address, before // size, (tensor.untyped_storage().nbytes() - before) // size
+    def _with_reaches(self, slots: list[Any], request: "array[int]") -> bytes:
+        """After each address: how many elements the interpreter lets it reach back and ahead."""
+        at = 0
+        for parameter in self.parameters:
+            if parameter.is_pointer:
+                tensor = None if parameter.slot is None else slots[parameter.slot]
+                request[at + 1], request[at + 2] = _reach(parameter, tensor)
+            at += 3 if parameter.is_pointer else 1
+        return request.tobytes()
+
+
+def _format_of(parameter: Parameter) -> str:
+    """Its words, for `struct`, as python/native/kernels.cpp reads them."""
+    if parameter.is_pointer:
+        return "24x" if parameter.slot is None else "q16x"
+    return "d" if parameter.element is float32 else "q"
+
+
+def _reach(parameter: Parameter, tensor: Any) -> tuple[int, int]:
+    size = parameter.element.itemsize
+    if tensor is None:
+        return 0, 2**60 // size
+    if not tensor.data_ptr():
+        return 0, 0
+    before = tensor.storage_offset() * tensor.element_size()
+    return before // size, (tensor.untyped_storage().nbytes() - before) // size
 
 
 class JITFunction(Launchable):
-    def __init__(self, fn: Callable[..., Any], *, debug: bool = False) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        debug: bool = False,
+        do_not_specialize: Collection[int | str] | None = None,
+        do_not_specialize_on_alignment: Collection[int | str] | None = None,
+    ) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
         self.source = Source(fn)
         self._debug = debug
+        self._unspecialized = do_not_specialize or (), do_not_specialize_on_alignment or ()
         parameters = self.source.signature.parameters
         self.arg_names = list(parameters)
         self._defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
+        # By the count of a call's positional arguments, and its keywords.
+        self._styles: dict[tuple[Any, ...], tuple[list[str], list[str]]] = {}
         self.compiled: dict[Any, Any] = {}  # kernels, and what spliced.py makes
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -159,46 +194,62 @@ class JITFunction(Launchable):
         return translator.call(self.source, arguments, named)
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> Launch:
-        values = self._bind(arguments, named)
-        annotations = self.source.annotations
+        style = len(arguments), *named
+        if style not in self._styles:
+            self._styles[style] = self._bind(len(arguments), named)
+        keywords, options = self._styles[style]
+        for option in options:
+            if named[option] != _LACKING[option]:
+                raise lacking(f"the option {option}={named[option]}")
+        values = [*arguments]
+        for name in keywords:
+            values.append(named[name] if name in named else self._defaults[name])
+
+        forms: list[Form] = []
         slots: list[Any] = []
-        forms = []
-        for name in self.arg_names:
-            try:
-                forms.append(form_of(values[name], annotations.get(name), slots))
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"{self.source.name}: '{name}': {error}") from None
-        device = self._device_of(slots)
-        warps = unwrap(named.get("num_warps")) or 4
+        words: list[Any] = []
+        try:
+            add_forms(values, self._rules, forms, slots, words)
+        except (TypeError, ValueError) as error:
+            name = self.arg_names[len(forms)]
+            raise type(error)(f"{self.source.name}: '{name}': {error}") from None
+        warps = unwrap(named["num_warps"]) or 4 if "num_warps" in named else 4
         debug = bool(named.get("debug") or self._debug)
 
-        key = device, warps, debug, *forms
+        key = warps, debug, *forms
         kernel = self.compiled.get(key)
-        if kernel is None or not kernel.captures.are_current():
-            kernel = self.compiled[key] = self._compile(forms, device, warps, debug)
-        counts = [int(count) for count in (grid(values) if callable(grid) else grid)]
-        if not 1 <= len(counts) <= 3:
-            raise ValueError(f"{self.source.name}: a grid has 1 to 3 axes, not {len(counts)}")
-        return Launch(kernel, slots + [*counts, 1, 1][:3])
+        if kernel is None or not kernel.is_current():
+            kernel = self.compiled[key] = self._compile(forms, self._device_of(slots), warps, debug)
+        if callable(grid):
+            grid = grid(dict(zip(self.arg_names, values, strict=False)))
+        if not 1 <= len(grid) <= 3:
+            raise ValueError(f"{self.source.name}: a grid has 1 to 3 axes, not {len(grid)}")
+        for count in (*grid, 1, 1)[:3]:
+            words.append(int(count))
+        return Launch(kernel, slots, words)
 
-    def _bind(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-        """Signature.bind would take longer than the launch."""
+    def _bind(self, count: int, named: dict[str, Any]) -> tuple[list[str], list[str]]:
+        """The parameters that come by name or by default, and the options that need a check."""
         name, names = self.source.name, self.arg_names
-        if len(arguments) > len(names):
-            raise TypeError(f"{name} takes {len(names)} arguments, not {len(arguments)}")
-        values = self._defaults | dict(zip(names, arguments, strict=False))
-        for key, value in named.items():
-            if key in names:
-                if names.index(key) < len(arguments):
-                    raise TypeError(f"{name} is given '{key}' twice")
-                values[key] = value
-            elif key not in _OPTIONS:
+        if count > len(names):
+            raise TypeError(f"{name} takes {len(names)} arguments, not {count}")
+        for key in named:
+            if key in names[:count]:
+                raise TypeError(f"{name} is given '{key}' twice")
+            if key not in names and key not in _OPTIONS:
                 raise TypeError(f"{name} has no parameter '{key}', and Octile no such option")
-            elif key in _LACKING and value != _LACKING[key]:
-                raise lacking(f"the option {key}={value}")
-        if len(values) < len(names):
-            raise TypeError(f"{name} is not given '{next(n for n in names if n not in values)}'")
-        return values
+        for key in names[count:]:
+            if key not in named and key not in self._defaults:
+                raise TypeError(f"{name} is not given '{key}'")
+        return names[count:], [key for key in named if key in _LACKING and key not in names]
+
+    @functools.cached_property
+    def _rules(self) -> list[Rule]:
+        def rule(place: int, name: str) -> Rule:
+            sees_any, sees_alignment = ({place, name}.isdisjoint(x) for x in self._unspecialized)
+            return Rule(self.source.annotations.get(name), sees_any, sees_any and sees_alignment)
+
+        return [rule(place, name) for place, name in enumerate(self.arg_names)]
 
     def _device_of(self, slots: list[Any]) -> torch.device:
         devices = {slot.device for slot in slots if isinstance(slot, torch.Tensor)}
@@ -213,7 +264,7 @@ class JITFunction(Launchable):
         source = self.source
         with building(Builder(debug=debug)) as code:
             code.locate(source.file, source.tree.lineno)
-            receiver = Receiver()
+            receiver = Receiver(source.name)
             names = zip(self.arg_names, forms, strict=True)
             translator.inline(source, {name: receiver.receive(name, form) for name, form in names})
             counts = (
@@ -243,7 +294,14 @@ def jit(
 ) -> Any:
     """Makes a kernel of a function, to be launched as `kernel[grid](...)` or called by another.
 
-    `debug` turns its assertions on. The other options are Triton's, and change no result.
+    `debug` turns its assertions on. A kernel is compiled anew for whether each address and integer
+    is a multiple of 16, and each integer 1, but for the parameters that `do_not_specialize` lists.
+    The other options are Triton's, and change no result.
     """
-    make = functools.partial(JITFunction, debug=bool(debug))
+    make = functools.partial(
+        JITFunction,
+        debug=bool(debug),
+        do_not_specialize=do_not_specialize,
+        do_not_specialize_on_alignment=do_not_specialize_on_alignment,
+    )
     return make if fn is None else make(fn)

@@ -28,6 +28,7 @@ class Pointer(Tile):
     @classmethod
     def from_address(cls, address: tensor, element: dtypes.dtype) -> "Pointer":
         memory = builder().parameter("memory", None, element, pointer=True)
+        memory.is_aligned = True  # since it is at 0
         return cls.at(memory, converted(address, int64) // element.itemsize)
 
     def __repr__(self) -> str:
@@ -60,6 +61,9 @@ class Pointer(Tile):
     def retyped(self, element: dtypes.dtype) -> "Pointer":
         old = self.memory
         memory = builder().parameter(old.name, old.slot, element, pointer=True)
+        memory.is_aligned = old.is_aligned
+        if old.element.itemsize == element.itemsize:
+            return replace(self, memory=memory)
         return Pointer.at(memory, self.index * old.element.itemsize // element.itemsize)
 
     def __add__(self, step: Any) -> "Pointer":

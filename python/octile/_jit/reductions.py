@@ -169,6 +169,10 @@ def _combined(combine: Callable[..., Any], a: list[tensor], b: list[tensor]) -> 
     return results
 
 
+def _chosen(condition: tensor, a: list[tensor], b: list[tensor]) -> list[tensor]:
+    return [select(condition, *both) for both in zip(a, b, strict=True)]
+
+
 @method
 def reduce(input: Any, axis: Any, combine_fn: Callable[..., Any], keep_dims: bool = False) -> Any:
     tiles = _several(input)
@@ -194,17 +198,17 @@ def reduce(input: Any, axis: Any, combine_fn: Callable[..., Any], keep_dims: boo
 def associative_scan(
     input: Any, axis: Any, combine_fn: Callable[..., Any], reverse: bool = False
 ) -> Any:
-    """Each round doubles how far back a result reaches."""
-    tiles = _several(input)
+    """Each round joins pairs of runs. Partners differ in one bit, which suits a GPU's shuffles."""
+    tiles = totals = _several(input)
     shape = tiles[0].shape
     axis = checked_axis(axis, len(shape))
     index = indices_along(axis, shape)
     for power in range(shape[axis].bit_length() - 1):
-        step = 2**power if reverse else -(2**power)
-        earlier = [picked_along(x, axis, functools.partial(operator.add, step)) for x in tiles]
-        has_earlier = (index + step >= 0) & (index + step < shape[axis])
-        joined = _combined(combine_fn, earlier, tiles)
-        tiles = [select(has_earlier, new, old) for new, old in zip(joined, tiles, strict=True)]
+        others = [picked_along(x, axis, functools.partial(operator.xor, 2**power)) for x in totals]
+        is_later = (index >> power & 1) != int(reverse)
+        tiles = _chosen(is_later, _combined(combine_fn, others, tiles), tiles)
+        pair = _chosen(is_later, others, totals), _chosen(is_later, totals, others)
+        totals = _combined(combine_fn, *pair)
     return tuple(tiles) if isinstance(input, tuple | list) else tiles[0]
 
 

@@ -102,10 +102,27 @@ def _comparison(function: str, *, swapped: bool = False) -> Any:
 
 def _divide(a: Any, b: Any) -> "tensor":
     x, y = (converted(side, float32) for side in unified(a, b, divides=True))
-    if not any(builder().is_rounded(side.value) for side in (x, y)):
-        return elementwise("div", x, y)
-    # An exact division branches, and between a GEMM's or attention's products would stall them.
-    return elementwise("mul", x, reciprocal(y))
+    if any(builder().is_rounded(side.value) for side in (x, y)):
+        # An exact division branches, and between a GEMM's or attention's products would stall them.
+        return elementwise("mul", x, reciprocal(y))
+    if x.constant == 1 and y.numel > 1:
+        return reciprocal(y)
+    return _divide_many(x, y) if x.numel > y.numel else elementwise("div", x, y)
+
+
+def _divide_many(x: "tensor", y: "tensor") -> "tensor":
+    """Three instructions for each of `x`, by a reciprocal in two parts.
+
+    All but about one quotient in a million are correctly rounded, and exact ones are exact. The
+    parts have one sign, so that zeros and infinities come out as they should.
+    """
+    scale = select(elementwise("abs", y) < 2.0**-126, 2.0**24, 1.0)  # or 1 / y would overflow
+    divisor = y * scale
+    rough = reciprocal(divisor)
+    high = rough * (1 - 2.0**-20)
+    low = elementwise("fma", -divisor, high, as_tensor(1.0)) * rough
+    scaled = x * scale
+    return elementwise("fma", scaled, high, scaled * select(low == low, low, rough))
 
 
 def reciprocal(x: "tensor") -> "tensor":
