@@ -50,8 +50,7 @@ class Generate final : public Command {
  private:
   void choose_options(const models::StoredModel& stored) {
     options_.end_tokens = stored.end_tokens;
-    // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
-    if (!stored.is_imported) options_.symbols = vocabulary_of(stored).symbols();
+    options_.symbols = infer::choosable_symbols(stored);
     const bool draws = options_.sampling.top_k > 0 || top_p_ > 0;
     options_.sampling.temperature = temperature_ >= 0 ? temperature_ : (draws ? 1 : 0);
     if (top_p_ > 0) options_.sampling.top_p = top_p_;

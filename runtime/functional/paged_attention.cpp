@@ -34,9 +34,13 @@ std::size_t KvPages::page_bytes(DType element, AttentionHeads heads) {
   return row_bytes * 2 * heads.keys * ops::kPageTokens;
 }
 
+bool can_be_paged(const AttentionOptions& options) {
+  return options.causal && !options.dropout && !options.mask && !options.score;
+}
+
 Tensor paged_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
                        const Rope& rope, const PagedStep& step, const AttentionOptions& options) {
-  require(options.causal && !options.dropout && !options.mask && !options.score,
+  require(can_be_paged(options),
           "paged attention is causal, and takes no dropout, mask or score function");
   const auto& [batch, cache, long_frequencies, short_positions] = step;
   const std::int64_t tokens = qkv.extent(0);

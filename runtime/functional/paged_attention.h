@@ -29,6 +29,8 @@ struct PagedStep {
   int short_positions = 0;
 };
 
+bool can_be_paged(const AttentionOptions& options);
+
 // Adds the tokens of `qkv` to the cache, and returns what they attend to, as [tokens, width].
 Tensor paged_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
                        const Rope& rope, const PagedStep& step,

@@ -39,9 +39,7 @@ class Draft {
     require(options.size >= -1, "a permuted matrix cannot have {} rows", options.size);
     require(!options.check || !context.stream().is_capturing(),
             "a permutation cannot be checked while a graph is captured; turn `check` off");
-    const std::int64_t pairs = tokens * choices;
-    const std::int64_t padding = std::min<std::int64_t>(groups, pairs) * (options.alignment - 1);
-    const std::int64_t most = (pairs + padding) / options.alignment * options.alignment;
+    const std::int64_t most = most_permuted_rows(tokens * choices, groups, options.alignment);
     require(std::in_range<std::int32_t>(std::max(most, options.size)),
             "{} tokens of {} choices may need over 2^31 rows; permute fewer at a time", tokens,
             choices);
@@ -128,6 +126,11 @@ Tensor sum_rows(const Context& context, const Permutation& permutation, const Qu
 }
 
 }  // namespace
+
+std::int64_t most_permuted_rows(std::int64_t pairs, int groups, int alignment) {
+  const std::int64_t padding = std::min<std::int64_t>(groups, pairs) * (alignment - 1);
+  return (pairs + padding) / alignment * alignment;
+}
 
 Permutation route_by_index(const Context& context, const Tensor& ids, int experts,
                            const PermutationOptions& options) {

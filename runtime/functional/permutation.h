@@ -30,6 +30,9 @@ struct PermutationOptions {
   bool check = true;
 };
 
+// The rows that any routing of `pairs` choices among `groups` fits in.
+std::int64_t most_permuted_rows(std::int64_t pairs, int groups, int alignment);
+
 // `ids` is i32 [tokens, choices]: experts, or -1 for none.
 Permutation route_by_index(const Context& context, const Tensor& ids, int experts,
                            const PermutationOptions& options = {});

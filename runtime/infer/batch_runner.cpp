@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/ops/attention/paged.h"
@@ -9,6 +10,14 @@
 #include "octile/runtime/models/transformer.h"
 
 namespace octile::infer {
+
+struct StepInputs {
+  Tensor tokens;
+  PagedBatch batch;
+  Tensor last_rows;  // those that choose a token; undefined in decoding, where all do
+  Tensor settings;
+};
+
 namespace {
 
 using Words = std::vector<std::int32_t>;
@@ -24,6 +33,41 @@ int tokens_in_tile(const ModelSpec& spec) {
   for (const BlockSpec& block : spec.blocks)
     group = std::max(group, block.attention.heads.queries / block.attention.heads.keys);
   return std::max(ops::kQueryTileRows / group, 1);
+}
+
+std::vector<KvPages> zeroed_cache(const Context& context, const InferenceModel& model,
+                                  const BatchOptions& options, std::int64_t pages) {
+  std::vector<KvPages> cache;
+  for (const BlockSpec& block : model.spec().blocks)
+    cache.push_back(
+        KvPages::zeros(context, cache_element(model, options), block.attention.heads, pages));
+  return cache;
+}
+
+// Few sizes need few graphs. In FP32, no batch may choose kernels that sum in another order: on a
+// GPU each size has its own, and on the CPU a single row has.
+std::int64_t padded_rows(const Context& context, const InferenceModel& model, std::int64_t rows,
+                         std::int64_t step_tokens) {
+  constexpr std::int64_t kGranule = 16;
+  if (model.options().precision == Precision::fp32)
+    rows = std::max<std::int64_t>(context.target().is_cpu() ? rows : step_tokens, 2);
+  if (rows > kGranule) return round_up(rows, kGranule);
+  return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(rows));
+}
+
+void pass(const Context& context, const InferenceModel& model, const StepInputs& inputs,
+          std::span<const KvPages> cache, int symbols, const Tensor& chosen) {
+  const Transformer& transformer = model.transformer();
+  Tensor x = transformer.features(context, inputs.tokens, inputs.batch, cache);
+  const std::int64_t rows = inputs.settings.size() / kSettingsWords;
+  if (rows == 0) return;
+  if (inputs.last_rows)
+    x = embed(context, inputs.last_rows.strided({1, rows}, {rows, 1}), x, {}, x.element());
+  const Tensor logits = transformer.head().logits(context, x);
+  context.run(ops::Sample{symbols},
+              {{"logits", logits.slice(1, 0, symbols)},
+               {"settings", inputs.settings.strided({rows, kSettingsWords}, {kSettingsWords, 1})},
+               {"tokens", chosen}});
 }
 
 // Lays vectors end to end in one tensor, for a single upload.
@@ -50,12 +94,10 @@ class Packer {
 
 }  // namespace
 
-struct BatchRunner::Inputs {
-  Tensor tokens;
-  PagedBatch batch;
-  Tensor last_rows;  // those that choose a token; undefined in decoding, where all do
-  Tensor settings;
-};
+std::int64_t default_step_tokens(const Context& context, const InferenceModel& model) {
+  // On a GPU, every FP32 step is padded to the limit.
+  return context.target().is_cpu() || model.options().precision == Precision::fp32 ? 256 : 2048;
+}
 
 BatchRunner::BatchRunner(const Context& context, const InferenceModel& model,
                          const BatchLimits& limits, const BatchOptions& options)
@@ -69,11 +111,7 @@ BatchRunner::BatchRunner(const Context& context, const InferenceModel& model,
       context_(context.device(), context.stream(), temporaries_),
       page_table_(context_.zeros(i32, {limits.sequences, limits.pages_each})),
       table_rows_(limits.sequences) {
-  const Context exact(context.device(), context.stream(), pool_);
-  for (const BlockSpec& block : model.spec().blocks) {
-    cache_.push_back(
-        KvPages::zeros(exact, cache_element(model, options), block.attention.heads, limits.pages));
-  }
+  cache_ = zeroed_cache({context.device(), context.stream(), pool_}, model, options, limits.pages);
   constexpr int kWordsPerRow = 6 + kSettingsWords;  // see upload()
   const std::int64_t most_rows = padded(limits.step_tokens);
   words_ = context_.empty(i32, {kWordsPerRow * (most_rows + std::int64_t{Packer::kAlignment})});
@@ -90,29 +128,24 @@ std::size_t BatchRunner::page_bytes(const InferenceModel& model, const BatchOpti
 std::vector<std::int32_t> BatchRunner::run(std::span<const Chunk> chunks,
                                            std::span<const ops::SampleSettings> sampling) {
   for (const Chunk& chunk : chunks) update_page_table(*chunk.sequence);
-  const Inputs inputs = upload(chunks, sampling);
+  const StepInputs inputs = upload(chunks, sampling);
+  const auto step = [&] { pass(context_, *model_, inputs, cache_, symbols_, chosen_); };
   if (inputs.last_rows) {
-    pass(inputs);
+    step();
   } else if (std::unique_ptr<Graph>& graph = graphs_[inputs.tokens.size()]; graph) {
     graph->replay();
   } else {
     // Kernels are chosen, and may be tuned, on a run that is not being captured.
-    pass(inputs);
-    graph = context_.stream().capture([&] { pass(inputs); });
+    step();
+    graph = context_.stream().capture(step);
   }
   Words tokens = context_.read_integers(chosen_.slice(0, 0, std::ssize(sampling)));
   if (std::ranges::count(tokens, -1) > 0) throw NonFiniteScores();
   return tokens;
 }
 
-// Few sizes need few graphs. In FP32, no batch may choose kernels that sum in another order: on a
-// GPU each size has its own, and on the CPU a single row has.
 std::int64_t BatchRunner::padded(std::int64_t rows) const {
-  constexpr std::int64_t kGranule = 16;
-  if (model_->options().precision == Precision::fp32)
-    rows = std::max<std::int64_t>(context_.target().is_cpu() ? rows : limits_.step_tokens, 2);
-  if (rows > kGranule) return round_up(rows, kGranule);
-  return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(rows));
+  return padded_rows(context_, *model_, rows, limits_.step_tokens);
 }
 
 void BatchRunner::update_page_table(const Sequence& sequence) {
@@ -122,8 +155,8 @@ void BatchRunner::update_page_table(const Sequence& sequence) {
   context_.write(page_table_[sequence.slot].slice(0, 0, std::ssize(row)), row);
 }
 
-BatchRunner::Inputs BatchRunner::upload(std::span<const Chunk> chunks,
-                                        std::span<const ops::SampleSettings> sampling) {
+StepInputs BatchRunner::upload(std::span<const Chunk> chunks,
+                               std::span<const ops::SampleSettings> sampling) {
   Words tokens, positions, sequences, lengths, tile_starts, last_rows;
   const auto add_row = [&](std::int32_t token, std::int64_t position, int slot, std::size_t length,
                            bool starts_tile) {
@@ -152,27 +185,34 @@ BatchRunner::Inputs BatchRunner::upload(std::span<const Chunk> chunks,
   std::ranges::copy(std::as_bytes(sampling), std::as_writable_bytes(std::span(settings)).begin());
 
   Packer packer(words_);
-  Inputs inputs{packer.add(tokens),
-                {packer.add(positions), packer.add(sequences), packer.add(lengths),
-                 packer.add(tile_starts), page_table_},
-                only_decodes ? Tensor() : packer.add(last_rows),
-                packer.add(settings)};
+  StepInputs inputs{packer.add(tokens),
+                    {packer.add(positions), packer.add(sequences), packer.add(lengths),
+                     packer.add(tile_starts), page_table_},
+                    only_decodes ? Tensor() : packer.add(last_rows),
+                    packer.add(settings)};
   packer.upload(context_);
   return inputs;
 }
 
-void BatchRunner::pass(const Inputs& inputs) const {
-  const Transformer& transformer = model_->transformer();
-  Tensor x = transformer.features(context_, inputs.tokens, inputs.batch, cache_);
-  const std::int64_t rows = inputs.settings.size() / kSettingsWords;
-  if (rows == 0) return;
-  if (inputs.last_rows)
-    x = embed(context_, inputs.last_rows.strided({1, rows}, {rows, 1}), x, {}, x.element());
-  const Tensor logits = transformer.head().logits(context_, x);
-  context_.run(ops::Sample{symbols_},
-               {{"logits", logits.slice(1, 0, symbols_)},
-                {"settings", inputs.settings.strided({rows, kSettingsWords}, {kSettingsWords, 1})},
-                {"tokens", chosen_}});
+void dry_run_batches(const Context& context, const InferenceModel& model, int symbols) {
+  constexpr std::int64_t kPagesEach = 16, kPages = 2048;  // with which attention is tuned
+  const std::int64_t most = default_step_tokens(context, model);
+  std::set<std::int64_t> sizes;
+  for (std::int64_t rows = 1; rows <= most; ++rows)
+    sizes.insert(padded_rows(context, model, rows, most));
+  for (const bool fp8_cache : {false, context.target().has_fp8()}) {
+    const std::vector<KvPages> cache =
+        zeroed_cache(context, model, {.fp8_cache = fp8_cache}, kPages);
+    for (const std::int64_t rows : sizes) {
+      const Tensor each = context.empty(i32, {rows});
+      const StepInputs inputs{each,
+                              {each, each, each, context.empty(i32, {rows + 1}),
+                               context.empty(i32, {rows, kPagesEach})},
+                              each,
+                              context.empty(i32, {rows * kSettingsWords})};
+      pass(context, model, inputs, cache, symbols, each);
+    }
+  }
 }
 
 }  // namespace octile::infer

@@ -14,6 +14,14 @@
 
 namespace octile::infer {
 
+struct StepInputs;
+
+// The most tokens in a step, unless the options say.
+std::int64_t default_step_tokens(const Context& context, const InferenceModel& model);
+
+// Meets every problem that steps of up to that many would: for a DryRun's context.
+void dry_run_batches(const Context& context, const InferenceModel& model, int symbols);
+
 // Internal: the device's side of continuous batching. A step is one upload, one pass and one
 // download. If it only decodes, the pass is the replay of a graph for about that many sequences.
 class BatchRunner {
@@ -31,8 +39,6 @@ class BatchRunner {
                                 std::span<const ops::SampleSettings> sampling);
 
  private:
-  struct Inputs;
-
   // A pool keeps a block of every size that it has met, and a batch grows by a few rows at a time.
   // Powers of two keep their sum in proportion to the largest.
   class Temporaries final : public Allocator {
@@ -48,8 +54,7 @@ class BatchRunner {
 
   [[nodiscard]] std::int64_t padded(std::int64_t rows) const;
   void update_page_table(const Sequence& sequence);
-  Inputs upload(std::span<const Chunk> chunks, std::span<const ops::SampleSettings> sampling);
-  void pass(const Inputs& inputs) const;
+  StepInputs upload(std::span<const Chunk> chunks, std::span<const ops::SampleSettings> sampling);
 
   const InferenceModel* model_;
   BatchLimits limits_;

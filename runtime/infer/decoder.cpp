@@ -34,7 +34,7 @@ Decoder::Decoder(const Context& context, const InferenceModel& model, std::int64
                  int symbols)
     : context_(context),
       model_(&model),
-      cache_(model.make_cache(context, capacity)),
+      cache_(context, model, capacity),
       cursor_(context.empty(i32, {2})),
       chosen_(context.empty(i32, {capacity})),
       scores_(symbols > 0 ? std::min(symbols, model.spec().vocabulary) : model.spec().vocabulary),
@@ -46,7 +46,7 @@ std::span<const float> Decoder::start(std::span<const std::int32_t> tokens) {
   for (const std::int32_t id : tokens) require_in_vocabulary(id, model_->spec().vocabulary);
   const Tensor ids = context_.empty(i32, {1, std::ssize(tokens)});
   context_.upload(ids, std::as_bytes(tokens));
-  const Tensor logits = model_->next_logits(context_, ids, cache_);
+  const Tensor logits = cache_.prefill(context_, ids);
   length_ = static_cast<std::int32_t>(tokens.size());
   return fetch(logits);
 }
@@ -78,8 +78,7 @@ void Decoder::place(std::int32_t token) {
 }
 
 Tensor Decoder::step(const Context& context) const {
-  Tensor logits =
-      model_->decode(context, cursor_.strided({1, 1}, {1, 1}), cursor_.slice(0, 1, 1), cache_);
+  Tensor logits = cache_.decode(context, cursor_.strided({1, 1}, {1, 1}), cursor_.slice(0, 1, 1));
   context.run(ops::GreedyChoice{},
               {{"logits", scored(logits)}, {"cursor", cursor_}, {"chosen", chosen_}});
   return logits;

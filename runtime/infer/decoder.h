@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "octile/runtime/infer/sequence_cache.h"
 #include "octile/runtime/models/inference_model.h"
 
 namespace octile::infer {
@@ -29,7 +30,7 @@ class Decoder {
   // them. May throw NonFiniteScores.
   std::vector<std::int32_t> append_greedily(std::int32_t token, std::int64_t most);
 
-  [[nodiscard]] std::int64_t capacity() const { return cache_.extent(1); }
+  [[nodiscard]] std::int64_t capacity() const { return cache_.capacity(); }
   [[nodiscard]] std::int64_t room() const { return capacity() - length_; }
   [[nodiscard]] bool is_full() const { return room() == 0; }
 
@@ -45,7 +46,7 @@ class Decoder {
 
   Context context_;
   const InferenceModel* model_;
-  Tensor cache_;
+  SequenceCache cache_;
   Tensor cursor_, chosen_;  // as ops::GreedyChoice has them
   std::int32_t length_ = 0;
   std::vector<float> scores_;

@@ -40,11 +40,8 @@ std::vector<Request> validated(std::vector<Request> requests, const ModelSpec& s
 
 BatchLimits choose_limits(const Context& context, const InferenceModel& model,
                           const std::vector<Request>& requests, const BatchOptions& options) {
-  // On a GPU, every FP32 step is padded to the limit.
-  const bool prefers_short =
-      context.target().is_cpu() || model.options().precision == Precision::fp32;
   const std::int64_t step_tokens =
-      options.step_tokens > 0 ? options.step_tokens : (prefers_short ? 256 : 2048);
+      options.step_tokens > 0 ? options.step_tokens : default_step_tokens(context, model);
   std::vector<std::int64_t> needs;
   needs.reserve(requests.size() + 1);
   for (const Request& request : requests)

@@ -1,11 +1,12 @@
 #include "octile/runtime/infer/generate.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "octile/compiler/support/error.h"
-#include "octile/ops/gemm/gemm.h"
 #include "octile/runtime/infer/decoder.h"
+#include "octile/runtime/infer/token_counts.h"
 
 namespace octile::infer {
 
@@ -56,11 +57,12 @@ std::vector<std::int32_t> generate(const Context& context, const Model& model,
 void dry_run_generation(const Context& context, const InferenceModel& model) {
   // A problem is tuned on its first use: a single token, since most of the time goes on those, and
   // otherwise the most tokens that it stands for.
+  const ModelSpec& spec = model.spec();
   generate(context, model, {0}, {.tokens = 2});
-  for (int length = model.spec().positions, bucket = 0; length > 1; --length) {
-    const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
-    if (bucket == longer) continue;
-    generate(context, model, std::vector<std::int32_t>(length), {.tokens = 1});
+  if (spec.positions >= SequenceCache::kShortestPaged)
+    Decoder(context, model, std::bit_floor<unsigned>(spec.positions)).append(0);
+  for (const std::int64_t length : distinct_token_counts(spec, spec.positions)) {
+    if (length > 1) generate(context, model, std::vector<std::int32_t>(length), {.tokens = 1});
   }
 }
 

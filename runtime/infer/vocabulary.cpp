@@ -89,4 +89,10 @@ std::string Vocabulary::Stream::push(std::span<const std::int32_t> tokens) {
   return text;
 }
 
+int choosable_symbols(const models::StoredModel& stored) {
+  // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
+  if (stored.is_imported) return stored.spec.vocabulary;
+  return Vocabulary(stored.spec.vocabulary, stored.is_text, stored.tokenizer).symbols();
+}
+
 }  // namespace octile::infer

@@ -9,6 +9,7 @@
 
 #include "octile/runtime/io/corpus.h"
 #include "octile/runtime/io/tokenizer_folder.h"
+#include "octile/runtime/models/stored_model.h"
 
 namespace octile::infer {
 
@@ -48,5 +49,8 @@ class Vocabulary {
   bool is_text_;
   std::shared_ptr<const io::TokenizerFolder> folder_;
 };
+
+// How many of a stored model's ids generation may choose.
+int choosable_symbols(const models::StoredModel& stored);
 
 }  // namespace octile::infer

@@ -17,14 +17,6 @@ Experts validated(Experts experts) {
   return experts;
 }
 
-// Most groups should fit one tile, since each tile reads its expert's weights.
-int group_alignment(const Mlp& mlp, Experts experts, std::int64_t tokens) {
-  const std::uint64_t mean = ceil_div(tokens * experts.top_k, experts.count);
-  const int least = mlp.fc1().weight().least_group_alignment();
-  return static_cast<int>(
-      std::clamp<std::uint64_t>(std::bit_ceil(2 * mean), least, ops::kGroupAlignment));
-}
-
 // The rows that fill up each group, and those of tokens that were padding already.
 PaddingScope padding_of(const Context& context, const Permutation& permutation) {
   return PaddingScope([&context, &permutation](const PaddingScope::Mask& tokens) {
@@ -38,6 +30,13 @@ PaddingScope padding_of(const Context& context, const Permutation& permutation) 
 }
 
 }  // namespace
+
+// Most groups should fit one tile, since each tile reads its expert's weights.
+int group_alignment(Experts experts, std::int64_t tokens, int least) {
+  const std::uint64_t mean = ceil_div(tokens * experts.top_k, experts.count);
+  return static_cast<int>(
+      std::clamp<std::uint64_t>(std::bit_ceil(2 * mean), least, ops::kGroupAlignment));
+}
 
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, int width, const MlpSpec& spec,
                                    bool residual, bool has_norm)
@@ -59,7 +58,8 @@ Forward<MixtureOfExperts::Saved> MixtureOfExperts::forward(const Context& contex
   router_.project(context, mode, {normed}, {}, into(logits));
   const Routing routing = route(context, logits, experts_.top_k, experts_.normalize, token_weights);
 
-  const int alignment = group_alignment(mlp_, experts_, x.extent(0));
+  const int alignment =
+      group_alignment(experts_, x.extent(0), mlp_.fc1().weight().least_group_alignment());
   const Permutation permutation = route_by_index(context, routing.ids, experts_.count,
                                                  {.alignment = alignment, .check = false});
   extend_last_group(context, permutation.group_ends, permutation.size());

@@ -7,6 +7,9 @@
 
 namespace octile {
 
+// Internal: the multiple of rows that each expert's tokens are padded to.
+int group_alignment(Experts experts, std::int64_t tokens, int least = ops::kLeastGroupAlignment);
+
 // Sends each normalised token to the MLPs that a router finds likeliest, and adds up their outputs
 // weighted by those probabilities. No token is dropped, and nothing waits for the device. The
 // router is never FP8. The experts' `fc1` and `fc2` are stacked as in GroupedLinear.

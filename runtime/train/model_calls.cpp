@@ -1,16 +1,18 @@
 #include "octile/runtime/train/model_calls.h"
 
-#include <utility>
+#include <tuple>
 
-#include "octile/ops/gemm/gemm.h"
+#include "octile/runtime/infer/batch_runner.h"
 #include "octile/runtime/infer/generate.h"
+#include "octile/runtime/infer/token_counts.h"
+#include "octile/runtime/infer/vocabulary.h"
 #include "octile/runtime/train/run_plans.h"
 #include "octile/runtime/train/train_state.h"
 
 namespace octile::train {
 namespace {
 
-void dry_run_window(const Context& context, const InferenceModel& model, int length) {
+void dry_run_window(const Context& context, const InferenceModel& model, std::int64_t length) {
   const Tensor tokens = context.empty(i32, {1, length});
   const Tensor loss = context.zeros(f32, {1});
   model.evaluate(context, tokens, tokens, loss);
@@ -93,10 +95,9 @@ std::vector<autotune::Call> model_calls(Device& device, const models::StoredMode
   }
   dry_run_use(context, model);
   // A file's last window has any length, and so have the head's products in it.
-  for (int length = stored.spec.positions, bucket = 0; length > 0; --length) {
-    const int longer = std::exchange(bucket, ops::gemm_token_bucket(length));
-    if (bucket != longer || length == 1) dry_run_window(context, model, length);
-  }
+  for (const std::int64_t length : infer::distinct_token_counts(stored.spec, stored.spec.positions))
+    dry_run_window(context, model, length);
+  infer::dry_run_batches(context, model, infer::choosable_symbols(stored));
   return dry.calls();
 }
 

@@ -89,6 +89,23 @@ class CacheTest(CommandTest):
         self.assertEqual(self.problems("met.json") - self.problems("warmed.json"), set())
         self.assert_rejects("needs --model", "warmup", "--fp8-attention")
 
+    def test_a_models_warmup_covers_experts_batches_and_long_caches(self) -> None:
+        model = {"family": "qwen3_moe", "heads": 4, "kv_heads": 2, "layers": 1, "hidden": 32}
+        settings = model | {"experts": 12, "seq": 1024, "batch": 1, "steps": 1}
+        config = self.write("moe.json", json.dumps(settings).encode())
+        self.octile("train", "--config", config, "--out=run")
+        flags = ("--model=run", "--precision=bf16")
+        prompts = [" ".join("1" * length) for length in (2, 5, 13, 51, 99, 195, 1020)]
+        records = "".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts)
+        file = self.write("prompts.jsonl", records.encode())
+        self.environment["OCTILE_RECORD"] = "met.json"
+        for prompt in prompts:
+            self.octile("generate", *flags, "--prompt", prompt, "--tokens=5")
+        self.octile("generate", *flags, "--prompts", file, "--tokens=3", "--fp8-kv-cache")
+        self.environment["OCTILE_RECORD"] = "warmed.json"
+        self.octile("warmup", *flags)
+        self.assertEqual(self.problems("met.json") - self.problems("warmed.json"), set())
+
     def test_a_models_warmup_covers_what_its_run_records(self) -> None:
         # Three held-out windows, which are less than a batch.
         text = self.write("a.txt", b"0123456789" * 100)

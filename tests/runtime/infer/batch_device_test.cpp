@@ -4,6 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include "octile/autotune/fingerprint.h"
+#include "octile/runtime/infer/decoder.h"
 #include "octile/runtime/infer/engine.h"
 #include "octile/runtime/infer/generate.h"
 #include "octile/runtime/models/transformer.h"
@@ -51,9 +53,9 @@ std::vector<Tokens> tokens_of(const std::vector<Completion>& completions) {
 
 class BatchTest : public DeviceTest {
  protected:
-  static std::unique_ptr<InferenceModel> make_model(Precision precision = Precision::fp32) {
-    auto model =
-        std::make_unique<InferenceModel>(context(), mixed_spec(), InferenceOptions{precision});
+  static std::unique_ptr<InferenceModel> make_model(Precision precision = Precision::fp32,
+                                                    const ModelSpec& spec = mixed_spec()) {
+    auto model = std::make_unique<InferenceModel>(context(), spec, InferenceOptions{precision});
     for (std::uint64_t seed = 0; const auto& [name, extents] : model->parameters()) {
       const float deviation = name.ends_with("norm.weight") ? 1 : 0.2F;
       model->set(context(), name, random_tensor(context(), f32, extents, ++seed, deviation));
@@ -71,6 +73,24 @@ TEST_F(BatchTest, GreedyOutputIsThatOfOneSequenceAtATime) {
     const std::int64_t most = std::min(requests[i].max_tokens, kPositions + 1 - std::ssize(prompt));
     EXPECT_EQ(completions[i].tokens, generate(context(), *model, prompt, {.tokens = most})) << i;
     EXPECT_FALSE(completions[i].stopped);
+  }
+}
+
+TEST_F(BatchTest, OneSequenceWithALongCacheScoresAsAWholePassDoes) {
+  ModelSpec spec = mixed_spec();
+  spec.positions = 2048;
+  spec.blocks[0].mlp.experts = {};  // rounding could send a token to another one
+  const auto model = make_model(Precision::bf16, spec);
+  Decoder decoder(context(), *model, 1100), whole(context(), *model, 1100);
+  Tokens tokens = mixed_requests(false)[2].prompt;
+  decoder.start(tokens);
+  for (int i = 0; i < 12; ++i) {  // into the third page
+    tokens.push_back(i);
+    const std::span<const float> scores = decoder.append(i), expected = whole.start(tokens);
+    EXPECT_LT(autotune::relative_distance({scores.begin(), scores.end()},
+                                          {expected.begin(), expected.end()}),
+              0.03)
+        << i;
   }
 }
 
