@@ -132,11 +132,25 @@ void truncate_sums(const Window c) {
   }
 }
 
+// The sums wrap.
+void multiply_integers(const Window& a, const Window& b, const Window& c, bool accumulate) {
+  for (int row = 0; row < c.shape.rows; ++row) {
+    const std::span sums(c.at<std::uint32_t>(row), c.shape.columns);
+    if (!accumulate) std::ranges::fill(sums, 0);
+    for (int k = 0; k < b.shape.rows; ++k) {
+      const std::int32_t left = *a.at<std::int32_t>(row, k);
+      for (int column = 0; column < c.shape.columns; ++column)
+        sums[column] += left * *b.at<std::int32_t>(k, column);
+    }
+  }
+}
+
 }  // namespace
 
 HWY_EXPORT(multiply);
 
 void matmul(const Window& a, const Window& b, const Window& c, bool accumulate) {
+  if (b.element == i8) return multiply_integers(a, b, c, accumulate);
   if (!is_fp8(b.element) || !has_short_accumulator) {
     return HWY_DYNAMIC_DISPATCH(multiply)(a, b, c, accumulate);
   }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/ir/verifier.h"
 #include "octile/compiler/support/error.h"
 
@@ -226,7 +227,8 @@ Value product(const Operand& a, const Operand& b, bool is_fast) {
   Builder& k = left.builder();
   const Value right = b.resolve(k);
   return k.append(Dot{left.id(), right.id(), is_fast},
-                  {f32, {left.shape().rows, right.shape().columns}}, a.where());
+                  {sum_type(left.element()), {left.shape().rows, right.shape().columns}},
+                  a.where());
 }
 
 }  // namespace

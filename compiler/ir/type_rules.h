@@ -11,6 +11,9 @@ constexpr bool is_arithmetic(DType type) { return type != boolean && !is_narrow(
 // Whether an integer or boolean type has this value.
 bool holds(DType type, std::int64_t number);
 
+// What products of this type are summed in.
+constexpr DType sum_type(DType factor) { return factor == i8 ? i32 : f32; }
+
 int arity(Function function);
 // `type` and `from` are those of the last operand.
 bool accepts(Function function, DType type);

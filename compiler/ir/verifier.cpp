@@ -220,10 +220,15 @@ class Verifier {
 
   void check_copy(const Access& access, const SharedView& view, bool loads) const {
     check_access(access, {element(view), view.stored}, loads, !loads);
-    for (const ValueId index : access.indices) expect_scalar(index, i32, "a copy's index");
-    expect(!kernel_.parameters[access.tensor].is_pointer(), "a copy takes a tensor, not a pointer");
-    expect(access.mask == kNone, "a copy takes no mask; load the tile, and store it");
     expect(!view.transposed, "a copy cannot transpose; transpose the view where it is used");
+  }
+
+  void check_bulk_copy(const Access& access, const SharedView& view, bool loads) const {
+    check_copy(access, view, loads);
+    for (const ValueId index : access.indices) expect_scalar(index, i32, "a bulk copy's index");
+    expect(!kernel_.parameters[access.tensor].is_pointer(),
+           "a bulk copy takes a tensor, not a pointer");
+    expect(access.mask == kNone, "a bulk copy takes no mask; use async_load");
   }
 
   void check_barrier(const BarrierSlot& slot) const {
@@ -236,10 +241,11 @@ class Verifier {
   }
 
   void check_product(const Type& a, const Type& b) const {
-    expect(
-        is_float(a.element) && (a.element == b.element || (is_fp8(a.element) && is_fp8(b.element))),
-        "a product takes two FP8 tiles or two of one float type, not {} and {}; cast one",
-        name_of(a.element), name_of(b.element));
+    expect((is_float(a.element) || a.element == i8) &&
+               (a.element == b.element || (is_fp8(a.element) && is_fp8(b.element))),
+           "a product takes two FP8 tiles, two of i8 or two of one float type, not {} and {}; cast "
+           "one",
+           name_of(a.element), name_of(b.element));
     expect(a.shape.columns == b.shape.rows,
            "a product takes [M, K] by [K, N], not {} by {}; transpose one", to_string(a.shape),
            to_string(b.shape));
@@ -329,7 +335,8 @@ class Verifier {
 
   void check(const Dot& op) const {
     check_product(type(op.a), type(op.b));
-    expect_result({f32, {type(op.a).shape.rows, type(op.b).shape.columns}});
+    expect_result(
+        {sum_type(type(op.a).element), {type(op.a).shape.rows, type(op.b).shape.columns}});
   }
 
   void check(const Transpose& op) const {
@@ -427,15 +434,15 @@ class Verifier {
   void check(const AsyncLoad& op) const { check_copy(op.source, op.destination, true); }
 
   void check(const BulkLoad& op) const {
-    check_copy(op.source, op.destination, true);
+    check_bulk_copy(op.source, op.destination, true);
     check_barrier(op.barrier);
     expect(!op.multicast || kernel_.cluster > 1, "multicast needs a cluster; set the option");
   }
 
-  void check(const BulkPrefetch& op) const { check_copy(op.source, op.like, true); }
+  void check(const BulkPrefetch& op) const { check_bulk_copy(op.source, op.like, true); }
 
   void check(const BulkStore& op) const {
-    check_copy(op.destination, op.source, false);
+    check_bulk_copy(op.destination, op.source, false);
     expect(!op.add || element(op.source) == f32, "a bulk addition takes f32, not {}",
            name_of(element(op.source)));
   }
@@ -456,6 +463,7 @@ class Verifier {
     Type a = view != nullptr ? Type{element(*view), view->shape()} : type(std::get<ValueId>(op.a));
     if (op.positions) {
       expect(view != nullptr, "a sparse product reads `a` from shared memory");
+      expect(is_float(a.element), "a sparse product takes floats, not {}", name_of(a.element));
       a.shape.columns *= 2;
       expect(a.shape.columns % kTermsPerPositionWord == 0,
              "a sparse product takes a multiple of {} terms, not {}", kTermsPerPositionWord,
@@ -464,8 +472,8 @@ class Verifier {
                   {element(*op.positions), op.positions->shape()}, "`positions`");
     }
     check_product(a, {element(op.b), op.b.shape()});
-    expect_same({f32, {a.shape.rows, op.b.shape().columns}}, variable(op.accumulator),
-                "the accumulator");
+    expect_same({sum_type(a.element), {a.shape.rows, op.b.shape().columns}},
+                variable(op.accumulator), "the accumulator");
     expect_scalar(op.accumulate, boolean, "`accumulate`");
   }
 

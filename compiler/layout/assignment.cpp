@@ -42,6 +42,7 @@ class Graph {
                    [&](const Slice& op) { add_slice(op, result); },
                    [&](const Dot&) { products_.push_back(result); },
                    [&](const Mma& op) { add_mma(op); },
+                   [&](const AsyncLoad&) { copies_.push_back(&operation); },
                    [&](const Load&) { add_access(result, operation); },
                    [&](const Store& op) { add_access(op.value, operation); },
                    [&](const Atomic& op) { add_access(op.value, operation); },
@@ -69,6 +70,8 @@ class Graph {
       layouts[node] = share(RegisterLayout::accumulator(type(node).shape, warps_));
       spread({node}, layouts);
     }
+
+    for (const Operation* copy : copies_) seed_addresses(*copy, layouts);
 
     std::ranges::sort(members_, {}, [&](int node) {
       // Among equals a loaded tile comes first, since its rows are known to lie along memory.
@@ -182,6 +185,18 @@ class Graph {
     return reached;
   }
 
+  // Indices and masks are best computed in the threads that copy their elements.
+  void seed_addresses(const Operation& copy, std::vector<LayoutPointer>& layouts) const {
+    const SharedView& view = copy.as<AsyncLoad>()->destination;
+    const int vector = widest_vector(kernel_.buffers[view.buffer].tile.element);
+    for (const int node : operands_of(copy)) {
+      if (!has_layout(node) || layouts[node]) continue;
+      layouts[node] =
+          share(RegisterLayout::blocked(view.stored, warps_, vector).collapsed(type(node).shape));
+      spread({node}, layouts);
+    }
+  }
+
   // A trial shows which accesses the layout will serve; the real one then suits them.
   void seed_blocked(int seed, std::vector<LayoutPointer>& layouts) const {
     const Shape shape = type(seed).shape;
@@ -236,6 +251,7 @@ class Graph {
   int depth_ = 0;
   std::vector<Node> nodes_;
   std::vector<int> members_, products_, left_operands_;
+  std::vector<const Operation*> copies_;
 };
 
 }  // namespace

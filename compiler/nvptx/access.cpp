@@ -43,6 +43,13 @@ void store_words(const Address& address, int bytes, const Regs& words, Reg enabl
              inputs);
 }
 
+void copy_async(const Address& to, const Address& from, Reg bytes, Reg enabled) {
+  execute_if(enabled,
+             fmt::format("cp.async.cg.shared.global [$0+{}], [$1+{}], {}, $2;", to.offset,
+                         from.offset, kCopyBytes),
+             {to.base, from.base, bytes});
+}
+
 void execute_if(Reg enabled, std::string_view ptx, Regs inputs) {
   if (enabled.constant() == 0) return;
   const std::string guard = enabled.constant() ? "" : fmt::format("@${} ", inputs.size());

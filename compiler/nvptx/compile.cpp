@@ -9,6 +9,7 @@
 #include "octile/compiler/nvptx/backend.h"
 #include "octile/compiler/nvptx/lowering.h"
 #include "octile/compiler/nvptx/target_rules.h"
+#include "octile/compiler/schedule/dot_loops.h"
 #include "octile/compiler/support/error.h"
 
 namespace octile::nvptx {
@@ -95,6 +96,14 @@ int lower_role(const ProgramScope& program, const Resources::Team& team, const T
   return threads.scratch_bytes() * role.copies;
 }
 
+// Whether several warpgroups share the rows of an mma.
+bool splits_products(const Kernel& kernel, const Target& target) {
+  bool multiplies = false;
+  walk(kernel.body,
+       [&](const Operation& operation) { multiplies |= operation.as<Mma>() != nullptr; });
+  return multiplies && target.has(Feature::wgmma) && kernel.warps > kWarpgroup;
+}
+
 // Returns the shared memory that the program needs.
 int lower_program(Emitter& e, const ProgramScope& program, const Target& target) {
   const Kernel& kernel = program.kernel;
@@ -105,8 +114,8 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
   if (target.has(Feature::tma)) prepare_bulk_copies(e, program, thread);
   if (kernel.cluster > 1) join_cluster(e);
 
-  // The shuffle shows the assembler that a branch on the warp does not divide it.
-  const Reg warp = resources.teams.empty()
+  // The shuffle shows the assembler that a branch or a descriptor is the same throughout the warp.
+  const Reg warp = resources.teams.empty() && !splits_products(kernel, target)
                        ? thread >> layout::kLaneBits
                        : e.execute("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
                                    {thread >> layout::kLaneBits}, {Kind::word})[0];
@@ -136,8 +145,8 @@ int lower_program(Emitter& e, const ProgramScope& program, const Target& target)
   return shared_bytes;
 }
 
-Program build(const Kernel& kernel, const Target& target, Output output) {
-  verify(kernel);
+// Gives no PTX if the program needs more shared memory than the target has.
+Program lower(const Kernel& kernel, const Target& target, Output output) {
   const Facts facts(kernel);
   check_target_rules(kernel, facts, target);
   const Contiguity contiguity(kernel, facts);
@@ -147,15 +156,28 @@ Program build(const Kernel& kernel, const Target& target, Output output) {
   ProgramScope program{kernel, facts, contiguity, resources, {}, {}, e.shared_memory()};
   receive_arguments(e, program);
   const int shared_bytes = lower_program(e, program, target);
-  if (shared_bytes > target.shared_bytes) {
+  const bool fits = shared_bytes <= target.shared_bytes;
+  return {fits ? run_backend(e.finish(), target, output) : "", resources.threads, shared_bytes,
+          resources.tensor_maps};
+}
+
+Program build(const Kernel& kernel, const Target& target, Output output) {
+  verify(kernel);
+  if (const std::optional<Kernel> pipelined = schedule::pipeline_dot_loops(kernel, target)) {
+    // Only the lowering finds how much scratch memory the loops need beside their stages.
+    Program program = lower(*pipelined, target, output);
+    if (!program.ptx.empty()) return program;
+  }
+  Program program = lower(kernel, target, output);
+  if (program.ptx.empty()) {
     reject_at(kernel, kernel.where,
               fmt::format("it needs {} bytes of shared memory ({} of them to move tiles between "
                           "layouts), but {} has {}; use smaller tiles or fewer stages",
-                          shared_bytes, shared_bytes - resources.shared_bytes, target.name(),
-                          target.shared_bytes));
+                          program.shared_bytes,
+                          program.shared_bytes - Resources(kernel, target).shared_bytes,
+                          target.name(), target.shared_bytes));
   }
-  return {run_backend(e.finish(), target, output), resources.threads, shared_bytes,
-          resources.tensor_maps};
+  return program;
 }
 
 }  // namespace

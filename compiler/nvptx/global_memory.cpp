@@ -1,7 +1,5 @@
 #include "octile/compiler/nvptx/global_memory.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "octile/compiler/nvptx/elementwise.h"
@@ -221,15 +219,21 @@ Regs update_global(const Threads& threads, const TileAccess& access, const Atomi
   return old;
 }
 
+bool can_copy_async(const Threads& threads, const Window& window, int vector) {
+  const int size = size_of(window.type());
+  return threads.target().has_async_copy() && vector * size == kCopyBytes &&
+         (window.shape.columns * size | window.layout.pitch()) % kCopyBytes == 0;
+}
+
 void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window) {
-  constexpr int kCopyBytes = 16;
   Emitter& e = threads.emitter();
   const Addressing addressing(threads, access);
   const std::vector<Run> runs = addressing.vectors();
   const int size = size_of(window.type());
-  const bool is_aligned = addressing.bytes(runs[0]) == kCopyBytes &&
-                          (window.shape.columns * size | window.layout.pitch()) % kCopyBytes == 0;
-  if (!threads.target().has_async_copy() || !is_aligned) {
+  const bool is_irregular = (access.mask && access.mask->shape().columns > 1) ||
+                            access.tensor.parameter->is_pointer() ||
+                            access.indices.back().type != i32;
+  if (is_irregular || !can_copy_async(threads, window, static_cast<int>(runs[0].size()))) {
     return store_shared(threads, window, load_global(threads, access));
   }
   const WindowCursor cursor(window, threads.position(*access.layout));
@@ -237,12 +241,9 @@ void copy_to_shared(const Threads& threads, const TileAccess& access, const Wind
     const Coordinate offset = access.layout->registers()[run[0]];
     const Address to = cursor.at(offset);
     const Address from = addressing.address(run[0]);
-    // The bytes beyond this count are written as zeros.
     const Reg inside = apply(Binary::min, addressing.remaining(run[0]), kCopyBytes / size) * size;
-    execute_if(threads.holds(*access.layout, offset),
-               fmt::format("cp.async.cg.shared.global [$0+{}], [$1+{}], {}, $2;", to.offset,
-                           from.offset, kCopyBytes),
-               {to.base, from.base, e.select(addressing.starts_inside(run[0]), inside, e.word(0))});
+    const Reg holds = threads.holds(*access.layout, offset);
+    copy_async(to, from, e.select(addressing.starts_inside(run[0]), inside, e.word(0)), holds);
   }
 }
 

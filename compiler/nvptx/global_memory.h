@@ -27,6 +27,9 @@ struct TileAccess {
 // Whether a warp's stores of up to `vector` columns fill whole sectors, or are too few to matter.
 bool is_coalesced(const RegisterLayout& layout, DType type, int vector);
 
+// Whether cp.async can fill a window with vectors of this many elements.
+bool can_copy_async(const Threads& threads, const Window& window, int vector);
+
 Tile load_global(const Threads& threads, const TileAccess& access);
 void store_global(const Threads& threads, const TileAccess& access, const Tile& tile);
 // Returns the old values, if `form` asks for them. Of threads that hold copies, the first gets

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/nvptx/butterfly.h"
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
@@ -47,7 +48,7 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
 }
 
 void Lowering::run() {
-  lower_outermost(kernel_.body);
+  in_region(kernel_.body, [&] { lower_outermost(kernel_.body); });
   wait_for_earlier_kernels();
 }
 
@@ -68,7 +69,8 @@ void Lowering::zero_undefined_accumulators(const Operation& outermost) {
   const auto zero = [&](const Operation& operation) {
     const auto* op = operation.as<Declare>();
     if (op == nullptr || op->initial != kNone || !maybe_overwritten_.contains(op->variable)) return;
-    write_variable(op->variable, pin(Regs(allocate(op->variable), e_.real(0))));
+    const Reg nothing = identity(e_, Combiner::add, kernel_.variables[op->variable].element);
+    write_variable(op->variable, pin(Regs(allocate(op->variable), nothing)));
   };
   zero(outermost);
   for (const Region* region : regions_of(outermost)) walk(*region, zero);
@@ -80,8 +82,14 @@ void Lowering::wait_for_earlier_kernels() {
   }
 }
 
+void Lowering::in_region(const Region& region, const Emitter::Body& body) {
+  const auto& reserved = program_.resources.reserved_scratch;
+  threads_.reserving_scratch(reserved.contains(&region) ? reserved.at(&region) : 0,
+                             [&] { values_.in_scope(body); });
+}
+
 void Lowering::lower(const Region& region) {
-  values_.in_scope([&] {
+  in_region(region, [&] {
     for (const Operation& operation : region) lower(operation);
   });
 }
@@ -93,7 +101,23 @@ void Lowering::lower(const Operation& operation) {
   if (is_deferred) return;
   e_.locate(operation.where);
   if (hazards_.needs_sync_before(operation)) threads_.sync();
+  if (!operation.as<Role>()) {
+    for (const Region* region : regions_of(operation)) hoist_addresses(*region);
+  }
   std::visit([&](const auto& op) { emit(op); }, operation.instruction);
+}
+
+void Lowering::hoist_addresses(const Region& region) {
+  walk(region, [&](const Operation& operation) {
+    const auto* copy = operation.as<AsyncLoad>();
+    if (copy == nullptr) return;
+    const Shape shape = copy->destination.stored;
+    if (has_tile_of_pointers(kernel_, copy->source)) through_pointers(copy->source).hoist(shape);
+    // A tile that is not positional is computed whole, and not a vector at a time.
+    for (const ValueId id : operands_of(operation)) {
+      if (!program_.facts.is_positional(id)) values_.hoist(id, layouts_.of_value(id));
+    }
+  });
 }
 
 const Type& Lowering::result_type() const { return kernel_.values[operation_->result]; }
@@ -154,7 +178,7 @@ void Lowering::emit(const Scan& op) {
 
 void Lowering::emit(const Dot& op) {
   const Tile a = values_.anywhere(op.a);
-  yield(lower_dot(threads_, a, values_.anywhere(op.b)));
+  yield(lower_dot(threads_, a, values_.anywhere(op.b), op.is_fast));
 }
 
 void Lowering::emit(const Transpose& op) { yield(values_.anywhere(op.input).transposed()); }
@@ -389,6 +413,7 @@ void Lowering::emit(const FenceAsync&) {
 
 void Lowering::emit(const AsyncLoad& op) {
   const Window window = resolve(op.destination);
+  if (has_tile_of_pointers(kernel_, op.source)) return through_pointers(op.source).copy_to(window);
   copy_to_shared(threads_, resolve(op.source, values_.blocked({window.type(), window.shape})),
                  window);
 }
@@ -438,22 +463,25 @@ void Lowering::emit(const Mma& op) {
           : LeftOperand(resolve(std::get<SharedView>(op.a)));
   const Window b = resolve(op.b);
   const Reg accumulate = values_.scalar(op.accumulate);
-  Tile sum = make_tile(f32, layouts_.of_variable(op.accumulator), read_variable(op.accumulator));
+  Tile sum = make_tile(sum_type(b.type()), layouts_.of_variable(op.accumulator),
+                       read_variable(op.accumulator));
   const Sparsity sparsity =
       op.positions ? Sparsity(threads_, resolve(*op.positions), b.type()) : Sparsity();
-  if (suits_wgmma(threads_, a, b, sum.shape())) {
+  if (allows_tensor_cores(a, op.is_fast) && suits_wgmma(threads_, a, b, sum.shape())) {
     has_overlapped_work_ = false;
     return write_variable(op.accumulator, issue_wgmma(threads_, a, sparsity, b, sum, accumulate));
   }
   // The groups that a later wait counts must stay in order with this product.
   emit(MmaWait{0});
   for (Element& element : sum.elements)
-    element.reg = e_.select(accumulate, element.reg, e_.real(0));
-  write_variable(op.accumulator, multiply_now(threads_, a, sparsity, b, sum));
+    element.reg = e_.select(accumulate, element.reg, identity(e_, Combiner::add, sum.type));
+  write_variable(op.accumulator, multiply_now(threads_, a, sparsity, b, sum, op.is_fast));
 }
 
 void Lowering::emit(const MmaWait& op) {
-  if (!threads_.target().has(Feature::wgmma) || threads_.warps() != kWarpgroup) return;
+  const int warps = threads_.warps();
+  const bool may_use_wgmma = warps == kWarpgroup || (warps > kWarpgroup && !accumulators_.empty());
+  if (!threads_.target().has(Feature::wgmma) || !may_use_wgmma) return;
   wait_wgmma(e_, op.pending, std::exchange(has_overlapped_work_, false));
 }
 

@@ -35,8 +35,10 @@ class Lowering {
   void lower_outermost(const ir::Region& region);
   void zero_undefined_accumulators(const ir::Operation& outermost);
   void wait_for_earlier_kernels();
+  void in_region(const ir::Region& region, const Emitter::Body& body);
   void lower(const ir::Region& region);
   void lower(const ir::Operation& operation);
+  void hoist_addresses(const ir::Region& region);
 
   void emit(const ir::Constant& op);
   void emit(const ir::Query& op);

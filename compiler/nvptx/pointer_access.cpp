@@ -39,6 +39,29 @@ void PointerAccess::store(const Tile& tile) {
   }
 }
 
+void PointerAccess::copy_to(const Window& window) {
+  const LayoutPointer layout = values_.blocked({element_, window.shape});
+  const std::vector<Vector> all = vectors(layout);
+  if (axis_ != 1 || !can_copy_async(threads_, window, static_cast<int>(all[0].registers.size()))) {
+    return store_shared(threads_, window, load(layout));
+  }
+  Emitter& e = threads_.emitter();
+  const WindowCursor cursor(window, threads_.position(*layout));
+  for (const auto& [registers, address, is_wanted] : all) {
+    const Coordinate offset = layout->registers()[registers[0]];
+    copy_async(cursor.at(offset), address, e.select(is_wanted, e.word(kCopyBytes), e.word(0)),
+               threads_.holds(*layout, offset));
+  }
+}
+
+void PointerAccess::hoist(Shape shape) {
+  const LayoutPointer layout = values_.blocked({element_, shape});
+  std::vector<ValueId> terms;
+  collect_terms(access_.indices[0], terms);
+  for (const ValueId term : terms)
+    values_.hoist(term, share(layout->thinned(run_of(term, vector_length(shape)))));
+}
+
 LayoutPointer PointerAccess::layout_to_store(Shape shape, const LayoutPointer& own) const {
   const int length = vector_length(shape);
   if (own && is_coalesced(axis_ == 0 ? own->transposed() : *own, element_, length)) return own;
@@ -88,9 +111,7 @@ std::vector<PointerAccess::Vector> PointerAccess::vectors(const LayoutPointer& l
   });
   for (const ValueId term : terms) {
     // Within a contiguous run, addresses differ by a constant, which the instruction holds.
-    const Runs& runs = values_.contiguity().along(term, axis_);
-    const int contiguous = types[term].element == i64 ? runs.contiguous : runs.aligned();
-    const Shape run = run_along(axis_, std::max<int>(contiguous, all[0].registers.size()));
+    const Shape run = run_of(term, static_cast<int>(all[0].registers.size()));
     const Tile starts = values_.in(term, share(layout->thinned(run)));
     for (Vector& vector : all) {
       const Coordinate offset = layout->registers()[vector.registers[0]];
@@ -110,6 +131,12 @@ std::vector<PointerAccess::Vector> PointerAccess::vectors(const LayoutPointer& l
         vector.is_wanted & element_at(mask, layout->registers()[vector.registers[0]]).reg;
   }
   return all;
+}
+
+Shape PointerAccess::run_of(ValueId term, int vector) const {
+  const Runs& runs = values_.contiguity().along(term, axis_);
+  const bool is_wide = threads_.kernel().values[term].element == i64;
+  return run_along(axis_, std::max(is_wide ? runs.contiguous : runs.aligned(), vector));
 }
 
 int PointerAccess::vector_length(Shape shape) const {

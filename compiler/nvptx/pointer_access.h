@@ -2,6 +2,7 @@
 
 #include "octile/compiler/nvptx/access.h"
 #include "octile/compiler/nvptx/hazards.h"
+#include "octile/compiler/nvptx/shared_memory.h"
 #include "octile/compiler/nvptx/values.h"
 
 namespace octile::nvptx {
@@ -14,6 +15,9 @@ class PointerAccess {
 
   Tile load(const LayoutPointer& layout);
   void store(const Tile& tile);
+  void copy_to(const Window& window);
+  // Before a loop of such copies: computes the costly parts of their addresses that are known.
+  void hoist(ir::Shape shape);
 
   // The value's `own` layout, which may be null, if stores from that coalesce.
   [[nodiscard]] LayoutPointer layout_to_store(ir::Shape shape, const LayoutPointer& own) const;
@@ -28,6 +32,8 @@ class PointerAccess {
   };
 
   std::vector<Vector> vectors(const LayoutPointer& layout);
+  // Within a run of this shape, a term's elements differ by a constant.
+  [[nodiscard]] ir::Shape run_of(ir::ValueId term, int vector) const;
   [[nodiscard]] int vector_length(ir::Shape shape) const;
   void collect_terms(ir::ValueId id, std::vector<ir::ValueId>& terms) const;
 

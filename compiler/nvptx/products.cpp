@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "octile/compiler/ir/type_rules.h"
 #include "octile/compiler/nvptx/elementwise.h"
 #include "octile/compiler/support/arithmetic.h"
 
@@ -14,12 +15,14 @@ using ir::Shape;
 
 constexpr int kBlock = 16;
 
+bool has_mma_sync(const Target& target, DType type) {
+  return type == f16 || (is_fp8(type) ? target.has_fp8() : target.has_bf16_mma());
+}
+
 bool suits_mma_sync(const Target& target, const LeftOperand& a, const Window& b) {
   const DType type = b.type();
-  const bool has_instruction =
-      type == f16 || (type == bf16 && target.has_bf16_mma()) || (is_fp8(type) && target.has_fp8());
   const auto* window = std::get_if<Window>(&a);
-  return has_instruction && b.shape.columns % kBlock == 0 &&
+  return has_mma_sync(target, type) && b.shape.columns % kBlock == 0 &&
          b.shape.rows * size_of(type) % kDepthBytes == 0 && FragmentMover::suits(b.transposed()) &&
          (window == nullptr || FragmentMover::suits(*window));
 }
@@ -44,9 +47,10 @@ Regs mma_sync(const Threads& threads, DType a_type, DType b_type, Regs sum, cons
     return block_scaled_mma_sync(a_type, b_type, sum, a, b);
   Emitter& e = threads.emitter();
   const auto instruction = [&](int depth, int b_words) {
-    return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3};",
-                       depth, name_of(a_type), name_of(b_type), operand_list(0, 4),
-                       operand_list(8, 2 * b_words), operand_list(8 + 2 * b_words, b_words));
+    return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2} {3}, {4}, {5}, {3};", depth,
+                       product_types(a_type, b_type), a_type == i8 ? "s32" : "f32",
+                       operand_list(0, 4), operand_list(8, 2 * b_words),
+                       operand_list(8 + 2 * b_words, b_words));
   };
   if (threads.target().has_bf16_mma()) {
     return e.update(instruction(kDepthBytes / size_of(a_type), 2), sum,
@@ -117,7 +121,7 @@ Regs multiply_in_loop(const Threads& threads, const Window& a, const Window& b, 
   const Position position = threads.position(layout);
   std::vector<Slot> slots;
   for (const Element& element : sum.elements) {
-    e.store(slots.emplace_back(e.slot(Kind::real)), element.reg);
+    e.store(slots.emplace_back(e.slot(kind_of(sum.type))), element.reg);
   }
 
   e.loop(e.word(0), e.word(b.shape.rows), e.word(1), [&](Reg term) {
@@ -157,8 +161,8 @@ void fill_with_zeros(const Threads& threads, Reg base, int bytes) {
 }  // namespace
 
 Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsity, const Window& b,
-                  const Tile& sum) {
-  if (suits_mma_sync(threads.target(), a, b)) {
+                  const Tile& sum, bool is_fast) {
+  if (allows_tensor_cores(a, is_fast) && suits_mma_sync(threads.target(), a, b)) {
     return multiply_on_tensor_cores(threads, a, sparsity, b, sum);
   }
   if (const auto* window = std::get_if<Window>(&a))
@@ -172,13 +176,13 @@ Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsi
   return multiply_in_loop(threads, spilled, b, sum);
 }
 
-Tile lower_dot(Threads& threads, const Tile& a, const Tile& b) {
+Tile lower_dot(Threads& threads, const Tile& a, const Tile& b, bool is_fast) {
   const int terms = a.shape().columns;
   const int depth = round_up(terms, kDepthBytes / size_of(a.type));
   const Shape left = {round_up(a.shape().rows, kBlock * threads.warps()), depth};
   const Shape right = {depth, round_up(b.shape().columns, kBlock)};
-  // The tensor cores read FP8 only with K along the rows.
-  const bool flips = is_fp8(b.type);
+  // The tensor cores read all but 16-bit operands only with K along the rows.
+  const bool flips = size_of(b.type) == 1 || (b.type == f32 && is_fast);
   const SharedLayout a_layout = SharedLayout::padded({a.type, left});
   const SharedLayout b_layout = SharedLayout::padded({b.type, flips ? right.transposed() : right});
   const int bytes = a_layout.bytes() + b_layout.bytes();
@@ -194,8 +198,10 @@ Tile lower_dot(Threads& threads, const Tile& a, const Tile& b) {
 
   const LayoutPointer layout =
       share(RegisterLayout::accumulator({a.shape().rows, b.shape().columns}, threads.warps()));
-  const Tile zeros = make_tile(f32, layout, Regs(layout->size(), threads.emitter().real(0)));
-  return make_tile(f32, layout, multiply_now(threads, a_window, {}, b_window, zeros));
+  const DType sum = ir::sum_type(a.type);
+  const Reg zero = identity(threads.emitter(), ir::Combiner::add, sum);
+  const Tile zeros = make_tile(sum, layout, Regs(layout->size(), zero));
+  return make_tile(sum, layout, multiply_now(threads, a_window, {}, b_window, zeros, is_fast));
 }
 
 }  // namespace octile::nvptx

@@ -8,9 +8,9 @@ namespace octile::nvptx {
 
 // sum + a * b, in the accumulator's layout.
 Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsity, const Window& b,
-                  const Tile& sum);
+                  const Tile& sum, bool is_fast);
 
 // The plain `dot`, of any shapes. Its operands pass through scratch memory.
-Tile lower_dot(Threads& threads, const Tile& a, const Tile& b);
+Tile lower_dot(Threads& threads, const Tile& a, const Tile& b, bool is_fast);
 
 }  // namespace octile::nvptx

@@ -53,6 +53,11 @@ void place_roles(const Kernel& kernel, const Target& target, Resources& resource
                      registers, granted));
 }
 
+int end_of(const Resources::Buffer& buffer, int stages) {
+  const std::int64_t end = buffer.offset + std::int64_t{buffer.layout.bytes()} * stages;
+  return static_cast<int>(std::min<std::int64_t>(end, 1 << 30));
+}
+
 void place_buffers(const Kernel& kernel, Resources& resources) {
   for (const SharedBuffer& buffer : kernel.buffers) {
     resources.buffers.push_back({SharedLayout::of_buffer(buffer.tile)});
@@ -61,13 +66,43 @@ void place_buffers(const Kernel& kernel, Resources& resources) {
   for (int alignment = 1024; alignment >= 128; alignment /= 2) {
     for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
       Resources::Buffer& buffer = resources.buffers[i];
-      if (buffer.layout.alignment() != alignment) continue;
+      if (buffer.layout.alignment() != alignment || kernel.buffers[i].is_scoped) continue;
       buffer.offset = resources.shared_bytes;
-      const std::int64_t end =
-          buffer.offset + std::int64_t{buffer.layout.bytes()} * kernel.buffers[i].stages;
-      resources.shared_bytes = static_cast<int>(std::min<std::int64_t>(end, 1 << 30));
+      resources.shared_bytes = end_of(buffer, kernel.buffers[i].stages);
     }
   }
+}
+
+std::map<BufferId, int> count_views(const Region& region) {
+  std::map<BufferId, int> views;
+  walk(region, [&](const Operation& operation) {
+    for (const SharedView* view : views_of(operation)) ++views[view->buffer];
+  });
+  return views;
+}
+
+// Stacks the scoped buffers as their regions nest. `unplaced` counts the views of those that lie
+// wholly in this region.
+void place_scoped_buffers(const Kernel& kernel, const Region& region,
+                          std::map<BufferId, int> unplaced, int offset, Resources& resources) {
+  if (unplaced.empty()) return;
+  std::map<const Region*, std::map<BufferId, int>> deeper;
+  for (const Operation& operation : region) {
+    for (const Region* inner : regions_of(operation)) {
+      for (const auto& [id, views] : count_views(*inner)) {
+        if (unplaced.contains(id) && unplaced[id] == views)
+          deeper[inner].insert(unplaced.extract(id));
+      }
+    }
+  }
+  for (const auto& [id, views] : unplaced) {
+    Resources::Buffer& buffer = resources.buffers[id];
+    buffer.offset = round_up(offset, buffer.layout.alignment());
+    offset = end_of(buffer, kernel.buffers[id].stages);
+    resources.reserved_scratch[&region] = offset - resources.shared_bytes;
+  }
+  for (auto& [inner, own] : deeper)
+    place_scoped_buffers(kernel, *inner, std::move(own), offset, resources);
 }
 
 void place_barriers(const Kernel& kernel, Resources& resources) {
@@ -105,6 +140,9 @@ Resources::Resources(const Kernel& kernel, const Target& target) {
   place_roles(kernel, target, *this);
   place_buffers(kernel, *this);
   place_barriers(kernel, *this);
+  std::map<BufferId, int> scoped = count_views(kernel.body);
+  std::erase_if(scoped, [&](const auto& entry) { return !kernel.buffers[entry.first].is_scoped; });
+  place_scoped_buffers(kernel, kernel.body, std::move(scoped), shared_bytes, *this);
   walk(kernel.body, [&](const Operation& operation) {
     if (!uses_tensor_map(operation)) return;
     const TensorMap map = describe(*this, *access_of(operation), *views_of(operation)[0]);

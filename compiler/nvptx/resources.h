@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "octile/compiler/layout/shared_layout.h"
 #include "octile/compiler/nvptx/compile.h"
 
@@ -38,6 +40,8 @@ struct Resources {
   std::vector<Barriers> barriers;
   std::vector<TensorMap> tensor_maps;
   int shared_bytes = 0;  // the compiler's scratch memory comes after these
+  // Scoped buffers take the first bytes of that scratch memory, in the regions where they live.
+  std::map<const ir::Region*, int> reserved_scratch;
 };
 
 }  // namespace octile::nvptx

@@ -102,8 +102,7 @@ FragmentMover::FragmentMover(const Threads& threads, const Window& window, int w
       variant_(window.is_transposed ? ".trans" : "") {}
 
 bool FragmentMover::suits(const Window& window) {
-  return window.layout.pitch() % 16 == 0 && size_of(window.type()) <= 2 &&
-         (!window.is_transposed || size_of(window.type()) == 2);
+  return window.layout.pitch() % 16 == 0 && (!window.is_transposed || size_of(window.type()) == 2);
 }
 
 Regs FragmentMover::load(Coordinate block) const {

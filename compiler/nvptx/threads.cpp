@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "octile/compiler/support/arithmetic.h"
 
@@ -62,9 +63,16 @@ Reg Threads::exchange(DType type, Reg value, int mask) const {
 }
 
 Reg Threads::claim_scratch(int bytes) {
-  scratch_bytes_ = std::max(scratch_bytes_, round_up(bytes, 16));
+  scratch_bytes_ = std::max(scratch_bytes_, reserved_bytes_ + round_up(bytes, 16));
   sync();
-  return place_.scratch;
+  return reserved_bytes_ == 0 ? place_.scratch : place_.scratch + reserved_bytes_;
+}
+
+void Threads::reserving_scratch(int bytes, const Emitter::Body& body) {
+  const int outer = std::exchange(reserved_bytes_, std::max(reserved_bytes_, bytes));
+  scratch_bytes_ = std::max(scratch_bytes_, reserved_bytes_);
+  body();
+  reserved_bytes_ = outer;
 }
 
 }  // namespace octile::nvptx

@@ -61,6 +61,8 @@ class Threads {
 
   // Waits until the scratch memory's last use is over, and returns its address.
   Reg claim_scratch(int bytes);
+  // Runs `body` with at least the first `bytes` of the scratch memory set aside.
+  void reserving_scratch(int bytes, const Emitter::Body& body);
   [[nodiscard]] int scratch_bytes() const { return scratch_bytes_; }
 
  private:
@@ -68,7 +70,7 @@ class Threads {
   const ir::Kernel& kernel_;
   const Target& target_;
   Place place_;
-  int scratch_bytes_ = 0;
+  int scratch_bytes_ = 0, reserved_bytes_ = 0;
 };
 
 }  // namespace octile::nvptx

@@ -1,5 +1,7 @@
 #include "octile/compiler/nvptx/values.h"
 
+#include <algorithm>
+
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
 #include "octile/compiler/nvptx/shortcuts.h"
@@ -108,6 +110,34 @@ Tile Values::compute_positional(ValueId id, const LayoutPointer& layout) {
   for (const Coordinate offset : layout->registers())
     iota.elements.push_back({position + offset[axis]});
   return iota;
+}
+
+bool Values::is_available(ValueId id) const {
+  if (!copies_[id].empty()) return true;
+  return facts_.is_positional(id) && !kernel_.values[id].shape.is_scalar() &&
+         std::ranges::all_of(operands_of(facts_.definition(id)),
+                             [&](ValueId operand) { return is_available(operand); });
+}
+
+bool Values::is_costly(ValueId id) const {
+  if (kernel_.values[id].shape.is_scalar()) return false;
+  const auto* op = facts_.definition(id).as<Elementwise>();
+  return !facts_.is_positional(id) ||
+         (op != nullptr && (op->function == Function::div || op->function == Function::rem)) ||
+         std::ranges::any_of(operands_of(facts_.definition(id)),
+                             [&](ValueId operand) { return is_costly(operand); });
+}
+
+void Values::hoist(ValueId id, const LayoutPointer& layout) {
+  if (!is_costly(id)) return;
+  const Operation& definition = facts_.definition(id);
+  if (is_available(id)) {
+    in(id, layout);
+  } else if (const auto* op = definition.as<Transpose>()) {
+    hoist(op->input, share(layout->transposed()));
+  } else if (definition.as<Elementwise>()) {
+    for (const ValueId operand : operands_of(definition)) hoist(operand, layout);
+  }
 }
 
 void Values::in_scope(const Emitter::Body& body) {

@@ -35,10 +35,16 @@ class Values {
   // Of an elementwise value.
   Tile evaluate(ir::ValueId id, const LayoutPointer& layout);
 
+  // Before a loop that will want a value in this layout: makes the parts of it that can be made
+  // already, and that take a division or a conversion. The assembler would leave those in the loop.
+  void hoist(ir::ValueId id, const LayoutPointer& layout);
+
   // Runs `body`, and forgets the conversions that it made, since they may not have run.
   void in_scope(const Emitter::Body& body);
 
  private:
+  [[nodiscard]] bool is_available(ir::ValueId id) const;
+  [[nodiscard]] bool is_costly(ir::ValueId id) const;
   Tile compute_positional(ir::ValueId id, const LayoutPointer& layout);
   std::optional<Tile> compare_with_iota(const ir::Elementwise& op, const LayoutPointer& layout);
 

@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace octile::nvptx {
 namespace {
 
-constexpr int kRows = 64;
+constexpr int kRows = 64;  // of one warpgroup
 constexpr int kWidest = 256;
 
 // For a window seen as [M or N, K]. Only 16-bit operands may have K down their stored rows.
@@ -15,6 +16,17 @@ bool is_readable(const Window& window) {
   const bool is_whole_panels = window.shape.rows % window.layout.panel_columns() == 0;
   return window.layout.swizzle_bytes() != 0 &&
          (!window.is_transposed || (size_of(window.type()) == 2 && is_whole_panels));
+}
+
+// The rows that the warpgroups multiply side by side.
+int band_of(const Threads& threads) { return threads.warps() / kWarpgroup * kRows; }
+
+// `a` from this warpgroup's first row on.
+Window own_rows(const Threads& threads, Window a) {
+  if (threads.warps() == kWarpgroup) return a;
+  const Reg warpgroup = threads.warp() >> std::countr_zero<unsigned>(kWarpgroup);
+  a.descriptor_address = a.descriptor_address + warpgroup * (a.linear_offset({kRows, 0}) >> 4);
+  return a;
 }
 
 // Only the low word ever changes, so the assembler can keep it in a uniform register.
@@ -44,9 +56,18 @@ DType type_of(const LeftOperand& a) {
   return window != nullptr ? window->type() : std::get<Tile>(a).type;
 }
 
+bool allows_tensor_cores(const LeftOperand& a, bool is_fast) {
+  return type_of(a) != f32 || (is_fast && std::holds_alternative<Window>(a));
+}
+
+std::string product_types(DType a, DType b) {
+  if (a == i8) return "s32.s8.s8";
+  return a == f32 ? "f32.tf32.tf32" : fmt::format("f32.{}.{}", name_of(a), name_of(b));
+}
+
 RegisterLayout operand_layout(const ir::Type& a, int warps) {
-  return is_fp8(a.element) ? RegisterLayout::byte_operand(a.shape, warps)
-                           : RegisterLayout::accumulator(a.shape, warps);
+  return size_of(a.element) == 1 ? RegisterLayout::byte_operand(a.shape, warps)
+                                 : RegisterLayout::accumulator(a.shape, warps);
 }
 
 Regs operand_fragment(const Tile& a, Coordinate block) {
@@ -64,10 +85,10 @@ std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed) {
 
 bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, ir::Shape result) {
   const auto* window = std::get_if<Window>(&a);
-  return threads.target().has(Feature::wgmma) && threads.warps() == kWarpgroup && b.type() != f32 &&
-         result.rows % kRows == 0 && result.columns <= kWidest &&
-         b.shape.rows * size_of(b.type()) % kDepthBytes == 0 && is_readable(b.transposed()) &&
-         (window == nullptr || is_readable(*window));
+  return threads.target().has(Feature::wgmma) && threads.warps() >= kWarpgroup &&
+         (b.type() != i8 || result.columns % 16 == 0) && result.rows % band_of(threads) == 0 &&
+         result.columns <= kWidest && b.shape.rows * size_of(b.type()) % kDepthBytes == 0 &&
+         is_readable(b.transposed()) && (window == nullptr || is_readable(*window));
 }
 
 Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& sparsity,
@@ -80,24 +101,25 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& s
   const auto* shared_a = std::get_if<Window>(&a);
   const Descriptor b_descriptor(b.transposed());
   std::optional<Descriptor> a_descriptor;
-  if (shared_a != nullptr) a_descriptor.emplace(*shared_a);
+  if (shared_a != nullptr) a_descriptor.emplace(own_rows(threads, *shared_a));
 
-  std::string transposes;
+  std::string modifiers =
+      b.type() == i8 ? "" : ", 1, 1";  // the operands' signs, and then their transposes
   if (size_of(b.type()) == 2) {
-    if (shared_a != nullptr) transposes = fmt::format(", {:d}", shared_a->is_transposed);
-    transposes += fmt::format(", {:d}", !b.is_transposed);
+    if (shared_a != nullptr) modifiers += fmt::format(", {:d}", shared_a->is_transposed);
+    modifiers += fmt::format(", {:d}", !b.is_transposed);
   }
-  const std::string instruction = fmt::format(
-      "{{ {}{}wgmma.mma_async{}.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, b, {}${}, 1, 1{}; }}",
-      b_descriptor.define('b', inputs + 1),
-      a_descriptor ? a_descriptor->define('a', inputs + 2) : "", sparsity ? ".sp" : "", columns,
-      depth, name_of(type_of(a)), name_of(b.type()), operand_list(0, count),
-      a_descriptor ? "a" : operand_list(inputs + 2, 4),
-      sparsity ? fmt::format("${}, 0, ", inputs + 3) : "", inputs, transposes);
+  const std::string instruction =
+      fmt::format("{{ {}{}wgmma.mma_async{}.sync.aligned.m64n{}k{}.{} {}, {}, b, {}${}{}; }}",
+                  b_descriptor.define('b', inputs + 1),
+                  a_descriptor ? a_descriptor->define('a', inputs + 2) : "", sparsity ? ".sp" : "",
+                  columns, depth, product_types(type_of(a), b.type()), operand_list(0, count),
+                  a_descriptor ? "a" : operand_list(inputs + 2, 4),
+                  sparsity ? fmt::format("${}, 0, ", inputs + 3) : "", inputs, modifiers);
 
   std::vector<Regs> operands;
   for (int term = 0; term < b.shape.rows; term += depth) {
-    for (int row = 0; row < rows; row += kRows) {
+    for (int row = 0; row < rows; row += band_of(threads)) {
       const Coordinate at = {row, term / sparsity.ratio()};
       const Regs left = a_descriptor ? Regs{a_descriptor->low_word(at)}
                                      : pin(operand_fragment(std::get<Tile>(a), at));
@@ -111,7 +133,7 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& s
   Regs sums = registers_of(sum);
   e.execute("wgmma.fence.sync.aligned;");
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    const auto first = sums.begin() + i % (rows / kRows) * count;
+    const auto first = sums.begin() + i % (rows / band_of(threads)) * count;
     std::ranges::copy(e.update(instruction, Regs(first, first + count), operands[i]), first);
   }
   e.execute("wgmma.commit_group.sync.aligned;");

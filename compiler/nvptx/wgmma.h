@@ -17,6 +17,10 @@ inline constexpr int kDescriptorAddressMask = 0x3ffff;
 using LeftOperand = std::variant<Window, Tile>;
 
 DType type_of(const LeftOperand& a);
+// They cut f32 to TF32, so a product of those must be fast, and read `a` from shared memory.
+bool allows_tensor_cores(const LeftOperand& a, bool is_fast);
+// The end of a tensor-core instruction's name, as in "f32.bf16.bf16".
+std::string product_types(DType a, DType b);
 RegisterLayout operand_layout(const ir::Type& a, int warps);
 // The four words of a register operand for the 16 rows by 32 bytes at `block`.
 Regs operand_fragment(const Tile& a, Coordinate block);

@@ -9,6 +9,7 @@ using namespace ir;
 void Prefetcher::copy(Value step) const {
   k_.when(step < steps_, [&] {
     const std::vector<SharedTile> tiles = buffers_.tiles(step % buffers_.stages());
+    if (fill_) return fill_(step, tiles);
     for (std::size_t i = 0; i < tiles.size(); ++i) {
       const Feed& feed = buffers_.feeds()[i];
       for (const auto& [at, tile] : feed.boxes(tiles[i], step)) {
@@ -48,5 +49,15 @@ std::vector<SharedTile> Prefetcher::acquire() {
   }
   return buffers_.tiles(step % stages);
 }
+
+std::vector<SharedTile> Prefetcher::await() {
+  const Value step = step_->get();
+  step_->set(step + 1);
+  k_.async_wait(buffers_.stages() - 2);
+  k_.sync();
+  return buffers_.tiles(step % buffers_.stages());
+}
+
+void Prefetcher::refill() const { copy(*step_ + (buffers_.stages() - 2)); }
 
 }  // namespace octile::schedule

@@ -1,6 +1,7 @@
 // Kernels and functions that octile.jit has written as tile IR.
 #include "python/native/kernels.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -46,13 +47,22 @@ void load_function(const Context& /*context*/, const Arguments& arguments, Reply
   *std::bit_cast<Object**>(arguments.integer("result")) = new Held(parse(text_of(arguments)));
 }
 
+// A pointer is its address, and how far it may reach back and ahead. Any other tensor is its
+// address, its extents and its strides.
 ir::ArgumentValue take_argument(const ir::Parameter& parameter, Words& words) {
-  const std::size_t count = parameter.is_tensor() ? 3 : 1;
+  const int rank = parameter.rank();
+  const std::size_t count = 1 + 2 * rank;
   invariant(count <= words.size(), "a kernel's arguments are cut short");
   const Words own = std::exchange(words, words.subspan(count));
-  if (parameter.is_tensor()) {
+  if (parameter.is_pointer()) {
     return ir::TensorView{
         std::bit_cast<void*>(own[0]), parameter.element, 1, {own[2]}, {1}, own[1]};
+  }
+  if (parameter.is_tensor()) {
+    ir::TensorView tensor{std::bit_cast<void*>(own[0]), parameter.element, rank};
+    std::ranges::copy(own.subspan(1, rank), tensor.extents.begin());
+    std::ranges::copy(own.subspan(1 + rank, rank), tensor.strides.begin());
+    return tensor;
   }
   if (parameter.element == f32) return static_cast<float>(std::bit_cast<double>(own[0]));
   return own[0];

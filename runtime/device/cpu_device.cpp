@@ -12,6 +12,7 @@
 
 #include "octile/compiler/interpreter/interpreter.h"
 #include "octile/compiler/interpreter/matmul.h"
+#include "octile/compiler/schedule/dot_loops.h"
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/runtime/device/host_memory.h"
 
@@ -141,7 +142,8 @@ class CpuDevice final : public Device {
   }
   std::shared_ptr<const Module> compile(const ir::Kernel& kernel, const std::string&) override {
     if (target().is_cpu()) return std::make_shared<FastModule>(kernel);
-    return std::make_shared<CheckedModule>(kernel);
+    return std::make_shared<CheckedModule>(
+        schedule::pipeline_dot_loops(kernel, target()).value_or(kernel));
   }
 
   // Linux grants more than it has and kills the process that touches it, so we keep count.

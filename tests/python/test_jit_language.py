@@ -304,6 +304,22 @@ class Memory(JitTest):
         matmul[(2, 2)](a, octile.TensorDescriptor.from_tensor(b, [16, 16]), c, 20, 24, 40)
         self.assertEqual(c.tolist(), (a.double() @ b.double()).tolist())
 
+    def test_a_descriptor_is_read_and_written_however_it_lies(self):
+        @octile.jit
+        def double(x, y):
+            at = [1, tl.program_id(0) * 8, 8]
+            x.store(at, x.load(at) * 2)
+            y.atomic_add(at, x.load(at))
+
+        # The first is a tensor of the IR. The others are not aligned, or not contiguous.
+        for x in (reals(2, 12, 20), reals(2, 12, 21), reals(2, 20, 12).transpose(1, 2)):
+            y, before = torch.ones_like(x), x.clone()
+            double[(2,)](*(octile.TensorDescriptor.from_tensor(t, [1, 8, 16]) for t in (x, y)))
+            before[1, :, 8:] *= 2
+            self.assertEqual(x.tolist(), before.tolist())
+            self.assertEqual(y[1, :, 8:].tolist(), (before[1, :, 8:] + 1).tolist())
+            self.assertEqual(y[1, :, :8].unique().tolist() + y[0].unique().tolist(), [1, 1])
+
     def test_pointers_are_chosen_cast_and_loaded(self):
         @octile.jit
         def collect(out, a, b, table):

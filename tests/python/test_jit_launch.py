@@ -19,7 +19,7 @@ import torch
 
 import octile
 import octile.language as tl
-from jit_case import JitTest, reals, zeros
+from jit_case import JitTest, integers, reals, zeros
 from twins import DEVICE
 
 STEP = tl.constexpr(1)
@@ -37,7 +37,7 @@ def blocks(arguments):
 
 def ptx_of(kernel, *arguments, **options):
     text = kernel.warmup(*arguments, grid=(1,), **options).asm["ir"]
-    command = sys.executable, "-m", "octile", "compile", "/dev/stdin"
+    command = sys.executable, "-m", "octile", "compile", "--arch=sm_90a", "/dev/stdin"
     return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 
 
@@ -217,6 +217,82 @@ class Launch(JitTest):
         ptx = ptx_of(ranked, zeros(256), num_warps=1)
         self.assertIn("shfl.sync", ptx)
         self.assertNotIn("st.shared", ptx)
+
+
+@octile.jit
+def _matmul(a, b, c, n, k, b_down, b_across, STAGES: tl.constexpr = None):
+    rows, terms = tl.arange(0, 128)[:, None], tl.arange(0, 64)
+    columns = tl.program_id(0) * 128 + tl.arange(0, 128)[None, :]
+    a += rows * k + terms[None, :]
+    b += terms[:, None] * b_down + columns % n * b_across
+    total = tl.zeros((128, 128), tl.int32 if a.dtype.element_ty.is_int() else tl.float32)
+    for left in tl.range(0, k, 64, num_stages=STAGES):
+        is_inside = terms < k - left
+        total = tl.dot(tl.load(a, is_inside[None, :], 0), tl.load(b, is_inside[:, None], 0), total)
+        a, b = a + 64, b + 64 * b_down
+    tl.store(c + rows * n + columns, total, columns < n)
+
+
+@octile.jit
+def _attend(q, k, v, out, length):
+    first = tl.program_id(0) * 128
+    queries, total = q.load([first, 0]), tl.zeros((128, 64), tl.float32)
+    largest, weight = tl.full((128, 1), -1e9, tl.float32), tl.zeros((128, 1), tl.float32)
+    for key in range(0, length, 64):
+        scores = tl.dot(queries, k.load([key, 0]).T)
+        raised = tl.maximum(largest, tl.max(scores, 1, keep_dims=True))
+        powers, fade, largest = tl.exp(scores - raised), tl.exp(largest - raised), raised
+        weight = weight * fade + tl.sum(powers, 1, keep_dims=True)
+        total = tl.dot(powers.to(tl.float16), v.load([key, 0]), total * fade)
+    out.store([first, 0], total / weight)
+
+
+class Products(JitTest):
+    def test_a_loop_over_pointers_is_pipelined(self):
+        for dtype, by_rows in itertools.product(
+            (torch.bfloat16, torch.float8_e4m3fn, torch.int8, torch.float32), (True, False)
+        ):
+            if DEVICE == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+                self.skipTest("no FP8")
+            a, b = integers(-3, 4, 128, 336, dtype=dtype), integers(-3, 4, 336, 144, dtype=dtype)
+            b, c = b if by_rows else b.T.contiguous().T, zeros(128, 144)
+            _matmul[(2,)](a, b, c, 144, 336, *b.stride(), num_warps=8)
+            self.assertEqual(c.tolist(), (a.double() @ b.double()).tolist())
+
+        arguments = a.half(), b.half().contiguous(), c, 144, 336, 144, 1
+        for options, pending in ({"num_stages": 4}, 2), ({"num_stages": 4, "STAGES": 5}, 3):
+            ptx = ptx_of(_matmul, *arguments, **options)
+            self.assertIn(f"cp.async.wait_group {pending}", ptx)
+            # Each thread copies 8 vectors of `a` and 8 of `b` in each stage, and `a` alone in the
+            # loop for negative columns.
+            self.assertEqual(ptx.count("cp.async.cg"), 16 * (pending + 2) + 8)
+            self.assertNotIn(" mma.sync", ptx)
+
+    def test_a_loop_over_descriptors_uses_tma(self):
+        q, k, v = (reals(320, 64, dtype=torch.float16) / 2 for _ in "qkv")
+        out, describe = zeros(320, 64), octile.TensorDescriptor.from_tensor
+        blocks = [describe(x, [rows, 64]) for x, rows in ((q, 128), (k, 64), (v, 64), (out, 128))]
+        expected = (q.float() @ k.float().T).softmax(1) @ v.float()
+        for warps, stages in (4, 2), (8, 3):
+            _attend[(3,)](*blocks, 320, num_warps=warps, num_stages=stages)
+            torch.testing.assert_close(out, expected, rtol=0, atol=2e-3)
+            out.zero_()
+        ptx = ptx_of(_attend, *blocks, 320, num_warps=8)
+        self.assertIn("cp.async.bulk.tensor", ptx)
+        self.assertEqual(ptx.count("wgmma.mma_async"), 8)
+
+    def test_fp32_is_cut_to_tf32_unless_asked(self):
+        @octile.jit
+        def square(x, y, PRECISION: tl.constexpr):
+            at = tl.arange(0, 256).reshape(16, 16)
+            tile = tl.load(x + at)
+            tl.store(y + at, tl.dot(tile, tile, input_precision=PRECISION))
+
+        x, y = reals(16, 16), zeros(16, 16)
+        for precision, error in (None, 5e-2), ("ieee", 1e-5):
+            square[(1,)](x, y, precision)
+            torch.testing.assert_close(y, (x.double() @ x.double()).float(), rtol=0, atol=error)
+            self.assertEqual(".tf32" in ptx_of(square, x, y, precision), precision is None)
 
 
 class Refusals(JitTest):

@@ -429,12 +429,13 @@ class Generator {
   }
 
   Value product(Shape shape) {
-    const DType type = allowed(pick({f32, f16, bf16, e4m3, e5m2}));
+    const DType type = allowed(pick({f32, f16, bf16, e4m3, e5m2, i8}));
     int depth = pick(sides_);
     while (!fits({std::max(shape.rows, shape.columns), depth})) depth /= 2;
     const Value a = operand(type, {shape.rows, depth});
     const DType other = pick({e4m3, e5m2});
-    return dot(a, operand(is_fp8(type) ? other : type, {depth, shape.columns}));
+    const Value b = operand(is_fp8(type) ? other : type, {depth, shape.columns});
+    return one_in(2) ? dot(a, b) : fast_dot(a, b);
   }
 
   // ---- Control ----

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "octile/compiler/interpreter/number_formats.h"
+#include "octile/compiler/schedule/dot_loops.h"
 #include "tests/support/device_fixture.h"
 
 namespace octile {
@@ -139,7 +140,7 @@ Array random_integers(DType type, ir::Shape shape, int low, int high, std::uint6
           [&](int, int) { return low + static_cast<int>(engine() % (high - low + 1)); }};
 }
 
-Trial::Trial(int warps) : k("trial", {.warps = warps}) {}
+Trial::Trial(int warps, int stages) : k("trial", {.warps = warps, .stages = stages}) {}
 
 ir::Value Trial::scalar(DType type, const ir::ArgumentValue& value) {
   scalars_.emplace_back(fmt::format("s{}", scalars_.size()), value);
@@ -237,6 +238,9 @@ void Trial::run(const Context& context) {
   compare(interpreted, "interpreter");
   if (!context.device().info().is_gpu()) {
     compare(launch(checked_context(90)), "checker");
+    if (schedule::pipeline_dot_loops(kernel_, Target::gpu(89))) {
+      compare(launch(checked_context(89)), "checker for sm_89");
+    }
   } else if (has_types_for(context.target(), kernel_)) {
     compare(launch(context), "GPU");
   } else {

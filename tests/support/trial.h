@@ -52,7 +52,7 @@ enum class Rows : std::uint8_t { aligned, unaligned, pointer, aligned_pointer };
 
 class Trial {
  public:
-  explicit Trial(int warps);
+  explicit Trial(int warps, int stages = ir::kDefaultStages);
 
   ir::Value scalar(DType type, const ir::ArgumentValue& value);
   ir::Global input(const Array& contents, Rows rows = Rows::aligned);

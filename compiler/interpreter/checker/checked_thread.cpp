@@ -149,7 +149,10 @@ void CheckedThread::check(const ir::AsyncCommit& /*commit*/) {
   async_loads_.push_back(std::exchange(uncommitted_, {}));
 }
 
-void CheckedThread::check(const ir::AsyncWait& wait) { end_all_but(wait.pending, async_loads_); }
+void CheckedThread::check(const ir::AsyncWait& wait) {
+  end_all_but(wait.pending, async_loads_);
+  check(ir::FenceAsync{});  // as the lowering does
+}
 
 void CheckedThread::check(const ir::BulkLoad& load) {
   const ir::SharedView& view = load.destination;

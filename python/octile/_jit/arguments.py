@@ -1,6 +1,7 @@
 """Splits a launch's arguments into what a kernel is compiled for, and what it is given."""
 
 import itertools
+import math
 import numbers
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -126,8 +127,29 @@ def _compound_form(value: Any, rule: Rule, slots: list[Any], words: list[Any]) -
         return _tuple_form(value, parts)
     if isinstance(value, TensorDescriptor):
         whole = _compound_form((value.base, (*value.shape,), (*value.strides,)), rule, slots, words)
-        return "descriptor", whole, tuple(value.block_shape), value.padding
+        return "descriptor", whole, tuple(value.block_shape), value.padding, _is_tensor(value)
     return constant_form(value)
+
+
+def _is_tensor(descriptor: TensorDescriptor) -> bool:
+    """Whether the IR can take it as a tensor, which TMA can read."""
+    base, shape, strides = descriptor.base, descriptor.shape, descriptor.strides
+    if not isinstance(base, torch.Tensor) or not 2 <= len(shape) == len(strides) <= 4:
+        return False
+    size, bits, last = base.element_size(), base.data_ptr(), shape[-1] - 1
+    for extent, stride in zip(shape, strides[:-1], strict=False):
+        bits, last = bits | stride * size, last + (extent - 1) * stride
+    return (
+        strides[-1] == 1
+        and not bits % VECTOR_BYTES
+        and 0 < min(*shape, *strides) <= max(*shape, *strides) < 2**31
+        and descriptor.padding != "nan"
+        and math.prod(descriptor.block_shape[:-2]) == 1
+        # The interpreter trusts a tensor's extents, but checks a pointer against its storage.
+        and (
+            base.is_cuda or (base.storage_offset() + last) * size < base.untyped_storage().nbytes()
+        )
+    )
 
 
 def _number_form(value: dtypes.Number, rule: Rule) -> Form:
@@ -165,8 +187,13 @@ class Receiver:
                 return float.fromhex(digits)
             case "tuple", make, *parts:
                 return make([self.receive(f"{name}.{i}", part) for i, part in enumerate(parts)])
-            case "descriptor", whole, block_shape, padding:
+            case "descriptor", whole, block_shape, padding, is_tensor:
                 base, shape, strides = self.receive(name, whole)
+                if is_tensor:
+                    base.memory.as_tensor = replace(
+                        base.memory, name=name, is_aligned=True, rank=len(shape)
+                    )
+                    builder().parameters.append(base.memory.as_tensor)
                 return make_tensor_descriptor(base, shape, strides, block_shape, padding)
             case "pointer", given, is_aligned, _:
                 if given not in ELEMENTS:

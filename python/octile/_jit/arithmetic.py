@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from octile._jit import dtypes
-from octile._jit.dtypes import float16, float32, int32, int64, pointer_type, uint32
+from octile._jit.dtypes import float32, int32, int64, pointer_type, uint32
 from octile._jit.errors import lacking
 from octile._jit.pointer import Pointer, select_pointer
 from octile._jit.tensor import (
@@ -119,17 +119,17 @@ def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[An
     return first_row + number % group_size % rows, number % group_size // rows
 
 
-def _products(a: tensor, b: tensor) -> tensor:
+def _products(a: tensor, b: tensor, *, fast: bool) -> tensor:
     """The IR multiplies one pair of matrices at a time."""
     batch, (m, k), n = math.prod(a.shape[:-2]), a.shape[-2:], b.shape[-1]
-    shape = *a.shape[:-1], n
+    shape, kind = (*a.shape[:-1], n), int32 if a.dtype.is_int() else float32
     if batch == 1:
-        return emit(f"dot {a.value}, {b.value}", float32, shape)
-    which, result = emit("iota", int32, (batch, 1, 1)), as_tensor(0.0)
+        return emit(f"dot {a.value}, {b.value}{' fast' if fast else ''}", kind, shape)
+    which, result = emit("iota", int32, (batch, 1, 1)), converted(0, kind)
     for i in range(batch):
         left = emit(f"slice {a.value} at {i * m}, 0", a.dtype, (m, k))
         right = emit(f"slice {b.value} at {i * k}, 0", b.dtype, (k, n))
-        result = select(which == i, _products(left, right), result)
+        result = select(which == i, _products(left, right, fast=fast), result)
     return tensor(result.value, shape)
 
 
@@ -142,7 +142,9 @@ def dot(
     max_num_imprecise_acc: int | None = None,
     out_dtype: dtypes.dtype = float32,
 ) -> tensor:
-    """The options allow less precision, but FP32 operands always get all of theirs."""
+    """On a GPU, FP32 operands are cut to TF32 unless an option asks for more. FP8 products that
+    are added to `acc` stay in Hopper's short accumulator, unless `max_num_imprecise_acc` is given.
+    """
     a, b = as_tensor(input), as_tensor(other)
     if len(a.shape) < 2 or a.shape[:-2] + a.shape[-1:] != b.shape[:-1]:
         raise ValueError(f"tl.dot takes [..., M, K] by [..., K, N], not {a!r} by {b!r}")
@@ -151,12 +153,16 @@ def dot(
     if a.dtype in (float32, dtypes.bfloat16):
         out_dtype = float32
     if a.dtype.is_int():
-        # FP16 holds each byte exactly, and FP32 each sum of this many products.
-        if a.dtype != dtypes.int8 or a.shape[-1] > 1024:
-            raise lacking("tl.dot of integers, but for int8 with a K of up to 1024")
-        a, b, out_dtype = converted(a, float16), converted(b, float16), int32
+        if a.dtype != dtypes.int8:
+            raise lacking(f"tl.dot of {a.dtype}")
+        out_dtype = int32
 
-    product = _products(a, b)
+    precision = (input_precision or ("ieee" if allow_tf32 is False else "tf32")).lower()
+    if precision not in ("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6"):
+        raise ValueError(f"unknown input_precision '{input_precision}'")
+    is_tf32 = a.dtype == float32 and precision == "tf32"
+    is_imprecise = a.dtype.is_fp8() and acc is not None and max_num_imprecise_acc is None
+    product = _products(a, b, fast=is_tf32 or is_imprecise)
     if acc is None:
         return converted(product, out_dtype)
     if acc.shape != product.shape:

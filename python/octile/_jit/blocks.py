@@ -1,5 +1,7 @@
 """Block pointers and tensor descriptors, which become tiles of pointers and masks.
 
+A descriptor that is given at launch becomes a tensor of the IR instead, where it can.
+
 `load` and `store` take either kind. Their options about caches are hints, and are not used.
 """
 
@@ -11,19 +13,32 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from octile._jit import dtypes
-from octile._jit.dtypes import int64
+from octile._jit.dtypes import int32, int64
+from octile._jit.ir import Parameter, builder
 from octile._jit.memory import load_through, store_through, update_through
 from octile._jit.pointer import Pointer
 from octile._jit.shapes import checked_axis, checked_shape, indices_along
 from octile._jit.structure import Compound
-from octile._jit.tensor import Shape, converted, method, tensor
+from octile._jit.tensor import Shape, as_tensor, broadcast, converted, emit, method, tensor
 
 
-def _wide(values: Any, rank: int) -> tuple[tensor, ...]:
+def _for_each_axis(values: Any, rank: int) -> list[tensor]:
     values = values if isinstance(values, tuple | list) else [values]
     if len(values) != rank:
         raise ValueError(f"expected one number for each of {rank} axes, not {len(values)}")
-    return tuple(tensor(converted(x, int64).value, ()) for x in values)
+    return [as_tensor(x) for x in values]
+
+
+def _wide(values: Any, rank: int) -> tuple[tensor, ...]:
+    return tuple(tensor(converted(x, int64).value, ()) for x in _for_each_axis(values, rank))
+
+
+def _place(whole: Parameter, offsets: Any) -> str:
+    origin = _for_each_axis(offsets, whole.rank)
+    if any(x.numel != 1 for x in origin):
+        raise TypeError(f"a block's offsets are single integers, not {offsets!r}")
+    indices = (x if x.dtype == int32 else converted(x, int64) for x in origin)
+    return f"{whole.name}[{', '.join(str(x.value) for x in indices)}]"
 
 
 def _padding(option: str) -> float:
@@ -61,15 +76,27 @@ class tensor_descriptor(Compound):
         return pointer, functools.reduce(operator.and_, tests) if tests else None
 
     def load(self, offsets: Any) -> tensor:
+        if whole := self.base.memory.as_tensor:
+            return emit(f"load {_place(whole, offsets)}", self.dtype, self.block_shape)
         return load_through(*self.block_at(offsets), _padding(self.padding))
 
     def store(self, offsets: Any, value: Any) -> None:
+        if whole := self.base.memory.as_tensor:
+            return self._write("store", whole, offsets, value)
         pointer, mask = self.block_at(offsets)
-        store_through(pointer, value, mask)
+        return store_through(pointer, value, mask)
 
     def atomic_add(self, offsets: Any, value: Any) -> None:
+        if whole := self.base.memory.as_tensor:
+            return self._write("atomic add", whole, offsets, value)
         pointer, mask = self.block_at(offsets)
         update_through("add", pointer, value, mask, "relaxed")
+        return None
+
+    def _write(self, operation: str, whole: Parameter, offsets: Any, value: Any) -> None:
+        whole.is_written = True
+        block = broadcast(converted(value, self.dtype), self.block_shape)
+        builder().act(f"{operation} {block.value} to {_place(whole, offsets)}")
 
 
 def make_tensor_descriptor(

@@ -1,5 +1,6 @@
 """Loops and branches that run on the device. What they assign is carried in the IR's variables."""
 
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +21,17 @@ class Unusable:
     reason: str
 
 
+def stage_count(num_stages: Any) -> int | None:
+    count = dtypes.unwrap(num_stages)
+    if count is None:
+        return None
+    if not isinstance(count, numbers.Integral) or not 0 <= int(count) < 2**31:
+        raise ValueError(f"num_stages is a count, not {count!r}")
+    return max(int(count), 1)
+
+
 class Range:
-    """`tl.range`. Its options tell Triton how to schedule the loop, and change no result."""
+    """`tl.range`. Its options say how to schedule the loop, and only `num_stages` is used."""
 
     def __init__(
         self,
@@ -38,6 +48,7 @@ class Range:
         self.start: Any = 0 if arg2 is None else arg1
         self.end: Any = arg1 if arg2 is None else arg2
         self.step = 1 if step is None else step
+        self.stages = stage_count(num_stages)
 
 
 def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> range:
@@ -196,7 +207,7 @@ def for_loop(bounds: Range, names: Names, turn: Callable[[Names, tensor], Names]
         return turn(names, start + converted(counter, kind) * step if counts_turns else counter)
 
     header = "for {} from {} below {} by {}".format(counter.value, *(x.value for x in limits))
-    return _loop(header, names, body)
+    return _loop(f"{header} stages={bounds.stages}" if bounds.stages else header, names, body)
 
 
 def while_loop(

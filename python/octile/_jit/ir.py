@@ -45,13 +45,23 @@ class Parameter:
     is_pointer: bool
     is_written: bool = False
     is_aligned: bool = False  # to VECTOR_BYTES
+    # If positive it is a tensor, whose extents and then strides fill the slots that follow.
+    rank: int = 0
+    as_tensor: "Parameter | None" = (
+        None  # the same memory, if it came in a descriptor that fits one
+    )
+
+    @property
+    def slots(self) -> range:
+        return range(0) if self.slot is None else range(self.slot, self.slot + 1 + 2 * self.rank)
 
     def __str__(self) -> str:
         if not self.is_pointer:
             return f"scalar {self.name}: {self.element.ir_name}"
         kind = "inout" if self.is_written else "input"
         alignment = VECTOR_BYTES if self.is_aligned else self.element.itemsize
-        return f"{kind} {self.name}: {self.element.ir_name}[*] align={alignment}"
+        extents = ", ".join("?" * self.rank) or "*"
+        return f"{kind} {self.name}: {self.element.ir_name}[{extents}] align={alignment}"
 
 
 @dataclass(eq=False)
@@ -140,9 +150,10 @@ class Builder:
     def declarations(self) -> list[str]:
         return list(map(str, self.parameters))
 
-    def finish(self, name: str, warps: int) -> str:
+    def finish(self, name: str, warps: int, stages: int | None = None) -> str:
         name = re.sub(r"^_*(?![A-Za-z_])", "kernel_", identifier(name))  # as PTX needs
-        head = f"kernel {name} warps={warps} cluster=1 occupancy=0 {{ // {self.where}"
+        options = f"warps={warps} cluster=1 occupancy=0" + (f" stages={stages}" if stages else "")
+        head = f"kernel {name} {options} {{ // {self.where}"
         declarations = (f"  {line} // {self.where}" for line in self.declarations())
         body = _printed(self._region, self.names_in_use(), "  ")
         return "\n".join((head, *declarations, *body, "}\n"))

@@ -14,6 +14,7 @@ import torch
 
 from octile._jit import translator
 from octile._jit.arguments import Form, Receiver, Rule, add_forms
+from octile._jit.control import stage_count
 from octile._jit.dtypes import float32, int32, unwrap
 from octile._jit.errors import CompilationError, NotInFrozenCache, OutOfResources, lacking
 from octile._jit.ir import Builder, Parameter, building
@@ -30,8 +31,8 @@ _LACKING = {
     "extern_libs": None,
 }
 # Those that change no result. The last three are for AMD's cards.
-_HINTS = "num_stages", "maxnreg", "launch_pdl", "matrix_instr_nonkdim", "waves_per_eu", "kpack"
-_OPTIONS = frozenset(("num_warps", "debug", *_HINTS, *_LACKING))
+_HINTS = "maxnreg", "launch_pdl", "matrix_instr_nonkdim", "waves_per_eu", "kpack"
+_OPTIONS = frozenset(("num_warps", "num_stages", "debug", *_HINTS, *_LACKING))
 _GRID_SLOTS = -3, -2, -1
 # By a phrase in the native compiler's message.
 _ERRORS = {"smaller tiles": OutOfResources, "the frozen cache": NotInFrozenCache}
@@ -92,18 +93,25 @@ class CompiledKernel:
     """`asm["ir"]` is its tile IR, which `octile compile` takes."""
 
     def __init__(
-        self, function: "JITFunction", code: Builder, warps: int, device: torch.device
+        self,
+        function: "JITFunction",
+        code: Builder,
+        warps: int,
+        stages: int | None,
+        device: torch.device,
     ) -> None:
-        text = code.finish(function.source.name, warps)
+        text = code.finish(function.source.name, warps, stages)
         self.asm = {"ir": text}
-        self._run = functools.partial(function.run, num_warps=warps, debug=code.debug)
+        self._run = functools.partial(
+            function.run, num_warps=warps, num_stages=stages, debug=code.debug
+        )
         self._warps = warps
         self.device = device
         self.parameters = code.parameters
         self._captures = code.captures
         self._is_interpreted = device.type == "cpu"
         self._has_tensors = any(p.is_pointer and p.slot is not None for p in code.parameters)
-        self._pick = operator.itemgetter(*(p.slot for p in code.parameters if p.slot is not None))
+        self._pick = operator.itemgetter(*(slot for p in code.parameters for slot in p.slots))
         self._pack = struct.Struct("".join(map(_format_of, code.parameters))).pack
         self._native = device_of(device)
         self._module = load("load_kernel", text, device)
@@ -144,15 +152,17 @@ class CompiledKernel:
         """After each address: how many elements the interpreter lets it reach back and ahead."""
         at = 0
         for parameter in self.parameters:
-            if parameter.is_pointer:
+            if parameter.is_pointer and not parameter.rank:
                 tensor = None if parameter.slot is None else slots[parameter.slot]
                 request[at + 1], request[at + 2] = _reach(parameter, tensor)
-            at += 3 if parameter.is_pointer else 1
+            at += struct.calcsize(_format_of(parameter)) // request.itemsize
         return request.tobytes()
 
 
 def _format_of(parameter: Parameter) -> str:
     """Its words, for `struct`, as python/native/kernels.cpp reads them."""
+    if parameter.rank:
+        return "q" * len(parameter.slots)
     if parameter.is_pointer:
         return "24x" if parameter.slot is None else "q16x"
     return "d" if parameter.element is float32 else "q"
@@ -216,10 +226,13 @@ class JITFunction(Launchable):
         warps = unwrap(named["num_warps"]) or 4 if "num_warps" in named else 4
         debug = bool(named.get("debug") or self._debug)
 
-        key = warps, debug, *forms
+        stages = named.get("num_stages")
+        key = warps, stages, debug, *forms
         kernel = self.compiled.get(key)
         if kernel is None or not kernel.is_current():
-            kernel = self.compiled[key] = self._compile(forms, self._device_of(slots), warps, debug)
+            kernel = self.compiled[key] = self._compile(
+                forms, self._device_of(slots), warps, stage_count(stages), debug
+            )
         if callable(grid):
             grid = grid(dict(zip(self.arg_names, values, strict=False)))
         if not 1 <= len(grid) <= 3:
@@ -259,7 +272,7 @@ class JITFunction(Launchable):
         return devices.pop() if devices else default_device()
 
     def _compile(
-        self, forms: list[Form], device: torch.device, warps: int, debug: bool
+        self, forms: list[Form], device: torch.device, warps: int, stages: int | None, debug: bool
     ) -> CompiledKernel:
         source = self.source
         with building(Builder(debug=debug)) as code:
@@ -273,7 +286,7 @@ class JITFunction(Launchable):
             )
             grid = [code.compute(f"argument {count.name}", int32).name for count in counts]
             code.act(f"grid {', '.join(grid)}")
-            return CompiledKernel(self, code, warps, device)
+            return CompiledKernel(self, code, warps, stages, device)
 
 
 def default_device() -> torch.device:

@@ -151,10 +151,12 @@ TEST(Verifier, ChecksSharedMemoryAndCopies) {
        [&](Draft& d) { (void)stage(d).columns(d.tile(i32, 2, 1), 1).load(); }},
       {"has no room for 9 rows", [&](Draft& d) { (void)stage(d).rows(0, 9); }},
       {"the view holds f32", [&](Draft& d) { stage(d).store(d.tile(i32, 8, 8)); }},
-      {"a copy's index must be one i32",
-       [&](Draft& d) { d.k.async_load(d.x, {d.tile(i32, 8, 1), 0}, stage(d)); }},
-      {"a copy takes no mask",
-       [&](Draft& d) { d.k.async_load(d.x.masked(d.tile(boolean, 1, 1)), {0, 0}, stage(d)); }},
+      {"a bulk copy's index must be one i32",
+       [&](Draft& d) { d.k.bulk_load(d.x, {d.tile(i32, 8, 1), 0}, stage(d), d.barrier()); }},
+      {"a bulk copy takes no mask",
+       [&](Draft& d) {
+         d.k.bulk_load(d.x.masked(d.tile(boolean, 1, 1)), {0, 0}, stage(d), d.barrier());
+       }},
       {"a copy cannot transpose",
        [&](Draft& d) { d.k.async_load(d.x, {0, 0}, stage(d).transposed()); }},
       {"multicast needs a cluster",
