@@ -188,11 +188,10 @@ class Graph {
   // Indices and masks are best computed in the threads that copy their elements.
   void seed_addresses(const Operation& copy, std::vector<LayoutPointer>& layouts) const {
     const SharedView& view = copy.as<AsyncLoad>()->destination;
-    const int vector = widest_vector(kernel_.buffers[view.buffer].tile.element);
+    const Type tile{kernel_.buffers[view.buffer].tile.element, view.stored};
     for (const int node : operands_of(copy)) {
       if (!has_layout(node) || layouts[node]) continue;
-      layouts[node] =
-          share(RegisterLayout::blocked(view.stored, warps_, vector).collapsed(type(node).shape));
+      layouts[node] = share(RegisterLayout::of_copy(tile, warps_).collapsed(type(node).shape));
       spread({node}, layouts);
     }
   }

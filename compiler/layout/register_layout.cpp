@@ -114,6 +114,18 @@ RegisterLayout RegisterLayout::blocked_along(int axis, Shape shape, int warps, i
                    : blocked(shape, warps, vector);
 }
 
+RegisterLayout RegisterLayout::of_copy(const ir::Type& tile, int warps) {
+  const auto [rows, columns] = tile.shape;
+  const int vector = widest_vector(tile.element), threads = warps * kWarpSize;
+  const int across = power_of_two_factor(ceil_div(columns, vector), threads),
+            down = threads / across;
+  return RegisterLayout(
+      tile.shape,
+      {Digit{vector, {0, 1}}, Digit{ceil_div(columns, vector * across), {0, vector * across}},
+       Digit{ceil_div(rows, down), {down, 0}}},
+      {Digit{across, {0, vector}}, Digit{down, {1, 0}}});
+}
+
 RegisterLayout RegisterLayout::accumulator(Shape shape, int warps) {
   return fragment(shape, warps, 2);
 }

@@ -58,6 +58,8 @@ class RegisterLayout {
   static RegisterLayout blocked(ir::Shape shape, int warps, int vector, bool both_ways = false);
   // The same for axis 1, and for axis 0 with runs of rows.
   static RegisterLayout blocked_along(int axis, ir::Shape shape, int warps, int vector);
+  // Runs of exactly 16 bytes, as cp.async takes them, even if that leaves threads idle.
+  static RegisterLayout of_copy(const ir::Type& tile, int warps);
   // The tensor cores' result, and their 16-bit left operand. Each warp takes 16 rows at a time.
   static RegisterLayout accumulator(ir::Shape shape, int warps);
   // Their 8-bit left operand.

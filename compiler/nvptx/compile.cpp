@@ -163,8 +163,12 @@ Program lower(const Kernel& kernel, const Target& target, Output output) {
 
 Program build(const Kernel& kernel, const Target& target, Output output) {
   verify(kernel);
-  if (const std::optional<Kernel> pipelined = schedule::pipeline_dot_loops(kernel, target)) {
-    // Only the lowering finds how much scratch memory the loops need beside their stages.
+  // Only the lowering finds how much scratch memory a pipeline needs beside its stages.
+  for (const int share : {1, 2}) {
+    Target for_stages = target;
+    for_stages.shared_bytes /= share;
+    const std::optional<Kernel> pipelined = schedule::pipeline_dot_loops(kernel, for_stages);
+    if (!pipelined) break;
     Program program = lower(*pipelined, target, output);
     if (!program.ptx.empty()) return program;
   }

@@ -40,7 +40,8 @@ void PointerAccess::store(const Tile& tile) {
 }
 
 void PointerAccess::copy_to(const Window& window) {
-  const LayoutPointer layout = values_.blocked({element_, window.shape});
+  const LayoutPointer layout =
+      share(RegisterLayout::of_copy({element_, window.shape}, threads_.warps()));
   const std::vector<Vector> all = vectors(layout);
   if (axis_ != 1 || !can_copy_async(threads_, window, static_cast<int>(all[0].registers.size()))) {
     return store_shared(threads_, window, load(layout));
@@ -55,7 +56,7 @@ void PointerAccess::copy_to(const Window& window) {
 }
 
 void PointerAccess::hoist(Shape shape) {
-  const LayoutPointer layout = values_.blocked({element_, shape});
+  const LayoutPointer layout = share(RegisterLayout::of_copy({element_, shape}, threads_.warps()));
   std::vector<ValueId> terms;
   collect_terms(access_.indices[0], terms);
   for (const ValueId term : terms)

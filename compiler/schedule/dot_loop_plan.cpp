@@ -32,7 +32,8 @@ class Planner {
       if (dot == nullptr) continue;
       stream_loads_behind(dot->a);
       stream_loads_behind(dot->b);
-      if (suits_mma(*dot)) add_product(operation);
+      if (suits_mma(*dot, type(dot->a), type(dot->b).shape.columns, kernel_.warps))
+        add_product(operation);
     }
     plan_.stages = std::min(
         {loop_.stages > 0 ? loop_.stages : kernel_.stages, kMaxPending + 2, stages_that_fit()});
@@ -139,13 +140,6 @@ class Planner {
 
   // ---- Products ----
 
-  bool suits_mma(const Dot& dot) const {
-    const auto [element, a] = type(dot.a);
-    return (element != f32 || dot.is_fast) && a.rows % (kMmaSide * kernel_.warps) == 0 &&
-           type(dot.b).shape.columns % kMmaSide == 0 &&
-           a.columns * size_of(element) % kMmaDepthBytes == 0;
-  }
-
   void add_product(const Operation& operation) {
     const Dot& dot = *operation.as<Dot>();
     Product product{&operation, place(dot.a, 1), *place(dot.b, 0), &operation};
@@ -224,6 +218,11 @@ bool is_dot_loop(const Operation& operation) {
   bool is_innermost = true;
   walk(loop->body, [&](const Operation& inner) { is_innermost &= !is_dot_loop(inner); });
   return is_innermost;
+}
+
+bool suits_mma(const Dot& dot, const Type& a, int columns, int warps) {
+  return (a.element != f32 || dot.is_fast) && a.shape.rows % (kMmaSide * warps) == 0 &&
+         columns % kMmaSide == 0 && a.shape.columns * size_of(a.element) % kMmaDepthBytes == 0;
 }
 
 std::optional<DotLoopPlan> plan_dot_loop(const Surroundings& around, const For& loop) {

@@ -63,6 +63,9 @@ bool writes_global_memory(const ir::Operation& operation);
 // A loop that multiplies, holds no other such loop, and writes nothing that it might load.
 bool is_dot_loop(const ir::Operation& operation);
 
+// Whether so many warps can make the product of `a` and a tile of so many columns by an mma.
+bool suits_mma(const ir::Dot& dot, const ir::Type& a, int columns, int warps);
+
 // Empty if no operand of the loop's products can be copied ahead.
 std::optional<DotLoopPlan> plan_dot_loop(const Surroundings& around, const ir::For& loop);
 

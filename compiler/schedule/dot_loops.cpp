@@ -230,6 +230,36 @@ class LoopWriter {
   bool is_multiplying_ = false;
 };
 
+// The warps share a product's rows. One with too few, as in decoding, may do as its transpose.
+Kernel with_short_dots_transposed(const Kernel& kernel) {
+  std::set<const Operation*> short_dots;
+  walk(kernel.body, [&](const Operation& loop) {
+    if (!is_dot_loop(loop)) return;
+    for (const Operation& operation : loop.as<For>()->body) {
+      const auto* dot = operation.as<Dot>();
+      if (dot == nullptr) continue;
+      const Type &a = kernel.values[dot->a], &b = kernel.values[dot->b];
+      if (!suits_mma(*dot, a, b.shape.columns, kernel.warps) &&
+          suits_mma(*dot, {b.element, b.shape.transposed()}, a.shape.rows, kernel.warps)) {
+        short_dots.insert(&operation);
+      }
+    }
+  });
+  Builder k(kernel);
+  rebuild(k, kernel.body, [&](const Operation& operation) {
+    if (!short_dots.contains(&operation)) return false;
+    const Dot& original = *operation.as<Dot>();
+    const auto flipped = [&](ValueId id) {
+      return Operand(transpose({Value(k, id), operation.where}), operation.where);
+    };
+    const Operand left = flipped(original.b), right = flipped(original.a);
+    const Value product = original.is_fast ? fast_dot(left, right) : dot(left, right);
+    k.append({Transpose{product.id()}, operation.result, operation.where});
+    return true;
+  });
+  return k.finish();
+}
+
 Kernel with_pipelines(const Kernel& kernel, const Target& target) {
   const Facts facts(kernel);
   const Contiguity contiguity(kernel, facts);
@@ -261,7 +291,7 @@ std::optional<Kernel> pipeline_dot_loops(const Kernel& kernel, const Target& tar
   walk(kernel.body, [&](const Operation& operation) { has_dot_loop |= is_dot_loop(operation); });
   if (!has_dot_loop) return {};
 
-  Kernel prepared = version_loops_on_signs(kernel);
+  Kernel prepared = version_loops_on_signs(with_short_dots_transposed(kernel));
   remove_dead_code(prepared);
   Kernel pipelined = with_pipelines(prepared, target);
   if (pipelined.buffers.empty()) return {};

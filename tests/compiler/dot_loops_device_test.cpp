@@ -29,7 +29,7 @@ class RandomLoop {
         trial_(warps_, pick({1, 2, 2, 3, 3, 4})),
         k_(trial_.k),
         type_(pick({f16, bf16, bf16, f32, i8, target.has_fp8() ? e4m3 : f16})),
-        sums_{pick({16, 16, 16, 32}) * (one_in(8) ? 1 : warps_), pick({16, 32, 32, 64, 96})},
+        sums_{pick({16, 16, 16, 32}) * (one_in(4) ? 1 : warps_), pick({16, 32, 32, 64, 96})},
         depth_(pick({32, 64, 128}) / size_of(type_)),
         is_fast_(!one_in(4)),
         takes_tensors_(one_in(2)) {

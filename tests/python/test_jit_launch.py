@@ -281,6 +281,17 @@ class Products(JitTest):
         self.assertIn("cp.async.bulk.tensor", ptx)
         self.assertEqual(ptx.count("wgmma.mma_async"), 8)
 
+    def test_a_parameter_may_be_named_num_stages(self):
+        @octile.jit
+        def note(x, num_stages: tl.constexpr):
+            tl.store(x, num_stages)
+
+        x = zeros(1)
+        note.warmup(x, num_stages=4, grid=(1,))[(1,)](x, 4)
+        self.assertEqual(x.item(), 4)
+        with self.assertRaisesRegex(ValueError, "num_stages is a count, not -1"):
+            _increment[blocks](x, 1, num_stages=-1)
+
     def test_fp32_is_cut_to_tf32_unless_asked(self):
         @octile.jit
         def square(x, y, PRECISION: tl.constexpr):

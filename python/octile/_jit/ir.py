@@ -152,7 +152,10 @@ class Builder:
 
     def finish(self, name: str, warps: int, stages: int | None = None) -> str:
         name = re.sub(r"^_*(?![A-Za-z_])", "kernel_", identifier(name))  # as PTX needs
-        options = f"warps={warps} cluster=1 occupancy=0" + (f" stages={stages}" if stages else "")
+        options = f"warps={warps} cluster=1 occupancy=0"
+        # Other kernels are the same for any stages, and so share one entry of the cache.
+        if stages and any(line.text.startswith("dot ") for line in _walk(self._region)):
+            options += f" stages={stages}"
         head = f"kernel {name} {options} {{ // {self.where}"
         declarations = (f"  {line} // {self.where}" for line in self.declarations())
         body = _printed(self._region, self.names_in_use(), "  ")
