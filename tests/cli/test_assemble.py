@@ -14,6 +14,30 @@ from harness import OCTILE, CommandTest
 OLDEST, NEWEST = (Path(OCTILE).parent / "assemblers" / name for name in ("oldest", "newest"))
 WINNERS = Path(__file__).resolve().parents[2] / "autotune" / "winners.tsv"
 
+PLAIN_LOOP = """kernel plain_loop warps=8 cluster=1 occupancy=0 {
+  input a: bf16[?, ?] align=16
+  input b: bf16[?, ?] align=16
+  output c: f32[?, ?] align=16
+  %0: i32 = 0
+  %1: i32 = extent a, 1
+  %2: i32 = 64
+  %3: f32 = 0
+  %4: i32[128x1] = iota
+  %5: f32[128x256] = broadcast %3
+  variable $0: f32[128x256] = %5
+  for %6 from %0 below %1 by %2 {
+    %7: bf16[128x64] = load a[ROWS, %6]
+    %8: bf16[64x256] = load b[%6, %0]
+    %9: f32[128x256] = dot %7, %8
+    %10: f32[128x256] = $0
+    %11: f32[128x256] = add %10, %9
+    $0 = %11
+  }
+  %12: f32[128x256] = $0
+  store %12 to c[%0, %0]
+}
+"""
+
 Kernels = dict[str, str]  # from PTX to a name for failures
 
 
@@ -97,6 +121,17 @@ class Assemble(CommandTest):
         self.assert_clean(distinct(of_presets, beside={}))
         # A new assembler had its say when the winners were timed.
         self.assert_clean(distinct(self.of_winners(), beside=of_presets), OLDEST)
+
+    def test_plain_loops_of_products(self) -> None:
+        """The second form gathers its rows, and so takes cp.async and not TMA."""
+        kernels = {}
+        for rows, copy in ("%0", "cp.async.bulk.tensor"), ("%4", "cp.async.cg"):
+            self.write("loop.ir", PLAIN_LOOP.replace("ROWS", rows).encode())
+            (ptx,) = self.compiled("sm_90a", "loop.ir")
+            self.assertIn(copy, ptx)
+            self.assertIn("m64n256k16", ptx)
+            kernels[ptx] = f"a plain loop with {copy}"
+        self.assert_clean(kernels)
 
     def test_sparse_gemms(self) -> None:
         """Their first product overwrites an undefined accumulator by a predicate."""

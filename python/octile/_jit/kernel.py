@@ -102,7 +102,7 @@ class CompiledKernel:
     ) -> None:
         text = code.finish(function.source.name, warps, stages)
         self.asm = {"ir": text}
-        options = {"num_warps": warps, "num_stages": stages, "debug": code.debug}
+        options: dict[str, Any] = {"num_warps": warps, "num_stages": stages, "debug": code.debug}
         # One that is a parameter too comes with the arguments.
         options = {name: x for name, x in options.items() if name not in function.arg_names}
         self._run = functools.partial(function.run, **options)
