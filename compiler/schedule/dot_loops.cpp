@@ -11,8 +11,8 @@
 #include "octile/compiler/schedule/dot_loop_plan.h"
 #include "octile/compiler/schedule/lookahead.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/remainders.h"
 #include "octile/compiler/schedule/supply.h"
+#include "octile/compiler/schedule/versioning.h"
 
 namespace octile::schedule {
 
@@ -291,7 +291,7 @@ std::optional<Kernel> pipeline_dot_loops(const Kernel& kernel, const Target& tar
   walk(kernel.body, [&](const Operation& operation) { has_dot_loop |= is_dot_loop(operation); });
   if (!has_dot_loop) return {};
 
-  Kernel prepared = version_loops_on_signs(with_short_dots_transposed(kernel));
+  Kernel prepared = version_dot_loops(with_short_dots_transposed(kernel));
   remove_dead_code(prepared);
   Kernel pipelined = with_pipelines(prepared, target);
   if (pipelined.buffers.empty()) return {};

@@ -72,7 +72,7 @@ class RandomLoop {
   Source from_pointer(Shape tile, int axis) {
     const int length = tile[axis] * kMostSteps, width = tile[1 - axis];
     const bool steps_along_rows = one_in(2);
-    Array contents = random_integers(type_, {1, 2 * width * length}, -2, 2, random_());
+    Array contents = random_integers(type_, {1, 2 * width * length + kPrograms}, -2, 2, random_());
     contents.extents = {contents.extents[1]};
     const Global pointer =
         trial_.input(contents, one_in(10) ? Rows::pointer : Rows::aligned_pointer);
@@ -86,14 +86,22 @@ class RandomLoop {
       const Shape shape = across.shape();
       across = trial_.tile(random_integers(i32, shape, 0, 2 * width - 1, random_()));
     }
-    const int stride = steps_along_rows ? 1 : 2 * width;
+    // As in a grouped GEMM, the strides and the start may come from memory, and not be aligned.
+    const bool reads_table = one_in(3);
+    const auto given = [&](int number) {
+      return reads_table ? trial_.tile(Array(i32, std::vector<std::int64_t>{1, 1}, number))
+                         : k_.constant(number);
+    };
+    const Value pitch = given(steps_along_rows ? length : 2 * width);
+    const Value stride = steps_along_rows ? k_.constant(1) : pitch;
     const Value offsets =
-        cast(i64, places[axis] * stride + across * (steps_along_rows ? length : 1));
-    const Variable moved = k_.variable(k_.full({i64}, 0));
+        cast(i64, places[axis] * stride + (steps_along_rows ? across * pitch : across));
+    const Variable moved =
+        k_.variable(cast(i64, given(reads_table ? 1 : 0) * (k_.program_id(0) / 2)));
     return [=](Value step) {
       const Value is_inside = places[axis] < length - 16 - step * tile[axis];
       const Value loaded = pointer.masked(is_inside).load({offsets + moved}, tile);
-      moved.set(moved + tile[axis] * stride);
+      moved.set(moved + cast(i64, tile[axis] * stride));
       return loaded;
     };
   }

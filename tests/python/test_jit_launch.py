@@ -268,6 +268,26 @@ class Products(JitTest):
             self.assertEqual(ptx.count("cp.async.cg"), 16 * (pending + 2) + 8)
             self.assertNotIn(" mma.sync", ptx)
 
+    def test_alignment_that_comes_from_memory_is_tested_as_the_kernel_runs(self):
+        @octile.jit
+        def gram(table, c):
+            a = tl.load(table).to(tl.pointer_type(tl.float16))
+            i = tl.arange(0, 64)
+            a += i[:, None] * tl.load(table + 1) + i[None, :]
+            total = tl.zeros((64, 64), tl.float32)
+            for _ in range(3):
+                tile = tl.load(a)
+                total, a = tl.dot(tile, tile.T, total), a + 64
+            tl.store(c + i[:, None] * 64 + i[None, :], total)
+
+        c = zeros(64, 64)
+        for width, first in (200, 8), (200, 1), (201, 0):
+            a = integers(-3, 4, 64, width).half()[:, first : first + 192]
+            table = torch.tensor([a.data_ptr(), width], device=DEVICE)
+            gram[(1,)](table, c)
+            self.assertEqual(c.tolist(), (a.double() @ a.double().T).tolist())
+        self.assertIn("wgmma.wait_group.sync.aligned 1", ptx_of(gram, table, c))
+
     def test_a_loop_over_descriptors_uses_tma(self):
         q, k, v = (reals(320, 64, dtype=torch.float16) / 2 for _ in "qkv")
         out, describe = zeros(320, 64), octile.TensorDescriptor.from_tensor
