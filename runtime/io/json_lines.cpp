@@ -10,6 +10,13 @@
 
 namespace octile::io {
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(std::min<std::size_t>(text.starts_with("\r\n") ? 2 : 1, text.size()));
+  return line;
+}
+
 void for_each_json_line(const std::string& path,
                         const std::function<void(nlohmann::json, const std::string&)>& visit) {
   constexpr std::size_t kMostBytes = 1 << 30;
@@ -18,9 +25,7 @@ void for_each_json_line(const std::string& path,
   std::string_view rest = text;
   if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
   for (std::size_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(line.size());
-    rest.remove_prefix(std::min<std::size_t>(rest.starts_with("\r\n") ? 2 : 1, rest.size()));
+    const std::string_view line = take_line(rest);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     const std::string place = fmt::format("{}:{}", path, number);
     require_json_size(line.size(), kSmallJsonBytes, place);

@@ -8,18 +8,12 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/json.h"
+#include "octile/runtime/io/json_lines.h"
 
 namespace octile::io {
 namespace {
 
 constexpr std::string_view kBlanks = " \t\r\n";
-
-// Removes the first line from `text`.
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
 
 std::string_view after_blanks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
