@@ -4,7 +4,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/models/hub_model.h"
-#include "octile/runtime/models/hub_names.h"
+#include "octile/runtime/models/stored_parts.h"
 
 namespace octile::models {
 namespace {
@@ -79,17 +79,9 @@ Fp4Checkpoint dequantize_fp4(HubTensors& tensors, const io::JsonView& quantizati
 void adopt_fp4(StoredModel& model, const Fp4Checkpoint& checkpoint) {
   if (checkpoint.tensors.empty()) return;
   for (const ModelSpec::BlockLinear& linear : model.spec.linears({"*"})) {
-    const std::string name = linear.name + ".weight";
-    const Extents& whole = model.weights.at(name).extents;
-    const Placement placement =
-        place({name, whole}, model.spec, model.settings.model_family().names);
-    std::vector<Fp4Weight> parts;
-    for (const Placement::Part& part : placement.parts) {
-      const auto found = checkpoint.tensors.find(part.name);
-      if (found != checkpoint.tensors.end()) parts.push_back(found->second);
-    }
-    if (parts.size() == placement.parts.size() && !placement.transposed) {
-      model.packed[linear.name] = joined(parts, whole);
+    if (const StoredParts parts(model, linear.name, checkpoint.tensors); parts.are_whole) {
+      model.packed[linear.name] =
+          joined(parts.found, model.weights.at(linear.name + ".weight").extents);
     } else {
       model.keep_bf16.push_back(linear.name);
     }

@@ -8,7 +8,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/models/hub_model.h"
-#include "octile/runtime/models/hub_names.h"
+#include "octile/runtime/models/stored_parts.h"
 
 namespace octile::models {
 namespace {
@@ -90,15 +90,7 @@ void adopt_fp8(StoredModel& model, const Fp8Checkpoint& checkpoint) {
   if (checkpoint.tensors.empty()) return;
   std::vector<std::string> widened;
   for (const ModelSpec::BlockLinear& linear : model.spec.linears({"*"})) {
-    const std::string name = linear.name + ".weight";
-    const Placement placement = place({name, model.weights.at(name).extents}, model.spec,
-                                      model.settings.model_family().names);
-    Parts parts;
-    for (const Placement::Part& part : placement.parts) {
-      const auto found = checkpoint.tensors.find(part.name);
-      if (found != checkpoint.tensors.end()) parts.push_back(found->second);
-    }
-    const bool is_whole = parts.size() == placement.parts.size() && !placement.transposed;
+    const auto [parts, is_whole] = StoredParts(model, linear.name, checkpoint.tensors);
     const std::optional<QuantizedWeight> weight =
         is_whole ? join(parts, model, linear) : std::nullopt;
     if (!weight) {
