@@ -139,9 +139,7 @@ std::vector<std::int32_t> BatchRunner::run(std::span<const Chunk> chunks,
     step();
     graph = context_.stream().capture(step);
   }
-  Words tokens = context_.read_integers(chosen_.slice(0, 0, std::ssize(sampling)));
-  if (std::ranges::count(tokens, -1) > 0) throw NonFiniteScores();
-  return tokens;
+  return context_.read_integers(chosen_.slice(0, 0, std::ssize(sampling)));
 }
 
 std::int64_t BatchRunner::padded(std::int64_t rows) const {

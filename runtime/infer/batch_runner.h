@@ -34,7 +34,7 @@ class BatchRunner {
   static std::size_t page_bytes(const InferenceModel& model, const BatchOptions& options);
 
   // Puts the chunks' tokens in the cache, and returns a token for each chunk that is its sequence's
-  // last, by `sampling`, which has as many entries. May throw NonFiniteScores.
+  // last, by `sampling`, which has as many entries. It is -1 for scores that are not finite.
   std::vector<std::int32_t> run(std::span<const Chunk> chunks,
                                 std::span<const ops::SampleSettings> sampling);
 

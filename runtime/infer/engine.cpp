@@ -1,5 +1,7 @@
 #include "octile/runtime/infer/engine.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -133,6 +135,7 @@ ops::SampleSettings Engine::next_draw(const Sequence& sequence) const {
 
 void Engine::append(Sequence& sequence, std::int32_t token, Finished& finished) {
   const Request& request = requests_[sequence.index];
+  if (token < 0) throw NonFiniteScores(fmt::format("request {}: ", sequence.index));
   sequence.tokens.push_back(token);
   const bool stopped = std::ranges::count(request.end_tokens, token) > 0;
   if (stopped || sequence.cached == sequence.longest) {

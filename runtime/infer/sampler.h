@@ -20,8 +20,11 @@ struct SamplingOptions {
 
 class NonFiniteScores : public Error {
  public:
-  NonFiniteScores()
-      : Error("the model's scores are not finite: its training diverged, or its file is damaged") {}
+  NonFiniteScores() : NonFiniteScores("") {}
+  // `place` says which of several sequences has them, as "request 3: ".
+  explicit NonFiniteScores(const std::string& place)
+      : Error(place +
+              "the model's scores are not finite: its training diverged, or its file is damaged") {}
 };
 
 class Sampler {

@@ -176,7 +176,8 @@ TEST_F(BatchTest, ScoresThatAreNotFiniteAreAnError) {
   const auto model = make_model();
   model->set(context(), "final_norm.weight",
              make_tensor(context(), f32, {32}, std::vector(32, NAN)));
-  EXPECT_THROW(generate_batch(context(), *model, {{{1}}}), NonFiniteScores);
+  EXPECT_THAT([&] { generate_batch(context(), *model, {{{1}}}); },
+              testing::ThrowsMessage<NonFiniteScores>(testing::StartsWith("request 0: ")));
 }
 
 // Checks, with no model, that no page serves two sequences and that each gets to its end.
