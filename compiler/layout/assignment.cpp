@@ -212,8 +212,8 @@ class Graph {
         streams.push_back(stream);
       }
     }
-    layouts[seed] =
-        share(streams.empty() ? for_tensors(shape, peers) : for_pointers(shape, streams));
+    layouts[seed] = share(streams.empty() ? for_tensors(shape, peers)
+                                          : for_stream(shape, deciding(streams), peers, layouts));
     spread({seed}, layouts);
   }
 
@@ -232,15 +232,29 @@ class Graph {
   // Those in the innermost loops decide. Single elements coalesce only if neighbours lie in
   // neighbouring lanes. But the L1 cache serves a thread's next loads from the same lines, so such
   // loads give way to vectors.
-  RegisterLayout for_pointers(Shape shape, std::vector<Stream> streams) const {
+  static Stream deciding(std::vector<Stream> streams) {
     const int deepest = std::ranges::max(streams, {}, &Stream::depth).depth;
     std::erase_if(streams, [&](const Stream& stream) { return stream.depth < deepest; });
     const auto gives_way = [](const Stream& stream) { return stream.vector == 1 && stream.loads; };
     if (!std::ranges::all_of(streams, gives_way)) std::erase_if(streams, gives_way);
     const int axis = streams[0].axis;
     std::erase_if(streams, [&](const Stream& stream) { return stream.axis != axis; });
-    return RegisterLayout::blocked_along(axis, shape, warps_,
-                                         std::ranges::min(streams, {}, &Stream::vector).vector);
+    return std::ranges::min(streams, {}, &Stream::vector);
+  }
+
+  // A row that is broadcast to a larger tile too, as RoPE's angles are, need not be converted.
+  RegisterLayout for_stream(Shape shape, const Stream& stream, const std::vector<int>& peers,
+                            const std::vector<LayoutPointer>& layouts) const {
+    for (const int node : peers) {
+      for (const Edge& edge : nodes_[node].edges) {
+        const LayoutPointer& row = layouts[edge.to];
+        if (row && row->shape() == Shape{1, shape.columns} && shape.rows > 1 && stream.axis == 1 &&
+            row->thread_bits()[0] == Coordinate{0, stream.vector}) {
+          return row->stacked(shape.rows);
+        }
+      }
+    }
+    return RegisterLayout::blocked_along(stream.axis, shape, warps_, stream.vector);
   }
 
   const Kernel& kernel_;

@@ -210,6 +210,18 @@ RegisterLayout RegisterLayout::collapsed(Shape shape) const {
   return {shape, std::move(registers), std::move(bits)};
 }
 
+RegisterLayout RegisterLayout::stacked(int rows) const {
+  Offsets bits = thread_bits_, registers;
+  int down = 1;
+  for (Coordinate& bit : bits) {
+    if (bit == Coordinate{}) bit.row = std::exchange(down, 2 * down);
+  }
+  for (int row = 0; row < rows; row += down) {
+    for (const Coordinate offset : registers_) registers.push_back({row, offset.column});
+  }
+  return {{rows, shape_.columns}, std::move(registers), std::move(bits)};
+}
+
 // No register's offset shares a bit with a thread's, so adding the two never carries out of a
 // block.
 RegisterLayout RegisterLayout::thinned(Shape block) const {

@@ -89,6 +89,8 @@ class RegisterLayout {
   // For an operand that is broadcast to this layout, or a reduction of it: `shape` is 1 on the
   // axes that go.
   [[nodiscard]] RegisterLayout collapsed(ir::Shape shape) const;
+  // The reverse, for a row: the threads that held copies of it now hold different rows.
+  [[nodiscard]] RegisterLayout stacked(int rows) const;
   // Of a thread's registers in one block, whose sides are powers of two, only the first is kept:
   // that at `offset.start_of(block)`.
   [[nodiscard]] RegisterLayout thinned(ir::Shape block) const;

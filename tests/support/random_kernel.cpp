@@ -213,7 +213,13 @@ class Generator {
     const Value loaded = source.load({from}, shape);
     const DType type = any_type();
     const auto [target, to] = block(type, shape, /*is_written=*/true);
-    target.store({to}, one_in(2) ? hashed(loaded, type) : operand(type, shape));
+    const Value row = operand(i32, {1, shape.columns});
+    target.store({to}, one_in(2) ? hashed(cast(i32, loaded) + row, type) : operand(type, shape));
+    if (shape.rows > 2 && one_in(2)) {
+      const Shape half{shape.rows / 2, shape.columns};
+      const auto [other, at] = block(loaded.element(), half, /*is_written=*/false);
+      store(cast(i32, other.load({at}, half)) * row);
+    }
     return loaded;
   }
 

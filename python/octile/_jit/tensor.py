@@ -107,10 +107,12 @@ def _divide(a: Any, b: Any) -> "tensor":
         return elementwise("mul", x, reciprocal(y))
     if x.constant == 1 and y.numel > 1:
         return reciprocal(y)
-    return _divide_many(x, y) if x.numel > y.numel else elementwise("div", x, y)
+    # A scalar's division is cheap either way, but a branch would part the code around it.
+    is_shared = x.numel > y.numel or (y.numel == 1 and builder().has_control_flow)
+    return _divide_without_branch(x, y) if is_shared else elementwise("div", x, y)
 
 
-def _divide_many(x: "tensor", y: "tensor") -> "tensor":
+def _divide_without_branch(x: "tensor", y: "tensor") -> "tensor":
     """Three instructions for each of `x`, by a reciprocal in two parts.
 
     All but about one quotient in a million are correctly rounded, and exact ones are exact. The
