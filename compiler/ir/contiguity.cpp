@@ -38,6 +38,14 @@ int between_multiples(const Runs& rising, const Runs& level) {
 
 }  // namespace
 
+bool adds_vectors(const Kernel& kernel, const Operation& operation, const Target& target) {
+  const auto* op = operation.as<Atomic>();
+  // They came with the atomics on BF16.
+  return op != nullptr && op->combiner == Combiner::add && operation.result == kNone &&
+         is_float(kernel.values[op->value].element) && has_tile_of_pointers(kernel, op->access) &&
+         target.has(Feature::bf16_atomics);
+}
+
 Contiguity::Contiguity(const Kernel& kernel, const Facts& facts)
     : kernel_(kernel),
       facts_(facts),

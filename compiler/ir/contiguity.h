@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "octile/compiler/ir/analysis.h"
+#include "octile/compiler/ir/target.h"
 
 // Finds the accesses through pointers that can move vectors. Internal.
 namespace octile::ir {
@@ -33,6 +34,9 @@ inline bool has_tile_of_pointers(const Kernel& kernel, const Access& access) {
   return kernel.parameters[access.tensor].is_pointer() &&
          !kernel.values[access.indices[0]].shape.is_scalar();
 }
+
+// Whether it is an atomic through pointers that the target can make on whole vectors.
+bool adds_vectors(const Kernel& kernel, const Operation& operation, const Target& target);
 
 // What holds for a verified kernel's values in every program and every turn of a loop, whatever its
 // arguments are. So a kernel shows that a scalar is a multiple of 16 by using `n & -16`.

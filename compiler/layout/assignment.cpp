@@ -15,10 +15,12 @@ namespace {
 // Nodes are the kernel's values, then its variables.
 class Graph {
  public:
-  Graph(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity, int warps)
+  Graph(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity, int warps,
+        const Target& target)
       : kernel_(kernel),
         facts_(facts),
         contiguity_(contiguity),
+        target_(target),
         warps_(warps),
         nodes_(kernel.values.size() + kernel.variables.size()) {}
 
@@ -132,7 +134,8 @@ class Graph {
     const Access& access = *access_of(operation);
     if (has_tile_of_pointers(kernel_, access)) {
       const int axis = contiguity_.memory_axis(access);
-      const int vector = operation.as<Atomic>() ? 1 : contiguity_.vector_length(access, axis);
+      const bool is_single = operation.as<Atomic>() && !adds_vectors(kernel_, operation, target_);
+      const int vector = is_single ? 1 : contiguity_.vector_length(access, axis);
       nodes_[tile].streams.push_back({axis, vector, operation.as<Load>() != nullptr, depth_});
     }
     follow(tile, operands_of(operation));
@@ -260,6 +263,7 @@ class Graph {
   const Kernel& kernel_;
   const Facts& facts_;
   const Contiguity& contiguity_;
+  const Target& target_;
   int warps_;
   int depth_ = 0;
   std::vector<Node> nodes_;
@@ -270,9 +274,9 @@ class Graph {
 }  // namespace
 
 Assignment::Assignment(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity,
-                       const Region& body, int warps)
+                       const Region& body, int warps, const Target& target)
     : value_count_(static_cast<int>(kernel.values.size())) {
-  Graph graph(kernel, facts, contiguity, warps);
+  Graph graph(kernel, facts, contiguity, warps, target);
   graph.add(body);
   layouts_ = graph.solve();
 }

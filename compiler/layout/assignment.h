@@ -16,7 +16,7 @@ namespace octile::layout {
 class Assignment {
  public:
   Assignment(const ir::Kernel& kernel, const ir::Facts& facts, const ir::Contiguity& contiguity,
-             const ir::Region& body, int warps);
+             const ir::Region& body, int warps, const Target& target);
 
   // Null for a positional value.
   [[nodiscard]] const LayoutPointer& of_value(ir::ValueId id) const { return layouts_[id]; }

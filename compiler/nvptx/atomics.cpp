@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "octile/compiler/ir/printer.h"
-#include "octile/compiler/nvptx/tile.h"
 
 namespace octile::nvptx {
 namespace {
@@ -81,6 +80,23 @@ Reg issue_atomic(const AtomicForm& form, const Address& address, const Regs& ope
   return e.update(fmt::format("@$4 atom.global.{} $0, [$2], $3{};", opcode(form, compares),
                               compares ? ", $5" : ""),
                   {zero}, inputs)[0];
+}
+
+void add_vector(DType type, const Address& address, const Elements& terms, Reg enabled) {
+  Regs inputs = to_storage(type, terms);
+  if (terms.size() == 1) {
+    issue_atomic({Combiner::add, type, false}, address, inputs, enabled);
+    return;
+  }
+  const auto count = static_cast<int>(inputs.size());
+  inputs.insert(inputs.begin(), address.base);
+  const std::string vector = count > 1 ? fmt::format(".v{}", count) : "";
+  const std::string form =
+      type == f32 ? vector + ".f32" : fmt::format(".noftz{}.{}x2", vector, name_of(type));
+  execute_if(enabled,
+             fmt::format("red.global.add{} [$0+{}], {};", form, address.offset,
+                         count > 1 ? operand_list(1, count) : "$1"),
+             inputs);
 }
 
 }  // namespace octile::nvptx

@@ -229,20 +229,26 @@ Tile scan(Threads& threads, const Tile& tile, int axis) {
   return sums;
 }
 
-Tile gather(Threads& threads, const Tile& tile, const Tile& places) {
+Tile gather(Threads& threads, const Tile& tile, const Tile& places, int run) {
   const Window window = publish(threads, tile);
   const int columns = tile.shape().columns;
-  Tile picked{tile.type, places.layout};
-  for (const Reg place : registers_of(places)) {
+  const int longest = power_of_two_factor(columns | places.shape().columns,
+                                          std::min(run, layout::widest_vector(tile.type)));
+  Tile picked{tile.type, places.layout, Elements(places.layout->size())};
+  for (const std::vector<int>& vector : places.layout->longest_runs(longest)) {
+    const Reg place = places.elements[vector[0]].reg;
+    const auto count = static_cast<int>(vector.size());
     const WindowCursor cursor(window, {apply(Binary::unsigned_div, place, columns),
                                        apply(Binary::unsigned_rem, place, columns)});
-    picked.elements.push_back(
-        {load_element(tile.type, cursor.at({}), below(place, tile.shape().size()))});
+    const Regs words =
+        load_words(cursor.at({}), count * size_of(tile.type), below(place, tile.shape().size()));
+    const Elements loaded = from_words(tile.type, words, count);
+    for (int i = 0; i < count; ++i) picked.elements[vector[i]] = loaded[i];
   }
   return picked;
 }
 
-Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout) {
+Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout, int run) {
   const Position position = threads.position(*layout);
   const int columns = layout->shape().columns;
   Regs places;
@@ -250,7 +256,7 @@ Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout) {
     places.push_back(position.row * columns + position.column +
                      (offset.row * columns + offset.column));
   }
-  return gather(threads, tile, make_tile(i32, layout, places));
+  return gather(threads, tile, make_tile(i32, layout, places), run);
 }
 
 Reg spread_from_first(Threads& threads, DType type, Reg value) {

@@ -17,9 +17,10 @@ Tile reduce(Threads& threads, ir::Combiner combiner, const Tile& tile, const Lay
 Tile scan(Threads& threads, const Tile& tile, int axis);
 
 // The elements of `tile` that the i32 `places` name, counting row by row, in the layout of
-// `places`.
-Tile gather(Threads& threads, const Tile& tile, const Tile& places);
-Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout);
+// `places`. Both move vectors of up to `run` columns, if the places rise by 1 from a multiple of it
+// in each such run.
+Tile gather(Threads& threads, const Tile& tile, const Tile& places, int run);
+Tile reshape(Threads& threads, const Tile& tile, const LayoutPointer& layout, int run);
 
 // Gives every thread the scalar that thread 0 holds.
 Reg spread_from_first(Threads& threads, DType type, Reg value);

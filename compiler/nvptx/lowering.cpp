@@ -34,7 +34,7 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
       e_(threads.emitter()),
       copy_(copy),
       layouts_(kernel_, program.facts, program.contiguity,
-               role != nullptr ? role->body : kernel_.body, threads.warps()),
+               role != nullptr ? role->body : kernel_.body, threads.warps(), threads.target()),
       values_(kernel_, program.facts, program.contiguity, threads),
       hazards_(kernel_, role != nullptr ? role->body : kernel_.body,
                [this](const Operation& operation) { return owners_of(operation); }) {
@@ -188,7 +188,8 @@ void Lowering::emit(const Slice& op) {
 }
 
 void Lowering::emit(const Reshape& op) {
-  yield(reshape(threads_, values_.anywhere(op.input), result_layout()));
+  const int run = has_pointers(kernel_) ? Runs::kEndless : 1;
+  yield(reshape(threads_, values_.anywhere(op.input), result_layout(), run));
 }
 
 void Lowering::emit(const Gather& op) {
@@ -196,7 +197,8 @@ void Lowering::emit(const Gather& op) {
     return yield(butterfly(threads_, values_.in(op.input, result_layout()), *distance));
   }
   const Tile places = values_.in(op.places, result_layout());
-  yield(gather(threads_, values_.anywhere(op.input), places));
+  const int run = program_.contiguity.along(op.places, 1).aligned();
+  yield(gather(threads_, values_.anywhere(op.input), places, run));
 }
 
 // ---- Global memory ----
@@ -248,6 +250,11 @@ void Lowering::emit(const Store& op) {
 
 void Lowering::emit(const Atomic& op) {
   const Type& type = kernel_.values[op.value];
+  if (adds_vectors(kernel_, *operation_, threads_.target())) {
+    PointerAccess access = through_pointers(op.access);
+    const LayoutPointer layout = access.layout_to_store(type.shape, layouts_.of_value(op.value));
+    return access.add(values_.in(op.value, layout));
+  }
   const AtomicForm form{op.combiner, type.element, operation_->result != kNone};
   // In a blocked layout no thread holds a copy, which would miss the old value.
   const Tile tile =

@@ -39,6 +39,13 @@ void PointerAccess::store(const Tile& tile) {
   }
 }
 
+void PointerAccess::add(const Tile& tile) {
+  const Reg owns = threads_.owns(*tile.layout);
+  for (const auto& [registers, address, is_wanted] : vectors(tile.layout)) {
+    add_vector(element_, address, tile.pick(registers), owns & is_wanted);
+  }
+}
+
 void PointerAccess::copy_to(const Window& window) {
   const LayoutPointer layout =
       share(RegisterLayout::of_copy({element_, window.shape}, threads_.warps()));

@@ -215,6 +215,11 @@ class Generator {
     const auto [target, to] = block(type, shape, /*is_written=*/true);
     const Value row = operand(i32, {1, shape.columns});
     target.store({to}, one_in(2) ? hashed(cast(i32, loaded) + row, type) : operand(type, shape));
+    if (one_in(3)) {
+      const DType real = pick({f32, f16, target_.has(Feature::bf16_atomics) ? bf16 : f32});
+      const auto [sums, at] = block(real, shape, /*is_written=*/true);
+      sums.atomic(Combiner::add, {at}, cast(real, loaded));
+    }
     if (shape.rows > 2 && one_in(2)) {
       const Shape half{shape.rows / 2, shape.columns};
       const auto [other, at] = block(loaded.element(), half, /*is_written=*/false);
@@ -402,6 +407,9 @@ class Generator {
       return reshape(operand(type, source), shape);
     }
     const Value source = operand(type, any_shape());
+    if (one_in(2)) {
+      return gather(source, operand(i32, {shape.rows, 1}) * 16 + k_.column_indices(shape.columns));
+    }
     return gather(source, operand(i32, shape) * pick({1, 7, 100}) + below(source.shape().size()));
   }
 

@@ -14,6 +14,7 @@ from octile._jit.tensor import (
     converted,
     elementwise,
     emit,
+    iota,
     method,
     reinterpreted,
     select,
@@ -125,7 +126,7 @@ def _products(a: tensor, b: tensor, *, fast: bool) -> tensor:
     shape, kind = (*a.shape[:-1], n), int32 if a.dtype.is_int() else float32
     if batch == 1:
         return emit(f"dot {a.value}, {b.value}{' fast' if fast else ''}", kind, shape)
-    which, result = emit("iota", int32, (batch, 1, 1)), converted(0, kind)
+    which, result = iota(batch, 1, 1), converted(0, kind)
     for i in range(batch):
         left = emit(f"slice {a.value} at {i * m}, 0", a.dtype, (m, k))
         right = emit(f"slice {b.value} at {i * k}, 0", b.dtype, (k, n))

@@ -6,15 +6,16 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from octile._jit.captures import Captures
 from octile._jit.dtypes import dtype
 
 VECTOR_BYTES = 16
+_DEEPEST_FORMULA = 32  # a longer one would cost more to compute again than to move
 _NAMES = re.compile(r"[%$]\d+")
 
 
@@ -64,6 +65,14 @@ class Parameter:
         return f"{kind} {self.name}: {self.element.ir_name}[{extents}] align={alignment}"
 
 
+class Formula(NamedTuple):
+    """How a tile follows from scalars and from each element's own place."""
+
+    function: str
+    operands: Sequence[Value]
+    depth: int
+
+
 @dataclass(eq=False)
 class Line:
     text: str
@@ -85,6 +94,7 @@ class Builder:
         self.where = ""
         self.parameters: list[Parameter] = []
         self.captures = Captures()
+        self.formulas: dict[str, Formula] = {}  # by a value's name
         self._region: Region = []
         self._values, self._variables = itertools.count(), itertools.count()
 
@@ -109,6 +119,18 @@ class Builder:
     ) -> Value:
         value = self.fresh(element, shape)
         self._region.append(Line(text, self.where, value, acts, (), f"{value}: {value.type} = "))
+        return value
+
+    def apply(
+        self, function: str, operands: Sequence[Value], element: dtype, shape: tuple[int, int]
+    ) -> Value:
+        """An elementwise function, an iota or a transpose."""
+        value = self.compute(f"{function} {', '.join(map(str, operands))}".rstrip(), element, shape)
+        tiles = [x.name for x in operands if x.shape != (1, 1)]
+        if shape != (1, 1) and all(name in self.formulas for name in tiles):
+            depth = max((self.formulas[name].depth + 1 for name in tiles), default=0)
+            if depth <= _DEEPEST_FORMULA:
+                self.formulas[value.name] = Formula(function, operands, depth)
         return value
 
     def act(self, text: str, *regions: Region) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from octile._jit import dtypes
 from octile._jit.dtypes import int32, int64
+from octile._jit.formulas import has_formula
 from octile._jit.ir import Value, builder
 from octile._jit.pointer import Pointer
 from octile._jit.tensor import (
@@ -19,9 +20,11 @@ from octile._jit.tensor import (
     constant,
     converted,
     emit,
+    iota,
     matrix_of,
     method,
     picked,
+    recomputed,
     select,
     tensor,
 )
@@ -71,7 +74,7 @@ def num_programs(axis: int) -> tensor:
 
 def arange(start: int, end: int) -> tensor:
     start = operator.index(start)
-    indices = emit("iota", int32, checked_shape(operator.index(end) - start))
+    indices = iota(*checked_shape(operator.index(end) - start))
     return as_tensor(indices + start) if start else indices
 
 
@@ -109,6 +112,9 @@ def reshape(input: tensor, *sizes: Any, shape: Any = None, can_reorder: bool = F
         return tensor(input.value, shape)
     if 1 in matrix and 1 in input.value.shape:
         return tensor(_transposed(input.value), shape)
+    if has_formula(input.value):
+        place, columns = iota(matrix[0], 1) * matrix[1] + iota(1, matrix[1]), input.value.shape[1]
+        return recomputed(input, shape, place // columns, place % columns)
     return emit(f"reshape {input.value}", input.dtype, shape)
 
 
@@ -150,7 +156,7 @@ def _transposed(value: Value) -> Value:
     if value.transpose is not None:
         return value.transpose
     rows, columns = value.shape
-    turned = builder().compute(f"transpose {value}", value.element, (columns, rows))
+    turned = builder().apply("transpose", [value], value.element, (columns, rows))
     return replace(turned, transpose=value)
 
 

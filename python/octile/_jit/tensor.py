@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from octile._jit import dtypes
 from octile._jit.dtypes import Number, float32, int1, int32
 from octile._jit.errors import lacking
+from octile._jit.formulas import evaluated_at, has_formula
 from octile._jit.ir import Value, builder
 
 Shape = tuple[int, ...]
@@ -205,6 +206,11 @@ def emit(text: str, element: dtypes.dtype, shape: Shape = (), *, acts: bool = Fa
     return tensor(builder().compute(text, element, matrix_of(shape), acts=acts), shape)
 
 
+def iota(*shape: int) -> tensor:
+    """0, 1, 2... along the one axis that is longer than 1."""
+    return tensor(builder().apply("iota", (), int32, matrix_of(shape)), shape)
+
+
 # ---- Conversions ----
 
 
@@ -275,7 +281,7 @@ def operation(function: str, result: dtypes.dtype, *operands: tensor) -> tensor:
     """One elementwise operation of the IR."""
     shape = common_shape(*(x.shape for x in operands))
     values = [_fitted(x, shape) for x in operands]
-    made = emit(f"{function} {', '.join(map(str, values))}", result, shape)
+    made = tensor(builder().apply(function, values, result, matrix_of(shape)), shape)
     builder().note(function, values, made.value)
     return made
 
@@ -309,10 +315,18 @@ def common_shape(*shapes: Shape) -> Shape:
 def broadcast(x: tensor, shape: Shape) -> tensor:
     if common_shape(x.shape, shape) != shape:
         raise ValueError(f"the shape {list(x.shape)} does not broadcast to {list(shape)}")
-    value = _fitted(x, shape)
-    if value.shape == matrix_of(shape):
-        return tensor(value, shape)
-    return emit(f"broadcast {value}", x.dtype, shape)
+    return _spread(_fitted(x, shape), shape)
+
+
+def _spread(value: Value, shape: Shape) -> tensor:
+    if value.shape != matrix_of(shape):
+        value = builder().apply("broadcast", [value], value.element, matrix_of(shape))
+    return tensor(value, shape)
+
+
+def recomputed(x: tensor, shape: Shape, row: tensor, column: tensor) -> tensor:
+    """From `x`, which has a formula, the elements at those places in its matrix."""
+    return _spread(evaluated_at(x.value, row.value, column.value), shape)
 
 
 def _with_rank(shape: Shape, rank: int) -> Shape:
@@ -324,20 +338,33 @@ def _fitted(x: tensor, shape: Shape) -> Value:
     own = _with_rank(x.shape, len(shape))
     if x.value.shape[0] in (1, matrix_of(shape)[0]):
         return x.value
-    source = tensor(x.value, own)
-    return picked(
-        source,
-        shape[:-1] + own[-1:],
-        lambda at: [0 if size == 1 else index for size, index in zip(own, at, strict=True)],
-    ).value
+    wider = shape[:-1] + own[-1:]
+
+    def source(at: list[Any]) -> list[Any]:
+        return [0 if size == 1 else index for size, index in zip(own, at, strict=True)]
+
+    if not has_formula(x.value):
+        return picked(tensor(x.value, own), wider, source).value
+    *leading, column = source(_indices(wider))
+    return recomputed(x, wider, _flattened(leading, own[:-1]), as_tensor(column)).value
+
+
+def _indices(shape: Shape) -> list[tensor]:
+    """Of each element along each axis, as matrices."""
+    rows, columns = matrix_of(shape)
+    row = iota(rows, 1)
+    at = [row // math.prod(shape[axis + 1 : -1]) % size for axis, size in enumerate(shape[:-1])]
+    return [*at, iota(1, columns)]
+
+
+def _flattened(indices: Sequence[Any], shape: Shape) -> tensor:
+    place = as_tensor(0)
+    for size, index in zip(shape, indices, strict=True):
+        place = place * size + index
+    return place
 
 
 def picked(x: tensor, shape: Shape, source: Callable[[list[Any]], Sequence[Any]]) -> tensor:
     """A tensor whose element at each list of indices is that of `x` at `source(indices)`."""
-    rows, columns = matrix_of(shape)
-    row = emit("iota", int32, (rows, 1))
-    at = [row // math.prod(shape[axis + 1 : -1]) % size for axis, size in enumerate(shape[:-1])]
-    place = as_tensor(0)
-    for size, index in zip(x.shape, source([*at, emit("iota", int32, (1, columns))]), strict=True):
-        place = place * size + index
-    return emit(f"gather {x.value} at {broadcast(place, (rows, columns)).value}", x.dtype, shape)
+    places = broadcast(_flattened(source(_indices(shape)), x.shape), matrix_of(shape))
+    return emit(f"gather {x.value} at {places.value}", x.dtype, shape)
