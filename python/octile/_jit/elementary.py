@@ -205,11 +205,11 @@ def pow(x: tensor, y: tensor) -> Any:
 
 @_in_float32
 def tanh(x: tensor) -> Any:
-    """Taylor's series near zero, where the other form cancels."""
-    terms = 1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075
+    """Near zero, where the other form cancels, a minimax fit with a relative error of 4e-8."""
+    terms = 1, -0.333329466, 0.133207236, -0.0526717137, 0.0164373836
     size = arithmetic.abs(x)
     tail = fma(reciprocal(exp2(size * (2 / math.log(2))) + 1), -2.0, 1.0)
-    return select(size < 0.5, x * _polynomial(x * x, terms), _with_sign(tail, x))
+    return select(size < 0.55, x * _polynomial(x * x, terms), _with_sign(tail, x))
 
 
 @_in_float32
