@@ -55,7 +55,13 @@ Form = tuple[Any, ...]
 
 _INT32 = "number", dtypes.int32, dtypes.int32, False
 _INT32_MULTIPLE = "number", dtypes.int32, dtypes.int32, True
-_FLOAT32 = "number", dtypes.float32, dtypes.float32, False
+_ONE = "one", dtypes.int32
+_UNSPECIALIZED = {
+    float: ("number", dtypes.float32, dtypes.float32, False),
+    bool: ("number", dtypes.int1, dtypes.int1, False),
+}
+# Constants that are equal only if they give the same code.
+_PLAIN = frozenset((int, bool, str, type(None), dtypes.dtype))
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +75,17 @@ class Rule:
 
 def constant_form(value: Any) -> Form:
     value = dtypes.unwrap(value)
+    if type(value) in _PLAIN:
+        return "constant", type(value), value  # since 1 == True
+    if type(value) is float:
+        return "float", value.hex()  # since 0.0 == -0.0, and nan != nan
     if isinstance(value, tuple | list):
         return _tuple_form(value, list(map(constant_form, value)))
     if isinstance(value, torch.Tensor) or not isinstance(value, Hashable):
         raise TypeError(f"a constexpr cannot be a {type(value).__name__}")
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        if not isinstance(value, numbers.Integral):
-            return "float", float(value).hex()  # since 0.0 == -0.0, and nan != nan
-        value = int(value)
-    return "constant", type(value), value  # since 1 == True
+    if isinstance(value, numbers.Real):
+        return constant_form(int(value) if isinstance(value, numbers.Integral) else float(value))
+    return "constant", type(value), value
 
 
 def _tuple_form(value: Any, parts: list[Form]) -> Form:
@@ -95,12 +103,14 @@ def add_forms(
     for place, value in enumerate(values):
         rule, kind, word = rules[place], type(value), value
         annotation, sees_alignment = rule.annotation, rule.sees_alignment
-        if annotation == "constexpr":
-            is_plain = kind is int or kind is bool
-            forms.append(("constant", kind, value) if is_plain else constant_form(value))
+        if annotation == "constexpr" or value is None:
+            forms.append(("constant", kind, value) if kind in _PLAIN else constant_form(value))
             continue
-        if kind is int and annotation is None and 1 < value < 2**31:
-            forms.append(_INT32 if value % VECTOR_BYTES or not sees_alignment else _INT32_MULTIPLE)
+        if kind is int and annotation is None and -(2**31) <= value < 2**31:
+            if value % VECTOR_BYTES or not sees_alignment:
+                forms.append(_ONE if value == 1 and rule.sees_one else _INT32)
+            else:
+                forms.append(_INT32_MULTIPLE)
         elif kind is torch.Tensor or isinstance(value, torch.Tensor):
             word = value.data_ptr()
             if not word and value.numel() and not value.is_meta:
@@ -108,13 +118,13 @@ def add_forms(
             device = value.get_device() if word else value.device  # the number is quicker
             is_aligned = sees_alignment and not word % VECTOR_BYTES
             forms.append(("pointer", value.dtype, is_aligned, device))
-        elif kind is float and annotation is None:
-            forms.append(_FLOAT32)
+        elif annotation is None and kind in _UNSPECIALIZED:
+            forms.append(_UNSPECIALIZED[kind])
         elif isinstance(value, int | float | numbers.Real):
             word = int(value) if isinstance(value, int | numbers.Integral) else float(value)
             forms.append(_number_form(bool(word) if kind is bool else word, rule))
         else:
-            forms.append(_compound_form(value, replace(rule, annotation=None), slots, words))
+            forms.append(_compound_form(value, rule, slots, words))
             continue
         slots.append(value)
         words.append(word)
@@ -123,6 +133,7 @@ def add_forms(
 def _compound_form(value: Any, rule: Rule, slots: list[Any], words: list[Any]) -> Form:
     if isinstance(value, tuple | list):
         parts: list[Form] = []
+        rule = rule if rule.annotation is None else replace(rule, annotation=None)
         add_forms(value, [rule] * len(value), parts, slots, words)
         return _tuple_form(value, parts)
     if isinstance(value, TensorDescriptor):
