@@ -115,16 +115,22 @@ const Step& addend() {
 }
 
 const Step& block_diagonal() {
-  static const Step step =
-      light({.name = "block_diagonal",
-             .inputs = {{"width", scalar}, {"second", scalar}, {"third", scalar}}},
-            [](Value x, const StepSite& site) {
-              const Value row = cast(f32, site.rows()), column = cast(f32, site.columns());
-              const Value width = site.input("width");
-              const Value first = select(row >= site.input("second"), width, 0.0F) +
-                                  select(row >= site.input("third"), width, 0.0F);
-              return select((column >= first) & (column < first + width), x, 0.0F);
-            });
+  static const std::vector<std::pair<std::string, std::string>> kRows = {
+      {"begin0", "end0"}, {"begin1", "end1"}, {"begin2", "end2"}};
+  const auto declare = [] {
+    StepDeclaration declaration{.name = "block_diagonal", .inputs = {{"width", scalar}}};
+    for (const auto& [begin, end] : kRows)
+      declaration.inputs.insert(declaration.inputs.end(), {{begin, scalar}, {end, scalar}});
+    return declaration;
+  };
+  static const Step step = light(declare(), [](Value x, const StepSite& site) {
+    const Value row = cast(f32, site.rows()), column = cast(f32, site.columns());
+    const Value width = site.input("width");
+    Value first = -width;
+    for (float block = 0; const auto& [begin, end] : kRows)
+      first = select((row >= site.input(begin)) & (row < site.input(end)), width * block++, first);
+    return select((column >= first) & (column < first + width), x, 0.0F);
+  });
   return step;
 }
 

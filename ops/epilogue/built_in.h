@@ -21,8 +21,8 @@ const Step& residual();       // adds the matrix `residual`
 const Step& addend();         // adds the bf16 matrix `addend`, whatever type the others have
 const Step& keep();           // writes the matrix `preactivation`
 const Step& column_sums();    // adds to `column_sums`, per column
-// Zeroes all but up to three blocks on the diagonal. Each is `width` columns wide, and the second
-// and the third start at the rows `second` and `third`. All are scalars.
+// Zeroes all but three blocks. Block i has the rows from `begini` to `endi`, and the i-th run of
+// `width` columns. All are scalars.
 const Step& block_diagonal();
 // Multiplies by each part of the matrix `preactivation`, which holds an activation's derivative.
 const Step& times_derivative(int parts);

@@ -37,39 +37,61 @@ struct Target {
   [[nodiscard]] std::string up() const { return qualified(linear, LoraOptions::kUp); }
 };
 
+// As PEFT matches an entry of `target_modules`.
+bool names_module(const std::string& pattern, const std::string& module) {
+  return module == pattern || module.ends_with("." + pattern);
+}
+
+std::string without_kind(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+std::vector<Section> sections_of(const ParameterShape& weight, const ModelSpec& spec,
+                                 const TensorNames& names) {
+  const Placement placement = place(weight, spec, names);
+  std::vector<Section> sections;
+  for (std::int64_t first = 0; const Placement::Part& part : placement.parts) {
+    const std::int64_t outputs = part.extents[placement.transposed ? 1 : 0];
+    sections.push_back({names.prefix + without_kind(part.name), first, outputs});
+    first += outputs;
+  }
+  return sections;
+}
+
 std::vector<Target> targets_of(const ModelSettings& model, const LoraSettings& lora) {
   const ModelSpec spec = model.spec();
-  const TensorNames& names = model.model_family().names;
-  for (const std::string& pattern : lora.targets) {
-    require(!spec.linears({pattern}).empty(),
-            "the pattern '{}' matches no Linear that can have an adapter; those are "
-            "blocks.N.attention.qkv, blocks.N.attention.projection, blocks.N.mlp.fc1 and "
-            "blocks.N.mlp.fc2, and a pattern such as '*.qkv' takes one in every block",
-            pattern);
-  }
-  std::set<std::string> weights;
   const std::vector<std::string> usual = {spec.has_experts() ? "*.attention" : "*"};
-  for (const auto& linear : spec.linears(lora.targets.empty() ? usual : lora.targets)) {
-    require(linear.experts == 0, "{} is a stack of experts, which cannot have an adapter",
-            linear.name);
-    weights.insert(linear.name + ".weight");
+  const std::vector<std::string>& patterns = lora.targets.empty() ? usual : lora.targets;
+  std::map<std::string, ModelSpec::BlockLinear> linears;
+  for (const auto& linear : spec.linears({"*"})) linears.emplace(linear.name + ".weight", linear);
+  std::set<std::string> whole, unused;
+  for (const std::string& pattern : patterns) {
+    const auto matches = spec.linears({pattern});
+    for (const auto& linear : matches) whole.insert(linear.name);
+    if (matches.empty()) unused.insert(pattern);
   }
 
-  const auto without_kind = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
   std::vector<Target> targets;
   for (const ParameterShape& weight : spec.parameters()) {
-    if (!weights.contains(weight.name)) continue;
+    if (!linears.contains(weight.name)) continue;
     Target target{without_kind(weight.name), weight.extents[1], weight.extents[0]};
-    const Placement placement = place(weight, spec, names);
-    std::int64_t first = 0;
-    for (const Placement::Part& part : placement.parts) {
-      const std::int64_t outputs = part.extents[placement.transposed ? 1 : 0];
-      target.sections.push_back({names.prefix + without_kind(part.name), first, outputs});
-      first += outputs;
+    for (const Section& section : sections_of(weight, spec, model.model_family().names)) {
+      const auto names_it = [&](const std::string& pattern) {
+        return names_module(pattern, section.module);
+      };
+      if (whole.contains(target.linear) || std::ranges::any_of(patterns, names_it))
+        target.sections.push_back(section);
+      std::erase_if(unused, names_it);
     }
+    if (target.sections.empty()) continue;
+    require(linears.at(weight.name).experts == 0,
+            "{} is a stack of experts, which cannot have an adapter", target.linear);
     targets.push_back(std::move(target));
   }
-  return targets;
+  if (unused.empty()) return targets;
+  reject(
+      "the pattern '{}' matches no Linear that can have an adapter; give a module's name as PEFT "
+      "takes it, such as q_proj, or a pattern for blocks.N.attention.qkv, "
+      "blocks.N.attention.projection, blocks.N.mlp.fc1 or blocks.N.mlp.fc2, such as '*.qkv'",
+      *unused.begin());
 }
 
 // Where the two factors of a section lie among the stacked ones.
@@ -146,7 +168,7 @@ LoraOptions LoraSettings::options(const ModelSettings& model) const {
   LoraOptions options{rank, alpha_or_default() / static_cast<float>(rank)};
   for (const Target& target : targets_of(model, *this)) {
     for (const Section& section : target.sections)
-      options.sections[target.linear].push_back(section.outputs);
+      options.sections[target.linear].push_back({section.first_output, section.outputs});
   }
   return options;
 }

@@ -1,7 +1,6 @@
 #include "octile/runtime/nn/lora_weights.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/epilogue/built_in.h"
@@ -12,6 +11,7 @@
 namespace octile {
 namespace {
 
+using Sections = std::vector<LoraOptions::Section>;
 constexpr std::size_t kMostSections = 3;
 
 Parameter& add_factor(const Scope& scope, const char* name, std::int64_t rows, std::int64_t columns,
@@ -35,25 +35,35 @@ Epilogue after_adding(const Tensor& update, const Epilogue& epilogue) {
   return EpilogueSteps(add, {update}) | all_steps(epilogue);
 }
 
-EpilogueSteps keep_diagonal_blocks(const std::vector<std::int64_t>& sections, int rank) {
-  if (sections.size() == 1) return {};
-  return EpilogueSteps(ops::built_in::block_diagonal(),
-                       {static_cast<float>(rank), static_cast<float>(sections[0]),
-                        static_cast<float>(sections[0] + sections[1])});
+EpilogueSteps keep_diagonal_blocks(Sections sections, int rank, std::int64_t outputs) {
+  if (sections.front().outputs == outputs) return {};
+  sections.resize(kMostSections);
+  std::vector<EpilogueSteps::Operand> operands = {static_cast<float>(rank)};
+  for (const auto& [first, count] : sections)
+    operands.insert(operands.end(), {static_cast<float>(first), static_cast<float>(first + count)});
+  return EpilogueSteps(ops::built_in::block_diagonal(), std::move(operands));
+}
+
+bool lie_in_order(const Sections& sections, std::int64_t outputs) {
+  std::int64_t end = 0;
+  for (const auto& [first, count] : sections) {
+    if (first < end || count < 1) return false;
+    end = first + count;
+  }
+  return end > 0 && end <= outputs;
 }
 
 class AdaptedWeight final : public WrappedWeight {
  public:
   // `down` starts with the variance that PEFT gives it, and `up` at zero.
   AdaptedWeight(std::shared_ptr<const LinearWeight> base, const Scope& scope,
-                const Parameter& weight, const std::vector<std::int64_t>& sections,
-                const LoraOptions& options)
+                const Parameter& weight, const Sections& sections, const LoraOptions& options)
       : WrappedWeight(std::move(base)),
         down_(&add_factor(scope, LoraOptions::kDown, std::ssize(sections) * options.rank,
                           weight.extents[1], 1 / std::sqrt(3.0F * weight.extents[1]))),
         up_(&add_factor(scope, LoraOptions::kUp, weight.extents[0], down_->extents[0], 0)),
         products_(scope, options.scale),
-        diagonal_(keep_diagonal_blocks(sections, options.rank)) {}
+        diagonal_(keep_diagonal_blocks(sections, options.rank, weight.extents[0])) {}
 
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
@@ -113,12 +123,11 @@ std::shared_ptr<const LinearWeight> LoraWeights::make(const Scope& scope, const 
   std::shared_ptr<const LinearWeight> base = trainable_weights().make(scope, request);
   const auto found = options_.sections.find(scope.name());
   if (found == options_.sections.end()) return base;
-  const std::vector<std::int64_t>& sections = found->second;
+  const Sections& sections = found->second;
   require(request.groups == 1 && !request.is_shared, "{} cannot have an adapter", scope.name());
-  require(sections.size() <= kMostSections &&
-              std::reduce(sections.begin(), sections.end()) == weight.extents[0],
-          "the sections of {} must be at most {}, and add up to its {} outputs", scope.name(),
-          kMostSections, weight.extents[0]);
+  require(sections.size() <= kMostSections && lie_in_order(sections, weight.extents[0]),
+          "the sections of {} must be at most {}, and lie in order among its {} outputs",
+          scope.name(), kMostSections, weight.extents[0]);
   return std::make_shared<AdaptedWeight>(std::move(base), own, weight, sections, options_);
 }
 

@@ -18,6 +18,7 @@ CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "transposed weights and biases": ("gpt2", {}, ["--accumulate=2"]),
     "frozen experts": ("mixtral", {"num_local_experts": 4}, []),
     "some layers": ("llama", {}, ["--lora-targets", "blocks.1.mlp", "*.qkv"]),
+    "PEFT's names": ("llama", {}, ["--lora-targets", "q_proj", "v_proj", "layers.0.mlp.up_proj"]),
 }
 
 
@@ -138,7 +139,7 @@ class Lora(FolderTest):
         for complaint, flags in (
             ("a stack of experts", ["--lora-targets=*.mlp"]),
             ("matches no Linear", ["--lora-targets=head"]),
-            ("'*.qkv'", ["--lora-targets=q_proj"]),
+            ("'*.qkv'", ["--lora-targets=query"]),
             ("give one of them", ["--shard"]),
         ):
             self.train("run", *flags, status=2)
