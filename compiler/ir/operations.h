@@ -133,8 +133,8 @@ struct Scan {
   ValueId input;
 };
 
-// [M, K] by [K, N], accumulated in f32. If `is_fast`, a GPU may cut f32 operands to TF32, and may
-// keep a sum that FP8 products are added to in the tensor cores' shorter accumulator.
+// [M, K] by [K, N], summed in f32, or in i32 for i8. If `is_fast`, a GPU may cut f32 operands to
+// TF32, and keep a sum that FP8 products are added to in the tensor cores' shorter accumulator.
 struct Dot {
   ValueId a, b;
   bool is_fast = false;
@@ -288,7 +288,7 @@ struct Sync {};
 // or a barrier follows.
 struct FenceAsync {};
 
-// Starts a copy of a tile at scalar indices, zero outside the tensor (cp.async).
+// Starts a copy of the tile that a Load would give (cp.async).
 struct AsyncLoad {
   Access source;
   SharedView destination;
@@ -347,7 +347,7 @@ struct Wait {
   ValueId parity;
 };
 
-// Starts accumulator = a * b + (accumulate ? accumulator : 0), of [M, K] by [K, N] into f32.
+// Starts accumulator = a * b + (accumulate ? accumulator : 0), of [M, K] by [K, N], as in Dot.
 // Until an MmaWait covers it, only further Mmas may touch the accumulator, and the shared operands
 // must not change. They run in order.
 //

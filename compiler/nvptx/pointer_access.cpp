@@ -46,12 +46,13 @@ void PointerAccess::add(const Tile& tile) {
   }
 }
 
-void PointerAccess::copy_to(const Window& window) {
+bool PointerAccess::copy_to(const Window& window) {
   const LayoutPointer layout =
       share(RegisterLayout::of_copy({element_, window.shape}, threads_.warps()));
   const std::vector<Vector> all = vectors(layout);
   if (axis_ != 1 || !can_copy_async(threads_, window, static_cast<int>(all[0].registers.size()))) {
-    return store_shared(threads_, window, load(layout));
+    store_shared(threads_, window, load(layout));
+    return false;
   }
   Emitter& e = threads_.emitter();
   const WindowCursor cursor(window, threads_.position(*layout));
@@ -60,6 +61,7 @@ void PointerAccess::copy_to(const Window& window) {
     copy_async(cursor.at(offset), address, e.select(is_wanted, e.word(kCopyBytes), e.word(0)),
                threads_.holds(*layout, offset));
   }
+  return true;
 }
 
 void PointerAccess::hoist(Shape shape) {
