@@ -247,7 +247,7 @@ Plan build(const PagedAttention& p, const PagedConfig& config, const Target& tar
 }
 
 std::vector<PagedConfig> configs_for(const PagedAttention& p, const Target& target) {
-  constexpr int kMostStages = 4, kMostSplits = 32, kSpareBytes = 2048;
+  constexpr int kMostStages = 4, kMostSplits = 32, kSpareBytes = 3072;
   if (target.is_cpu()) return {{.rows = 16}};
   const int width = tile_width(as_dense(p));
   const bool is_widest = width == kLargestHead;
@@ -261,9 +261,11 @@ std::vector<PagedConfig> configs_for(const PagedAttention& p, const Target& targ
   const int stage_bytes = 2 * keys * width * size_of(p.cache_element());
   std::vector<PagedConfig> configs;
   for (const int occupancy : {2, 1}) {
-    const int stages = (target.shared_bytes / occupancy - fixed_bytes) / stage_bytes;
-    if (occupancy > 1 && (stages < 2 || is_widest)) continue;
     const int splits = occupancy * target.multiprocessors / p.key_heads() / std::max(p.tiles, 1);
+    // A narrow result passes through shared memory, so that its store is coalesced.
+    const int result_bytes = splits > 1 ? 0 : kQueryTileRows * row_bytes;
+    const int stages = (target.shared_bytes / occupancy - fixed_bytes - result_bytes) / stage_bytes;
+    if (occupancy > 1 && (stages < 2 || is_widest)) continue;
     const PagedConfig config{.keys = keys,
                              .stages = std::clamp(stages, 1, kMostStages),
                              .occupancy = occupancy,

@@ -163,6 +163,11 @@ class Assemble(CommandTest):
         )
         self.assert_clean(self.compiled("sm_90a", *forms))
 
+    def test_paged_attention_fits_shared_memory_with_no_splits(self) -> None:
+        for arch, head, fp8 in product(("sm_89", "sm_90a"), (128, 256), ("false", "true")):
+            form = f"paged_attention tiles=256 head_size={head} fp8_cache={fp8}"
+            self.assertEqual(len(self.compiled(arch, form)), 1)
+
     def test_gated_epilogues_fit_the_registers(self) -> None:
         gemm = "gemm --dtype=e4m3 output=e4m3 transposed_copy=true"
         forward = f"{gemm} --shape=16384x16384x2048 epilogue=keep+gated_silu"
