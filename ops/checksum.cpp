@@ -35,6 +35,7 @@ Kernel fill_noise(const FillNoise& p) {
 }
 
 Kernel checksum(const Checksum& p) {
+  constexpr float kLargest = 0x1p60F;
   Builder k("checksum");
   const Global x = k.input("x", p.element, {dynamic, kChecksumWidth});
   const Global sums = k.output("sums", f32, {dynamic, kChecksumWidth});
@@ -43,7 +44,9 @@ Kernel checksum(const Checksum& p) {
   const Variable total = k.variable(k.full({f32, kTile}, 0));
   k.loop(k.program_id(0) * kTile.rows, x.extent(0), k.program_count(0) * kTile.rows,
          [&](Value row) {
-           const Value values = cast(f32, x.load({row, 0}, kTile));
+           const Value loaded = cast(f32, x.load({row, 0}, kTile));
+           const Value values =
+               select(loaded > kLargest, kLargest, select(loaded < -kLargest, -kLargest, loaded));
            total.set(total + select((scrambled_positions(k, row, 0) & 1) == 0, values, -values));
          });
   sums.store({k.program_id(0), 0}, sum(total, 0));

@@ -19,7 +19,7 @@ struct FillNoise {
 };
 
 // Writes `sums`, f32 [any, kChecksumWidth]. Each element of `x` goes into one of them, under a
-// fixed random sign.
+// fixed random sign. Huge ones saturate, since an exponential of random products may overflow.
 struct Checksum {
   static constexpr std::string_view kName = "checksum";
 

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "octile/autotune/example_call.h"
@@ -41,6 +42,19 @@ TEST_F(ScratchTest, FingerprintsKeepTheDistanceBetweenResults) {
     context().write(scratch.tensor("y").slice(0, 100, 3), std::vector<float>(1500));
   });
   EXPECT_NEAR(distance(holed, whole), 0.1, 0.015);
+}
+
+TEST_F(ScratchTest, ResultsThatOverflowAlikeAgreeButNaNsDoNot) {
+  const Scratch scratch(context(), call);
+  const auto routine = choose_routine(context().device(), problem);
+  const auto with = [&](float value) {
+    return scratch.result(routine->plan(), [&] {
+      context().write(scratch.tensor("y").slice(0, 0, 1), std::vector<float>(500, value));
+    });
+  };
+  EXPECT_TRUE(agree(with(INFINITY), with(INFINITY)));
+  EXPECT_FALSE(agree(with(INFINITY), with(-INFINITY)));
+  EXPECT_FALSE(agree(with(NAN), with(NAN)));
 }
 
 TEST_F(ScratchTest, AProfileCountsEachProblemsUsesAndBytes) {
