@@ -35,7 +35,7 @@ class LigerTest(JitTest):
         alias.__enter__()
         self.addCleanup(alias.__exit__, None, None, None)
 
-    def check(self, path, inputs, rest, reference, dtypes=(float32, bfloat16)):
+    def check(self, path, inputs, rest, reference, dtypes=(float32, bfloat16), f32_bound=2e-5):
         """`inputs` have gradients, and come before the `rest` of the function's arguments."""
         module, name = path.rsplit(".", 1)
         function = getattr(importlib.import_module(f"liger_kernel.ops.{module}"), name)
@@ -53,7 +53,7 @@ class LigerTest(JitTest):
                 results += torch.autograd.grad(actual, given, seeds)
                 for ours, theirs in zip(results, expected, strict=True):
                     error = (ours - theirs).norm() / theirs.norm()
-                    self.assertLess(error.item(), 2e-5 if dtype == float32 else 0.03)
+                    self.assertLess(error.item(), f32_bound if dtype == float32 else 0.03)
 
 
 class Liger(LigerTest):
@@ -149,4 +149,5 @@ class Liger(LigerTest):
             [5],
             lambda q, k, v: F.scaled_dot_product_attention(q, k, v, near),
             [float32],
+            3e-3 if DEVICE == "cuda" else 2e-5,  # a GPU multiplies in TF32, as under Triton
         )
