@@ -225,7 +225,7 @@ bool can_copy_async(const Threads& threads, const Window& window, int vector) {
          (window.shape.columns * size | window.layout.pitch()) % kCopyBytes == 0;
 }
 
-bool copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window) {
+void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window) {
   Emitter& e = threads.emitter();
   const Addressing addressing(threads, access);
   const std::vector<Run> runs = addressing.vectors();
@@ -234,8 +234,7 @@ bool copy_to_shared(const Threads& threads, const TileAccess& access, const Wind
                             access.tensor.parameter->is_pointer() ||
                             access.indices.back().type != i32;
   if (is_irregular || !can_copy_async(threads, window, static_cast<int>(runs[0].size()))) {
-    store_shared(threads, window, load_global(threads, access));
-    return false;
+    return store_shared(threads, window, load_global(threads, access));
   }
   const WindowCursor cursor(window, threads.position(*access.layout));
   for (const Run& run : runs) {
@@ -246,7 +245,6 @@ bool copy_to_shared(const Threads& threads, const TileAccess& access, const Wind
     const Reg holds = threads.holds(*access.layout, offset);
     copy_async(to, from, e.select(addressing.starts_inside(run[0]), inside, e.word(0)), holds);
   }
-  return true;
 }
 
 }  // namespace octile::nvptx

@@ -36,8 +36,7 @@ void store_global(const Threads& threads, const TileAccess& access, const Tile& 
 // them.
 Regs update_global(const Threads& threads, const TileAccess& access, const AtomicForm& form,
                    const Tile& tile, const std::optional<Tile>& expected);
-// By cp.async where the target and the alignment allow it, and then returns true. Otherwise by
-// loads and stores.
-bool copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window);
+// By cp.async where the target and the alignment allow it, and otherwise at once.
+void copy_to_shared(const Threads& threads, const TileAccess& access, const Window& window);
 
 }  // namespace octile::nvptx

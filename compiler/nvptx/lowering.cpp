@@ -420,13 +420,9 @@ void Lowering::emit(const FenceAsync&) {
 
 void Lowering::emit(const AsyncLoad& op) {
   const Window window = resolve(op.destination);
-  const bool is_async =
-      has_tile_of_pointers(kernel_, op.source)
-          ? through_pointers(op.source).copy_to(window)
-          : copy_to_shared(threads_,
-                           resolve(op.source, values_.blocked({window.type(), window.shape})),
-                           window);
-  if (!is_async) has_copied_by_stores_ = true;
+  if (has_tile_of_pointers(kernel_, op.source)) return through_pointers(op.source).copy_to(window);
+  copy_to_shared(threads_, resolve(op.source, values_.blocked({window.type(), window.shape})),
+                 window);
 }
 
 void Lowering::emit(const AsyncCommit&) {
@@ -436,10 +432,8 @@ void Lowering::emit(const AsyncCommit&) {
 void Lowering::emit(const AsyncWait& op) {
   if (!threads_.target().has_async_copy()) return;
   e_.execute(fmt::format("cp.async.wait_group {};", op.pending));
-  // wgmma may read what has landed. But the fence holds a memory barrier, which may wait for the
-  // newer copies too. So a pipelined plain loop does as Triton's do, and fences only stores.
-  const bool is_pipelined = std::ranges::any_of(kernel_.buffers, &SharedBuffer::is_scoped);
-  if (!is_pipelined || op.pending == 0 || has_copied_by_stores_) emit(FenceAsync{});
+  // wgmma may read what has landed.
+  emit(FenceAsync{});
 }
 
 void Lowering::emit(const BulkLoad& op) {

@@ -114,7 +114,6 @@ class Lowering {
   std::set<ir::VariableId> accumulators_;       // those that wgmma may write
   std::set<ir::VariableId> maybe_overwritten_;  // of those, where `accumulate` is not constant
   bool has_waited_ = false;                     // for earlier kernels
-  bool has_copied_by_stores_ = false;           // for some AsyncLoad
   bool has_overlapped_work_ = false;            // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };

@@ -46,13 +46,12 @@ void PointerAccess::add(const Tile& tile) {
   }
 }
 
-bool PointerAccess::copy_to(const Window& window) {
+void PointerAccess::copy_to(const Window& window) {
   const LayoutPointer layout =
       share(RegisterLayout::of_copy({element_, window.shape}, threads_.warps()));
   const std::vector<Vector> all = vectors(layout);
   if (axis_ != 1 || !can_copy_async(threads_, window, static_cast<int>(all[0].registers.size()))) {
-    store_shared(threads_, window, load(layout));
-    return false;
+    return store_shared(threads_, window, load(layout));
   }
   Emitter& e = threads_.emitter();
   const WindowCursor cursor(window, threads_.position(*layout));
@@ -61,7 +60,6 @@ bool PointerAccess::copy_to(const Window& window) {
     copy_async(cursor.at(offset), address, e.select(is_wanted, e.word(kCopyBytes), e.word(0)),
                threads_.holds(*layout, offset));
   }
-  return true;
 }
 
 void PointerAccess::hoist(Shape shape) {

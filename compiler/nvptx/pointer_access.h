@@ -15,8 +15,8 @@ class PointerAccess {
 
   Tile load(const LayoutPointer& layout);
   void store(const Tile& tile);
-  void add(const Tile& tile);          // see ir::adds_vectors
-  bool copy_to(const Window& window);  // as copy_to_shared
+  void add(const Tile& tile);  // see ir::adds_vectors
+  void copy_to(const Window& window);
   // Before a loop of such copies: computes the costly parts of their addresses that are known.
   void hoist(ir::Shape shape);
 
