@@ -8,8 +8,7 @@
 namespace octile::ir {
 namespace {
 
-constexpr int kEndless = Runs::kEndless;
-constexpr int kVectorBytes = 16;
+constexpr int kEndless = AxisInfo::kEndless;
 constexpr std::int64_t kLargestWord = std::numeric_limits<std::int32_t>::max();
 
 int factor_of(std::int64_t number) { return power_of_two_factor(number, kEndless); }
@@ -18,13 +17,13 @@ int product(std::int64_t a, std::int64_t b) {
   return static_cast<int>(std::min<std::int64_t>(a * b, kEndless));
 }
 
-Runs cut(const Runs& runs, int length) {
+AxisInfo cut(const AxisInfo& runs, int length) {
   const int contiguous = std::min(runs.contiguous, length);
   return {contiguous, std::min(runs.constant, length), runs.divisor_at(contiguous)};
 }
 
 // What holds for both, and so for any choice between them that changes only between runs.
-Runs common(const Runs& a, const Runs& b) {
+AxisInfo common(const AxisInfo& a, const AxisInfo& b) {
   const int contiguous = std::min(a.contiguous, b.contiguous);
   return {contiguous, std::min(a.constant, b.constant),
           std::min(a.divisor_at(contiguous), b.divisor_at(contiguous))};
@@ -32,7 +31,7 @@ Runs common(const Runs& a, const Runs& b) {
 
 // The length of the runs in which `rising` passes no multiple of that length, and `level` stays at
 // one. There a comparison or a quotient does not change.
-int between_multiples(const Runs& rising, const Runs& level) {
+int between_multiples(const AxisInfo& rising, const AxisInfo& level) {
   return std::min({rising.aligned(), level.constant, level.divisor_at(1)});
 }
 
@@ -85,7 +84,7 @@ bool Contiguity::learn(const Operation& operation) {
   if (!is_integer(element) || !holds(element, pattern.largest)) pattern.largest = kMayBeNegative;
   const int divisor = is_integer(element) ? pattern.divisor() : 1;
   for (const int axis : {0, 1}) {
-    Runs& runs = pattern.axes[axis];
+    AxisInfo& runs = pattern.axes[axis];
     if (runs.constant >= shape[axis]) runs.constant = kEndless;
     if (runs.contiguous >= shape[axis]) runs.contiguous = shape[axis] == 1 ? 1 : kEndless;
     if (!is_integer(element) || is_narrow(element)) runs.contiguous = 1;
@@ -108,7 +107,7 @@ bool Contiguity::assign(VariableId variable, ValueId value) {
 
 Contiguity::Pattern Contiguity::pattern_of(const Operation& operation) const {
   const auto scalar = [](int divisor, std::int64_t largest) {
-    return Pattern{{Runs{.divisor = divisor}, Runs{.divisor = divisor}}, largest};
+    return Pattern{{AxisInfo{.divisor = divisor}, AxisInfo{.divisor = divisor}}, largest};
   };
   if (const auto* loop = operation.as<For>()) {
     const std::int64_t end = values_[loop->end].largest;
@@ -140,26 +139,26 @@ Contiguity::Pattern Contiguity::pattern_of(const Operation& operation) const {
   }
   if (const auto* op = operation.as<Reshape>()) {
     const int kept = factor_of(shape.columns | kernel_.values[op->input].shape.columns);
-    return {{Runs{}, cut(along(op->input, 1), kept)}, values_[op->input].largest};
+    return {{AxisInfo{}, cut(along(op->input, 1), kept)}, values_[op->input].largest};
   }
   if (const auto* op = operation.as<Read>()) return variables_[op->variable].value_or(Pattern{});
   return {};
 }
 
-Runs Contiguity::runs_of(const Elementwise& op, DType result, int axis) const {
+AxisInfo Contiguity::runs_of(const Elementwise& op, DType result, int axis) const {
   const ValueId left = op.operands[op.function == Function::select ? 1 : 0];
   const ValueId right = op.operands.back();
-  const Runs &a = along(left, axis), &b = along(right, axis);
+  const AxisInfo &a = along(left, axis), &b = along(right, axis);
   const std::optional<std::int64_t> number = facts_.constant(right);
-  const bool is_natural = values_[left].largest >= 0 || result == u32;
+  const bool is_non_negative = values_[left].largest >= 0 || result == u32;
   const auto shifted = [&] { return 1 << std::min<int>(*number & (bits_of(result) - 1), 30); };
 
   int constant = kEndless;
   for (const ValueId id : op.operands) constant = std::min(constant, along(id, axis).constant);
-  const auto multiples = [&](int of) { return Runs{1, constant, of}; };
-  const auto level = [&](int length) { return Runs{1, std::max(constant, length), 1}; };
+  const auto multiples = [&](int of) { return AxisInfo{1, constant, of}; };
+  const auto level = [&](int length) { return AxisInfo{1, std::max(constant, length), 1}; };
   const auto rising = [&](int length) {
-    return Runs{length, constant, std::min(a.divisor_at(length), b.divisor_at(length))};
+    return AxisInfo{length, constant, std::min(a.divisor_at(length), b.divisor_at(length))};
   };
 
   switch (op.function) {
@@ -174,11 +173,11 @@ Runs Contiguity::runs_of(const Elementwise& op, DType result, int axis) const {
       return facts_.constant(left) == 1 ? b : multiples(product(divisor(left), divisor(right)));
     case Function::div: {
       if (number == 1) return a;
-      Runs quotient = level(is_natural ? between_multiples(a, b) : 1);
+      AxisInfo quotient = level(is_non_negative ? between_multiples(a, b) : 1);
       if (number > 0 && divisor(left) % *number == 0) quotient.divisor = divisor(left) / *number;
       return quotient;
     }
-    case Function::rem: return rising(is_natural ? between_multiples(a, b) : 1);
+    case Function::rem: return rising(is_non_negative ? between_multiples(a, b) : 1);
     case Function::shift_left: return multiples(product(divisor(left), number ? shifted() : 1));
     case Function::shift_right: return level(number ? std::min(a.aligned(), shifted()) : 1);
     case Function::bit_and: {

@@ -10,9 +10,11 @@
 // Finds the accesses through pointers that can move vectors. Internal.
 namespace octile::ir {
 
+inline constexpr int kVectorBytes = 16;  // of the widest load or store
+
 // How a tile's elements go along one axis. Each number is a power of two. A run of n elements
 // starts at a place that n divides, and the tile's edge may cut the last one short.
-struct Runs {
+struct AxisInfo {
   static constexpr int kEndless = 1 << 30;
 
   int contiguous = 1;  // in runs of this length, each is the one before plus 1, which may wrap
@@ -26,7 +28,7 @@ struct Runs {
   // Contiguous runs of this length start at a multiple of it, and so do not wrap.
   [[nodiscard]] int aligned() const { return std::min(contiguous, divisor); }
 
-  bool operator==(const Runs&) const = default;
+  bool operator==(const AxisInfo&) const = default;
 };
 
 // Whether an access goes through a pointer, with an offset for each element.
@@ -47,7 +49,7 @@ class Contiguity {
   Contiguity(const Kernel& kernel, const Facts& facts);
 
   // An axis of size 1 is endlessly constant, so this describes the value's broadcasts too.
-  [[nodiscard]] const Runs& along(ValueId id, int axis) const { return values_[id].axes[axis]; }
+  [[nodiscard]] const AxisInfo& along(ValueId id, int axis) const { return values_[id].axes[axis]; }
   // A power of two that divides every element of an integer.
   [[nodiscard]] int divisor(ValueId id) const { return values_[id].divisor(); }
 
@@ -61,7 +63,7 @@ class Contiguity {
   static constexpr std::int64_t kMayBeNegative = -1;
 
   struct Pattern {
-    std::array<Runs, 2> axes;
+    std::array<AxisInfo, 2> axes;
     std::int64_t largest = kMayBeNegative;
     std::array<bool, 2> rises{};  // mostly by 1, along each axis
 
@@ -74,7 +76,7 @@ class Contiguity {
   bool learn(const Operation& operation);
   bool assign(VariableId variable, ValueId value);
   [[nodiscard]] Pattern pattern_of(const Operation& operation) const;
-  [[nodiscard]] Runs runs_of(const Elementwise& op, DType result, int axis) const;
+  [[nodiscard]] AxisInfo runs_of(const Elementwise& op, DType result, int axis) const;
   [[nodiscard]] std::int64_t largest_of(const Elementwise& op) const;
   [[nodiscard]] bool rises(const Elementwise& op, int axis) const;
 

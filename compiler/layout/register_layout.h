@@ -37,6 +37,9 @@ struct Digit {
 
 inline constexpr int kLaneBits = 5;
 
+// The K dimension of one mma.sync or wgmma.
+inline constexpr int kMmaDepthBytes = 32;
+
 // The most elements that one instruction moves.
 constexpr int widest_vector(DType element) { return 16 / size_of(element); }
 

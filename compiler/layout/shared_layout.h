@@ -40,5 +40,6 @@ class SharedLayout {
 
 // A swizzle's pattern repeats after this many rows.
 inline constexpr int kSwizzleRows = 8;
+inline constexpr int kLargestBox = 256;  // of TMA, along any axis
 
 }  // namespace octile::layout

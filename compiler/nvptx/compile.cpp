@@ -164,13 +164,13 @@ Program lower(const Kernel& kernel, const Target& target, Output output) {
 Program build(const Kernel& kernel, const Target& target, Output output) {
   verify(kernel);
   // Only the lowering finds how much scratch memory a pipeline needs beside its stages.
-  for (const int share : {1, 2}) {
-    Target for_stages = target;
-    for_stages.shared_bytes /= share;
-    const std::optional<Kernel> pipelined = schedule::pipeline_dot_loops(kernel, for_stages);
-    if (!pipelined) break;
+  Target for_stages = target;
+  while (const std::optional<Kernel> pipelined = schedule::pipeline_dot_loops(kernel, for_stages)) {
     Program program = lower(*pipelined, target, output);
     if (!program.ptx.empty()) return program;
+    for_stages.shared_bytes =
+        std::min(for_stages.shared_bytes, Resources(*pipelined, target).shared_bytes) -
+        (program.shared_bytes - target.shared_bytes);
   }
   Program program = lower(kernel, target, output);
   if (program.ptx.empty()) {

@@ -76,7 +76,15 @@ Reg unary(Function function, DType type, Reg x) {
   }
 }
 
+// LLVM takes a division as proof that its divisor is not zero, and would drop a kernel's own test.
+Reg defined_divisor(Reg b) {
+  if (b.kind() == Kind::real) return b;
+  Emitter& e = b.emitter();
+  return e.select(equal(b, 0), e.integer(b.kind(), 1), b);
+}
+
 Reg binary(Function function, DType type, Reg a, Reg b) {
+  if (function == Function::div || function == Function::rem) b = defined_divisor(b);
   const auto by_sign = [&](Binary if_signed, Binary if_unsigned) {
     return apply(type == u32 ? if_unsigned : if_signed, a, b);
   };

@@ -188,7 +188,7 @@ void Lowering::emit(const Slice& op) {
 }
 
 void Lowering::emit(const Reshape& op) {
-  const int run = has_pointers(kernel_) ? Runs::kEndless : 1;
+  const int run = has_pointers(kernel_) ? AxisInfo::kEndless : 1;
   yield(reshape(threads_, values_.anywhere(op.input), result_layout(), run));
 }
 

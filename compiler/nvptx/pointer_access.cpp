@@ -89,7 +89,7 @@ std::optional<Owners> PointerAccess::owners(const RegisterLayout& layout) const 
   collect_terms(access_.indices[0], terms);
   int stretches = 0;
   for (const ValueId term : terms) {
-    const Runs& runs = values_.contiguity().along(term, axis_);
+    const AxisInfo& runs = values_.contiguity().along(term, axis_);
     if (!threads_.kernel().values[term].shape.is_scalar()) {
       if (runs.aligned() < period) return {};
       ++stretches;
@@ -142,7 +142,7 @@ std::vector<PointerAccess::Vector> PointerAccess::vectors(const LayoutPointer& l
 }
 
 Shape PointerAccess::run_of(ValueId term, int vector) const {
-  const Runs& runs = values_.contiguity().along(term, axis_);
+  const AxisInfo& runs = values_.contiguity().along(term, axis_);
   const bool is_wide = threads_.kernel().values[term].element == i64;
   return run_along(axis_, std::max(is_wide ? runs.contiguous : runs.aligned(), vector));
 }

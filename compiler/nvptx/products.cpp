@@ -23,7 +23,8 @@ bool suits_mma_sync(const Target& target, const LeftOperand& a, const Window& b)
   const DType type = b.type();
   const auto* window = std::get_if<Window>(&a);
   return has_mma_sync(target, type) && b.shape.columns % kBlock == 0 &&
-         b.shape.rows * size_of(type) % kDepthBytes == 0 && FragmentMover::suits(b.transposed()) &&
+         b.shape.rows * size_of(type) % layout::kMmaDepthBytes == 0 &&
+         FragmentMover::suits(b.transposed()) &&
          (window == nullptr || FragmentMover::suits(*window));
 }
 
@@ -53,7 +54,7 @@ Regs mma_sync(const Threads& threads, DType a_type, DType b_type, Regs sum, cons
                        operand_list(8 + 2 * b_words, b_words));
   };
   if (threads.target().has_bf16_mma()) {
-    return e.update(instruction(kDepthBytes / size_of(a_type), 2), sum,
+    return e.update(instruction(layout::kMmaDepthBytes / size_of(a_type), 2), sum,
                     {a[0], a[1], a[2], a[3], b[0], b[1]});
   }
   sum = e.update(instruction(8, 1), sum, {a[0], a[1], b[0]});
@@ -70,8 +71,9 @@ Regs sparse_mma_sync(const Target& target, DType a_type, DType b_type, const Reg
   return sum[0].emitter().update(
       fmt::format(
           "mma.sp{6}.sync.aligned.m16n8k{0}.row.col.f32.{1}.{2}.f32 {3}, {4}, {5}, {3}, $12, 0;",
-          2 * kDepthBytes / size_of(a_type), name_of(a_type), name_of(b_type), operand_list(0, 4),
-          operand_list(8, 4), operand_list(13, 4), is_ordered ? "::ordered_metadata" : ""),
+          2 * layout::kMmaDepthBytes / size_of(a_type), name_of(a_type), name_of(b_type),
+          operand_list(0, 4), operand_list(8, 4), operand_list(13, 4),
+          is_ordered ? "::ordered_metadata" : ""),
       sum, a);
 }
 
@@ -83,7 +85,7 @@ Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a,
   if (const auto* window = std::get_if<Window>(&a)) a_mover.emplace(threads, *window, kBlock);
 
   Regs sums = registers_of(sum);
-  const int depth = kDepthBytes / size_of(b.type());
+  const int depth = layout::kMmaDepthBytes / size_of(b.type());
   for (int term = 0; term < b.shape.rows; term += depth * sparsity.ratio()) {
     std::vector<Regs> lefts;
     for (int row = 0; row < sum.shape().rows; row += band) {
@@ -178,7 +180,7 @@ Regs multiply_now(Threads& threads, const LeftOperand& a, const Sparsity& sparsi
 
 Tile lower_dot(Threads& threads, const Tile& a, const Tile& b, bool is_fast) {
   const int terms = a.shape().columns;
-  const int depth = round_up(terms, kDepthBytes / size_of(a.type));
+  const int depth = round_up(terms, layout::kMmaDepthBytes / size_of(a.type));
   const Shape left = {round_up(a.shape().rows, kBlock * threads.warps()), depth};
   const Shape right = {depth, round_up(b.shape().columns, kBlock)};
   // The tensor cores read all but 16-bit operands only with K along the rows.

@@ -13,9 +13,9 @@ namespace octile::nvptx {
 namespace {
 
 using namespace ir;
+using layout::kLargestBox;
 using layout::SharedLayout;
 
-constexpr int kLargestBox = 256;
 constexpr int kMostElementsPerThread = 1024;
 
 class Rules {

@@ -4,7 +4,7 @@
 
 #include "octile/compiler/nvptx/collectives.h"
 #include "octile/compiler/nvptx/elementwise.h"
-#include "octile/compiler/nvptx/shortcuts.h"
+#include "octile/compiler/nvptx/peepholes.h"
 
 namespace octile::nvptx {
 
@@ -59,7 +59,7 @@ Tile Values::anywhere(ValueId id) {
 Tile Values::evaluate(ValueId id, const LayoutPointer& layout) {
   const Elementwise& op = *facts_.definition(id).as<Elementwise>();
   if (has_pointers(kernel_) && !kernel_.values[id].shape.is_scalar()) {
-    if (std::optional<Tile> tile = take_shortcut(*this, threads_, id, layout))
+    if (std::optional<Tile> tile = apply_peephole(*this, threads_, id, layout))
       return std::move(*tile);
   }
   if (std::optional<Tile> comparison = compare_with_iota(op, layout)) return std::move(*comparison);
@@ -112,31 +112,36 @@ Tile Values::compute_positional(ValueId id, const LayoutPointer& layout) {
   return iota;
 }
 
-bool Values::is_available(ValueId id) const {
-  if (!copies_[id].empty()) return true;
+bool Values::is_available(ValueId id, Visited& visited) const {
+  if (!copies_[id].empty() || !visited.insert(id).second) return true;
   return facts_.is_positional(id) && !kernel_.values[id].shape.is_scalar() &&
          std::ranges::all_of(operands_of(facts_.definition(id)),
-                             [&](ValueId operand) { return is_available(operand); });
+                             [&](ValueId operand) { return is_available(operand, visited); });
 }
 
-bool Values::is_costly(ValueId id) const {
-  if (kernel_.values[id].shape.is_scalar()) return false;
+bool Values::is_costly(ValueId id, Visited& visited) const {
+  if (kernel_.values[id].shape.is_scalar() || !visited.insert(id).second) return false;
   const auto* op = facts_.definition(id).as<Elementwise>();
   return !facts_.is_positional(id) ||
          (op != nullptr && (op->function == Function::div || op->function == Function::rem)) ||
          std::ranges::any_of(operands_of(facts_.definition(id)),
-                             [&](ValueId operand) { return is_costly(operand); });
+                             [&](ValueId operand) { return is_costly(operand, visited); });
 }
 
 void Values::hoist(ValueId id, const LayoutPointer& layout) {
-  if (!is_costly(id)) return;
+  Visited visited;
+  hoist(id, layout, visited);
+}
+
+void Values::hoist(ValueId id, const LayoutPointer& layout, Visited& visited) {
+  if (Visited cheap; !visited.insert(id).second || !is_costly(id, cheap)) return;
   const Operation& definition = facts_.definition(id);
-  if (is_available(id)) {
+  if (Visited available; is_available(id, available)) {
     in(id, layout);
   } else if (const auto* op = definition.as<Transpose>()) {
-    hoist(op->input, share(layout->transposed()));
+    hoist(op->input, share(layout->transposed()), visited);
   } else if (definition.as<Elementwise>()) {
-    for (const ValueId operand : operands_of(definition)) hoist(operand, layout);
+    for (const ValueId operand : operands_of(definition)) hoist(operand, layout, visited);
   }
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <set>
+
 #include "octile/compiler/ir/contiguity.h"
 #include "octile/compiler/nvptx/threads.h"
 
 namespace octile::nvptx {
 
-// Only such kernels take the shortcuts of shortcuts.h, and scan by shuffles. Octile's own ops have
+// Only such kernels get the peepholes, and scan by shuffles. Octile's own ops have
 // no pointers, and their shipped winners were timed without either.
 inline bool has_pointers(const ir::Kernel& kernel) {
   return std::ranges::any_of(kernel.parameters, &ir::Parameter::is_pointer);
@@ -43,8 +45,11 @@ class Values {
   void in_scope(const Emitter::Body& body);
 
  private:
-  [[nodiscard]] bool is_available(ir::ValueId id) const;
-  [[nodiscard]] bool is_costly(ir::ValueId id) const;
+  using Visited = std::set<ir::ValueId>;
+
+  void hoist(ir::ValueId id, const LayoutPointer& layout, Visited& visited);
+  [[nodiscard]] bool is_available(ir::ValueId id, Visited& visited) const;
+  [[nodiscard]] bool is_costly(ir::ValueId id, Visited& visited) const;
   Tile compute_positional(ir::ValueId id, const LayoutPointer& layout);
   std::optional<Tile> compare_with_iota(const ir::Elementwise& op, const LayoutPointer& layout);
 

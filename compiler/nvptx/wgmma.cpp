@@ -87,7 +87,8 @@ bool suits_wgmma(const Threads& threads, const LeftOperand& a, const Window& b, 
   const auto* window = std::get_if<Window>(&a);
   return threads.target().has(Feature::wgmma) && threads.warps() >= kWarpgroup &&
          (b.type() != i8 || result.columns % 16 == 0) && result.rows % band_of(threads) == 0 &&
-         result.columns <= kWidest && b.shape.rows * size_of(b.type()) % kDepthBytes == 0 &&
+         result.columns <= kWidest &&
+         b.shape.rows * size_of(b.type()) % layout::kMmaDepthBytes == 0 &&
          is_readable(b.transposed()) && (window == nullptr || is_readable(*window));
 }
 
@@ -95,7 +96,7 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& s
                  const Window& b, const Tile& sum, Reg accumulate) {
   Emitter& e = threads.emitter();
   const auto [rows, columns] = sum.shape();
-  const int depth = kDepthBytes / size_of(b.type()) * sparsity.ratio();
+  const int depth = layout::kMmaDepthBytes / size_of(b.type()) * sparsity.ratio();
   const int count = columns / 2;  // registers that one instruction updates
   const int inputs = 2 * count;   // where the other operands start
   const auto* shared_a = std::get_if<Window>(&a);

@@ -7,9 +7,6 @@
 // Hopper's asynchronous products.
 namespace octile::nvptx {
 
-// How much of K one tensor-core instruction takes, wgmma or mma.sync.
-inline constexpr int kDepthBytes = 32;
-
 // In a cluster, the higher bits of a shared address name the program.
 inline constexpr int kDescriptorAddressMask = 0x3ffff;
 

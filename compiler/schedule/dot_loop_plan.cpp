@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "octile/compiler/layout/register_layout.h"
 #include "octile/compiler/layout/shared_layout.h"
 #include "octile/compiler/schedule/lookahead.h"
 
@@ -11,18 +12,14 @@ using namespace ir;
 
 namespace {
 
-using Way = Staged::Way;
+using Kind = Staged::Kind;
 
-// The tensor cores' tile in one warp.
-constexpr int kMmaSide = 16;
-constexpr int kMmaDepthBytes = 32;
-constexpr int kVectorBytes = 16;
-constexpr int kLargestBox = 256;  // of TMA
+constexpr int kMmaSide = 16;  // of the tensor cores' tile in one warp
 
 class Planner {
  public:
-  Planner(const Surroundings& around, const For& loop)
-      : around_(around), kernel_(around.kernel), loop_(loop), lookahead_(loop) {
+  Planner(const PlanContext& context, const For& loop)
+      : context_(context), kernel_(context.kernel), loop_(loop), lookahead_(loop) {
     for (const Operation& operation : loop.body) inside_.insert(operation.result);
   }
 
@@ -38,14 +35,14 @@ class Planner {
     plan_.stages = std::min(
         {loop_.stages > 0 ? loop_.stages : kernel_.stages, kMaxPending + 2, stages_that_fit()});
     plan_.uses_tma =
-        around_.target.has(Feature::wgmma) &&
+        context_.target.has(Feature::wgmma) &&
         std::ranges::all_of(plan_.staged, [&](const Staged& staged) { return suits_tma(staged); });
     return plan_.stages > 0 ? std::optional(plan_) : std::nullopt;
   }
 
  private:
   const Type& type(ValueId id) const { return kernel_.values[id]; }
-  const Operation& definition(ValueId id) const { return around_.facts.definition(id); }
+  const Operation& definition(ValueId id) const { return context_.facts.definition(id); }
 
   // ---- Operands ----
 
@@ -65,25 +62,25 @@ class Planner {
     const int vector = layout::widest_vector(tile.element);
     if (tile.shape[axis] % vector != 0) return false;
     if (has_tile_of_pointers(kernel_, access)) {
-      return axis == around_.contiguity.memory_axis(access) &&
-             around_.contiguity.vector_length(access, axis) == vector;
+      return axis == context_.contiguity.memory_axis(access) &&
+             context_.contiguity.vector_length(access, axis) == vector;
     }
     const auto picks_rows = [&](ValueId id) { return id == kNone || type(id).shape.columns == 1; };
     const ValueId column = access.indices.back();
     return axis == 1 && kernel_.parameters[access.tensor].alignment >= kVectorBytes &&
            picks_rows(access.mask) && std::ranges::all_of(access.indices, picks_rows) &&
-           type(column) == Type{i32} && around_.contiguity.divisor(column) >= vector;
+           type(column) == Type{i32} && context_.contiguity.divisor(column) >= vector;
   }
 
   // TMA would not see this kernel's own earlier stores, so the tensor must be an input.
   bool suits_tma(const Staged& staged) const {
-    if (staged.way != Way::streamed) return true;
+    if (staged.kind != Kind::streamed) return true;
     const Access& access = definition(staged.value).as<Load>()->access;
     const Type& tile = type(staged.value);
     return kernel_.parameters[access.tensor].kind == Parameter::Kind::input &&
            access.mask == kNone &&
            std::ranges::all_of(access.indices, [&](ValueId id) { return type(id) == Type{i32}; }) &&
-           tile.shape.rows <= kLargestBox &&
+           tile.shape.rows <= layout::kLargestBox &&
            layout::SharedLayout::of_buffer(tile).swizzle_bytes() != 0;
   }
 
@@ -103,7 +100,7 @@ class Planner {
     if (operation.as<Elementwise>() || operation.as<Transpose>()) {
       for (const ValueId operand : operands_of(operation)) stream_loads_behind(operand);
     } else if (const auto order = copy_order(id); order && lookahead_.knows(id)) {
-      stage({id, Way::streamed, *order});
+      stage({id, Kind::streamed, *order});
     }
   }
 
@@ -120,22 +117,23 @@ class Planner {
     const bool k_is_down = (k_axis == 0) != is_transposed;
     const bool is_free = size_of(type(id).element) == 2;
     const bool varies = inside_.contains(id);
-    const bool can_copy = varies ? lookahead_.knows(id) : around_.current_loads.contains(id);
+    const bool can_copy = varies ? lookahead_.knows(id) : context_.current_loads.contains(id);
     if (const auto order = copy_order(id); order && can_copy && (is_free || *order == k_is_down)) {
-      return {{stage({id, varies ? Way::streamed : Way::copied_once, *order}), is_transposed}};
+      return {{stage({id, varies ? Kind::streamed : Kind::copied_once, *order}), is_transposed}};
     }
     if (varies && is_left && !is_transposed && (is_free || is_fp8(type(id).element))) return {};
-    return {{stage({id, varies ? Way::stored : Way::stored_once, k_is_down && !is_free}),
+    return {{stage({id, varies ? Kind::stored : Kind::stored_once, k_is_down && !is_free}),
              is_transposed}};
   }
 
   int stages_that_fit() const {
     int each_stage = 0, once = 0;
     for (const Staged& staged : plan_.staged) {
-      (staged.way == Way::streamed ? each_stage : once) +=
+      (staged.kind == Kind::streamed ? each_stage : once) +=
           type(staged.value).shape.size() * size_of(type(staged.value).element);
     }
-    return each_stage == 0 ? 0 : (around_.target.shared_bytes - once) / each_stage;
+    const int budget = context_.target.shared_bytes / std::max(kernel_.occupancy, 1);
+    return each_stage == 0 ? 0 : (budget - once) / each_stage;
   }
 
   // ---- Products ----
@@ -150,7 +148,7 @@ class Planner {
 
   // The operation at the body's top level that alone reads a value, if there is one.
   const Operation* only_reader(ValueId id) const {
-    if (around_.uses[id] != 1) return nullptr;
+    if (context_.uses[id] != 1) return nullptr;
     const auto reader = std::ranges::find_if(loop_.body, [&](const Operation& operation) {
       return std::ranges::count(operands_of(operation), id) != 0;
     });
@@ -186,12 +184,13 @@ class Planner {
     const Operation* next = only_reader(sum->result);
     const auto* write = next != nullptr ? next->as<Write>() : nullptr;
     if (read != nullptr && write != nullptr && read->variable == write->variable &&
-        inside_.contains(addend) && around_.uses[addend] == 1 && accesses_to(read->variable) == 2) {
+        inside_.contains(addend) && context_.uses[addend] == 1 &&
+        accesses_to(read->variable) == 2) {
       product.running_sum = next;
     }
   }
 
-  const Surroundings& around_;
+  const PlanContext& context_;
   const Kernel& kernel_;
   const For& loop_;
   const Lookahead lookahead_;
@@ -222,11 +221,12 @@ bool is_dot_loop(const Operation& operation) {
 
 bool suits_mma(const Dot& dot, const Type& a, int columns, int warps) {
   return (a.element != f32 || dot.is_fast) && a.shape.rows % (kMmaSide * warps) == 0 &&
-         columns % kMmaSide == 0 && a.shape.columns * size_of(a.element) % kMmaDepthBytes == 0;
+         columns % kMmaSide == 0 &&
+         a.shape.columns * size_of(a.element) % layout::kMmaDepthBytes == 0;
 }
 
-std::optional<DotLoopPlan> plan_dot_loop(const Surroundings& around, const For& loop) {
-  return Planner(around, loop).run();
+std::optional<DotLoopPlan> plan_dot_loop(const PlanContext& context, const For& loop) {
+  return Planner(context, loop).run();
 }
 
 }  // namespace octile::schedule

@@ -12,7 +12,7 @@ namespace octile::schedule {
 
 // A value that is kept in shared memory.
 struct Staged {
-  enum class Way : std::uint8_t {
+  enum class Kind : std::uint8_t {
     streamed,     // a load of the loop, copied some steps ahead
     copied_once,  // a load from before the loop, copied again
     stored_once,  // any other value from before the loop
@@ -20,7 +20,7 @@ struct Staged {
   };
 
   ir::ValueId value;
-  Way way;
+  Kind kind;
   bool is_transposed;  // its columns are the buffer's rows
 };
 
@@ -49,7 +49,7 @@ struct DotLoopPlan {
 };
 
 // What a loop's plan takes from the rest of the kernel.
-struct Surroundings {
+struct PlanContext {
   const ir::Kernel& kernel;
   const ir::Facts& facts;
   const ir::Contiguity& contiguity;
@@ -67,6 +67,6 @@ bool is_dot_loop(const ir::Operation& operation);
 bool suits_mma(const ir::Dot& dot, const ir::Type& a, int columns, int warps);
 
 // Empty if no operand of the loop's products can be copied ahead.
-std::optional<DotLoopPlan> plan_dot_loop(const Surroundings& around, const ir::For& loop);
+std::optional<DotLoopPlan> plan_dot_loop(const PlanContext& context, const ir::For& loop);
 
 }  // namespace octile::schedule

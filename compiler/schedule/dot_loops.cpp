@@ -10,8 +10,8 @@
 #include "octile/compiler/layout/register_layout.h"
 #include "octile/compiler/schedule/dot_loop_plan.h"
 #include "octile/compiler/schedule/lookahead.h"
+#include "octile/compiler/schedule/loop_pipeline.h"
 #include "octile/compiler/schedule/pipeline.h"
-#include "octile/compiler/schedule/supply.h"
 #include "octile/compiler/schedule/versioning.h"
 
 namespace octile::schedule {
@@ -20,17 +20,17 @@ using namespace ir;
 
 namespace {
 
-using Way = Staged::Way;
-using Overlap = Supply::Overlap;
+using Kind = Staged::Kind;
+using Overlap = LoopPipeline::Overlap;
 
-Overlap overlap_of(const Surroundings& around, const DotLoopPlan& plan) {
+Overlap overlap_of(const PlanContext& context, const DotLoopPlan& plan) {
   const bool is_asynchronous =
-      around.target.has(Feature::wgmma) && around.kernel.warps >= kConsumerWarps;
+      context.target.has(Feature::wgmma) && context.kernel.warps >= kConsumerWarps;
   if (!is_asynchronous || plan.stages == 1 || plan.products.empty()) return Overlap::none;
   const auto may_outlast_step = [&](const Product& product) {
     return product.running_sum != nullptr && product.a &&
-           plan.staged[product.a->staged].way != Way::stored &&
-           plan.staged[product.b.staged].way != Way::stored;
+           plan.staged[product.a->staged].kind != Kind::stored &&
+           plan.staged[product.b.staged].kind != Kind::stored;
   };
   return std::ranges::all_of(plan.products, may_outlast_step) ? Overlap::across_steps
                                                               : Overlap::within_step;
@@ -40,13 +40,13 @@ Overlap overlap_of(const Surroundings& around, const DotLoopPlan& plan) {
 // and removed with the other dead code.
 class LoopWriter {
  public:
-  LoopWriter(Builder& k, const Surroundings& around, const Operation& loop, const DotLoopPlan& plan)
+  LoopWriter(Builder& k, const PlanContext& context, const Operation& loop, const DotLoopPlan& plan)
       : k_(k),
-        facts_(around.facts),
+        facts_(context.facts),
         loop_(*loop.as<For>()),
         where_(loop.where),
         plan_(plan),
-        overlap_(overlap_of(around, plan)),
+        overlap_(overlap_of(context, plan)),
         name_(fmt::format("loop.{}.", loop_.index)),
         lookahead_(loop_) {}
 
@@ -57,12 +57,13 @@ class LoopWriter {
       if (plan_.uses_tma) k_.fence_async(where_);  // after the memory's earlier uses
       k_.sync(where_);
       make_single_buffers();
-      make_supply(prelude);
-      supply_->open((end - begin - 1) / Value(k_, loop_.step) + 1);
+      make_pipeline(prelude);
+      const Value span = cast(u32, end - begin - 1);  // which an i32 may not hold
+      pipeline_->open(cast(i32, span / cast(u32, Value(k_, loop_.step))) + 1);
       k_.append(For{loop_.index, loop_.begin, loop_.end, loop_.step, k_.capture([&] { step(); })},
                 where_);
       finish_products();
-      supply_->close();
+      pipeline_->close();
     });
   }
 
@@ -78,18 +79,18 @@ class LoopWriter {
 
   void make_single_buffers() {
     for (int i = 0; i < plan_.staged.size(); ++i) {
-      const Way way = plan_.staged[i].way;
-      if (way == Way::streamed) {
+      const Kind kind = plan_.staged[i].kind;
+      if (kind == Kind::streamed) {
         streamed_.push_back(i);
         continue;
       }
       tiles_.emplace(i, k_.shared(name_ + std::to_string(i), tile_of(i), 1, source_of(i).where)[0]);
-      if (way == Way::copied_once) copy(i, tiles_.at(i));
-      if (way == Way::stored_once) store(i);
+      if (kind == Kind::copied_once) copy(i, tiles_.at(i));
+      if (kind == Kind::stored_once) store(i);
     }
   }
 
-  void make_supply(Region& prelude) {
+  void make_pipeline(Region& prelude) {
     std::vector<Feed> feeds;
     std::vector<ValueId> addresses;
     for (const int i : streamed_) {
@@ -108,9 +109,9 @@ class LoopWriter {
       advance(step);
       for (std::size_t i = 0; i < tiles.size(); ++i) copy(streamed_[i], tiles[i]);
     };
-    supply_ = plan_.uses_tma
-                  ? supply_by_tma(k_, name_, std::move(buffers), overlap_, advance, prelude)
-                  : supply_by_copies(k_, std::move(buffers), overlap_, fill);
+    pipeline_ = plan_.uses_tma
+                    ? make_tma_pipeline(k_, name_, std::move(buffers), overlap_, advance, prelude)
+                    : make_copy_pipeline(k_, std::move(buffers), overlap_, fill);
   }
 
   // A load's access, for the step that is being copied, and as its buffer lies.
@@ -148,11 +149,11 @@ class LoopWriter {
   // ---- One step ----
 
   void step() {
-    const std::vector<SharedTile> tiles = supply_->start_step();
+    const std::vector<SharedTile> tiles = pipeline_->start_step();
     for (std::size_t i = 0; i < tiles.size(); ++i) tiles_.emplace(streamed_[i], tiles[i]);
     for (const Operation& operation : loop_.body) rewrite(operation);
     if (overlap_ != Overlap::across_steps) finish_products();
-    supply_->end_step();
+    pipeline_->end_step();
   }
 
   void rewrite(const Operation& operation) {
@@ -172,7 +173,7 @@ class LoopWriter {
   }
 
   SharedView operand(const Product::Factor& factor) {
-    if (plan_.staged[factor.staged].way == Way::stored && stored_.insert(factor.staged).second) {
+    if (plan_.staged[factor.staged].kind == Kind::stored && stored_.insert(factor.staged).second) {
       if (plan_.uses_tma) k_.sync(where_);  // another warp may still be in the step before
       store(factor.staged);
       k_.sync(where_);
@@ -195,7 +196,7 @@ class LoopWriter {
     mma.accumulator = accumulator_of(product).id();
     k_.append(mma, product.dot->where);
     is_multiplying_ = true;
-    if (++started_ == products_before_refill()) supply_->refill();
+    if (++started_ == products_before_refill()) pipeline_->refill();
     if (product.running_sum != nullptr) return;
     finish_products();
     replace(*product.last, Read{mma.accumulator});
@@ -221,7 +222,7 @@ class LoopWriter {
   const Overlap overlap_;
   const std::string name_;
   Lookahead lookahead_;
-  std::unique_ptr<Supply> supply_;
+  std::unique_ptr<LoopPipeline> pipeline_;
   // All three hold places in the plan's list of staged values.
   std::vector<int> streamed_;
   std::map<int, SharedTile> tiles_;
@@ -263,15 +264,15 @@ Kernel with_short_dots_transposed(const Kernel& kernel) {
 Kernel with_pipelines(const Kernel& kernel, const Target& target) {
   const Facts facts(kernel);
   const Contiguity contiguity(kernel, facts);
-  Surroundings around{kernel, facts, contiguity, target, count_uses(kernel)};
+  PlanContext context{kernel, facts, contiguity, target, count_uses(kernel)};
   Builder k(kernel);
   Region prelude;
   const auto pipeline = [&](const Operation& operation) {
-    if (writes_global_memory(operation)) around.current_loads.clear();
-    if (operation.as<Load>()) around.current_loads.insert(operation.result);
+    if (writes_global_memory(operation)) context.current_loads.clear();
+    if (operation.as<Load>()) context.current_loads.insert(operation.result);
     const auto plan =
-        is_dot_loop(operation) ? plan_dot_loop(around, *operation.as<For>()) : std::nullopt;
-    if (plan) LoopWriter(k, around, operation, *plan).run(prelude);
+        is_dot_loop(operation) ? plan_dot_loop(context, *operation.as<For>()) : std::nullopt;
+    if (plan) LoopWriter(k, context, operation, *plan).run(prelude);
     return plan.has_value();
   };
   Region body = k.capture([&] { rebuild(k, kernel.body, pipeline); });

@@ -17,7 +17,7 @@ using namespace ir;
 namespace {
 
 // What must hold as a loop starts, for its loads to move vectors.
-struct Premises {
+struct Assumptions {
   std::set<ValueId> remainders;         // their dividends are not negative
   std::map<ValueId, int> scalars;       // each is a multiple of its number
   std::map<VariableId, int> variables;  // likewise
@@ -31,15 +31,15 @@ struct Premises {
 
 bool is_index(DType type) { return type == i32 || type == i64; }
 
-class PremiseSearch {
+class AssumptionSearch {
  public:
-  PremiseSearch(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity,
-                const For& loop)
+  AssumptionSearch(const Kernel& kernel, const Facts& facts, const Contiguity& contiguity,
+                   const For& loop)
       : kernel_(kernel), facts_(facts), contiguity_(contiguity), loop_(loop) {
     for (const Operation& operation : loop.body) inside_.insert(operation.result);
   }
 
-  Premises run() {
+  Assumptions run() {
     for (const Operation& operation : loop_.body) {
       const auto* load = operation.as<Load>();
       if (load == nullptr || !has_tile_of_pointers(kernel_, load->access)) continue;
@@ -51,21 +51,24 @@ class PremiseSearch {
           std::min(tile.shape.rows, tile.shape.columns) > 1 &&
           kernel_.parameters[access.tensor].alignment >= vector_ * size_of(tile.element) &&
           (access.mask == kNone || contiguity_.along(access.mask, axis).constant >= vector_);
-      const Premises before = found_;
+      const Assumptions before = found_;
+      visited_.clear();
       if (may_be_staged && !align(access.indices[0], axis)) found_ = before;
     }
     return found_;
   }
 
  private:
-  // Seeks premises under which each run of a vector's length starts at a multiple of it, and either
-  // counts up or stays level.
+  // Seeks assumptions under which each run of a vector's length starts at a multiple of it, and
+  // either counts up or stays level.
   bool align(ValueId id, int axis) {
-    const Runs& runs = contiguity_.along(id, axis);
+    const AxisInfo& runs = contiguity_.along(id, axis);
     const bool is_aligned =
         std::max(runs.contiguous, runs.constant) >= vector_ && runs.divisor_at(vector_) >= vector_;
     if (is_aligned || std::ranges::count(found_.affected, id) != 0) return true;
-    if (inside_.contains(id)) return align_operands(facts_.definition(id), axis);
+    if (inside_.contains(id)) {
+      return !visited_.emplace(id, axis).second || align_operands(facts_.definition(id), axis);
+    }
 
     if (!is_index(kernel_.values[id].element)) return false;
     if (kernel_.values[id].shape.is_scalar()) {
@@ -141,42 +144,44 @@ class PremiseSearch {
   const For& loop_;
   std::set<ValueId> inside_;
   std::map<ValueId, bool> from_memory_;
-  int vector_ = 1;  // of the load in hand
-  Premises found_;
+  // Both are of the load in hand.
+  int vector_ = 1;
+  std::set<std::pair<ValueId, int>> visited_;
+  Assumptions found_;
 };
 
 Value operand_of(Builder& k, const Operation& operation, int place) {
   return {k, operation.as<Elementwise>()->operands[place]};
 }
 
-Value test(Builder& k, const Facts& facts, const Premises& premises) {
+Value guard(Builder& k, const Facts& facts, const Assumptions& assumptions) {
   Value all = k.constant(true);
-  for (const ValueId id : premises.remainders)
+  for (const ValueId id : assumptions.remainders)
     all = all & (min(operand_of(k, facts.definition(id), 0)) >= 0);
-  for (const auto& [id, factor] : premises.scalars)
+  for (const auto& [id, factor] : assumptions.scalars)
     all = all & ((Value(k, id) & (factor - 1)) == 0);
-  for (const auto& [id, factor] : premises.variables)
+  for (const auto& [id, factor] : assumptions.variables)
     all = all & ((Variable(k, id) & (factor - 1)) == 0);
   return all;
 }
 
-// Makes what the premises affect again, clearing the bits that they say are zero.
-Cloner show(Builder& k, const Facts& facts, const Premises& premises) {
+// Makes what the assumptions affect again, clearing the bits that they say are zero.
+Cloner assume(Builder& k, const Facts& facts, const Assumptions& assumptions) {
   Cloner copy;
-  for (const ValueId id : premises.affected) {
+  for (const ValueId id : assumptions.affected) {
     const Operation& operation = facts.definition(id);
-    if (premises.remainders.contains(id)) {
+    if (assumptions.remainders.contains(id)) {
       const Value dividend = operand_of(k, operation, 0);
       const std::int64_t magnitude =
           std::numeric_limits<std::int64_t>::max() >> (64 - bits_of(dividend.element()));
       copy.values[id] = ((dividend & magnitude) % operand_of(k, operation, 1)).id();
-    } else if (premises.scalars.contains(id)) {
-      copy.values[id] = (Value(k, id) & -premises.scalars.at(id)).id();
+    } else if (assumptions.scalars.contains(id)) {
+      copy.values[id] = (Value(k, id) & -assumptions.scalars.at(id)).id();
     } else {
       copy.clone(k, operation);
     }
   }
-  for (const auto& [id, factor] : premises.variables) {
+  for (const auto& [id, factor] : assumptions.variables) {
     copy.variables[id] = k.variable(Variable(k, id) & -factor).id();
   }
   return copy;
@@ -207,17 +212,17 @@ Kernel version_dot_loops(const Kernel& kernel) {
   rebuild(k, kernel.body, [&](const Operation& operation) {
     const auto* loop = operation.as<For>();
     if (!is_dot_loop(operation) || !std::ranges::all_of(loop->body, can_be_cloned)) return false;
-    const Premises premises = PremiseSearch(kernel, facts, contiguity, *loop).run();
-    if (premises.are_none()) return false;
+    const Assumptions assumptions = AssumptionSearch(kernel, facts, contiguity, *loop).run();
+    if (assumptions.are_none()) return false;
     const auto with_vectors = [&] {
-      Cloner copy = show(k, facts, premises);
+      Cloner copy = assume(k, facts, assumptions);
       clone_loop(k, copy, *loop, operation.where);
       for (const auto& [original, own] : copy.variables)
         Variable(k, original).set(Variable(k, own));
     };
     For rare = *loop;
     rare.stages = 1;  // for the least code
-    k.when({test(k, facts, premises), operation.where}, with_vectors,
+    k.when({guard(k, facts, assumptions), operation.where}, with_vectors,
            [&] { k.append(std::move(rare), operation.where); });
     return true;
   });

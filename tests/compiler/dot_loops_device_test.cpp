@@ -182,6 +182,10 @@ class DotLoops : public DeviceTest {
       total.set(so_far +
                 dot(a.load({0, first}, {kSide, kDepth}), b.load({first, 0}, {kDepth, kSide})));
     });
+    expect_product(trial, total);
+  }
+
+  void expect_product(Trial& trial, const Variable& total) const {
     trial.expect("the product", total.get(), [&](int r, int c) {
       Number sum = 0;
       for (int i = 0; i < kSteps * kDepth; ++i) sum += a_(r, i) * b_(i, c);
@@ -237,6 +241,49 @@ TEST_F(DotLoops, AddressesMayFollowFromTheSums) {
   multiply(trial, trial.input(a_),
            [](Value term, Value total) { return term + cast(i32, max(total) > 1e9F) * kDepth; });
   EXPECT_FALSE(is_pipelined(trial));
+}
+
+TEST_F(DotLoops, StagesLeaveRoomForTheProgramsThatMustFit) {
+  Trial trial(/*warps=*/4, /*stages=*/4);
+  multiply(trial, trial.input(a_), in_order);
+  Kernel kernel = trial.kernel();
+  kernel.occupancy = 3;
+  EXPECT_LE(3 * nvptx::compile(kernel, Target::gpu(90)).shared_bytes, Target::gpu(90).shared_bytes);
+}
+
+TEST_F(DotLoops, BoundsMayLieFurtherApartThanAnI32Holds) {
+  constexpr int kStride = 1 << 29, kFirst = -3 * kStride;
+  Trial trial(4);
+  Builder& k = trial.k;
+  const Global a = trial.input(a_), b = trial.input(b_);
+  const Variable total = k.variable(k.full({f32, {kSide, kSide}}, 0));
+  k.loop(kFirst, 2 * kStride, kStride, [&](Value index) {
+    const Value first = (index / kStride + 3) * kDepth;
+    total.set(total +
+              dot(a.load({0, first}, {kSide, kDepth}), b.load({first, 0}, {kDepth, kSide})));
+  });
+  expect_product(trial, total);
+  EXPECT_TRUE(is_pipelined(trial));
+}
+
+// Each round reads its input twice, so a walk that forgets where it has been takes 2^40 steps.
+TEST_F(DotLoops, RowsMayComeFromALongHash) {
+  Trial trial(4);
+  Builder& k = trial.k;
+  const Global b = trial.input(b_);
+  Array flat = a_;
+  flat.extents = {kSide * kSteps * kDepth};
+  const Global pointer = trial.input(flat, Rows::aligned_pointer);
+  Value rows = k.row_indices(kSide);
+  for (int round = 0; round < 40; ++round) rows = rows ^ (rows >> 4);  // twice gives the same rows
+  const Value offsets = rows * (kSteps * kDepth) + k.column_indices(kDepth);
+  const Variable total = k.variable(k.full({f32, {kSide, kSide}}, 0));
+  k.loop(0, kSteps * kDepth, kDepth, [&](Value term) {
+    total.set(total + dot(pointer.load({offsets + term}, {kSide, kDepth}),
+                          b.load({term, 0}, {kDepth, kSide})));
+  });
+  expect_product(trial, total);
+  EXPECT_THAT(nvptx::compile(trial.kernel(), Target::gpu(90)).ptx, HasSubstr("cp.async.cg"));
 }
 
 TEST_F(DotLoops, OperandsNeedNotBeAligned) {

@@ -68,6 +68,8 @@ class Arithmetic(JitTest):
         )
         n = torch.arange(1, 129.0, device=DEVICE)
         self.assert_gives(lambda n: n[:, None] * n / n, [n], n[:, None].expand(128, 128))
+        huge = n * 2.6e36
+        self.assert_gives(lambda x: x[None, :].broadcast_to(2, 128) / x, [huge], (n / n).repeat(2, 1))
 
     def test_shifts_and_bitcasts(self):
         n, x = integers(-128, 128, 16, dtype=int8), reals(16, dtype=bfloat16)
@@ -319,6 +321,14 @@ class Memory(JitTest):
             self.assertEqual(x.tolist(), before.tolist())
             self.assertEqual(y[1, :, 8:].tolist(), (before[1, :, 8:] + 1).tolist())
             self.assertEqual(y[1, :, :8].unique().tolist() + y[0].unique().tolist(), [1, 1])
+
+    def test_a_descriptor_does_not_give_its_pointer_away(self):
+        @octile.jit
+        def shifted(d):
+            tl.store(d.base + 16, 1)
+
+        with self.assertRaisesRegex(octile.CompilationError, "base"):
+            shifted[(1,)](octile.TensorDescriptor.from_tensor(zeros(16, 32), [16, 16]))
 
     def test_pointers_are_chosen_cast_and_loaded(self):
         @octile.jit

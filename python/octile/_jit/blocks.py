@@ -49,7 +49,7 @@ def _padding(option: str) -> float:
 
 @dataclass(frozen=True, eq=False)
 class tensor_descriptor(Compound):
-    base: Pointer
+    _base: Pointer  # hidden from kernels, since its memory may stand for a whole tensor of the IR
     shape: tuple[tensor, ...]
     strides: tuple[tensor, ...]
     block_type: dtypes.block_type
@@ -61,13 +61,13 @@ class tensor_descriptor(Compound):
 
     @property
     def dtype(self) -> dtypes.dtype:
-        return self.base.memory.element
+        return self._base.memory.element
 
     def block_at(self, offsets: Any, checked: Sequence[int] | None = None) -> tuple[Pointer, Any]:
         """Its pointers, and a mask of those that are within the `checked` axes, or within all."""
         rank = len(self.shape)
         axes = range(rank) if checked is None else [checked_axis(axis, rank) for axis in checked]
-        pointer, tests = self.base, []
+        pointer, tests = self._base, []
         for axis, first in enumerate(_wide(offsets, rank)):
             indices = converted(indices_along(axis, self.block_shape), int64)
             pointer = pointer + first * self.strides[axis] + indices * self.strides[axis]
@@ -76,18 +76,18 @@ class tensor_descriptor(Compound):
         return pointer, functools.reduce(operator.and_, tests) if tests else None
 
     def load(self, offsets: Any) -> tensor:
-        if whole := self.base.memory.as_tensor:
+        if whole := self._base.memory.as_tensor:
             return emit(f"load {_place(whole, offsets)}", self.dtype, self.block_shape)
         return load_through(*self.block_at(offsets), _padding(self.padding))
 
     def store(self, offsets: Any, value: Any) -> None:
-        if whole := self.base.memory.as_tensor:
+        if whole := self._base.memory.as_tensor:
             return self._write("store", whole, offsets, value)
         pointer, mask = self.block_at(offsets)
         return store_through(pointer, value, mask)
 
     def atomic_add(self, offsets: Any, value: Any) -> None:
-        if whole := self.base.memory.as_tensor:
+        if whole := self._base.memory.as_tensor:
             return self._write("atomic add", whole, offsets, value)
         pointer, mask = self.block_at(offsets)
         update_through("add", pointer, value, mask, "relaxed")
@@ -116,7 +116,7 @@ class BlockPointer(Compound):
 
     @property
     def dtype(self) -> dtypes.pointer_type:
-        return self.whole.base.dtype
+        return dtypes.pointer_type(self.whole.dtype)
 
     type = dtype
 

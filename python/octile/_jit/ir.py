@@ -48,9 +48,8 @@ class Parameter:
     is_aligned: bool = False  # to VECTOR_BYTES
     # If positive it is a tensor, whose extents and then strides fill the slots that follow.
     rank: int = 0
-    as_tensor: "Parameter | None" = (
-        None  # the same memory, if it came in a descriptor that fits one
-    )
+    # The same memory, if it came in a descriptor that fits a tensor.
+    as_tensor: "Parameter | None" = None
 
     @property
     def slots(self) -> range:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from octile._jit import dtypes
 from octile._jit.dtypes import Number, float32, int1, int32
 from octile._jit.errors import lacking
-from octile._jit.formulas import evaluated_at, has_formula
+from octile._jit.rematerialization import evaluated_at, has_formula
 from octile._jit.ir import Value, builder
 
 Shape = tuple[int, ...]
@@ -119,7 +119,9 @@ def _divide_without_branch(x: "tensor", y: "tensor") -> "tensor":
     All but about one quotient in a million are correctly rounded, and exact ones are exact. The
     parts have one sign, so that zeros and infinities come out as they should.
     """
-    scale = select(elementwise("abs", y) < 2.0**-126, 2.0**24, 1.0)  # or 1 / y would overflow
+    size = elementwise("abs", y)
+    # Or else the reciprocal would overflow, or its parts would be subnormal.
+    scale = select(size < 2.0**-126, 2.0**24, select(size > 2.0**100, 2.0**-28, 1.0))
     divisor = y * scale
     rough = reciprocal(divisor)
     high = rough * (1 - 2.0**-20)

@@ -78,7 +78,7 @@ class RandomIndices {
   std::vector<Value> pool_;
 };
 
-bool keeps(const Runs& runs, const interpreter::Window& rows) {
+bool keeps(const AxisInfo& runs, const interpreter::Window& rows) {
   const bool is_wide = rows.element == i64;
   for (int i = 0; i < rows.shape.size(); ++i) {
     const int row = i / rows.shape.columns, column = i % rows.shape.columns;

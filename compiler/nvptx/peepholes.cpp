@@ -1,4 +1,4 @@
-#include "octile/compiler/nvptx/shortcuts.h"
+#include "octile/compiler/nvptx/peepholes.h"
 
 #include <fmt/core.h>
 
@@ -12,9 +12,9 @@ using namespace ir;
 
 namespace {
 
-class Shortcuts {
+class Peepholes {
  public:
-  Shortcuts(Values& values, const Threads& threads, ValueId id, const LayoutPointer& layout)
+  Peepholes(Values& values, const Threads& threads, ValueId id, const LayoutPointer& layout)
       : values_(values),
         threads_(threads),
         e_(threads.emitter()),
@@ -23,7 +23,7 @@ class Shortcuts {
         type_(threads.kernel().values[id].element),
         layout_(layout) {}
 
-  std::optional<Tile> take() {
+  std::optional<Tile> match() {
     switch (op_.function) {
       case Function::less:
       case Function::less_equal: return compare_once_a_run();
@@ -138,9 +138,9 @@ class Shortcuts {
 
 }  // namespace
 
-std::optional<Tile> take_shortcut(Values& values, const Threads& threads, ValueId id,
-                                  const LayoutPointer& layout) {
-  return Shortcuts(values, threads, id, layout).take();
+std::optional<Tile> apply_peephole(Values& values, const Threads& threads, ValueId id,
+                                   const LayoutPointer& layout) {
+  return Peepholes(values, threads, id, layout).match();
 }
 
 }  // namespace octile::nvptx

@@ -1,4 +1,4 @@
-#include "octile/compiler/schedule/supply.h"
+#include "octile/compiler/schedule/loop_pipeline.h"
 
 #include <algorithm>
 
@@ -11,9 +11,9 @@ using namespace ir;
 
 namespace {
 
-class CopySupply final : public Supply {
+class CopyPipeline final : public LoopPipeline {
  public:
-  CopySupply(Builder& k, Prefetcher prefetcher, Overlap overlap)
+  CopyPipeline(Builder& k, Prefetcher prefetcher, Overlap overlap)
       : k_(k), prefetcher_(std::move(prefetcher)), overlap_(overlap) {}
 
   void open(Value steps) override { prefetcher_.open(steps, /*alone=*/true); }
@@ -39,10 +39,10 @@ class CopySupply final : public Supply {
   Overlap overlap_;
 };
 
-class TmaSupply final : public Supply {
+class TmaPipeline final : public LoopPipeline {
  public:
-  TmaSupply(Builder& k, const Ring& ring, int stages, Overlap overlap,
-            std::function<void(Value)> advance)
+  TmaPipeline(Builder& k, const Ring& ring, int stages, Overlap overlap,
+              std::function<void(Value)> advance)
       : k_(k),
         producer_(ring),
         consumer_(ring),
@@ -102,22 +102,25 @@ class TmaSupply final : public Supply {
 
 }  // namespace
 
-std::unique_ptr<Supply> supply_by_copies(Builder& k, StageBuffers buffers, Supply::Overlap overlap,
-                                         Prefetcher::Fill fill) {
-  return std::make_unique<CopySupply>(k, Prefetcher(k, std::move(buffers), std::move(fill)),
-                                      overlap);
+std::unique_ptr<LoopPipeline> make_copy_pipeline(Builder& k, StageBuffers buffers,
+                                                 LoopPipeline::Overlap overlap,
+                                                 Prefetcher::Fill fill) {
+  return std::make_unique<CopyPipeline>(k, Prefetcher(k, std::move(buffers), std::move(fill)),
+                                        overlap);
 }
 
-std::unique_ptr<Supply> supply_by_tma(Builder& k, const std::string& name, StageBuffers buffers,
-                                      Supply::Overlap overlap, std::function<void(Value)> advance,
-                                      Region& prelude) {
+std::unique_ptr<LoopPipeline> make_tma_pipeline(Builder& k, const std::string& name,
+                                                StageBuffers buffers, LoopPipeline::Overlap overlap,
+                                                std::function<void(Value)> advance,
+                                                Region& prelude) {
   const int stages = buffers.stages();
   const Ring ring(k, name, std::move(buffers), /*readers=*/1, stages);
-  std::unique_ptr<Supply> supply;
-  Region cursors = k.capture(
-      [&] { supply = std::make_unique<TmaSupply>(k, ring, stages, overlap, std::move(advance)); });
+  std::unique_ptr<LoopPipeline> pipeline;
+  Region cursors = k.capture([&] {
+    pipeline = std::make_unique<TmaPipeline>(k, ring, stages, overlap, std::move(advance));
+  });
   std::ranges::move(cursors, std::back_inserter(prelude));
-  return supply;
+  return pipeline;
 }
 
 }  // namespace octile::schedule
