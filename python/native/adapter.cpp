@@ -62,7 +62,8 @@ void Adapter::backward(const Context& context, const QuantizedTensor& x,
 
 std::shared_ptr<const LinearWeight> AdaptedWeights::make(const Scope& scope,
                                                          const Request& request) {
-  std::shared_ptr<const LinearWeight> weight = trainable_weights().make(scope, request);
+  std::shared_ptr<const LinearWeight> weight =
+      (has_bf16_gradients ? single_pass_weights() : trainable_weights()).make(scope, request);
   if (adapters.empty()) return weight;
   std::optional<Adapter>& adapter = adapters.at(made_++);
   if (!adapter) return weight;

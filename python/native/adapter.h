@@ -40,6 +40,8 @@ class AdaptedWeights final : public WeightPolicy {
  public:
   // Has an entry for each Linear, in the order in which they are made, or no entries at all.
   std::deque<std::optional<Adapter>> adapters;
+  // For weights in BF16, whose gradients autograd would round to it in a pass of its own.
+  bool has_bf16_gradients = false;
 
   [[nodiscard]] std::shared_ptr<const LinearWeight> make(const Scope& scope,
                                                          const Request& request) override;

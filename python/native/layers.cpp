@@ -1,11 +1,14 @@
 // The layers of runtime/nn, on parameters and scaling slots that Python owns. A layer is only a few
 // pointers, so each forward pass builds its own, and no two passes share anything.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <functional>
 
 #include "octile/compiler/support/arithmetic.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/functional/elementwise.h"
+#include "octile/runtime/functional/operands.h"
 #include "octile/runtime/nn/grouped_linear.h"
 #include "octile/runtime/nn/transformer_layer.h"
 #include "python/native/adapter.h"
@@ -23,6 +26,14 @@ constexpr std::array kCopyParts = {&QuantizedTensor::data, &QuantizedTensor::tra
 
 Tensor float_at(std::int64_t address) {
   return {{std::bit_cast<void*>(address), f32, 1, {1}, {1}}, nullptr};
+}
+
+// The host takes less time over a cast here than over one that autograd follows.
+Tensor vector_as(const Context& context, DType element, const Tensor& vector) {
+  if (!vector || vector.element() == element) return vector;
+  Tensor copy = context.empty(element, {vector.size()});
+  cast(context, as_matrix(vector), into(as_matrix(copy)));
+  return copy;
 }
 
 Recipe recipe_of(const Arguments& arguments) {
@@ -98,6 +109,9 @@ class Pass final : public Object {
         precision_(precision_of(arguments)),
         scaling_(recipe_of(arguments)) {
     scaling_.borrow_rounding_seed(arguments.tensor("rounding_seed"));
+    weights_.has_bf16_gradients =
+        std::ranges::all_of(arguments.tensors("matrices"),
+                            [](const Tensor& piece) { return piece && piece.element() == bf16; });
     // Each matrix has two, which may be none.
     const std::vector<Tensor>& factors = arguments.tensors("adapters");
     for (std::size_t index = 0; index < factors.size(); index += 2) {
@@ -125,8 +139,8 @@ class Pass final : public Object {
         vectors_.push_back(&parameter);
       }
     }
-    packed_size_ = arguments.tensor("vectors").size();
-    bind_vectors(arguments.tensor("vectors"), &Parameter::value);
+    given_vectors_ = arguments.tensor("vectors");
+    bind_vectors(vector_as(context, f32, given_vectors_), &Parameter::value);
     bind_pieces(arguments.tensors("matrices"));
     bind_slots(context, arguments.integers("slots"), arguments.tensor("sink"));
 
@@ -165,8 +179,8 @@ class Pass final : public Object {
 
   // Replies with the input's gradient, the packed vectors', each matrix's and each factor's.
   void backward(const Context& context, const Arguments& arguments, Reply& reply) {
-    Gradients gradients{.vectors =
-                            vectors_.empty() ? Tensor() : context.zeros(f32, {packed_size_})};
+    Gradients gradients{.vectors = vectors_.empty() ? Tensor()
+                                                    : context.zeros(f32, {given_vectors_.size()})};
     bind_vectors(gradients.vectors, &Parameter::gradient);
     if (sinks_) lend_backward_sink(context);
     for (Matrix& matrix : matrices_) {
@@ -183,7 +197,7 @@ class Pass final : public Object {
     if (sinks_ && gradients.input.size() > 0) {
       propagate_non_finite(context, forward_flag_, scaling_.non_finite(), gradients);
     }
-    reply.add(gradients.input).add(gradients.vectors);
+    reply.add(gradients.input).add(vector_as(context, given_vectors_.element(), gradients.vectors));
     for (const Tensor& matrix : gradients.matrices) reply.add(matrix);
   }
 
@@ -256,7 +270,7 @@ class Pass final : public Object {
   AdaptedWeights weights_;
   std::vector<Matrix> matrices_;
   std::vector<Parameter*> vectors_;
-  std::int64_t packed_size_ = 0;  // of the vectors
+  Tensor given_vectors_;  // packed, in f32 or BF16
   std::vector<ScalingState::BorrowedSlot> slots_;
   Tensor sinks_;  // in FP8 training, the forward pass's and then the backward pass's
   Tensor forward_flag_;

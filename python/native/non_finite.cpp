@@ -21,8 +21,9 @@ struct PropagateNonFinite {
 
   bool vectors = false;
   int matrices = 0;
+  int in_bf16 = 0;  // a bit for each matrix
 
-  void fields(auto&& f) { f("vectors", vectors), f("matrices", matrices); }
+  void fields(auto&& f) { f("vectors", vectors), f("matrices", matrices), f("in_bf16", in_bf16); }
 };
 
 Kernel propagate_kernel(const PropagateNonFinite& p, const ops::Tiling& tiling) {
@@ -44,7 +45,8 @@ Kernel propagate_kernel(const PropagateNonFinite& p, const ops::Tiling& tiling) 
   const Value in_either = in_backward | (forward_flag.load({0}) != 0);
   fill_if(in_backward, "d_x", bf16);
   if (p.vectors) fill_if(in_backward, "d_vectors", f32);
-  for (int index = 0; index < p.matrices; ++index) fill_if(in_either, kMatrices.at(index), f32);
+  for (int index = 0; index < p.matrices; ++index)
+    fill_if(in_either, kMatrices.at(index), (p.in_bf16 >> index & 1) != 0 ? bf16 : f32);
   return k.finish();
 }
 
@@ -63,7 +65,9 @@ void propagate_non_finite(const Context& context, const Tensor& forward_flag,
       {"forward_flag", forward_flag}, {"backward_flag", backward_flag}, {"d_x", gradients.input}};
   if (problem.vectors) arguments.emplace_back("d_vectors", as_matrix(gradients.vectors));
   for (const Tensor& matrix : gradients.matrices) {
-    if (matrix) arguments.emplace_back(kMatrices.at(problem.matrices++), matrix);
+    if (!matrix) continue;
+    if (matrix.element() == bf16) problem.in_bf16 |= 1 << problem.matrices;
+    arguments.emplace_back(kMatrices.at(problem.matrices++), matrix);
   }
   context.run(problem, arguments);
 }

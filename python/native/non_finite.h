@@ -9,7 +9,7 @@ namespace octile::python {
 struct Gradients {
   Tensor input;
   Tensor vectors;                // f32 and packed; undefined if the layer has none
-  std::vector<Tensor> matrices;  // f32; undefined for one that is frozen
+  std::vector<Tensor> matrices;  // f32 or BF16; undefined for one that is frozen
 };
 
 // A cast to FP8 turns an infinity into an ordinary number, and raises a flag. PyTorch looks only at

@@ -129,6 +129,28 @@ class ChangesOfRecipe(TwinTest):
                 self.assert_close(gradients(wrap), expected, 1e-6)
 
 
+class NarrowParameters(TwinTest):
+    def test_they_get_the_gradients_of_float32_ones_rounded_once(self) -> None:
+        modules = {"linear": te.Linear(37, 21), "mlp": te.LayerNormMLP(37, 48)}
+        for recipe, (kind, module) in itertools.product((None, DELAYED), modules.items()):
+            with self.subTest(recipe=recipe, module=kind):
+                narrow = randomized(copy.deepcopy(module)).bfloat16()
+                wide, x = copy.deepcopy(narrow).float(), random(33, 37, dtype=torch.bfloat16)
+                for twin in narrow, wide:
+                    run(twin, x, recipe).square().sum().backward()
+                for ours, exact in zip(narrow.parameters(), wide.parameters(), strict=True):
+                    torch.testing.assert_close(ours.grad.float(), exact.grad, rtol=2**-8, atol=1e-5)
+
+    def test_autograd_casts_nothing_for_them(self) -> None:
+        module, x = te.Linear(32, 32).bfloat16(), random(16, 32, dtype=torch.bfloat16)
+        run(module, x).backward(x)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            run(module, x).backward(x)
+        names = {event.name for event in profile.events()}
+        self.assertIn("aten::add_", names)  # of the second gradients to the first
+        self.assertNotIn("aten::_to_copy", names)
+
+
 class Overflow(TwinTest):
     def test_an_infinity_reaches_every_gradient_and_no_later_pass(self) -> None:
         modules = {"linear": te.Linear(32, 32, bias=False).bfloat16(), "block": block()}

@@ -135,13 +135,14 @@ def layer_call(
 
 
 def packed(vectors: Sequence[Pieces]) -> torch.Tensor:
-    """As one of float32, in which each starts on a 16-byte boundary."""
+    """As one of float32 or bfloat16, in which each starts at a multiple of 4 elements."""
     flat: list[torch.Tensor] = []
     for pieces in vectors:
         flat += pieces
         if padding := -sum([piece.numel() for piece in pieces]) % 4:
             flat.append(pieces[0].new_zeros(padding))
-    return in_dtype(flat[0] if len(flat) == 1 else torch.cat(flat), torch.float32)
+    whole = flat[0] if len(flat) == 1 else torch.cat(flat)
+    return whole if whole.dtype == torch.bfloat16 else in_dtype(whole, torch.float32)
 
 
 def _factors(products: list[Product]) -> list[Pieces]:
