@@ -3,10 +3,13 @@
 
 Both sides adapt every Linear of the blocks of the same model, and pack the same examples, whose
 lengths are log-normal. Only real tokens count. The rate is too low to move the weights, so every
-side must find the same held-out loss. `bench/random_model.py llama-8b` makes a model.
+side must find the same held-out loss. The peers compile at once, on one layer, and are then timed
+in turn. `bench/random_model.py llama-8b` makes a model.
 """
 
 import argparse
+import contextlib
+import gc
 import json
 import math
 import multiprocessing
@@ -75,7 +78,9 @@ def as_batch(rows: list[list[Example]], length: int, device: torch.device) -> di
     return {name: torch.tensor(values, device=device) for name, values in fields.items()}
 
 
-def make_peer(arguments: argparse.Namespace, parts: list[str], device: torch.device) -> Any:
+def make_peer(
+    arguments: argparse.Namespace, parts: list[str], device: torch.device, **config: int
+) -> Any:
     loader: Any = transformers.AutoModelForCausalLM
     if "liger" in parts:
         from liger_kernel.transformers import AutoLigerKernelForCausalLM
@@ -88,6 +93,7 @@ def make_peer(arguments: argparse.Namespace, parts: list[str], device: torch.dev
         attn_implementation=next((attention[p] for p in parts if p in attention), "sdpa"),
         device_map=device,
         use_cache=False,
+        **config,
     )
     config = peft.LoraConfig(r=arguments.rank, target_modules="all-linear")
     adapted = peft.get_peft_model(model, config, autocast_adapter_dtype=False).train()
@@ -102,9 +108,11 @@ def make_peer(arguments: argparse.Namespace, parts: list[str], device: torch.dev
     return adapted
 
 
-def time_peer(arguments: argparse.Namespace, side: str, examples: list[Example]) -> Row:
+def time_peer(
+    arguments: argparse.Namespace, side: str, examples: list[Example], **config: int
+) -> Row:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model = make_peer(arguments, side.split("+"), device)
+    model = make_peer(arguments, side.split("+"), device, **config)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, RATE, fused=True)
 
@@ -136,6 +144,34 @@ def time_peer(arguments: argparse.Namespace, side: str, examples: list[Example])
     with torch.no_grad():
         held_out = as_batch(pack(examples[:HELD_OUT], arguments.length), arguments.length, device)
         return {"tokens_per_s": speed, "peak_gib": peak / 2**30, "loss": loss_of(held_out).item()}
+
+
+def compile_peer(arguments: argparse.Namespace, side: str, examples: list[Example]) -> None:
+    transformers.logging.set_verbosity_error()  # or it would list the layers that are left out
+    time_peer(arguments, side, examples, num_hidden_layers=1)
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def time_peers(arguments: argparse.Namespace, examples: list[Example]) -> dict[str, Row]:
+    """Each has a process of its own, so one that fails costs the others nothing."""
+    rows, context = {}, multiprocessing.get_context("spawn")
+    with contextlib.ExitStack() as stack:
+        processes = {
+            s: stack.enter_context(ProcessPoolExecutor(1, context)) for s in arguments.peers
+        }
+        compiles = {s: p.submit(compile_peer, arguments, s, examples) for s, p in processes.items()}
+        errors = {side: compiled.exception() for side, compiled in compiles.items()}
+        for side, process in processes.items():
+            if errors[side] is None:
+                timing = process.submit(time_peer, arguments, side, examples)
+                errors[side] = timing.exception()
+            process.shutdown()
+            if errors[side]:
+                print(f"{side} failed: {errors[side]!r}", file=sys.stderr)
+            else:
+                rows[side] = timing.result()
+    return rows
 
 
 def time_octile(arguments: argparse.Namespace, mode: str, pairs: list[Pair]) -> Row:
@@ -180,14 +216,7 @@ def main() -> None:
 
     tokenizer = tokenizers.Tokenizer.from_file(str(arguments.model / "tokenizer.json"))
     pairs, examples = make_pairs(400, arguments.length, tokenizer)
-    rows = {}
-    for side in arguments.peers:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            timing = process.submit(time_peer, arguments, side, examples)
-        if timing.exception():
-            print(f"{side} failed: {timing.exception()!r}", file=sys.stderr)
-        else:
-            rows[side] = timing.result()
+    rows = time_peers(arguments, examples)
     fastest = max((row["tokens_per_s"] for row in rows.values()), default=math.nan)
     rows |= {f"octile {mode}": time_octile(arguments, mode, pairs) for mode in arguments.modes}
 
