@@ -244,7 +244,7 @@ class Builder {
   void print(std::string label, const Operand& value);
   void check(const Operand& condition, std::string message);
 
-  // The scheduled height. schedule/ composes these into pipelines.
+  // The scheduled level. schedule/ composes these into pipelines.
   void role(std::string name, RoleOptions options, const std::function<void(Value copy)>& body,
             Location where = Location::current());
   Value cluster_rank(Location where = Location::current());

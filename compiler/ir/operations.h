@@ -243,7 +243,7 @@ struct Assert {
   std::string message;
 };
 
-// ---- The scheduled height ----
+// ---- The scheduled level ----
 
 // Runs `body` as `copies` logical threads of `warps` warps each, concurrently with the other roles.
 // Roles stand at the top level, where all else must then be scalar and free of side effects.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "octile/compiler/support/error.h"
+
 namespace octile::ir {
 namespace {
 
@@ -78,6 +80,10 @@ void Cloner::clone(Builder& k, const Operation& operation) {
         }
       },
       instruction);
+  std::vector<ValueId> renamed = operands_of(operation);
+  std::ranges::for_each(renamed, rename);
+  invariant(operands_of({instruction}) == renamed,
+            "a clone has kept one of its original's operands");
   if (operation.result == kNone) return k.append(std::move(instruction), operation.where);
   const Type type = k.kernel().values[operation.result];
   values[operation.result] = k.append(std::move(instruction), type, operation.where).id();

@@ -367,7 +367,7 @@ void Lowering::emit(const Assert& op) {
   e_.when(fails & threads_.owns(*tile.layout), [&] { e_.fail(op.message, operation_->where); });
 }
 
-// ---- The scheduled height ----
+// ---- The scheduled level ----
 
 // Each role computes the kernel's leading scalars for itself, within its own register budget.
 void Lowering::emit(const Role& op) {

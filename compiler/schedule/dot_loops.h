@@ -8,7 +8,7 @@
 namespace octile::schedule {
 
 // Internal: moves the loops of a verified plain kernel that load tiles and multiply them to the
-// scheduled height. Their loads become copies into stages of shared memory, which start some steps
+// scheduled level. Their loads become copies into stages of shared memory, which start some steps
 // ahead, and their dots become mmas on those stages. Empty if no loop allows it.
 std::optional<ir::Kernel> pipeline_dot_loops(const ir::Kernel& kernel, const Target& target);
 
