@@ -69,7 +69,9 @@ class Arithmetic(JitTest):
         n = torch.arange(1, 129.0, device=DEVICE)
         self.assert_gives(lambda n: n[:, None] * n / n, [n], n[:, None].expand(128, 128))
         huge = n * 2.6e36
-        self.assert_gives(lambda x: x[None, :].broadcast_to(2, 128) / x, [huge], (n / n).repeat(2, 1))
+        self.assert_gives(
+            lambda x: x[None, :].broadcast_to(2, 128) / x, [huge], (n / n).repeat(2, 1)
+        )
 
     def test_shifts_and_bitcasts(self):
         n, x = integers(-128, 128, 16, dtype=int8), reals(16, dtype=bfloat16)
@@ -98,6 +100,40 @@ class Arithmetic(JitTest):
         self.assert_gives(libdevice.round, [special[2:6]], tensor([1, -1, 1, -3]))
         a, b = special[:8, None], tensor([0, 2, 3, -1, 0.5, 1, -0.5, 7])
         self.assert_gives(libdevice.pow, [a, b], a.double().pow(b.double()).float(), rtol=1e-5)
+
+    def test_inverse_trigonometric_functions(self):
+        edges = tensor([0, -0.0, 1, -1, 1e-30, 0.999999, torch.inf, -torch.inf])
+        x = torch.cat([edges, tensor([torch.nan]), reals(55)])
+        for name in ("asin", "acos", "atan"):
+            with self.subTest(name):
+                expected = getattr(torch, name)(x.double()).float()
+                self.assert_gives(getattr(libdevice, name), [x], expected, rtol=1e-6)
+        expected = torch.atan2(x[:, None].double(), x.double()).float()
+        self.assert_gives(libdevice.atan2, [x[:, None], x], expected, rtol=1e-6)
+        self.assert_gives(libdevice.signbit, [edges], edges.signbit().int())
+
+    def test_remainders_and_quotients_towards_zero_are_exact(self):
+        edges = tensor([0, 3, -6, 1e-45, 3e-39, 3e38, torch.inf, torch.nan])
+        x = torch.cat([edges, integers(-(2**31), 2**31, 56).view(float32)])
+        a, b = x[:, None].double().cpu(), x.double().cpu()
+        self.assert_gives(libdevice.fmod, [x[:, None], x], a.fmod(b).to(x))
+        nearest = (a / b).float()
+        lower = nearest.nextafter(torch.zeros_like(nearest))
+        expected = torch.where(nearest.abs() > (a / b).abs(), lower, nearest)
+        self.assert_gives(libdevice.div_rz, [x[:, None], x], expected.to(x))
+
+    def test_logical_methods_and_types_by_name(self):
+        @octile.jit
+        def either(a, b):
+            both = a.logical_and(b).to(tl.dtype("int8"))
+            return tl.core.where(a.logical_or(b), both + 1, tl.standard.zeros_like(both))
+
+        a, b = tensor([0, 2, 0, 2], int32), tensor([0, 0, 1, 1], int32)
+        self.assert_gives(either, [a, b], tensor([0, 1, 1, 2], int8))
+
+    def test_random_bits_become_uniform_numbers(self):
+        bits = tensor([0, 2**29, -(2**30), -1], int32)
+        self.assert_gives(tl.uint_to_uniform_float, [bits], tensor([0, 0.25, 0.5, 0]), rtol=1e-6)
 
     def test_products(self):
         a, b = integers(-128, 128, 16, 64, dtype=int8), integers(-128, 128, 64, 32, dtype=int8)
@@ -281,6 +317,23 @@ class Control(JitTest):
 
 
 class Memory(JitTest):
+    def test_a_pointer_is_true_unless_it_is_null(self):
+        @octile.jit
+        def scale(x, weight):
+            if weight:
+                tl.store(x, tl.load(x) * tl.load(weight))
+            tl.store(x + 1, not weight)
+            tl.store(x + 2, (x and weight) or False)
+
+        for weight, expected in (
+            (tensor([3]), [6, 0, 1]),
+            (None, [2, 1, 0]),
+            (zeros(0), [2, 1, 0]),
+        ):
+            x = tensor([2, 9, 9])
+            scale[(1,)](x, weight)
+            self.assertEqual(x.tolist(), expected)
+
     def test_masks_and_other(self):
         @octile.jit
         def shift(x, y, n):

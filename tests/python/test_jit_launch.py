@@ -42,6 +42,18 @@ def ptx_of(kernel, *arguments, **options):
 
 
 class Launch(JitTest):
+    def test_a_buffer_with_an_address_and_a_type_is_a_pointer(self):
+        x = zeros(6, dtype=torch.int32)
+        buffer = SimpleNamespace(data_ptr=lambda: x.data_ptr() + 8, dtype=torch.float32)
+        with self.assertRaisesRegex(TypeError, "'x': Octile lacks pointers with no storage"):
+            _increment[blocks](buffer, 3)
+        buffer.untyped_storage = x.untyped_storage
+        _increment[blocks](buffer, 3)
+        self.assertEqual(x.view(torch.float32).tolist(), [0, 0, 1, 1, 1, 0])
+        buffer.data_ptr = lambda: x.data_ptr() + 24
+        with self.assertRaisesRegex(ValueError, "not that of an element of its storage"):
+            _increment[blocks](buffer, 3)
+
     def test_only_types_constants_and_alignments_compile_again(self):
         x = zeros(20)
         first = _increment[blocks](x, 20)
@@ -480,6 +492,67 @@ class AsTriton(JitTest):
         Twice(_increment, [], Tuning.configs, ["n"], None, None, do_bench=bench)[blocks](x, 20)
         self.assertEqual(x.tolist(), [2] * 20)
         self.assertGreater(driver.utils.get_device_properties(0)["multiprocessor_count"], 0)
+
+    def test_a_derived_tuner_may_search_by_itself_under_heuristics(self):
+        with octile.as_triton():
+            runtime = importlib.import_module("triton.runtime")
+        times, seen = iter([2, 1]), {}
+
+        class Searching(runtime.Autotuner):
+            def run(self, *arguments, **named):
+                self.nargs = dict(zip(self.arg_names, arguments, strict=False))
+                for config in self.prune_configs(named):
+                    seen[config] = self._bench(*arguments, config=config, **named)[0]
+                return self.fn.run(*arguments, **named, **min(seen, key=seen.get).all_kwargs())
+
+        tuner = Searching(
+            *(_increment, [], Tuning.configs, [], None, None),
+            prune_configs_by={"early_config_prune": lambda configs, arguments, **_: configs[1:]},
+            do_bench=lambda launch, quantiles: launch() or next(times),
+        )
+        x = zeros(40)
+        octile.heuristics({"n": lambda arguments: 40})(tuner)[(1,)](x)
+        self.assertEqual(x.tolist(), [1] * 16 + [0] * 24)
+        self.assertEqual(seen, {octile.Config({"BLOCK": 32}): 2, octile.Config({"BLOCK": 16}): 1})
+        self.assertIs(tuner.base_fn, _increment.fn)
+
+    def test_a_library_may_inspect_a_kernel(self):
+        kernel = octile.jit(_increment.fn, do_not_specialize=["n"])
+        self.assertEqual(
+            [(p.num, p.name, p.is_constexpr, p.do_not_specialize) for p in kernel.params],
+            [(0, "x", False, False), (1, "n", False, True), (2, "BLOCK", True, False)],
+        )
+        self.assertTrue(kernel.src.startswith("def _increment(x, n,"))
+        self.assertIs(kernel.__globals__, globals())
+
+        def calling(callee):
+            @octile.jit
+            def caller(x):
+                callee(x, 1)
+
+            return caller
+
+        self.assertEqual(calling(kernel).cache_key, calling(_increment).cache_key)
+        self.assertNotEqual(calling(kernel).cache_key, calling(calling(kernel)).cache_key)
+
+    def test_a_kernel_may_be_launched_in_a_triton_op(self):
+        original = torch.library.wrap_triton
+        with octile.as_triton():
+            wrap_triton = torch.library.wrap_triton
+        self.assertIs(torch.library.wrap_triton, original)
+
+        @torch.library.triton_op("octile_tests::increment", mutates_args={"x"})
+        def increment(x: torch.Tensor) -> None:
+            wrap_triton(_increment)[blocks](x, 3)
+
+        x = zeros(4)
+        increment(x)
+        self.assertEqual(x.tolist(), [1, 1, 1, 0])
+
+    def test_peak_rates_can_be_imported_but_not_asked_for(self):
+        with octile.as_triton():
+            testing = importlib.import_module("triton.testing")
+        self.assertRaisesRegex(NotImplementedError, "lacks .*get_dram_gbps", testing.get_dram_gbps)
 
     def test_a_benchmark_fills_its_table(self):
         with octile.as_triton():

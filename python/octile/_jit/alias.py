@@ -5,7 +5,7 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -23,6 +23,13 @@ def _module(name: str, **members: Any) -> ModuleType:
     module = ModuleType(name)
     vars(module).update(members, __getattr__=errors.missing_from(name))
     return module
+
+
+def _refusal(name: str) -> Callable[..., None]:
+    def refuse(*arguments: Any, **named: Any) -> None:
+        raise errors.lacking(name)
+
+    return refuse
 
 
 def _current_target() -> Any:
@@ -58,6 +65,13 @@ def _triton() -> ModuleType:
         name: getattr(tuning, name)
         for name in ("Autotuner", "Config", "Heuristics", "autotune", "heuristics")
     }
+    kernels = {"JITFunction": kernel.JITFunction, "KernelInterface": kernel.Launchable}
+    compiled = {"CompiledKernel": kernel.CompiledKernel}
+    # Libraries import these for a `perf_model`, which tuning never calls.
+    peak_rates = {
+        name: _refusal(f"triton.testing.{name}")
+        for name in ("get_dram_gbps", "get_max_simd_tflops", "get_max_tensorcore_tflops", "nvsmi")
+    }
     descriptors = _module(
         "triton.tools.tensor_descriptor", TensorDescriptor=arguments.TensorDescriptor
     )
@@ -66,7 +80,7 @@ def _triton() -> ModuleType:
         __version__=_VERSION,
         language=language,
         jit=kernel.jit,
-        JITFunction=kernel.JITFunction,
+        **kernels,
         autotune=tuning.autotune,
         heuristics=tuning.heuristics,
         Config=tuning.Config,
@@ -77,8 +91,20 @@ def _triton() -> ModuleType:
         constexpr_function=lambda function: function,  # a kernel may call any as it compiles
         set_allocator=lambda allocator: None,  # descriptors take no memory here
         tools=_module("triton.tools", tensor_descriptor=descriptors),
+        compiler=_module(
+            "triton.compiler",
+            **compiled,
+            CompilationError=errors.CompilationError,
+            compiler=_module("triton.compiler.compiler", **compiled),
+            errors=_module(
+                "triton.compiler.errors",
+                CompilationError=errors.CompilationError,
+                CompileTimeAssertionFailure=errors.StaticAssertionFailure,
+            ),
+        ),
         testing=_module(
             "triton.testing",
+            **peak_rates,
             Benchmark=benchmark.Benchmark,
             do_bench=benchmark.do_bench,
             perf_report=benchmark.perf_report,
@@ -86,11 +112,11 @@ def _triton() -> ModuleType:
         runtime=_module(
             "triton.runtime",
             **tuners,
-            JITFunction=kernel.JITFunction,
+            **kernels,
             OutOfResources=errors.OutOfResources,
             autotuner=_module("triton.runtime.autotuner", **tuners),
             driver=_module("triton.runtime.driver", active=driver),
-            jit=_module("triton.runtime.jit", JITFunction=kernel.JITFunction),
+            jit=_module("triton.runtime.jit", **kernels),
             errors=_module("triton.runtime.errors", OutOfResources=errors.OutOfResources),
         ),
     )
@@ -112,6 +138,7 @@ def as_triton() -> Iterator[None]:
     `sys.modules` is not touched, so the real Triton can be in use beside it.
     """
     statement, function = builtins.__import__, importlib.import_module
+    wrapper = torch.library.wrap_triton
     is_active = True  # since a library may keep either replacement
 
     def is_ours(name: str) -> bool:
@@ -133,9 +160,16 @@ def as_triton() -> Iterator[None]:
     def import_module(name: str, package: str | None = None) -> ModuleType:
         return _find(name) if is_ours(name) else function(name, package)
 
+    def wrap_triton(triton_kernel: Any, /) -> Any:
+        """PyTorch's would refuse Octile's kernels, which are launched as they are."""
+        is_octile = isinstance(triton_kernel, kernel.Launchable)
+        return triton_kernel if is_octile else wrapper(triton_kernel)
+
     vars(builtins)["__import__"], importlib.import_module = import_statement, import_module
+    torch.library.wrap_triton = wrap_triton
     try:
         yield
     finally:
         is_active = False
         builtins.__import__, importlib.import_module = statement, function
+        torch.library.wrap_triton = wrapper

@@ -139,7 +139,25 @@ def _compound_form(value: Any, rule: Rule, slots: list[Any], words: list[Any]) -
     if isinstance(value, TensorDescriptor):
         whole = _compound_form((value.base, (*value.shape,), (*value.strides,)), rule, slots, words)
         return "descriptor", whole, tuple(value.block_shape), value.padding, _is_tensor(value)
+    if hasattr(value, "data_ptr"):
+        parts = []
+        add_forms([_first_element(value)], [rule], parts, slots, words)
+        return parts[0]
     return constant_form(value)
+
+
+def _first_element(buffer: Any) -> torch.Tensor:
+    """Triton takes anything with `data_ptr` and `dtype`. Checks and tuning need its storage too."""
+    storage = buffer.untyped_storage() if hasattr(buffer, "untyped_storage") else None
+    if not isinstance(storage, torch.UntypedStorage):
+        raise TypeError(f"Octile lacks pointers with no storage, such as a {type(buffer).__name__}")
+    view = torch.empty(0, dtype=buffer.dtype, device=storage.device)
+    if not (address := buffer.data_ptr()):
+        return view
+    offset, rest = divmod(address - storage.data_ptr(), view.element_size())
+    if rest or not 0 <= offset < storage.nbytes() // view.element_size():
+        raise ValueError("its address is not that of an element of its storage")
+    return view.set_(storage, offset, (1,))
 
 
 def _is_tensor(descriptor: TensorDescriptor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from octile._jit import dtypes
 from octile._jit.dtypes import float32, int32, int64, pointer_type, uint32
 from octile._jit.errors import lacking
-from octile._jit.pointer import Pointer, select_pointer
+from octile._jit.pointer import Pointer, is_true, select_pointer
 from octile._jit.tensor import (
     Tile,
     as_tensor,
@@ -83,6 +83,16 @@ def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> Any:
 
 def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> Any:
     return x * y
+
+
+@method
+def logical_and(x: Any, y: Any) -> Any:
+    return is_true(x) & is_true(y)
+
+
+@method
+def logical_or(x: Any, y: Any) -> Any:
+    return is_true(x) | is_true(y)
 
 
 @method

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from octile._jit import dtypes
-from octile._jit.dtypes import int1, int32
+from octile._jit.dtypes import int32
 from octile._jit.ir import Region, Value, builder
+from octile._jit.pointer import is_true
 from octile._jit.structure import Path, differences, leaf_at, pointers_apart, replaced
 from octile._jit.tensor import as_tensor, converted, select, tensor
 
@@ -58,9 +59,10 @@ def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> range:
 
 
 def truth(condition: Any) -> Value:
-    if as_tensor(condition).numel != 1:
+    test = is_true(condition)
+    if test.numel != 1:
         raise TypeError(f"a condition is one value, not {condition!r}; use tl.where on tiles")
-    return converted(condition, int1).value
+    return test.value
 
 
 def _alike(a: Any, b: Any) -> tuple[tensor, tensor]:

@@ -141,6 +141,17 @@ float32 = dtype("fp32", 32, "f32")
 # Libraries name these in tables that they build as they are imported.
 uint64 = dtype("uint64", 64, None)
 float64 = dtype("fp64", 64, None)
+float8e4b8 = dtype("fp8e4b8", 8, None)
+float8e4b15 = dtype("fp8e4b15", 8, None)
+float8e5b16 = dtype("fp8e5b16", 8, None)
+
+
+def named(name: str) -> dtype:
+    """`tl.dtype("uint8")`."""
+    for kind in globals().values():
+        if isinstance(kind, dtype) and kind.name == name:
+            return kind
+    raise ValueError(f"no type is named '{name}'")
 
 
 def get_int_dtype(bitwidth: int, signed: bool) -> dtype:

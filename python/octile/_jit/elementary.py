@@ -87,6 +87,11 @@ def copysign(x: tensor, y: tensor) -> Any:
 
 
 @_in_float32
+def signbit(x: tensor) -> Any:
+    return converted(reinterpreted(x, int32) < 0, int32)
+
+
+@_in_float32
 def isnan(x: tensor) -> Any:
     return x != x
 
@@ -125,6 +130,35 @@ def llrint(x: Any) -> tensor:
 @_in_float32
 def div_rn(x: tensor, y: tensor) -> Any:
     return elementwise("div", x, y)
+
+
+@_in_float32
+def div_rz(x: tensor, y: tensor) -> Any:
+    """The remainder's sign, which survives an underflow, says if the quotient was rounded up."""
+    a, b = arithmetic.abs(x), arithmetic.abs(y)
+    quotient = div_rn(x, y)
+    rest = fma(-arithmetic.abs(quotient), b, a)
+    bits = reinterpreted(quotient, int32) - select(isnan(rest), 0, signbit(rest))
+    return reinterpreted(bits, float32)
+
+
+def _significand_and_exponent(size: tensor) -> tuple[Any, Any]:
+    """Both as integers. The exponent is biased, and a subnormal's is 1."""
+    bits = reinterpreted(size, int32)
+    exponent = arithmetic.maximum(bits >> 23, 1)
+    return converted(bits - (exponent - 1 << 23), int64), exponent
+
+
+@_in_float32
+def fmod(x: tensor, y: tensor) -> Any:
+    """Exact, by long division of the significands. Seven digits of 39 bits span every exponent."""
+    a, b = arithmetic.abs(x), arithmetic.abs(y)
+    (rest, high), (divisor, low) = map(_significand_and_exponent, (a, b))
+    divisor = arithmetic.maximum(divisor, 1)
+    for done in range(0, 7 * 39, 39):
+        rest = (rest << arithmetic.clamp(high - low - done, 0, 39)) % divisor
+    size = converted(rest, float32) * 2.0**-23 * reinterpreted(low << 23, float32)
+    return select(finitef(x) & (b > 0), select(a < b, x, _with_sign(size, x)), math.nan)
 
 
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> Any:
@@ -256,6 +290,36 @@ def cos(x: tensor) -> Any:
 @_in_float32
 def tan(x: tensor) -> Any:
     return _sine(x, 0) / _sine(x, 1)
+
+
+@_in_float32
+def atan2(x: tensor, y: tensor) -> Any:
+    """The angle of the point (y, x). Symmetry brings it within pi / 8, for Taylor's series."""
+    rise, run = arithmetic.abs(x), arithmetic.abs(y)
+    is_steep = rise > run
+    ratio = div_rn(select(is_steep, run, rise), select(is_steep, rise, run))
+    ratio = select(rise == run, converted(rise > 0, float32), ratio)  # two zeros or infinities
+    is_far = ratio > math.tan(math.pi / 8)
+    t = select(is_far, (ratio - 1) * reciprocal(ratio + 1), ratio)
+    angle = t * _polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(9)])
+    angle = select(is_far, angle + math.pi / 4, angle)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    return copysign(select(signbit(y), math.pi - angle, angle), x)
+
+
+@_in_float32
+def atan(x: tensor) -> Any:
+    return atan2(x, 1.0)
+
+
+@_in_float32
+def asin(x: tensor) -> Any:
+    return atan2(x, sqrt((1 - x) * (1 + x)))
+
+
+@_in_float32
+def acos(x: tensor) -> Any:
+    return atan2(sqrt((1 - x) * (1 + x)), x)
 
 
 for _function in (ceil, cos, erf, exp, exp2, floor, log, log2, rsqrt, sin, sqrt, sqrt_rn):

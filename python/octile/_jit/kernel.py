@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import operator
 import struct
 from array import array
@@ -39,21 +40,26 @@ _ERRORS = {"smaller tiles": OutOfResources, "the frozen cache": NotInFrozenCache
 
 
 class Launchable:
-    """A kernel, or one that is wrapped in heuristics or tuning."""
+    """A kernel, or a wrapper around one. Libraries derive their own, which replace `run`."""
 
     arg_names: list[str]
 
     def __getitem__(self, grid: Grid) -> Callable[..., "CompiledKernel"]:
-        return functools.partial(self.run, grid=grid)
+        return functools.partial(self.run, grid=grid, warmup=False)
 
     def run(self, *arguments: Any, grid: Grid, warmup: bool = False, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # which would trace the compiler itself
             return torch.compiler.disable(self.run)(*arguments, grid=grid, warmup=warmup, **named)
-        if warmup:
-            return self.prepare(grid, arguments, named).kernel
-        refuse_tracing()
+        if not warmup:
+            refuse_tracing()
+        return self._start(grid, arguments, named, warmup)
+
+    def _start(
+        self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any], warmup: bool
+    ) -> Any:
         launch = self.prepare(grid, arguments, named)
-        launch.kernel.launch(launch.slots, launch.words)
+        if not warmup:
+            launch.kernel.launch(launch.slots, launch.words)
         return launch.kernel
 
     def warmup(self, *arguments: Any, grid: Grid, **named: Any) -> Any:
@@ -61,7 +67,7 @@ class Launchable:
         return self.run(*arguments, grid=grid, warmup=True, **named)
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> "Launch":
-        raise NotImplementedError
+        raise lacking(f"tuning around a {type(self).__name__}")
 
     def by_name(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.arg_names, arguments, strict=False)) | named
@@ -190,10 +196,12 @@ class JITFunction(Launchable):
     ) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
+        self.__globals__ = fn.__globals__
         self.source = Source(fn)
         self._debug = debug
         self._unspecialized = do_not_specialize or (), do_not_specialize_on_alignment or ()
-        parameters = self.source.signature.parameters
+        self.signature = self.source.signature
+        parameters = self.signature.parameters
         self.arg_names = list(parameters)
         self._defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
         # By the count of a call's positional arguments, and its keywords.
@@ -203,6 +211,32 @@ class JITFunction(Launchable):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """In another kernel, where it is inlined."""
         return translator.call(self.source, arguments, named)
+
+    @property
+    def src(self) -> str:
+        return self.source.text
+
+    @property
+    def cache_key(self) -> str:
+        """For a library's own caches. Octile's is keyed by the IR."""
+        text = "".join(source.text for source in _with_callees(self.source, {}))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @functools.cached_property
+    def params(self) -> list[SimpleNamespace]:
+        """The parameters, as Triton describes them."""
+        pairs = zip(self.signature.parameters.values(), self._rules, strict=True)
+        return [
+            SimpleNamespace(
+                num=place,
+                name=parameter.name,
+                default=parameter.default,
+                has_default=parameter.default is not parameter.empty,
+                is_constexpr=rule.annotation == "constexpr",
+                do_not_specialize=not rule.sees_one,
+            )
+            for place, (parameter, rule) in enumerate(pairs)
+        ]
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> Launch:
         style = len(arguments), *named
@@ -288,6 +322,15 @@ class JITFunction(Launchable):
             grid = [code.compute(f"argument {count.name}", int32).name for count in counts]
             code.act(f"grid {', '.join(grid)}")
             return CompiledKernel(self, code, warps, stages, device)
+
+
+def _with_callees(source: Source, found: dict[Source, None]) -> dict[Source, None]:
+    """Adds it to an ordered set, with every kernel that it names."""
+    found[source] = None
+    for value in source.outer_values():
+        if isinstance(value, JITFunction) and value.source not in found:
+            _with_callees(value.source, found)
+    return found
 
 
 def default_device() -> torch.device:

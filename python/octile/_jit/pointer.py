@@ -101,6 +101,11 @@ def _address_of(x: Any) -> Any:
     return x.address() if isinstance(x, Pointer) else x
 
 
+def is_true(x: Any) -> tensor:
+    """A pointer is, unless it is null."""
+    return converted(_address_of(x), dtypes.int1)
+
+
 def select_pointer(condition: Any, then: Any, otherwise: Any) -> Pointer:
     if getattr(then, "dtype", None) != getattr(otherwise, "dtype", None):
         raise TypeError(f"cannot choose between {then!r} and {otherwise!r}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from octile._jit import arithmetic, elementary
 from octile._jit.dtypes import float32, int32, int64, uint32
+from octile._jit.errors import lacking
 from octile._jit.tensor import as_tensor, converted, select, tensor
 
 # The constants of Salmon, Moraes, Dror and Shaw's generator.
@@ -47,30 +48,32 @@ def randint(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> tensor:
     return randint4x(seed, offset, n_rounds)[0]
 
 
-def _uniform(bits: tensor) -> tensor:
+def uint_to_uniform_float(x: tensor) -> tensor:
     """The scale is the greatest that keeps the result below 1."""
-    signed = converted(bits, int32)
+    if x.dtype not in (int32, uint32):
+        raise lacking(f"uniform numbers from {x.dtype}")
+    signed = converted(x, int32)
     return as_tensor(converted(select(signed < 0, ~signed, signed), float32) * 4.6566127342e-10)
 
 
 def rand4x(seed: Any, offsets: Any, n_rounds: int = _ROUNDS) -> _Four:
-    return tuple(map(_uniform, randint4x(seed, offsets, n_rounds)))
+    return tuple(map(uint_to_uniform_float, randint4x(seed, offsets, n_rounds)))
 
 
 def rand(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> tensor:
-    return _uniform(randint(seed, offset, n_rounds))
+    return uint_to_uniform_float(randint(seed, offset, n_rounds))
 
 
-def _normal_pair(u: tensor, v: tensor) -> tuple[tensor, tensor]:
+def pair_uniform_to_normal(u1: tensor, u2: tensor) -> tuple[tensor, tensor]:
     """Box and Muller's transform."""
-    radius = elementary.sqrt(-2 * elementary.log(arithmetic.maximum(u, 1e-7)))
-    angle = math.tau * v
+    radius = elementary.sqrt(-2 * elementary.log(arithmetic.maximum(u1, 1e-7)))
+    angle = math.tau * u2
     return radius * elementary.cos(angle), radius * elementary.sin(angle)
 
 
 def randn4x(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> _Four:
     a, b, c, d = rand4x(seed, offset, n_rounds)
-    return *_normal_pair(a, b), *_normal_pair(c, d)
+    return *pair_uniform_to_normal(a, b), *pair_uniform_to_normal(c, d)
 
 
 def randn(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> tensor:

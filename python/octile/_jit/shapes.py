@@ -9,9 +9,9 @@ from typing import Any
 
 from octile._jit import dtypes
 from octile._jit.dtypes import int32, int64
-from octile._jit.rematerialization import has_formula
 from octile._jit.ir import Value, builder
 from octile._jit.pointer import Pointer
+from octile._jit.rematerialization import has_formula
 from octile._jit.tensor import (
     Shape,
     as_tensor,

@@ -2,9 +2,12 @@
 
 import ast
 import builtins
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 from octile._jit.errors import CompilationError
@@ -42,6 +45,24 @@ class Source:
             for argument in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
             if argument.annotation is not None
         }
+
+    @functools.cached_property
+    def text(self) -> str:
+        """From `def` on, without the decorators."""
+        return textwrap.dedent("".join(self._lines[self.tree.lineno - self._first_line :]))
+
+    def outer_values(self) -> Iterator[Any]:
+        """What its names and dotted names stand for outside it, where they stand for anything."""
+
+        def value_of(node: ast.AST) -> Any:
+            if isinstance(node, ast.Attribute):
+                owner = value_of(node.value)
+                return vars(owner).get(node.attr) if isinstance(owner, ModuleType) else None
+            with contextlib.suppress(NameError):
+                return self.look_up(node.id) if isinstance(node, ast.Name) else None
+            return None
+
+        return map(value_of, ast.walk(self.tree))
 
     def line(self, number: int) -> str:
         return self._lines[number - self._first_line].strip()

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from octile._jit import dtypes
 from octile._jit.dtypes import Number, float32, int1, int32
 from octile._jit.errors import lacking
-from octile._jit.rematerialization import evaluated_at, has_formula
 from octile._jit.ir import Value, builder
+from octile._jit.rematerialization import evaluated_at, has_formula
 
 Shape = tuple[int, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

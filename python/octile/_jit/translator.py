@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from octile._jit import arithmetic, control, debugging
+from octile._jit import arithmetic, control, debugging, dtypes
 from octile._jit.captures import Getter
 from octile._jit.control import Names, Range, Unusable
-from octile._jit.dtypes import Number, constexpr, dtype, int1, unwrap
+from octile._jit.dtypes import Number, constexpr, dtype, unwrap
 from octile._jit.errors import CompilationError, StaticAssertionFailure, lacking
 from octile._jit.ir import builder
+from octile._jit.pointer import is_true
 from octile._jit.source import Source, last_word
 from octile._jit.structure import Compound
-from octile._jit.tensor import Tile, as_tensor, converted, tensor
+from octile._jit.tensor import Tile, as_tensor, tensor
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -36,7 +37,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
-    ast.Not: lambda x: ~converted(x, int1) if isinstance(x, Tile) else not x,
+    ast.Not: lambda x: ~is_true(x) if isinstance(x, Tile) else not x,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -77,6 +78,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     builtins.min: _on_tensors_too(min, arithmetic.minimum),
     builtins.max: _on_tensors_too(max, arithmetic.maximum),
     builtins.print: debugging.device_print,
+    dtype: dtypes.named,
 }
 
 
@@ -102,7 +104,7 @@ def _assigned(value: Any) -> Any:
 def _known_truth(condition: Any) -> bool | None:
     if not isinstance(condition, Tile):
         return bool(condition)
-    known = as_tensor(condition).constant
+    known = condition.constant if isinstance(condition, tensor) else None
     return None if known is None else bool(known)
 
 
@@ -374,4 +376,4 @@ def _connected(operands: Iterator[Any], *, decisive: bool) -> Any:
     if len(tiles) <= 1:
         return tiles[0] if tiles else last
     connect = operator.or_ if decisive else operator.and_
-    return functools.reduce(connect, (converted(tile, int1) for tile in tiles))
+    return functools.reduce(connect, map(is_true, tiles))

@@ -1,6 +1,7 @@
 """Chooses a kernel's constants, by rule or by timing."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import Any
 
 import torch
 
-from octile._jit.errors import NotInFrozenCache, OutOfResources, StaticAssertionFailure
+from octile._jit.errors import NotInFrozenCache, OutOfResources, StaticAssertionFailure, lacking
 from octile._jit.kernel import Grid, Launch, Launchable
 
 _Named = dict[str, Any]
+# These rule out one configuration, and leave the others to be tried.
+_UNFIT = NotInFrozenCache, OutOfResources, StaticAssertionFailure
 
 
-@dataclass(eq=False)
+@dataclass
 class Config:
     """One choice of a kernel's constants. `pre_hook` sees the arguments before each launch."""
 
@@ -24,10 +27,18 @@ class Config:
     num_ctas: int = 1
     maxnreg: int | None = None
     pre_hook: Callable[[_Named], None] | None = None
+    ir_override: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.ir_override is not None:
+            raise lacking("a configuration's ir_override")
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.all_kwargs().items()), self.pre_hook))
 
     def all_kwargs(self) -> _Named:
-        options = "num_warps", "num_stages", "num_ctas", "maxnreg"
-        return self.kwargs | {name: getattr(self, name) for name in options}
+        names = "num_warps", "num_stages", "num_ctas", "maxnreg"
+        return self.kwargs | {name: x for name in names if (x := getattr(self, name)) is not None}
 
 
 class _Wrapper(Launchable):
@@ -37,16 +48,30 @@ class _Wrapper(Launchable):
         self.fn = fn
         self.arg_names = fn.arg_names
 
+    def _completed(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> _Named:
+        """`named`, with what this wrapper chooses."""
+        raise NotImplementedError
+
+    def prepare(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> Launch:
+        return self.fn.prepare(grid, arguments, self._completed(grid, arguments, named))
+
+    def _start(self, grid: Grid, arguments: Sequence[Any], named: _Named, warmup: bool) -> Any:
+        # Through `run`, which a library's class may have replaced.
+        named = self._completed(grid, arguments, named)
+        return self.fn.run(*arguments, grid=grid, warmup=warmup, **named)
+
 
 class Heuristics(_Wrapper):
-    def __init__(self, fn: Launchable, values: dict[str, Callable[[_Named], Any]]) -> None:
+    def __init__(
+        self, fn: Launchable, arg_names: Sequence[str], values: dict[str, Callable[[_Named], Any]]
+    ) -> None:
         super().__init__(fn)
         self.values = values
 
-    def prepare(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> Launch:
+    def _completed(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> _Named:
         for name, rule in self.values.items():
             named = named | {name: rule(self.by_name(arguments, named))}
-        return self.fn.prepare(grid, arguments, named)
+        return named
 
 
 class Autotuner(_Wrapper):
@@ -80,60 +105,79 @@ class Autotuner(_Wrapper):
         self.pre_hook = pre_hook or (lambda values, reset_only=False: None)
         self.post_hook = post_hook or (lambda values, exception: None)
         self._do_bench = do_bench
+        self.nargs: _Named = {}  # a derived class puts the positional arguments here
+        self.base_fn = _innermost(fn)
 
-    def prepare(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> Launch:
+    def _completed(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> _Named:
         values = self.by_name(arguments, named)
-
-        def launch_with(config: Config) -> Launch:
-            if twice := config.kwargs.keys() & values.keys():
-                raise ValueError(f"'{min(twice)}' is tuned, so the launch must not give it")
-            if config.pre_hook is not None:
-                config.pre_hook(values | config.all_kwargs())
-            return self.fn.prepare(grid, arguments, config.all_kwargs() | named)
-
         tensors = (getattr(value, "base", value) for value in values.values())
         key = (
             *(values.get(name) for name in self.keys),
             *((x.dtype, x.device) for x in tensors if isinstance(x, torch.Tensor)),
         )
         if key not in self.cache:
-            configs: Sequence[Config] = self.configs
-            if self.early_config_prune is not None and len(configs) > 1:
-                configs = self.early_config_prune(configs, self.by_name(arguments, {}), **named)
-            self.cache[key] = self._choose(configs, launch_with, values)
+            self.cache[key] = self._choose(grid, arguments, named)
         self.best_config = self.cache[key]
-        return launch_with(self.best_config)
+        return _configured(self.best_config, values) | named
 
-    def _choose(
-        self, configs: Sequence[Config], launch_with: Callable[[Config], Launch], values: _Named
-    ) -> Config:
+    def _choose(self, grid: Grid, arguments: Sequence[Any], named: _Named) -> Config:
+        configs: Sequence[Config] = self.configs
+        if len(configs) > 1:
+            configs = self._pruned(self.by_name(arguments, {}), named)
         if len(configs) == 1:
             return configs[0]
-        zeroed = [values[name] for name in self.reset_to_zero if values.get(name) is not None]
-        for tensor in zeroed:
-            tensor.detach().zero_()
         best, least = None, math.inf
         failure: Exception = ValueError("early_config_prune left no configuration")
         for config in configs:
             try:
-                launch = launch_with(config)
-            except (NotInFrozenCache, OutOfResources, StaticAssertionFailure) as error:
+                time = self._trial(config, grid, arguments, named)
+            except _UNFIT as error:
                 failure = error
                 continue
-            # The interpreter's times say nothing of a GPU's, and a capture runs nothing.
-            on_gpu = launch.kernel.device.type == "cuda"
-            if torch.cuda.is_current_stream_capturing() if on_gpu else self._do_bench is None:
+            if time is None:
                 best = config
                 break
-            named = [values[name] for name in self.restore_value if values.get(name) is not None]
-            with _restoring(_written_by(launch) + named + zeroed) as restore:
-                time = self._time(launch, restore, values | config.all_kwargs())
             if time < least:
                 best, least = config, time
         if best is None:
             raise failure
-        self.pre_hook(values | best.all_kwargs(), reset_only=True)
+        self.pre_hook(self.by_name(arguments, named) | best.all_kwargs(), reset_only=True)
         return best
+
+    def _pruned(self, positional: _Named, named: _Named) -> Sequence[Config]:
+        prune = self.early_config_prune
+        return self.configs if prune is None else list(prune(self.configs, positional, **named))
+
+    def _trial(
+        self, config: Config, grid: Grid, arguments: Sequence[Any], named: _Named
+    ) -> float | None:
+        """Its milliseconds, or None if it compiles but cannot be timed."""
+        values = self.by_name(arguments, named)
+        zeroed = [values[name] for name in self.reset_to_zero if values.get(name) is not None]
+        for tensor in zeroed:
+            tensor.detach().zero_()
+        launch = self.fn.prepare(grid, arguments, _configured(config, values) | named)
+        # The interpreter's times say nothing of a GPU's, and a capture runs nothing.
+        on_gpu = launch.kernel.device.type == "cuda"
+        if torch.cuda.is_current_stream_capturing() if on_gpu else self._do_bench is None:
+            return None
+        kept = [values[name] for name in self.restore_value if values.get(name) is not None]
+        with _restoring(_written_by(launch) + kept + zeroed) as restore:
+            return self._time(launch, restore, values | config.all_kwargs())
+
+    # A derived class with a `run` of its own searches with these two.
+
+    def prune_configs(self, kwargs: _Named) -> Sequence[Config]:
+        return self._pruned(self.nargs, kwargs)
+
+    def _bench(
+        self, *arguments: Any, config: Config, grid: Grid, warmup: bool = False, **named: Any
+    ) -> list[float]:
+        """One time stands for Triton's three quantiles."""
+        try:
+            return [self._trial(config, grid, arguments, named) or 0.0] * 3
+        except _UNFIT:
+            return [math.inf] * 3
 
     def _time(self, launch: Launch, restore: Callable[[], None], values: _Named) -> float:
         def trial() -> None:
@@ -150,6 +194,20 @@ class Autotuner(_Wrapper):
                 return _least_milliseconds(trial, restore)
         times = self._do_bench(from_the_start, quantiles=(0.5, 0.2, 0.8))
         return float(times[0] if isinstance(times, Sequence) else times)
+
+
+def _innermost(wrapper: Any) -> Any:
+    return wrapper if inspect.isfunction(wrapper) else _innermost(wrapper.fn)
+
+
+def _configured(config: Config, values: _Named) -> _Named:
+    """Runs its hook, and returns what it adds to a launch."""
+    if twice := config.kwargs.keys() & values.keys():
+        raise ValueError(f"'{min(twice)}' is tuned, so the launch must not give it")
+    added = config.all_kwargs()
+    if config.pre_hook is not None:
+        config.pre_hook(values | added)
+    return added
 
 
 def _written_by(launch: Launch) -> list[torch.Tensor]:
@@ -191,7 +249,7 @@ def _least_milliseconds(
 
 def heuristics(values: dict[str, Callable[[_Named], Any]]) -> Callable[[Launchable], Heuristics]:
     """Computes each named argument from the others."""
-    return lambda fn: Heuristics(fn, values)
+    return lambda fn: Heuristics(fn, getattr(fn, "arg_names", ()), values)
 
 
 def autotune(

@@ -1,4 +1,4 @@
-"""What libraries take from Triton's `tl.standard`."""
+"""Triton's `tl.standard`: the names of `tl`, and one more."""
 
 import operator
 
@@ -9,4 +9,4 @@ def _log2(n: int) -> int:
     return (operator.index(n) >> 1).bit_length()
 
 
-__getattr__ = missing_from("tl.standard")
+__getattr__ = missing_from("tl.standard", shares="octile.language")

@@ -2,10 +2,15 @@
 
 from octile._jit.arithmetic import abs
 from octile._jit.elementary import (
+    acos,
+    asin,
+    atan,
+    atan2,
     ceil,
     copysign,
     cos,
     div_rn,
+    div_rz,
     erf,
     exp,
     exp2,
@@ -13,6 +18,7 @@ from octile._jit.elementary import (
     finitef,
     floor,
     fma,
+    fmod,
     isinf,
     isnan,
     llrint,
@@ -24,6 +30,7 @@ from octile._jit.elementary import (
     rint,
     round,
     rsqrt,
+    signbit,
     sin,
     sqrt,
     sqrt_rn,
@@ -38,15 +45,21 @@ from octile._jit.elementary import fast_log as fast_logf
 from octile._jit.elementary import fast_log2 as fast_log2f
 from octile._jit.elementary import fast_sin as fast_sinf
 from octile._jit.elementary import fast_tanh as fast_tanhf
+from octile._jit.elementary import finitef as isfinited
 from octile._jit.elementary import rint as nearbyint
 from octile._jit.errors import missing_from
 
 __all__ = [
     "abs",
+    "acos",
+    "asin",
+    "atan",
+    "atan2",
     "ceil",
     "copysign",
     "cos",
     "div_rn",
+    "div_rz",
     "erf",
     "exp",
     "exp2",
@@ -61,6 +74,8 @@ __all__ = [
     "finitef",
     "floor",
     "fma",
+    "fmod",
+    "isfinited",
     "isinf",
     "isnan",
     "llrint",
@@ -73,6 +88,7 @@ __all__ = [
     "rint",
     "round",
     "rsqrt",
+    "signbit",
     "sin",
     "sqrt",
     "sqrt_rn",
