@@ -22,18 +22,20 @@ std::optional<Fingerprint> result_of_winner(const std::vector<CandidateState>& c
   return trial.result(found - candidates.begin(), ignored);
 }
 
-// A tie goes to the better guess.
-const Fingerprint& commonest(const Results& results) {
-  const Fingerprint* best = &results.begin()->second;
+// Among the proven candidates. A tie goes to the better guess.
+std::optional<Fingerprint> commonest(const std::vector<CandidateState>& candidates,
+                                     Results results) {
+  std::erase_if(results, [&](const auto& entry) { return candidates[entry.first].is_unproven; });
+  std::optional<Fingerprint> best;
   std::size_t most = 0;
   for (const auto& [position, result] : results) {
     std::size_t votes = 0;
     for (const auto& other : results) votes += agree(other.second, result) ? 1 : 0;
     if (votes > results.size() / 2) return result;
-    if (votes > most) best = &result;
+    if (!best || votes > most) best = result;
     most = std::max(most, votes);
   }
-  return *best;
+  return best;
 }
 
 }  // namespace
@@ -42,7 +44,7 @@ void recall(std::vector<CandidateState>& candidates, const std::vector<Timing>& 
   for (CandidateState& candidate : candidates) {
     const auto found = std::ranges::find(known, candidate.timing.candidate, &Timing::candidate);
     if (found != known.end() && found->digest == candidate.timing.digest)
-      candidate = {*found, true};
+      candidate.timing = *found, candidate.settled = true;
   }
 }
 
@@ -56,14 +58,15 @@ std::size_t search(std::vector<CandidateState>& candidates, const Trial& trial) 
   }
   if (results.empty()) return 0;
 
-  const std::optional<Fingerprint> trusted = result_of_winner(candidates, trial);
-  const Fingerprint& reference = trusted ? *trusted : commonest(results);
+  std::optional<Fingerprint> reference = result_of_winner(candidates, trial);
+  if (!reference) reference = commonest(candidates, results);
+  if (!reference) return 0;
   std::vector<std::size_t> right;
   for (const auto& [position, result] : results) {
-    auto& [timing, settled] = candidates[position];
-    timing.error = distance(result, reference);
-    settled = !agree(result, reference);
-    if (settled) {
+    Timing& timing = candidates[position].timing;
+    timing.error = distance(result, *reference);
+    if (!agree(result, *reference)) {
+      candidates[position].settled = true;
       timing.failure = fmt::format("its result is off by {:.1e}", timing.error);
     } else {
       right.push_back(position);

@@ -12,7 +12,8 @@ namespace octile::autotune {
 // What a search knows of a candidate. They stand in their op's order, best guess first.
 struct CandidateState {
   Timing timing;
-  bool settled = false;  // timed before, or known to fail
+  bool settled = false;      // timed before, or known to fail
+  bool is_unproven = false;  // as in ops::Candidate
 };
 
 // How a search runs candidates, which it names by their position.
@@ -26,7 +27,7 @@ struct Trial {
 void recall(std::vector<CandidateState>& candidates, const std::vector<Timing>& known);
 
 // Settles the rest. A candidate is timed only if its result agrees with the earlier winner's, or
-// where there is none with the one that most candidates give. Returns how many were timed.
+// where there is none with the one that most proven candidates give. Returns how many were timed.
 std::size_t search(std::vector<CandidateState>& candidates, const Trial& trial);
 
 std::vector<Timing> settled_timings(const std::vector<CandidateState>& candidates);

@@ -109,8 +109,8 @@ ops::Candidate choose(const AnyProblem& problem, const Target& target, const Cac
 
   if (allowed == Winners::all) {
     const auto row = shipped_row(table_key(key));
-    if (row != shipped_table().end() && find(row->second) != offered.end())
-      return *find(row->second);
+    const auto shipped = row != shipped_table().end() ? find(row->second) : offered.end();
+    if (shipped != offered.end() && !shipped->is_unproven) return *shipped;
   }
   return offered.front();
 }

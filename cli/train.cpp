@@ -58,7 +58,7 @@ class Train final : public Command {
             "--compare makes two runs, so it takes neither --out nor --resume");
     train::Request request = request_;
     // There the default is BF16.
-    if (compare_ && device.target().emulates_fp8())
+    if (compare_ && device.info().emulates_fp8())
       request.flags.insert(request.flags.begin(), {"precision", "--compare", {"fp8"}});
     Job job = prepare_job(request, device.info(), ranks);
     require(!compare_ || device.target().has_fp8(), "--compare needs FP8, which {} lacks",

@@ -79,9 +79,10 @@ class Warmup final : public Command {
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }
-    if (folder_.empty()) return model_calls(device, prepare_job(request_, device.info()));
     const train::Job job =
-        train::prepare_dry_run(folder_, device.info(), prepare_cached, folder_of_model);
+        folder_.empty()
+            ? prepare_job(request_, device.info())
+            : train::prepare_dry_run(folder_, device.info(), prepare_cached, folder_of_model);
     for (const std::string& line : job.notices) notice(line);
     return model_calls(device, job);
   }

@@ -33,6 +33,9 @@ struct Plan {
 struct Candidate {
   std::string name;  // stable, and unique among the problem's candidates
   std::function<Plan()> build;
+  // It has run on no card that we test on. So it is never a shipped winner, nor the reference with
+  // which the tuner compares the others.
+  bool is_unproven = false;
 };
 
 // A problem is a plain struct, with

@@ -94,6 +94,14 @@ bool Target::has(Feature feature) const {
   return !is_cpu() && (architecture_for(capability).features & set_of(feature)) != 0;
 }
 
+bool Target::emulates_fp8(int card) const {
+  const auto has_only_tcgen05 = [&](const Architecture& row) {
+    return row.features == kBlackwell && row.capability / 10 == card / 10;
+  };
+  return has(fp8_mma) &&
+         (!has(native_fp8_mma) || std::ranges::any_of(kArchitectures, has_only_tcgen05));
+}
+
 int Target::ptx_version() const { return architecture_for(capability).ptx_version; }
 
 bool Target::is_architecture_specific() const { return architecture_for(capability).is_specific; }

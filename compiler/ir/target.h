@@ -51,10 +51,9 @@ struct Target {
   [[nodiscard]] bool has_bf16_mma() const { return has(Feature::bf16_mma); }
   // Whether FP8 kernels can run: on tensor cores, or emulated on the CPU.
   [[nodiscard]] bool has_fp8() const { return is_cpu() || has(Feature::fp8_mma); }
-  // Whether they run, but are no faster than BF16 ones.
-  [[nodiscard]] bool emulates_fp8() const {
-    return has(Feature::fp8_mma) && !has(Feature::native_fp8_mma);
-  }
+  // Whether they run, but are no faster than BF16 ones. Give the compute capability of a `card`
+  // that runs an older target's PTX.
+  [[nodiscard]] bool emulates_fp8(int card = 0) const;
   // A kernel should ask for the features that it needs instead.
   [[nodiscard]] bool is_hopper() const { return capability == 90; }
 

@@ -26,10 +26,14 @@ ir::Shape bulk_box(const SharedLayout& layout, ir::Shape view) {
 void bulk_load(const Threads& threads, const BulkTile& from, const Window& to, Reg barrier,
                int programs) {
   const auto rank = static_cast<int>(from.indices.size());
+  // On sm_120 a copy to the cluster's memory is a call into the driver. The other form is
+  // PTX 8.6's.
+  const bool is_local = programs == 1 && threads.target().ptx_version() >= 86;
   const std::string instruction = fmt::format(
-      "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} "
+      "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{} "
       "[$0], [$1, {}], [${}]{};",
-      rank, programs > 1 ? ".multicast::cluster" : "", operand_list(2, rank), 2 + rank,
+      rank, is_local ? "cta" : "cluster", programs > 1 ? ".multicast::cluster" : "",
+      operand_list(2, rank), 2 + rank,
       programs > 1 ? fmt::format(", {}", (1 << programs) - 1) : "");
   threads.in_leader([&] {
     for_each_panel(to, from, [&](Regs operands) {

@@ -273,7 +273,7 @@ std::vector<Config> shortlist(const GemmProblem& p, const Target& target,
 }
 
 // On sm_120 that instruction is reported to have twice the rate of the plain one. These come last,
-// so one runs only after the tuner has compared its result with the first candidate's.
+// so that only tuning can choose one.
 void add_block_scaled_mma(std::vector<Config>& configs) {
   for (Config config : std::vector(configs)) {
     config.block_scaled_mma = true;
@@ -327,7 +327,8 @@ std::vector<Candidate> candidates(const GemmProblem& asked, const Target& device
   std::vector<Candidate> offered;
   offered.reserve(configs.size());
   for (const gemm::Config& config : configs) {
-    offered.push_back({config.name(), [=] { return gemm::build(problem, config, target); }});
+    offered.push_back({config.name(), [=] { return gemm::build(problem, config, target); },
+                       config.block_scaled_mma});
   }
   return offered;
 }

@@ -124,6 +124,8 @@ void octile_finish(const Host* host) {
 
 bool octile_has_fp8(const Host* host) { return host->device->target().has_fp8(); }
 
+bool octile_emulates_fp8(const Host* host) { return host->device->info().emulates_fp8(); }
+
 bool octile_call(const Host* host, void* stream, bool is_capturing, const char* function,
                  const char* names, const std::int64_t* words, std::size_t count,
                  std::int64_t* results, std::size_t capacity) {

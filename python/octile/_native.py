@@ -28,6 +28,7 @@ def _declare(name: str, result: Any, *parameters: Any) -> Any:
 _open = _declare("octile_open", c_void_p, c_char_p, c_void_p, c_bool, c_bool)
 _finish = _declare("octile_finish", None, c_void_p)
 _has_fp8 = _declare("octile_has_fp8", c_bool, c_void_p)
+_emulates_fp8 = _declare("octile_emulates_fp8", c_bool, c_void_p)
 _WHAT = (
     *(c_char_p, c_char_p, c_void_p, c_size_t),  # which function, on which arguments
     *(c_void_p, c_size_t),  # room for the results
@@ -108,6 +109,7 @@ class Device:
         self._device, self._index = device, device.index if device.type == "cuda" else None
         self._host = self._open_host(deterministic=False)
         self.has_fp8: bool = _has_fp8(self._host)
+        self.emulates_fp8: bool = _emulates_fp8(self._host)
         # For what kernels record and nothing reads.
         self.sink = torch.empty(2, dtype=torch.float32, device=device)
 

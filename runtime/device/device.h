@@ -27,6 +27,7 @@ struct DeviceInfo {
   bool can_launch = true;  // false when only compiling ahead
 
   [[nodiscard]] bool is_gpu() const { return capability != 0; }
+  [[nodiscard]] bool emulates_fp8() const { return target.emulates_fp8(capability); }
 };
 
 // A GPU or the CPU, behind one interface. Thread-safe. It must outlive its streams and tensors.

@@ -32,9 +32,9 @@ std::optional<Target> forced_target(const std::string& arch) {
   return target;
 }
 
-std::string describe_path(const Target& target) {
+std::string describe_path(const Target& target, int capability) {
   if (target.has(Feature::wgmma)) return "FP8 on wgmma and TMA";
-  if (target.emulates_fp8()) return "BF16 on mma.sync; FP8 is emulated there, and is no faster";
+  if (target.emulates_fp8(capability)) return "FP8 is emulated, and is no faster than BF16";
   if (target.has_fp8()) return "FP8 on mma.sync";
   return fmt::format("FP8 is off, since it needs compute capability 8.9; {}",
                      target.has_bf16_mma() ? "BF16 on mma.sync" : "FP16 or FP32, untuned");
@@ -55,9 +55,9 @@ std::unique_ptr<Device> open_card(int index, const std::optional<Target>& forced
   if (is_forced) target = *forced;
   target.multiprocessors = card->attribute(cuda::kMultiprocessorCount);
   target.shared_bytes = std::min(target.shared_bytes, shared_bytes);
-  std::string path = is_forced
-                         ? fmt::format("{} was asked for: {}", target.name(), describe_path(target))
-                         : fmt::format("{}: {}", which, describe_path(target));
+  std::string path = is_forced ? fmt::format("{} was asked for: {}", target.name(),
+                                             describe_path(target, capability))
+                               : fmt::format("{}: {}", which, describe_path(target, capability));
   return cuda::make_device(std::move(card), target, std::move(path), options.settings);
 }
 
@@ -70,7 +70,9 @@ std::unique_ptr<Device> open_without_card(std::string_view cause, std::optional<
   }
   if (options.may_compile_ahead) {
     return make_ahead_device(
-        *forced, fmt::format("{}: compiling ahead for {}, without timing", cause, forced->name()),
+        *forced,
+        fmt::format("{}: compiling ahead for {} with {} multiprocessors, without timing", cause,
+                    forced->name(), forced->multiprocessors),
         options.settings);
   }
   forced->multiprocessors = kCheckedMultiprocessors;

@@ -186,16 +186,16 @@ void note_unknown_keys(Job& job) {
 }
 
 // Where FP8 is no faster, it must be asked for.
-void choose_precision(Job& job, const Assignments& assignments, const Target& target) {
+void choose_precision(Job& job, const Assignments& assignments, const DeviceInfo& device) {
   Precision& precision = job.config.options.precision;
-  precision = supported_precision(precision, target);
+  precision = supported_precision(precision, device.target);
   // The microscaling recipes multiply in BF16 anyway.
   if (job.config.options.recipe.is_microscaled()) return;
-  if (!target.emulates_fp8() || find_assignment(assignments, "precision") != nullptr) return;
+  if (!device.emulates_fp8() || find_assignment(assignments, "precision") != nullptr) return;
   precision = Precision::bf16;
   job.notices.push_back(fmt::format(
       "training in BF16, since Octile's FP8 is only emulated on {}; --precision fp8 overrules that",
-      target.name()));
+      device.is_gpu() ? device.name : device.target.name()));
 }
 
 WeightsFormat choose_format(Job& job) {
@@ -245,7 +245,7 @@ Job prepare(Request request, const DeviceInfo& device) {
   constexpr float kLoraRate = 2e-4F;
   if (job.config.lora && job.initial && find_assignment(given, "lr") == nullptr)
     job.config.schedule.rate = std::max(job.config.schedule.rate, kLoraRate);
-  choose_precision(job, assignments, device.target);
+  choose_precision(job, assignments, device);
   require(job.config.options.memory != Memory::lean || device.target.is_cpu() ||
               device.target.has_bf16_mma(),
           "--memory lean needs BF16, which {} lacks", device.target.name());

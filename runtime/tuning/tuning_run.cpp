@@ -153,6 +153,7 @@ std::vector<TuningRun> prepare_tuning(Device& device, std::span<const autotune::
     TuningRun tuning{call, std::vector<autotune::CandidateState>(count), {count, nullptr}};
     for (std::size_t i = 0; i < count; ++i) {
       tuning.candidates[i].timing.candidate = offered[i].name;
+      tuning.candidates[i].is_unproven = offered[i].is_unproven;
       builds.push_back({runs.size(), i, std::move(offered[i])});
     }
     runs.push_back(std::move(tuning));

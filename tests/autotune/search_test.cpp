@@ -15,12 +15,13 @@ struct Heat {
   struct Runner {
     float result;
     double milliseconds;
+    bool is_unproven = false;
   };
 
   std::string winner(const std::vector<Timing>& known = {}) {
     candidates.clear(), timed.clear();
     for (std::size_t i = 0; i < runners.size(); ++i)
-      candidates.push_back({{std::to_string(i), "digest"}});
+      candidates.push_back({{std::to_string(i), "digest"}, false, runners[i].is_unproven});
     recall(candidates, known);
     search(candidates, {[&](std::size_t i, std::string& failure) -> std::optional<Fingerprint> {
                           if (runners[i].result < 0) return failure = "no room", std::nullopt;
@@ -49,6 +50,12 @@ TEST(Search, AWrongCandidateIsNeitherTimedNorChosenEvenIfItComesFirst) {
   EXPECT_THAT(heat.timed, ElementsAre(1, 2));
   EXPECT_THAT(heat.candidates[0].timing.failure, HasSubstr("off by 1.0e+00"));
   EXPECT_EQ(heat.candidates[3].timing.failure, "no room");
+}
+
+TEST(Search, UnprovenCandidatesWinOnlyByAgreeingWithAProvenOne) {
+  EXPECT_EQ((Heat{{{1, 3}, {5, 1, true}, {5, 1, true}}}.winner()), "0");
+  EXPECT_EQ((Heat{{{1, 3}, {1, 1, true}}}.winner()), "1");
+  EXPECT_EQ((Heat{{{-1, 3}, {5, 1, true}, {5, 1, true}}}.winner()), "none");
 }
 
 TEST(Search, NobodyWinsIfNoResultIsFinite) {

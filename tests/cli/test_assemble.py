@@ -224,6 +224,15 @@ class Assemble(CommandTest):
             for name, log in self.assemble(arch, self.compiled(arch, gemm), NEWEST):
                 self.assertIn(" 0 bytes spill stores", log, f"{name}, for {arch}")
 
+    def test_tma_on_sm_120_calls_no_driver(self) -> None:
+        gemm = "gemm --dtype=e4m3 --shape=64x128x4096"
+        hopper = self.lines("compile", "--arch=sm_90a", "--emit=ir", *gemm.split())[0]["text"]
+        self.write("tma.ir", hopper.encode())
+        kernels = self.compiled("sm_120", "tma.ir")
+        self.assertIn("cp.async.bulk.tensor", "".join(kernels))
+        for name, log in self.assemble("sm_120a", kernels, NEWEST):
+            self.assertIn(" 0 bytes stack frame", log, name)
+
     def test_the_block_scaled_instruction_is_not_used_untuned(self) -> None:
         gemm = "gemm --dtype=e4m3 --shape=4096x4096x4096"
         self.assertNotIn("block_scale", "".join(self.compiled("sm_120", gemm)))

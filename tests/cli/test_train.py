@@ -163,6 +163,11 @@ class Train(CommandTest):
             self.assertEqual("only emulated" in errors, precision == "bf16")
             self.assertAlmostEqual(summary["final_loss"], expected, delta=0.02)
 
+    def test_a_warm_up_names_what_it_assumes(self) -> None:
+        _, errors = self.octile("warmup", "--device=cpu", "--arch=sm_100", "--preset=tiny")
+        self.assertIn("training in BF16", errors)
+        self.assertIn("with 148 multiprocessors", errors)
+
     def test_a_lean_run_moves_between_targets_with_and_without_fp8(self) -> None:
         data = self.write("a.txt", TEXT[:90])
         lean = ("train", "--memory=lean", "--batch=1", "--seq=8", "--data", data)

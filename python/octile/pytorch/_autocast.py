@@ -169,7 +169,12 @@ class Numerics(NamedTuple):
 
 @torch.compiler.assume_constant_result
 def _has_fp8(device: torch.device) -> bool:
-    return device.type == "meta" or device_of(device).has_fp8
+    if device.type == "meta":
+        return True
+    native = device_of(device)
+    if native.emulates_fp8:
+        warnings.warn(f"FP8 is emulated on {device}, and is no faster than BF16", stacklevel=1)
+    return native.has_fp8
 
 
 def is_autocast_enabled(x: torch.Tensor) -> bool:

@@ -42,6 +42,7 @@ TEST_F(CudaTest, EachGenerationGetsItsPath) {
   const std::vector<std::tuple<int, std::string, std::string>> paths = {
       {90, "sm_90a", "FP8 on wgmma"},      {89, "sm_89", "FP8 on mma.sync"},
       {120, "sm_120a", "FP8 on mma.sync"}, {100, "sm_100a", "FP8 is emulated"},
+      {107, "sm_89", "FP8 is emulated"},   {130, "sm_89", "FP8 on mma.sync"},
       {86, "sm_86", "FP8 is off"},         {80, "sm_80", "BF16 on mma.sync"},
       {75, "sm_75", "FP8 is off"},         {70, "cpu", "7.0 is too old"}};
   for (const auto& [capability, target, words] : paths) {
@@ -60,6 +61,7 @@ TEST_F(CudaTest, AForcedPathKeepsTheCardsMultiprocessorsAndTheSmallerSharedMemor
   driver.capability = 100;
   EXPECT_REJECTS(open("auto", "sm_90a"), "10.0 and cannot run sm_90a");
   EXPECT_EQ(open("cuda", "sm_89")->target().name(), "sm_89");
+  EXPECT_TRUE(open("cuda", "sm_89")->info().emulates_fp8());
 }
 
 TEST_F(CudaTest, AutoFallsBackWhereCudaRefusesAndBothNameTheCause) {
