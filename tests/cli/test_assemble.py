@@ -225,11 +225,13 @@ class Assemble(CommandTest):
                 self.assertIn(" 0 bytes spill stores", log, f"{name}, for {arch}")
 
     def test_tma_on_sm_120_calls_no_driver(self) -> None:
-        gemm = "gemm --dtype=e4m3 --shape=64x128x4096"
-        hopper = self.lines("compile", "--arch=sm_90a", "--emit=ir", *gemm.split())[0]["text"]
-        self.write("tma.ir", hopper.encode())
-        kernels = self.compiled("sm_120", "tma.ir")
-        self.assertIn("cp.async.bulk.tensor", "".join(kernels))
+        """No op uses TMA there, but the manual's pipelined GEMM does."""
+        command = [Path(OCTILE).parent / "check_kernels", "ptx", "sm_120"]
+        modules = re.split(
+            r"^(?=\.version)", subprocess.check_output(command, text=True), flags=re.M
+        )
+        kernels = {ptx: "the pipelined GEMM" for ptx in modules if "cp.async.bulk.tensor" in ptx}
+        self.assertEqual(len(kernels), 1)
         for name, log in self.assemble("sm_120a", kernels, NEWEST):
             self.assertIn(" 0 bytes stack frame", log, name)
 
