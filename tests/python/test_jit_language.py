@@ -51,6 +51,74 @@ class Arithmetic(JitTest):
         x = reals(16, dtype=bfloat16)
         self.assert_gives(named, [x], x.float() * 0.1 - 24 - 4, atol=1e-5)
 
+    def test_uint64_has_no_sign(self):
+        @octile.jit
+        def table(x, y, out, floats, BIG: tl.constexpr, big):
+            i = tl.arange(0, 64)
+            a, b = tl.load(x + i), tl.load(y + i)
+            rows = a // b, a % b, a >> b % 64, a < b, tl.maximum(a, b), tl.min(a), tl.max(a)
+            rows += a * BIG + big, a.to(tl.int64) >> b % 64, tl.load(floats + i).to(tl.uint64)
+            for row in tl.static_range(len(rows)):
+                tl.store(out + row * 64 + i, rows[row])
+            tl.store(floats + i, a)
+
+        values = 1, 7, 2**32 + 5, 2**63 - 1, 2**63, 2**63 + 2**39 + 1, 2**64 - 9, 2**64 - 1
+        pairs, big = [(a, b) for a in values for b in values], 2**64 - 16
+        x, y = (tensor(side, torch.uint64) for side in zip(*pairs, strict=True))
+        floats, out = tensor([-3, 2.5, 2**63 + 2**41, 1e30] * 16), zeros(10, 64, dtype=int64)
+        table[(1,)](x, y, out.view(torch.uint64), floats, big, big)
+        casts = [0, 2, 2**63 + 2**41, 2**64 - 1] * 16
+        for (a, b), cast, column in zip(pairs, casts, out.T.tolist(), strict=True):
+            signed = a - 2**64 * (a >= 2**63)
+            expected = a // b, a % b, a >> b % 64, a < b, max(a, b), 1, 2**64 - 1
+            expected += a * big + big, signed >> b % 64, cast
+            self.assertEqual([n % 2**64 for n in column], [n % 2**64 for n in expected])
+        nearest = [1, 7, 2**32, 2**63, 2**63, 2**63 + 2**40, 2**64, 2**64]
+        self.assertEqual(floats[::8].tolist(), nearest)
+
+    def test_a_huge_float_saturates_an_integer(self):
+        n = integers(0, 9, 4)
+        self.assert_gives(
+            lambda n: tl.full([4], -1e30, n.dtype), [n], tensor([-(2**31)] * 4, int32)
+        )
+
+    def test_one_instruction_of_inline_assembly(self):
+        def running(text, constraints):
+            return lambda *x: tl.inline_asm_elementwise(text, constraints, x, tl.float32, True, 1)
+
+        x, tiny = tensor([0.25, 0.5, 1.5, 3]), tensor([2**-127, -(2**-127), 2**-126, 4])
+        for name, expected in (
+            *(("ex2", x.exp2()), ("lg2", x.log2()), ("sin", x.sin()), ("cos", x.cos())),
+            *(("tanh", x.tanh()), ("rcp", 1 / x), ("rsqrt", x.rsqrt()), ("sqrt", x.sqrt())),
+        ):
+            self.assert_gives(running(f"{name}.approx.f32 $0, $1;", "=f,f"), [x], expected, 0, 1e-3)
+        power = running("ex2.approx.f32 $0, $1;", "=f,f")
+        self.assert_gives(power, [tensor([-130, -126])], tensor([2**-130, 2**-126]), rtol=1e-5)
+        product = running("{\n mul.rn.ftz.f32 $0,$1,$2;\n}", "=r, r, r")
+        self.assert_gives(product, [tiny, x * 4 - 2], tensor([0, 0, 2**-124, 40]))
+        self.assert_gives(running("sub.rn.f32 $0, $1, $2;", "=f,f,f"), [x, x * 3], x * -2)
+
+    def test_a_scaled_product_decodes_each_format(self):
+        sizes = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
+        codes, a = integers(0, 16, 64, 16), integers(-4, 5, 16, 64).float()
+        b = tensor(sizes + [-size for size in sizes])[codes]
+        a_scale, b_scale = (integers(125, 130, 16, 2, dtype=uint8) for _ in range(2))
+        b_scale[3, 1] = 255
+        a_factor, b_factor = (2 ** (s - 127.0).repeat_interleave(32, 1) for s in (a_scale, b_scale))
+        b_factor[3, 32:] = math.nan
+        along_k = (codes[::2] + 16 * codes[1::2]).to(uint8)
+        along_n = (codes[:, ::2] + 16 * codes[:, 1::2]).to(uint8)
+        self.assert_gives(
+            lambda a, s, b, t: tl.dot_scaled(a, s, "e4m3", b, t, "e2m1"),
+            [a.to(torch.float8_e4m3fn).view(uint8), a_scale, along_k, b_scale],
+            ((a * a_factor).double() @ (b * b_factor.T).double()).float(),
+        )
+        self.assert_gives(
+            lambda a, b, t, c: tl.dot_scaled(a, None, "bf16", b, t, "e2m1", c, rhs_k_pack=False),
+            [a.bfloat16(), along_n, b_scale, zeros(16, 16) + 1],
+            (a.double() @ (b * b_factor.T).double()).float() + 1,
+        )
+
     def test_division_truncates(self):
         a, b = integers(-99, 99, 32), integers(1, 9, 32) * tensor([1, -1] * 16, int32)
         self.assert_gives(lambda a, b: a // b, [a, b], a.div(b, rounding_mode="trunc"))
@@ -374,6 +442,19 @@ class Memory(JitTest):
             self.assertEqual(x.tolist(), before.tolist())
             self.assertEqual(y[1, :, 8:].tolist(), (before[1, :, 8:] + 1).tolist())
             self.assertEqual(y[1, :, :8].unique().tolist() + y[0].unique().tolist(), [1, 1])
+
+    def test_a_descriptor_gathers_and_scatters_rows(self):
+        @octile.jit
+        def move(x, y, rows):
+            i = tl.arange(0, 8)
+            y.scatter(x.gather(tl.load(rows + i), 8), 7 - i, 8)
+
+        rows = tensor([0, 4, -1, 4, 9, 2, 1, 3], int32)
+        for width in (20, 21):  # the first makes tensors of the IR
+            x, y = reals(5, width), zeros(7, width) + 1
+            move[(1,)](*(octile.TensorDescriptor.from_tensor(t, [1, 16]) for t in (x, y)), rows)
+            tails = [x[row, 8:].tolist() if 0 <= row < 5 else [0] * (width - 8) for row in rows]
+            self.assertEqual(y.tolist(), [[1] * 8 + tail for tail in tails[:0:-1]])
 
     def test_a_descriptor_does_not_give_its_pointer_away(self):
         @octile.jit

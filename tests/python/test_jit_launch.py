@@ -20,6 +20,7 @@ import torch
 import octile
 import octile.language as tl
 from jit_case import JitTest, integers, reals, zeros
+from octile.language.extra import libdevice
 from twins import DEVICE
 
 STEP = tl.constexpr(1)
@@ -337,13 +338,44 @@ class Products(JitTest):
             torch.testing.assert_close(y, (x.double() @ x.double()).float(), rtol=0, atol=error)
             self.assertEqual(".tf32" in ptx_of(square, x, y, precision), precision is None)
 
+    def test_a_product_is_rounded_before_its_sum_if_asked(self):
+        @octile.jit
+        def plain(x):
+            tl.store(x, tl.load(x) * tl.load(x) + tl.load(x + 1))
+
+        @octile.jit
+        def spelled(x):
+            a, b = tl.load(x), tl.load(x + 1)
+            tl.store(x, libdevice.mul_rn(a, a) + b)
+            tl.store(x + 1, libdevice.add_rn(a * b, a) + libdevice.sub_rn(b, b * b))
+
+        for kernel, options in (plain, {"enable_fp_fusion": False}), (spelled, {}):
+            x = torch.tensor([1 + 2**-12, -1], device=DEVICE)
+            kernel[(1,)](x, **options)
+            self.assertEqual(x[0].item(), 2**-11)  # without the 2**-24 of the exact square
+        self.assertEqual(x[1].item(), -2)
+        self.assertIn("add.f32", ptx_of(plain, x, enable_fp_fusion=False))
+
 
 class Refusals(JitTest):
     def test_each_names_the_file_the_line_and_the_cause(self):
         folder = self.new_folder()
         for number, (body, cause) in enumerate(
             (
-                ("tl.dot_scaled(i, i)", "Octile lacks tl.dot_scaled"),
+                ("tl.map_elementwise(i, i)", "Octile lacks tl.map_elementwise"),
+                ("x.to(tl.pointer_type(tl.float64))", "Octile lacks the type fp64"),
+                ("y = 2**64", "does not fit in 64 bits"),
+                ("tl.atomic_max(x.to(tl.pointer_type(tl.uint64)), 1)", "atomic max of uint64"),
+                ("tl.make_tensor_descriptor(x, [4], [1], [4]).y", "lacks a descriptor's 'y'"),
+                ("tl.dot_scaled(i, None, 'e3m2', i, None, 'e3m2')", "unknown format 'e3m2'"),
+                (
+                    "tl.inline_asm_elementwise('brev.b32 $0, $1;', '=r,r', [i], i.dtype, True, 1)",
+                    "lacks the inline assembly 'brev.b32",
+                ),
+                (
+                    "tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [i], i.dtype, True, 1)",
+                    "anything but single fp32",
+                ),
                 ("i.dtype.kind()", "Octile lacks a type's 'kind'"),
                 ("tl.exp(y=0.5)", "exp has no parameter 'y'"),
                 ("tl.topk(i, 8)", "fewer than 8 elements"),

@@ -30,6 +30,7 @@ ELEMENTS = {
     torch.bfloat16: dtypes.bfloat16,
     torch.float32: dtypes.float32,
 }
+_POINTEES = ELEMENTS | {torch.uint64: dtypes.uint64}  # which the IR alone would take for signed
 
 
 @dataclass
@@ -123,6 +124,8 @@ def add_forms(
         elif isinstance(value, int | float | numbers.Real):
             word = int(value) if isinstance(value, int | numbers.Integral) else float(value)
             forms.append(_number_form(bool(word) if kind is bool else word, rule))
+            if isinstance(word, int) and word >= 2**63:
+                word -= 2**64  # since every integer is packed as signed
         else:
             forms.append(_compound_form(value, rule, slots, words))
             continue
@@ -185,9 +188,8 @@ def _number_form(value: dtypes.Number, rule: Rule) -> Form:
     if isinstance(value, bool):
         given = dtypes.int1
     elif isinstance(value, int):
-        if not -(2**63) <= value < 2**63:
-            raise ValueError(f"{value} does not fit in int64")
-        given = dtypes.int32 if -(2**31) <= value < 2**31 else dtypes.int64
+        given = dtypes.type_of_number(value)
+        given = dtypes.int64 if given == dtypes.uint32 else given
     else:
         given = dtypes.float32
     named = getattr(
@@ -225,9 +227,11 @@ class Receiver:
                     builder().parameters.append(base.memory.as_tensor)
                 return make_tensor_descriptor(base, shape, strides, block_shape, padding)
             case "pointer", given, is_aligned, _:
-                if given not in ELEMENTS:
+                if given not in _POINTEES:
                     raise TypeError(f"{self._kernel}: '{name}': Octile lacks kernels on {given}")
-                memory = builder().parameter(name, next(self._slots), ELEMENTS[given], pointer=True)
+                memory = builder().parameter(
+                    name, next(self._slots), _POINTEES[given], pointer=True
+                )
                 memory.is_aligned = is_aligned
                 return Pointer.to_start(memory)
             case "one", declared:
@@ -237,4 +241,6 @@ class Receiver:
         parameter = builder().parameter(name, next(self._slots), given, pointer=False)
         number = emit(f"argument {parameter.name}", given)
         # This changes no bit, but shows the compiler which are zero.
-        return converted(number & -VECTOR_BYTES if is_multiple else number, declared)
+        return converted(
+            number & converted(-VECTOR_BYTES, given) if is_multiple else number, declared
+        )

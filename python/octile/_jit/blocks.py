@@ -37,7 +37,15 @@ def _place(whole: Parameter, offsets: Any) -> str:
     origin = _for_each_axis(offsets, whole.rank)
     if any(x.numel != 1 for x in origin):
         raise TypeError(f"a block's offsets are single integers, not {offsets!r}")
-    indices = (x if x.dtype == int32 else converted(x, int64) for x in origin)
+    return _indexed(whole, origin)
+
+
+def _place_of_rows(whole: Parameter, rows: tensor, column: Any) -> str:
+    return _indexed(whole, [rows, *_wide(column, 1)])
+
+
+def _indexed(whole: Parameter, at: Sequence[tensor]) -> str:
+    indices = (x if x.dtype == int32 else converted(x, int64) for x in at)
     return f"{whole.name}[{', '.join(str(x.value) for x in indices)}]"
 
 
@@ -92,6 +100,36 @@ class tensor_descriptor(Compound):
         pointer, mask = self.block_at(offsets)
         update_through("add", pointer, value, mask, "relaxed")
         return None
+
+    def gather(self, x_offsets: Any, y_offset: Any) -> tensor:
+        rows, shape = self._rows(x_offsets)
+        if whole := self._base.memory.as_tensor:
+            return emit(f"load {_place_of_rows(whole, rows, y_offset)}", self.dtype, shape)
+        return load_through(*self._rows_at(rows, y_offset), _padding(self.padding))
+
+    def scatter(self, value: Any, x_offsets: Any, y_offset: Any) -> None:
+        rows, shape = self._rows(x_offsets)
+        block = broadcast(converted(value, self.dtype), shape)
+        if whole := self._base.memory.as_tensor:
+            whole.is_written = True
+            return builder().act(f"store {block.value} to {_place_of_rows(whole, rows, y_offset)}")
+        pointer, mask = self._rows_at(rows, y_offset)
+        return store_through(pointer, block, mask)
+
+    def _rows(self, offsets: Any) -> tuple[tensor, Shape]:
+        """The rows' numbers as a column, and the shape of what they hold."""
+        rows, block = as_tensor(offsets), list(self.block_shape)
+        if block[:-1] != [1] or len(rows.shape) != 1 or not rows.dtype.is_int():
+            raise TypeError(f"expected integers and a block of one row, not {rows!r} and {block}")
+        return rows[:, None], (rows.numel, block[1])
+
+    def _rows_at(self, rows: tensor, column: Any) -> tuple[Pointer, Any]:
+        pointer, mask = self.block_at((0, column), checked=[1])
+        rows = converted(rows, int64)
+        return pointer + rows * self.strides[0], mask & (rows >= 0) & (rows < self.shape[0])
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"Octile lacks a descriptor's '{name}'")
 
     def _write(self, operation: str, whole: Parameter, offsets: Any, value: Any) -> None:
         whole.is_written = True

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from octile._jit.dtypes import int1
+from octile._jit.dtypes import int1, uint64
 from octile._jit.errors import lacking
 from octile._jit.ir import builder, quoted
 from octile._jit.pointer import Pointer
@@ -23,6 +23,8 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
         raise lacking("device_print's `hex`")
     for value in args or (0,):
         shown = value.address() if isinstance(value, Pointer) else as_tensor(value)
+        if shown.dtype == uint64:
+            raise lacking("device_print of uint64")
         builder().act(f"print {quoted(prefix)}, {shown.value}")
 
 

@@ -133,13 +133,13 @@ int64 = dtype("int64", 64, "i64")
 uint8 = dtype("uint8", 8, "u8")
 uint16 = dtype("uint16", 16, "u16")
 uint32 = dtype("uint32", 32, "u32")
+uint64 = dtype("uint64", 64, "i64")  # tensor.py does what depends on the sign
 float8e4nv = dtype("fp8e4nv", 8, "e4m3")
 float8e5 = dtype("fp8e5", 8, "e5m2")
 float16 = dtype("fp16", 16, "f16")
 bfloat16 = dtype("bf16", 16, "bf16")
 float32 = dtype("fp32", 32, "f32")
 # Libraries name these in tables that they build as they are imported.
-uint64 = dtype("uint64", 64, None)
 float64 = dtype("fp64", 64, None)
 float8e4b8 = dtype("fp8e4b8", 8, None)
 float8e4b15 = dtype("fp8e4b15", 8, None)
@@ -166,7 +166,10 @@ def type_of_number(number: Number) -> dtype:
         return int1
     if isinstance(number, float):
         return float32
-    return next((kind for kind in (int32, uint32, int64) if kind.holds(number)), uint64)
+    for kind in (int32, uint32, int64, uint64):
+        if kind.holds(number):
+            return kind
+    raise ValueError(f"the number {number} does not fit in 64 bits")
 
 
 def promote(a: dtype, b: dtype, *, divides: bool = False) -> dtype:

@@ -127,6 +127,29 @@ def llrint(x: Any) -> tensor:
     return converted(rint(x), int64)
 
 
+# A GPU may fuse a plain product with a sum, but leaves an `fma` as it is.
+
+
+@_in_float32
+def add_rn(x: tensor, y: tensor) -> Any:
+    return fma(x, 1.0, y)
+
+
+@_in_float32
+def sub_rn(x: tensor, y: tensor) -> Any:
+    return fma(y, -1.0, x)
+
+
+@_in_float32
+def mul_rn(x: tensor, y: tensor) -> Any:
+    return fma(x, y, -0.0)
+
+
+@_in_float32
+def rcp_rn(x: tensor) -> Any:
+    return div_rn(1.0, x)
+
+
 @_in_float32
 def div_rn(x: tensor, y: tensor) -> Any:
     return elementwise("div", x, y)

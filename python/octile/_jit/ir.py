@@ -88,8 +88,9 @@ Region = list[Line]
 class Builder:
     has_control_flow = True
 
-    def __init__(self, *, debug: bool) -> None:
+    def __init__(self, *, debug: bool, fuses_products: bool = True) -> None:
         self.debug = debug
+        self.fuses_products = fuses_products  # with the sums that take them
         self.where = ""
         self.parameters: list[Parameter] = []
         self.captures = Captures()
@@ -105,6 +106,7 @@ class Builder:
         for known in self.parameters:
             if (known.slot, known.element, known.is_pointer) == (slot, element, pointer):
                 return known
+        _ = element.ir_name  # refuses a type that the IR lacks, while the line is known
         if any(known.name == name for known in self.parameters):
             name = f"{name}.{len(self.parameters)}"
         self.parameters.append(Parameter(name, slot, element, pointer))

@@ -27,13 +27,12 @@ Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 # Triton's options that Octile lacks, with the values that ask for nothing.
 _LACKING = {
     "num_ctas": 1,
-    "enable_fp_fusion": True,
     "launch_cooperative_grid": False,
     "extern_libs": None,
 }
 # Those that change no result. The last three are for AMD's cards.
 _HINTS = "maxnreg", "launch_pdl", "matrix_instr_nonkdim", "waves_per_eu", "kpack"
-_OPTIONS = frozenset(("num_warps", "num_stages", "debug", *_HINTS, *_LACKING))
+_OPTIONS = frozenset(("num_warps", "num_stages", "debug", "enable_fp_fusion", *_HINTS, *_LACKING))
 _GRID_SLOTS = -3, -2, -1
 # By a phrase in the native compiler's message.
 _ERRORS = {"smaller tiles": OutOfResources, "the frozen cache": NotInFrozenCache}
@@ -109,6 +108,7 @@ class CompiledKernel:
         text = code.finish(function.source.name, warps, stages)
         self.asm = {"ir": text}
         options: dict[str, Any] = {"num_warps": warps, "num_stages": stages, "debug": code.debug}
+        options["enable_fp_fusion"] = code.fuses_products
         # One that is a parameter too comes with the arguments.
         options = {name: x for name, x in options.items() if name not in function.arg_names}
         self._run = functools.partial(function.run, **options)
@@ -260,13 +260,15 @@ class JITFunction(Launchable):
             raise type(error)(f"{self.source.name}: '{name}': {error}") from None
         warps = unwrap(named["num_warps"]) or 4 if "num_warps" in named else 4
         debug = bool(named.get("debug") or self._debug)
+        fuses = named.get("enable_fp_fusion", True)
 
         stages = named.get("num_stages")
-        key = warps, stages, debug, *forms
+        key = warps, stages, debug, fuses, *forms
         kernel = self.compiled.get(key)
         if kernel is None or not kernel.is_current():
+            code = Builder(debug=debug, fuses_products=bool(fuses))
             kernel = self.compiled[key] = self._compile(
-                forms, self._device_of(slots), warps, stage_count(stages), debug
+                code, forms, self._device_of(slots), warps, stage_count(stages)
             )
         if callable(grid):
             grid = grid(dict(zip(self.arg_names, values, strict=False)))
@@ -307,10 +309,10 @@ class JITFunction(Launchable):
         return devices.pop() if devices else default_device()
 
     def _compile(
-        self, forms: list[Form], device: torch.device, warps: int, stages: int | None, debug: bool
+        self, code: Builder, forms: list[Form], device: torch.device, warps: int, stages: int | None
     ) -> CompiledKernel:
         source = self.source
-        with building(Builder(debug=debug)) as code:
+        with building(code):
             code.locate(source.file, source.tree.lineno)
             receiver = Receiver(source.name)
             names = zip(self.arg_names, forms, strict=True)

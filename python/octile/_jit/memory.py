@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from octile._jit.dtypes import int1
+from octile._jit.dtypes import int1, uint64
 from octile._jit.errors import lacking
 from octile._jit.ir import builder
 from octile._jit.pointer import Pointer
@@ -68,6 +68,8 @@ def update_through(
     if sem not in ("acquire", "release", "acq_rel", "relaxed"):
         raise ValueError(f"unknown memory order '{sem}'")
     memory = _checked(pointer).memory
+    if memory.element == uint64 and combiner in ("min", "max"):
+        raise lacking(f"atomic {combiner} of uint64")
     memory.is_written = True
     place, shape = _place(pointer, mask, value, expected)
 

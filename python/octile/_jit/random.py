@@ -38,10 +38,8 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = _ROUND
 
 def randint4x(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> _Four:
     low, high = _words(offset)
-    zero = low * 0
-    return philox(
-        seed, low, high if as_tensor(offset).dtype == int64 else zero, zero, zero, n_rounds
-    )
+    zero, is_wide = low * 0, as_tensor(offset).dtype.primitive_bitwidth == 64
+    return philox(seed, low, high if is_wide else zero, zero, zero, n_rounds)
 
 
 def randint(seed: Any, offset: Any, n_rounds: int = _ROUNDS) -> tensor:

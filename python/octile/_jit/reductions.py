@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from octile._jit import arithmetic, dtypes, elementary
-from octile._jit.dtypes import int32, uint32
+from octile._jit.dtypes import int32, uint32, uint64
 from octile._jit.shapes import (
     arange,
     checked_axis,
@@ -19,7 +19,17 @@ from octile._jit.shapes import (
     ravel,
     reshape,
 )
-from octile._jit.tensor import Shape, as_tensor, converted, emit, method, picked, select, tensor
+from octile._jit.tensor import (
+    Shape,
+    as_tensor,
+    converted,
+    emit,
+    in_signed_order,
+    method,
+    picked,
+    select,
+    tensor,
+)
 
 
 class _Lines:
@@ -97,6 +107,8 @@ def reduce_or(input: tensor, axis: Any, keep_dims: bool = False) -> tensor:
 
 
 def _extreme(name: str, x: tensor, axis: Any, keep_dims: bool) -> tensor:
+    if x.dtype == uint64:
+        return converted(_reduce(name, in_signed_order(x), axis, keep_dims) ^ -(2**63), uint64)
     return _reduce(f"{name}_number" if x.dtype.is_floating() else name, x, axis, keep_dims)
 
 

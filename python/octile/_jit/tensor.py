@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from octile._jit import dtypes
-from octile._jit.dtypes import Number, float32, int1, int32
+from octile._jit.dtypes import Number, float32, int1, int32, int64, uint64
 from octile._jit.errors import lacking
 from octile._jit.ir import Value, builder
 from octile._jit.rematerialization import evaluated_at, has_formula
@@ -96,6 +96,8 @@ def _comparison(function: str, *, swapped: bool = False) -> Any:
         if not isinstance(b, tensor | Number):
             return NotImplemented
         a, b = (converted(x, x.dtype.widened) for x in unified(a, as_tensor(b)))
+        if a.dtype == uint64:
+            a, b = in_signed_order(a), in_signed_order(b)
         return operation(function, int1, *((b, a) if swapped else (a, b)))
 
     return compare
@@ -152,9 +154,8 @@ def _shift_right(a: Any, b: Any) -> "tensor":
     if not left.dtype.is_int():
         raise TypeError(f">> takes integers, not {left.dtype}")
     if isinstance(a, tensor) and a.dtype.is_int_signed() and left.dtype.is_int_unsigned():
-        return converted(
-            elementwise("shift_right", *(converted(x, int32) for x in (a, right))), left.dtype
-        )
+        signed = (converted(x, int64 if left.dtype == uint64 else int32) for x in (a, right))
+        return converted(elementwise("shift_right", *signed), left.dtype)
     return elementwise("shift_right", left, right)
 
 
@@ -223,10 +224,11 @@ def constant(number: Number, kind: dtypes.dtype) -> tensor:
         number = kind.get_int_max_value() if number > 0 else kind.get_int_min_value()
     if kind != kind.widened:
         return converted(constant(number, kind.widened), kind)
-    number = float(number) if kind.is_floating() else int(number)
-    if isinstance(number, int) and not kind.holds(number):
+    if kind.is_int() and not kind.holds(int(number)):
         return converted(as_tensor(number), kind)
-    return tensor(builder().compute(repr(number), kind), (), number)
+    number = float(number) if kind.is_floating() else int(number)
+    written = number - 2**64 if kind == uint64 and number >= 2**63 else number
+    return tensor(builder().compute(repr(written), kind), (), number)
 
 
 def as_tensor(x: Any) -> tensor:
@@ -252,6 +254,10 @@ def converted(x: Any, kind: dtypes.dtype) -> tensor:
     for step in (source.dtype, kind):
         if not step.is_bool() and step.widened not in (source.dtype, kind):
             return converted(converted(source, step.widened), kind)
+    if {source.dtype, kind} == {uint64, float32}:
+        return _float_of_uint64(source) if kind == float32 else _uint64_of_float(source)
+    if {source.dtype, kind} == {uint64, int64}:
+        return reinterpreted(source, kind)
     return operation("cast", kind, source)
 
 
@@ -293,6 +299,10 @@ def elementwise(function: str, *operands: tensor) -> tensor:
     kind = operands[0].dtype
     if kind.is_bool() and function in ("and", "or", "xor", "not"):
         return operation(function, kind, *operands)
+    if kind == uint64 and function in _UNSIGNED:
+        return as_tensor(_UNSIGNED[function](*operands))
+    if function == "mul" and kind.widened == float32 and not builder().fuses_products:
+        function, operands = "fma", (*operands, as_tensor(-0.0))
     wide = operation(function, kind.widened, *(converted(x, kind.widened) for x in operands))
     return converted(wide & 1 if kind.is_bool() else wide, kind)
 
@@ -300,6 +310,48 @@ def elementwise(function: str, *operands: tensor) -> tensor:
 def select(condition: Any, then: Any, otherwise: Any) -> tensor:
     a, b = unified(then, otherwise)
     return operation("select", a.dtype, converted(condition, int1), a, b)
+
+
+# ---- uint64, which the IR holds as i64 ----
+
+
+def in_signed_order(x: tensor) -> tensor:
+    """An int64 that compares as the uint64 does."""
+    return as_tensor(converted(x, int64) ^ -(2**63))
+
+
+def _logical_shift(x: tensor, count: tensor) -> Any:
+    bits, places = converted(x, int64), converted(count, int64)
+    sign_copies = converted(-(2**63), int64) >> places << 1
+    return converted(bits >> places & ~sign_copies, uint64)
+
+
+def _unsigned_quotient(a: tensor, b: tensor) -> Any:
+    """Half of `a` fits a signed division, and twice that quotient is short by 1 at most."""
+    half = converted(converted(a >> 1, int64) // converted(b, int64), uint64)
+    rough = select(b >= 2**63, 0, half << 1)
+    return rough + (a - rough * b >= b)
+
+
+def _float_of_uint64(x: tensor) -> tensor:
+    """The bit that halving drops is kept sticky, so that there is one rounding."""
+    half = converted(converted(x >> 1 | x & 1, int64), float32)
+    return select(x >= 2**63, half * 2, converted(converted(x, int64), float32))
+
+
+def _uint64_of_float(x: tensor) -> tensor:
+    high = converted(x - 2.0**63, int64) ^ -(2**63)
+    return converted(select(x >= 2.0**63, high, select(x > 0, converted(x, int64), 0)), uint64)
+
+
+_UNSIGNED: dict[str, Callable[..., Any]] = {
+    "abs": lambda x: x,
+    "min": lambda a, b: select(a < b, a, b),
+    "max": lambda a, b: select(a < b, b, a),
+    "shift_right": _logical_shift,
+    "div": _unsigned_quotient,
+    "rem": lambda a, b: a - a // b * b,
+}
 
 
 # ---- Broadcasting ----

@@ -16,6 +16,7 @@ from octile._jit.arithmetic import (
     umulhi,
     where,
 )
+from octile._jit.assembly import inline_asm_elementwise
 from octile._jit.blocks import (
     advance,
     load,
@@ -89,6 +90,7 @@ from octile._jit.memory import (
     atomic_xchg,
     atomic_xor,
 )
+from octile._jit.microscaling import dot_scaled
 from octile._jit.random import (
     pair_uniform_to_normal,
     philox,
@@ -178,6 +180,7 @@ __all__ = [
     "device_print",
     "div_rn",
     "dot",
+    "dot_scaled",
     "dtype",
     "erf",
     "exp",
@@ -199,6 +202,7 @@ __all__ = [
     "full",
     "gather",
     "histogram",
+    "inline_asm_elementwise",
     "int1",
     "int8",
     "int16",
