@@ -530,6 +530,16 @@ class Memory(JitTest):
         relay[(20,)](zeros(1, dtype=int32), zeros(1, dtype=int32), order)
         self.assertEqual(order.tolist(), list(range(20)))
 
+    def test_a_narrow_tile_is_loaded_afresh(self):
+        @octile.jit
+        def copy(x, y):
+            i = tl.arange(0, 4)
+            tl.store(y + i, tl.load(x + i, mask=i < 3, other=9, volatile=True))
+
+        x, y = reals(3, dtype=bfloat16), zeros(4)
+        self.assertRegex(copy[(1,)](x, y).asm["ir"], "(?s)inout x.*fence.*load x")
+        self.assertEqual(y.tolist(), [*x.tolist(), 9])
+
     def test_a_lock_guards_a_tile(self):
         @octile.jit
         def count(lock, totals):

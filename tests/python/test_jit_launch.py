@@ -393,7 +393,7 @@ class Refusals(JitTest):
                 ("[].append(i)", "has no attribute 'append'"),
                 (
                     "tl.load(x.to(tl.pointer_type(tl.int8)), volatile=True)",
-                    "volatile loads of int8",
+                    "volatile loads of a single int8",
                 ),
                 ("i[0] = 1", "assignment to i\\[0\\]"),
                 ("y = i[0]", "a tensor's index is None"),

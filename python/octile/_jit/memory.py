@@ -41,14 +41,17 @@ def load_through(pointer: Any, mask: Any, other: Any, *, volatile: bool = False)
     if mask is None and other is not None:
         raise ValueError("`other` is for where `mask` is false, and there is no mask")
     element = _checked(pointer).memory.element
-    if not volatile:
-        place, shape = _place(pointer, mask, other)
-        loaded = emit(f"load {place}", element, shape)
-    elif element == element.widened:
+    if volatile and element == element.widened:
         # An exchange that changes nothing passes the caches, and gives every warp the same value.
         loaded = update_through("exchange", pointer, 0, mask, "relaxed", expected=0)
+    elif volatile and pointer.numel == 1:  # which may steer a loop, so the warps must agree on it
+        raise lacking(f"volatile loads of a single {element}")
     else:
-        raise lacking(f"volatile loads of {element}")
+        if volatile:  # no exchange is so narrow, but a load after a fence is fresh too
+            pointer.memory.is_written = True
+            builder().act("fence")
+        place, shape = _place(pointer, mask, other)
+        loaded = emit(f"load {place}", element, shape)
     if other is None or repr(other) in ("0", "0.0", "False"):  # which the IR gives anyway
         return loaded
     return select(mask, loaded, converted(other, element))
