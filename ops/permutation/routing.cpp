@@ -152,7 +152,7 @@ Kernel assign_kernel(const Route& p) {
 }
 
 // The rows of the workspace "chunks", which has a column for each group.
-enum ChunkRow : std::uint8_t { kFrom, kTo, kSize, kUnsortedFrom, kClaimant, kChunkRows };
+enum ChunkRow : std::uint8_t { kFrom, kTo, kCount, kUnsortedFrom, kClaimant, kChunkRows };
 
 Kernel chunk_layout_kernel(const SortChunks& p) {
   Builder k("chunk_layout");
@@ -178,7 +178,7 @@ Kernel chunk_layout_kernel(const SortChunks& p) {
   const Value counts = minimum(maximum(sizes.load({order}, line), 0), tokens);
   chunks.store({int{kFrom}, 0}, chunks.load({int{kUnsortedFrom}, order}, line));
   chunks.store({int{kTo}, 0}, lay_out_groups(k, status, counts, p.alignment));
-  chunks.store({int{kSize}, 0}, counts);
+  chunks.store({int{kCount}, 0}, counts);
   if (p.alignment == 1) status.store({int{kRowsNeeded}}, tokens);
   return k.finish();
 }
@@ -196,7 +196,7 @@ Kernel chunk_map_kernel(const SortChunks& p) {
   // Where each index lands, if that is below `limit`.
   const auto moved = [&](Value from, Value to, Value limit) {
     const Value offset = indices - from;
-    Value target = max(select((offset >= 0) & (offset < line(kSize)), to + offset, -1), 1);
+    Value target = max(select((offset >= 0) & (offset < line(kCount)), to + offset, -1), 1);
     if (p.alignment == 1) target = select(target < 0, indices, target);
     return select(target < limit, target, -1);
   };

@@ -16,7 +16,7 @@ namespace octile {
 namespace {
 
 using ops::Activation;
-using Recipe = std::function<void(ReferenceEpilogue&)>;
+using Chain = std::function<void(ReferenceEpilogue&)>;
 using Results = std::vector<std::vector<float>>;
 
 constexpr float kOutputScale = 2;
@@ -165,18 +165,18 @@ class EpilogueTest : public OpTest {
   // FP8 tensor cores keep about 14 bits of a sum, and the GPU's tanh 11.
   static double arithmetic() { return on_gpu() ? 2e-3 : 1e-4; }
 
-  static Outcome outcome_of(const Product& product, const Recipe& recipe, double arithmetic) {
+  static Outcome outcome_of(const Product& product, const Chain& chain, double arithmetic) {
     ReferenceEpilogue reference(product.values, product.n, product.p.activation, product.ends);
-    recipe(reference);
+    chain(reference);
     return {reference, product.p.output, arithmetic};
   }
 
   // Every candidate that a large problem has on this device or on Hopper, and the first on Ampere.
-  static void check_gemm(ops::GemmProblem p, int m, int n, const Recipe& recipe,
+  static void check_gemm(ops::GemmProblem p, int m, int n, const Chain& chain,
                          const std::vector<int>& ends = {}) {
     if (!target().has_fp8() && is_fp8(p.a)) GTEST_SKIP() << target().name() << " has no FP8";
     const Product product(p, m, n, ends);
-    const Outcome outcome = outcome_of(product, recipe, 2e-3);
+    const Outcome outcome = outcome_of(product, chain, 2e-3);
     if (p.m == 0) p.m = 16384, p.n = 8192, p.k = 2048;
     p.groups = product.groups;
     p.epilogue = outcome.steps();
@@ -192,22 +192,22 @@ class EpilogueTest : public OpTest {
   }
 
   // As a layer would call it, whether the GEMM can run the steps or not.
-  static void check_linear(const ops::GemmProblem& p, int m, int n, const Recipe& recipe,
+  static void check_linear(const ops::GemmProblem& p, int m, int n, const Chain& chain,
                            const std::vector<int>& ends = {}) {
     if (!target().has_fp8() && is_fp8(p.a)) GTEST_SKIP() << target().name() << " has no FP8";
     const Product product(p, m, n, ends);
-    const Outcome outcome = outcome_of(product, recipe, p.a == f32 ? arithmetic() : 8e-3);
+    const Outcome outcome = outcome_of(product, chain, p.a == f32 ? arithmetic() : 8e-3);
     const Context& on = context();
     outcome.check(outcome.run(on, [&](const EpilogueSteps& steps, const Destination& y) {
       linear_forward(on, product.x(on), product.weight(on), steps, y, product.group_ends(on));
     }));
   }
 
-  static void check_cast(DType input, DType output, int rows, int columns, const Recipe& recipe,
+  static void check_cast(DType input, DType output, int rows, int columns, const Chain& chain,
                          const std::vector<int>& ends = {}) {
     const std::vector<float> x = representable_floats(input, rows * columns, 1, 2);
     ReferenceEpilogue reference({x.begin(), x.end()}, columns, input, ends);
-    recipe(reference);
+    chain(reference);
     const Outcome outcome(reference, output, arithmetic());
     const ops::Cast p{.columns = columns / outcome.steps().takes(),
                       .input = input,
@@ -227,8 +227,8 @@ class EpilogueTest : public OpTest {
   }
 
   const ReferenceActivation swiglu = reference_silu().gated();
-  const Recipe gate = [&](ReferenceEpilogue& e) { e.bias().keep().activate(swiglu); };
-  const Recipe gate_gradient = [&](ReferenceEpilogue& e) { e.gradient(swiglu).column_sums(); };
+  const Chain gate = [&](ReferenceEpilogue& e) { e.bias().keep().activate(swiglu); };
+  const Chain gate_gradient = [&](ReferenceEpilogue& e) { e.gradient(swiglu).column_sums(); };
   const std::vector<int> uneven = {0, 128, 128, 256};
 };
 
@@ -265,11 +265,11 @@ TEST_F(EpilogueTest, GeluHasErfToSevenDigits) {
 }
 
 TEST_F(EpilogueTest, SimpleStepsMayRepeat) {
-  const Recipe recipe = [](auto& e) {
+  const Chain chain = [](auto& e) {
     e.scale(0.75F).bias().soft_cap(2).residual().scale(-3).residual().column_sums();
   };
-  check_cast(bf16, bf16, 35, 301, recipe);
-  check_gemm({}, 131, 77, recipe);
+  check_cast(bf16, bf16, 35, 301, chain);
+  check_gemm({}, 131, 77, chain);
 }
 
 TEST_F(EpilogueTest, GatingInACastOfAnyWidth) {
@@ -282,17 +282,17 @@ TEST_F(EpilogueTest, GatingInACastOfAnyWidth) {
 }
 
 TEST_F(EpilogueTest, AUsersStepCountsNothingPastTheEdges) {
-  const Recipe recipe = [](auto& e) { e.custom().column_sums(); };
-  check_cast(bf16, e4m3, 35, 301, recipe);
-  check_gemm({.a = e4m3, .b = e4m3, .output = e4m3}, 131, 77, recipe);
+  const Chain chain = [](auto& e) { e.custom().column_sums(); };
+  check_cast(bf16, e4m3, 35, 301, chain);
+  check_gemm({.a = e4m3, .b = e4m3, .output = e4m3}, 131, 77, chain);
   // With few tokens the operands are swapped, and with a long K it is split.
-  check_gemm({.m = 16, .n = 4096, .k = 4096}, 19, 77, recipe);
+  check_gemm({.m = 16, .n = 4096, .k = 4096}, 19, 77, chain);
 }
 
 TEST_F(EpilogueTest, AUsersStepRunsOnEachPart) {
-  const Recipe recipe = [&](auto& e) { e.custom().activate(swiglu); };
-  check_cast(bf16, bf16, 35, 2 * 45, recipe);
-  check_gemm({}, 70, 2 * 128, recipe);
+  const Chain chain = [&](auto& e) { e.custom().activate(swiglu); };
+  check_cast(bf16, bf16, 35, 2 * 45, chain);
+  check_gemm({}, 70, 2 * 128, chain);
 }
 
 TEST_F(EpilogueTest, GatingInAGemm) {
@@ -330,7 +330,7 @@ TEST_F(EpilogueTest, ALinearGatesAtAnyHiddenSize) {
 
 TEST_F(EpilogueTest, RopeInACastOfAnyHeadSize) {
   for (const auto& [size, pairs] : {std::pair{64, 32}, {128, 48}, {24, 5}}) {
-    const Recipe gradient = [&](auto& e) { e.scale(0.5F).rope(size, pairs, true).column_sums(); };
+    const Chain gradient = [&](auto& e) { e.scale(0.5F).rope(size, pairs, true).column_sums(); };
     check_cast(f32, e5m2, 70, 3 * size, gradient);
     check_cast(bf16, bf16, 35, 2 * size, [&](auto& e) { e.custom().rope(size, pairs).keep(); });
   }
@@ -346,9 +346,9 @@ TEST_F(EpilogueTest, RopeInAGemm) {
 
 TEST_F(EpilogueTest, ALinearAppliesRopeAtAnyHeadSize) {
   for (const auto& [size, pairs] : {std::pair{64, 32}, {96, 48}, {8, 1}}) {
-    const Recipe recipe = [&](auto& e) { e.bias().rope(size, pairs); };
-    check_linear({.a = f32, .b = f32, .activation = f32, .output = f32}, 21, 3 * size, recipe);
-    check_linear({.a = e4m3, .b = e4m3, .output = e4m3}, 21, 3 * size, recipe);
+    const Chain chain = [&](auto& e) { e.bias().rope(size, pairs); };
+    check_linear({.a = f32, .b = f32, .activation = f32, .output = f32}, 21, 3 * size, chain);
+    check_linear({.a = e4m3, .b = e4m3, .output = e4m3}, 21, 3 * size, chain);
   }
 }
 
