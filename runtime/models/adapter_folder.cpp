@@ -59,7 +59,9 @@ std::vector<Section> sections_of(const ParameterShape& weight, const ModelSpec& 
 std::vector<Target> targets_of(const ModelSettings& model, const LoraSettings& lora) {
   const ModelSpec spec = model.spec();
   const std::vector<std::string> usual = {spec.has_experts() ? "*.attention" : "*"};
-  const std::vector<std::string>& patterns = lora.targets.empty() ? usual : lora.targets;
+  const bool are_usual =
+      lora.targets.empty() || lora.targets == std::vector<std::string>{"all-linear"};
+  const std::vector<std::string>& patterns = are_usual ? usual : lora.targets;
   std::map<std::string, ModelSpec::BlockLinear> linears;
   for (const auto& linear : spec.linears({"*"})) linears.emplace(linear.name + ".weight", linear);
   std::set<std::string> whole, unused;

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <regex>
 
 #include "octile/autotune/parallel.h"
@@ -60,11 +62,14 @@ Tensors read_adapter(const std::string& folder) {
   const auto file = std::make_shared<const io::SafetensorsFile>(path);
   Tensors tensors;
   for (const io::StoredTensor& stored : file->tensors()) {
-    constexpr std::string_view kWrapped = ".base_layer";
     std::string name = stored.name;
+    // Beside an embedding or a head that it trained whole, PEFT saves the base's.
+    if (name.find(".original_module.") != std::string::npos) continue;
     if (name.starts_with(kAdapterPrefix)) name.erase(0, kAdapterPrefix.size());
-    if (const std::size_t at = name.find(kWrapped); at != std::string::npos)
-      name.erase(at, kWrapped.size());
+    for (const std::string_view wrapper : {".base_layer", ".modules_to_save"}) {
+      if (const std::size_t at = name.find(wrapper); at != std::string::npos)
+        name.erase(at, wrapper.size());
+    }
     (tensors[name] = hub_tensor(file, stored, folder)).require_wide();
   }
   return tensors;
@@ -95,8 +100,11 @@ class Merge {
     require_plain_lora(config_);
   }
 
-  void replace(const std::string& name, const HubTensor& tensor) {
-    tensor.require_extents(take_base(name, tensor).extents);
+  // With `rows`, it has that many, whatever the base's has.
+  void replace(const std::string& name, const HubTensor& tensor, std::optional<int> rows) {
+    Extents wanted = take_base(name, tensor).extents;
+    if (rows && !wanted.empty()) wanted[0] = *rows;
+    tensor.require_extents(wanted);
     base_.put(base_.without_prefix(name), tensor);
   }
 
@@ -138,8 +146,8 @@ class Merge {
 
 }  // namespace
 
-void merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec& model,
-                   const TensorNames& names) {
+int merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec& model,
+                  const TensorNames& names) {
   Merge merge(folder, base);
   const Tensors adapter = read_adapter(folder);
 
@@ -149,6 +157,13 @@ void merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec&
     const HubTensor tied = base.take(base.has(table) ? table : kHubHead);
     base.put(table, tied);
     base.put(kHubHead, tied);
+  }
+
+  // PEFT saves the embedding and the head whole if tokens were added to them.
+  int vocabulary = model.vocabulary;
+  for (const auto& [name, tensor] : adapter) {
+    if (base.without_prefix(name) == table && tensor.extents.size() == 2)
+      vocabulary = std::clamp<std::int64_t>(tensor.extents[0], 1, HubConfig::kLargestSize);
   }
 
   const auto factor = [&](const std::string& name) -> const HubTensor& {
@@ -163,7 +178,9 @@ void merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec&
     if (is_embedding || kind == "lora_A.weight" || kind == "lora_B.weight") {
       modules[name.substr(0, at)] = is_embedding;
     } else {
-      merge.replace(name, tensor);
+      const std::string bare = base.without_prefix(name);
+      const bool has_a_row_per_token = bare == table || bare == kHubHead;
+      merge.replace(name, tensor, has_a_row_per_token ? std::optional(vocabulary) : std::nullopt);
     }
   }
   for (const auto& [module, is_embedding] : modules) {
@@ -173,6 +190,7 @@ void merge_adapter(const std::string& folder, HubTensors& base, const ModelSpec&
                  factor(fmt::format(fmt::runtime(form), module, 'B')),
                  is_embedding || (is_in_block && names.transposed));
   }
+  return vocabulary;
 }
 
 }  // namespace octile::models

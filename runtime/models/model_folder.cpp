@@ -113,13 +113,19 @@ StoredModel open_hugging_face(const std::string& folder, const std::string& adap
   io::Json config = read_hub_config(path);
   const io::JsonView quantization = io::JsonView(config, path)[kQuantizationKey];
   config.erase(kQuantizationKey);
-  const HubModel hub = describe_hub_model(io::JsonView(config, path));
+  HubModel hub = describe_hub_model(io::JsonView(config, path));
 
   HubTensors tensors(folder, hub.family->names.prefix);
   const Fp4Checkpoint fp4 = dequantize_fp4(tensors, quantization);
   const Fp8Checkpoint fp8 =
       is_fp4_checkpoint(quantization) ? Fp8Checkpoint() : dequantize(tensors, quantization);
-  if (!adapter.empty()) merge_adapter(adapter, tensors, hub.spec, hub.family->names);
+  if (!adapter.empty()) {
+    const int vocabulary = merge_adapter(adapter, tensors, hub.spec, hub.family->names);
+    if (vocabulary != hub.spec.vocabulary) {
+      (config.contains("text_config") ? config["text_config"] : config)["vocab_size"] = vocabulary;
+      hub = describe_hub_model(io::JsonView(config, path));
+    }
+  }
   auto [weights, unused] = read_hub_weights(std::move(tensors), hub.spec, hub.family->names);
 
   StoredModel model{.folder = adapter.empty() ? folder : adapter,

@@ -38,10 +38,14 @@ CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 
 
 class Adapters(FolderTest):
-    def save(self, model_type: str, shape: dict[str, Any], options: dict[str, Any]) -> Any:
+    def save(
+        self, model_type: str, shape: dict[str, Any], options: dict[str, Any], added: int = 0
+    ) -> Any:
         make_model(model_type, **shape).save_pretrained(self.folder / "base")
         config = peft.LoraConfig(r=4, lora_alpha=6, task_type="CAUSAL_LM", **options)
-        model = peft.get_peft_model(load(self.folder / "base"), config)
+        base = load(self.folder / "base")
+        base.resize_token_embeddings(base.config.vocab_size + added, mean_resizing=False)
+        model = peft.get_peft_model(base, config)
         with torch.no_grad():
             for parameter in model.parameters():
                 if parameter.requires_grad:
@@ -66,6 +70,25 @@ class Adapters(FolderTest):
                 torch.testing.assert_close(
                     merged.log_softmax(2), wanted.log_softmax(2), rtol=0, atol=1e-4
                 )
+
+    def test_added_tokens(self) -> None:
+        for number, (shape, options) in enumerate(
+            (
+                (TIED, {"target_modules": ["q_proj"]}),
+                (
+                    TIED,
+                    {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]},
+                ),
+                ({}, {"target_modules": ["embed_tokens", "lm_head"]}),
+            )
+        ):
+            with self.subTest(options):
+                model = self.save("llama", shape, options, added=3)
+                flags = ["--format=transformers", "--precision=fp32", f"--out=merged{number}"]
+                self.octile("convert", "--model=adapter", *flags)
+                tokens = torch.tensor([[*self.ids, model.config.vocab_size - 1]])
+                merged = load(self.folder / f"merged{number}")(tokens).logits
+                torch.testing.assert_close(merged, model(tokens).logits, rtol=0, atol=1e-4)
 
     def test_greedy_output(self) -> None:
         model, prompt = self.save(*CASES["every Linear"]), self.ids[3:13]

@@ -15,7 +15,7 @@ CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "separate projections": ("llama", {}, []),
     "a tied head and QK norms": ("qwen3", {"tie_word_embeddings": True, "head_dim": 16}, []),
     "joined projections": ("phi3", {}, ["--lora-alpha=2.5", "--recompute"]),
-    "transposed weights and biases": ("gpt2", {}, ["--accumulate=2"]),
+    "transposed weights and biases": ("gpt2", {}, ["--accumulate=2", "--lora-targets=all-linear"]),
     "frozen experts": ("mixtral", {"num_local_experts": 4}, []),
     "some layers": ("llama", {}, ["--lora-targets", "blocks.1.mlp", "*.qkv"]),
     "PEFT's names": ("llama", {}, ["--lora-targets", "q_proj", "v_proj", "layers.0.mlp.up_proj"]),

@@ -84,7 +84,8 @@ class Fp8Weight(torch.Tensor):
             first.inverse_scale.copy_(source.inverse_scale)
             return first
         if any(isinstance(x, cls) for x in tree_leaves(_written(function, args, kwargs))):
-            raise NotImplementedError(f"Octile lacks {function} on a weight that is held in FP8")
+            problem = f"Octile lacks {function} on a weight that is held in FP8"
+            raise NotImplementedError(f"{problem}; to merge an adapter, load the stock model")
         args, kwargs = tree_map_only(cls, cls.dequantize, (args, kwargs))
         return function(*args, **kwargs)
 
