@@ -33,14 +33,18 @@ class Eval final : public Command {
     const std::unique_ptr<InferenceModel> model = model_.load(runtime.context(), stored);
     const auto [loss, tokens] = measure(runtime.context(), *model, data, length);
     const std::string precision = models::precision_name(model->options());
+    const auto* examples = std::get_if<io::Examples>(&data);
+    const std::int64_t scored = examples != nullptr ? examples->count_scored_tokens() : tokens - 1;
     if (!common.json) {
-      print_line(fmt::format("perplexity {:.4f}, loss {:.4f}, on {} tokens in {}", std::exp(loss),
-                             loss, tokens, precision));
+      print_line(fmt::format(
+          "perplexity {:.4f}, loss {:.4f}, on {} tokens in {}{}", std::exp(loss), loss, tokens,
+          precision, examples != nullptr ? fmt::format(", {} of them scored", scored) : ""));
       return;
     }
     print_json({{"perplexity", std::exp(loss)},
                 {"loss", loss},
                 {"tokens", tokens},
+                {"scored_tokens", scored},
                 {"device", runtime.device().name()},
                 {"precision", precision}});
   }

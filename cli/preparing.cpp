@@ -25,13 +25,15 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kCacheFolder = "prepared-data";
 // Raise this when python/octile/_data gives other tokens for the same records.
-constexpr int kRevision = 1;
+constexpr int kRevision = 2;
 
-// `datasets` keeps these beside the records.
+// `datasets` keeps these beside the records: their description, and what its `map` has made of
+// them.
 bool is_metadata(const fs::path& file) {
   static const std::set<fs::path> kNames = {"dataset_dict.json", "dataset_info.json",
                                             "dataset_infos.json", "state.json"};
-  return kNames.contains(file.filename());
+  const bool is_cache = file.stem().native().starts_with("cache-") && file.extension() == ".arrow";
+  return is_cache || kNames.contains(file.filename());
 }
 
 // Whether a part of the path begins with the split's name, as in test.csv or test/0000.parquet.

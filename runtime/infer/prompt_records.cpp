@@ -63,7 +63,8 @@ io::Json read_messages(const JsonView& messages) {
   if (all.empty()) messages.reject("is empty");
   for (const JsonView& message : all) {
     std::ignore = message["role"].text();
-    if (message["tool_calls"].is_null()) std::ignore = message["content"].text();
+    if (message["tool_calls"].is_null() && !message["content"].to_json().is_array())
+      std::ignore = message["content"].text();
   }
   return messages.to_json();
 }

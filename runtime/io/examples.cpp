@@ -41,6 +41,13 @@ std::int64_t Examples::count_tokens() const {
   return count;
 }
 
+std::int64_t Examples::count_scored_tokens() const {
+  std::int64_t count = 0;
+  for (const Example& example : list)
+    count += std::ranges::count_if(example.tokens.subspan(1), [](auto id) { return id >= 0; });
+  return count;
+}
+
 void fit_examples(Examples& examples, int length, int context, BadRecords policy,
                   std::vector<std::string>& notices) {
   const std::size_t room = length + 1;

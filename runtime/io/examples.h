@@ -35,6 +35,7 @@ struct Examples {
   }
   [[nodiscard]] std::int64_t size() const { return std::ssize(list); }
   [[nodiscard]] std::int64_t count_tokens() const;
+  [[nodiscard]] std::int64_t count_scored_tokens() const;
 };
 
 // `truncate` cuts the records that are too long, and skips those that are bad in other ways.

@@ -94,7 +94,7 @@ void read_pairs(const TokenFile& file, const ExampleEncoding& encoding, Examples
           file.path());
   const std::int64_t before = examples.size();
   std::set<std::string> unused_keys;
-  RecordTally skipped;
+  RecordTally skipped, unanswered;
   Example example{.file = &examples.keep(file.path())};
   for (std::string_view rest = file.text(); !rest.empty();) {
     const std::string_view text = take_line(rest);
@@ -105,6 +105,8 @@ void read_pairs(const TokenFile& file, const ExampleEncoding& encoding, Examples
       example.tokens = examples.keep(encode_pair(line, encoding, example.source()));
       require(example.has_target(), "{} leaves no token to predict", example.source());
       examples.list.push_back(example);
+      if (after_blanks(string_at(line, "completion", "")).empty())
+        unanswered.add(example.source() + " has an empty answer");
       for (const std::string& key : other_keys(line)) unused_keys.insert(key);
     } catch (const InputError& error) {
       require(encoding.bad_records != BadRecords::refuse, "{} (or give --bad-records skip)",
@@ -113,6 +115,7 @@ void read_pairs(const TokenFile& file, const ExampleEncoding& encoding, Examples
     }
   }
   require(examples.size() > before, "'{}' has only blank lines or bad ones", file.path());
+  unanswered.report("kept", "unanswered", notices);
   skipped.report("skipped", "bad", notices);
   if (unused_keys.empty()) return;
   notices.push_back(

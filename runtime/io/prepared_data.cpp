@@ -44,6 +44,7 @@ void write_prepared_summary(const std::string& folder, Json summary,
                             const TokenizerFolder& tokenizer) {
   summary["format_version"] = kVersion;
   summary["vocabulary_digest"] = vocabulary_digest(tokenizer.tokenizer());
+  summary["chat_template_digest"] = autotune::digest(tokenizer.chat_template());
   write_file(file_in(folder, kPreparedFile), to_text(summary, 2) + "\n");
 }
 
@@ -54,6 +55,12 @@ void read_prepared(const std::string& folder, const TokenizerFolder& tokenizer, 
   require(summary["vocabulary_digest"].text() == vocabulary_digest(tokenizer.tokenizer()),
           "'{}' was prepared for another tokenizer than '{}'; prepare it again", folder,
           tokenizer.path());
+  const JsonView made_with = summary["chat_template_digest"];
+  if (!made_with.is_null() && made_with.text() != autotune::digest(tokenizer.chat_template())) {
+    notices.push_back(fmt::format(
+        "'{}' was prepared with another chat template; if it holds chats, prepare it again",
+        folder));
+  }
   for (const JsonView& line : summary["notices"].items()) notices.push_back(line.text());
   std::vector<const std::string*> files;
   for (const JsonView& name : summary["files"].items()) {

@@ -35,7 +35,7 @@ void reject_foreign_formats(std::string_view contents, const std::string& path) 
       {"\x1F\x8B\x08", "compressed with gzip; unpack it first"},
       {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first"},
       {"\xFD\x37\x7A\x58\x5A", "compressed with xz; unpack it first"},
-      {"PK\x03\x04", "a zip archive; unpack it first"},
+      {"PK\x03\x04", "a zip archive or a workbook; unpack it first, or save its sheet as CSV"},
       {"PAR1\x15", "a Parquet table; export its text first"},
       {"%PDF-", "a PDF; export its text first"},
       {"version https://git-lfs", "a Git LFS pointer; run 'git lfs pull'"},

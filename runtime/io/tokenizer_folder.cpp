@@ -15,9 +15,10 @@ namespace octile::io {
 namespace {
 
 const std::string kTokenizerFile(TokenizerFolder::kFile), kSettingsFile(TokenizerSettings::kFile);
+constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr std::array<std::string_view, 5> kCopiedFiles = {
     TokenizerFolder::kFile, TokenizerSettings::kSpecialTokensFile,
-    TokenizerSettings::kAddedTokensFile, "chat_template.jinja", "generation_config.json"};
+    TokenizerSettings::kAddedTokensFile, kTemplateFile, "generation_config.json"};
 constexpr std::array<std::string_view, 3> kOtherForms = {"vocab.json", "tokenizer.model",
                                                          "tekken.json"};
 constexpr const char* kVersionKey = "octile_format_version";
@@ -97,6 +98,13 @@ void TokenizerFolder::keep_files(const std::string& folder, const TokenizerSetti
   saved["added_tokens_decoder"] = Json::object();
   for (const std::string& key : settings.special_token_keys()) saved[key] = *settings.spelling(key);
   plain_files_[kSettingsFile] = text_of(saved);
+}
+
+std::string TokenizerFolder::chat_template() const {
+  if (files_.contains(kTemplateFile)) return files_.at(kTemplateFile);
+  const Json given = parse_json(files_.at(kSettingsFile), kSettingsFile)["chat_template"];
+  if (given.is_null()) return "";
+  return given.is_string() ? given.get<std::string>() : to_text(given);
 }
 
 bool TokenizerFolder::has_same_tokens(const TokenizerFolder& other) const {

@@ -28,6 +28,8 @@ class TokenizerFolder {
   [[nodiscard]] const Tokenizer& tokenizer() const { return *tokenizer_; }
   // The one that the settings name, or else GPT-2's.
   [[nodiscard]] std::optional<std::int32_t> end_token() const { return end_token_; }
+  // Its source, or the JSON of a list of named ones. Empty if there is none.
+  [[nodiscard]] std::string chat_template() const;
   [[nodiscard]] bool has_same_tokens(const TokenizerFolder& other) const;
 
   [[nodiscard]] std::vector<std::string> file_names() const;

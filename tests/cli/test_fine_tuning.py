@@ -259,6 +259,11 @@ class Input(TrainingTest):
 
         self.assertLess(peak_bytes(2_000_000) - peak_bytes(1000), 16 * 2_000_000)
 
+    def test_empty_completions_are_counted(self) -> None:
+        lines = b'{"prompt": "a", "completion": "b"}\n{"prompt": "c", "completion": " "}\n'
+        _, errors = self.octile("eval", "--model=model", "--data", self.write("a.jsonl", lines))
+        self.assertIn("kept 1 unanswered record: line 2 of 'a.jsonl' has an empty answer", errors)
+
     def test_json_lines_as_editors_save_them(self) -> None:
         flags = ["--init=model", "--steps=1", "--precision=fp32"]
         plain = self.write_examples()

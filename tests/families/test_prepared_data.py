@@ -173,6 +173,12 @@ class Forms(DataTest):
             "split.jsonl": json_lines(
                 {"prompt": chat(*row)[:1], "completion": chat(*row)[1:]} for row in ROWS
             ),
+            "answered.jsonl": json_lines({"prompt": chat(q), "completion": a} for q, a in ROWS),
+            "responses.jsonl": json_lines({"prompt": q, "response": a} for q, a in ROWS),
+            "outputs.csv": table([("input", "output"), *ROWS]).encode(),
+            "pandas.jsonl": json_lines(
+                {"instruction": q, "input": float("nan"), "output": a} for q, a in ROWS
+            ),
             "ended.jsonl": json_lines(
                 {"messages": chat("<s>" + q, a + "<|end|>")} for q, a in ROWS
             ),
@@ -184,6 +190,7 @@ class Forms(DataTest):
             ).encode(),
         }
         texts = {"text.jsonl": json_lines({"text": a} for _, a in [*ROWS, ("", " ")])}
+        self.write("folder/cache-0123abcd.arrow", b"what a map has made")
         found = self.prepare(chats | pairs | texts)
         self.assertIn("other keys are not used: id", self.notices)
         for names, wanted in (
@@ -210,6 +217,24 @@ class Forms(DataTest):
             unscored = [min(token, ~token) for token in wanted[:last_turn]]
             self.assertEqual(found["a.jsonl"][2], unscored + wanted[last_turn:])
 
+    def test_what_a_record_would_teach_wrongly_is_said(self) -> None:
+        call = {"role": "assistant", "content": None, "tool_calls": [{"name": "look"}]}
+        records = [
+            {"messages": CHATS[2], "tools": [{"name": "look"}]},
+            {"messages": chat("Well?", " ")},
+            {"messages": [*chat("Weather?"), call]},
+        ]
+        files = {"a.jsonl": json_lines(records)}
+        self.assertEqual(list(self.prepare(files, "--bad-records=skip")["a.jsonl"]), [1, 2])
+        self.assertIn('leaves out the data\'s "tools"', self.notices)
+        self.assertIn("kept 1 unanswered record: line 2", self.notices)
+        self.assertIn("line 3 of 'a.jsonl' has \"tool_calls\"", self.notices)
+
+        calling = "{{ tools }}" + LOOP % (TURN % ("{{ m.tool_calls }}" + BODY))
+        self.write("model/chat_template.jinja", calling.encode())
+        self.assertEqual(list(self.prepare(files)["a.jsonl"]), [1, 2, 3])
+        self.assertNotIn("leaves out", self.notices)
+
     def test_a_base_model_takes_instructions_but_no_chats(self) -> None:
         (self.folder / "model/chat_template.jinja").unlink()
         text = table([("instruction", "input", "output"), ("Add.", "1 é", "2")])
@@ -223,13 +248,14 @@ class Forms(DataTest):
     def test_bad_records_are_named_or_counted(self) -> None:
         good = json_lines([{"messages": CHATS[2]}])
         bad = [{"messages": chat("Unanswered")}, {"messages": [{"role": "cat"}]}, {"a": 1}, [1]]
+        bad += [{"messages": [*chat("Half?"), {"role": "gpt", "content": "Yes.", "weight": 0.5}]}]
         files = {
             "a.jsonl": good + b'\n{"messages": [\n' + json_lines(bad) + good,
             "a.csv": b"prompt,completion\na,b,c\nd\n\xe9,f\ng,h\n",
         }
         found = self.prepare(files, "--bad-records=skip")
-        self.assertEqual([list(lines) for lines in found.values()], [[1, 8], [5]])
-        self.assertIn("skipped 8 bad records; the first: line 3 of 'a.jsonl'", self.notices)
+        self.assertEqual([list(lines) for lines in found.values()], [[1, 9], [5]])
+        self.assertIn("skipped 9 bad records; the first: line 3 of 'a.jsonl'", self.notices)
 
         # What the first call caches must not hide the bad records from the second.
         self.octile("eval", "--model=model", "--data=a.csv", "--bad-records=skip")
@@ -239,10 +265,20 @@ class Forms(DataTest):
 
         for name, text, advice in (
             ("repr.csv", table([("messages",), (repr(CHATS[2]),)]), "json.dumps"),
+            ("half.jsonl", '{"text": "\\ud83d"}', "ud83d, which is half of a character"),
+            ("book.csv", "PK\3\4", "save its sheet as CSV"),
             ("columns.json", '{"instruction": {"0": "a"}, "output": {"0": "b"}}', '"records"'),
         ):
             self.write(name, text.encode())
             self.octile("eval", "--model=model", "--data", name, status=2)
+            self.assertIn(advice, self.notices)
+
+        for name, text, advice in (
+            ("open.csv", 'prompt,completion\na,b\n"c,d\ne,f\n', "line 3 of 'open.csv' has a cell"),
+            ("inches.tsv", 'prompt\tcompletion\na\t"b\nc\t5"\n', "or several rows"),
+        ):
+            self.write(name, text.encode())
+            self.octile("eval", "--model=model", "--data", name, "--bad-records=skip", status=2)
             self.assertIn(advice, self.notices)
 
         self.write("splits/train.jsonl", good)
@@ -250,6 +286,9 @@ class Forms(DataTest):
         self.octile("train", "--init=model", "--data=splits", status=2)
         self.assertIn("name the files of one split", self.notices)
 
+        self.write("model/chat_template.jinja", MARKED.encode())
+        self.octile("eval", "--model=model", "--data=out")
+        self.assertIn("prepared with another chat template", self.notices)
         path = self.folder / "model/tokenizer.json"
         original = path.read_text()
         path.write_text(original.replace("<|start|>", "<|other|>"))
@@ -283,8 +322,10 @@ class Commands(DataTest):
         # From here on, the cache serves.
         self.set_environment(OCTILE_PYTHON="absent")
         self.assertEqual(self.octile("train", "--resume=run", "--epochs=3")["steps"], 3)
-        loss = self.octile("eval", "--model=run", "--data=a.jsonl", "--precision=fp32")["loss"]
-        self.assertAlmostEqual(loss, wanted.item(), delta=1e-4)
+        result = self.octile("eval", "--model=run", "--data=a.jsonl", "--precision=fp32")
+        self.assertAlmostEqual(result["loss"], wanted.item(), delta=1e-4)
+        scored = sum(token >= 0 for one in CHATS for token in self.reference(one))
+        self.assertEqual(result["scored_tokens"], scored)
         flags = ["--model=run", "--data=a.jsonl", "--precision=bf16", "--max-tokens=40"]
         self.assertEqual(self.octile("convert", *flags, "--out=small")["tokens"], 40)
         self.write("a.jsonl", json_lines({"messages": one} for one in CHATS[1:]))
@@ -310,7 +351,12 @@ class Commands(DataTest):
         self.assertAlmostEqual(run["first_loss"], wanted.item(), delta=1e-4)
 
     def test_chats_in_a_batch(self) -> None:
-        records = [{"prompt": "Who?"}, {"messages": CHATS[0][:3]}, {"messages": CHATS[1][:2]}]
+        spelt_otherwise = {"role": "Human", "content": [{"type": "text", "text": "Who?"}]}
+        records = [
+            {"prompt": "Who?"},
+            {"messages": [spelt_otherwise, *CHATS[0][1:3]]},
+            {"messages": CHATS[1][:2]},
+        ]
         self.write("a.jsonl", json_lines(records))
         flags = ["--prompts=a.jsonl", "--precision=fp32", "--tokens=4", "--chat", "--system=Hush."]
         answers = self.lines("generate", "--model=model", *flags)

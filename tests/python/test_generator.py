@@ -61,7 +61,8 @@ class Generator(unittest.TestCase):
         self.assertNotEqual(before[0], before[1])
         with self.assertRaisesRegex(ValueError, r"'prompts\[1\]': the prompt is empty"):
             self.generator.generate(["a", []])
-        for messages in [], "Who?", [1]:
+        answered, mistyped = ([{"role": role, "content": "a"}] for role in ("gpt", "usr"))
+        for messages in [], "Who?", [1], answered, mistyped:
             with self.assertRaisesRegex(ValueError, r"'prompts\[0\]'"):
                 self.generator.generate([{"messages": messages}])
         with self.assertRaisesRegex(TypeError, "list of prompts"):

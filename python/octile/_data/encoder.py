@@ -49,11 +49,17 @@ class Encoder:
         elif isinstance(example, Pair):
             text = Text([example.prompt, example.completion])
         else:
-            spelt, turns = self._template.spell(self._without_own_ends(example))
+            chat = self._without_own_ends(example)
+            spelt, turns = self._template.spell(chat)
+            if self._template.drops_tools(chat, spelt):
+                self.notices.add('the chat template leaves out the data\'s "tools"')
             text = Text([spelt], turns)
         try:
             "".join(text.parts).encode()
         except UnicodeEncodeError as error:
+            # Bytes that could not be decoded have become the surrogates from U+DC80 to U+DCFF.
+            if not 0xDC80 <= (code := ord(error.object[error.start])) <= 0xDCFF:
+                raise BadRecord(f"has \\u{code:04x}, which is half of a character") from error
             raise BadRecord(
                 "is not valid Unicode; save the file as UTF-8, or give its --encoding, such as "
                 "cp1252, to 'octile prepare'"

@@ -28,6 +28,12 @@ Records = Iterator[tuple[int, Any]]
 BLANKS = re.compile(r"[\s\ufeff]*")
 DELIMITERS = ",;\t|"
 MOST_TITLE_ROWS = 20
+STRAY_QUOTE = (
+    "has a cell that starts with a quote and does not end with one; put quotes around that cell, "
+    "and double those inside it"
+)
+NOT_NAMED_AS_JSON = "; a table's name must end in .csv or .tsv, and plain text needs no preparing"
+ZIP = "a zip archive or a workbook; unpack it first, or save its sheet as CSV"
 
 
 class RecordFile:
@@ -84,6 +90,8 @@ class RecordFile:
         with open(self.path, "rb") as stored:
             unpacked = fsspec.compression.compr[self._compression](stored, mode="rb")
             binary = io.BufferedReader(unpacked)
+            if binary.peek(4).startswith(b"PK\3\4"):
+                raise InputError(f"'{self.path}' is {ZIP}")
             encoding = self._encoding or json.detect_encoding(binary.peek(4)[:4])
             for line in io.TextIOWrapper(binary, encoding, errors="surrogateescape"):
                 self.bytes_read = stored.tell()
@@ -111,7 +119,8 @@ class RecordFile:
                 yield line, value
         except json.JSONDecodeError as error:
             place = self.place(start + error.lineno - 1)
-            raise InputError(f"{place} is not valid JSON: {error.msg}") from error
+            advice = "" if "json" in self._format else NOT_NAMED_AS_JSON
+            raise InputError(f"{place} is not valid JSON: {error.msg}{advice}") from error
 
     def _csv(self) -> Records:
         csv.field_size_limit(sys.maxsize)
@@ -119,14 +128,20 @@ class RecordFile:
         header, delimiter = self._find_header(lines)
         rows = csv.reader(lines, delimiter=delimiter, strict=True)
         while True:
-            number = self.title_rows + rows.line_num + 2
+            before = rows.line_num
+            number = self.title_rows + before + 2
             try:
                 row = next(rows)
             except StopIteration:
                 return
             except csv.Error as error:
-                yield number, BadRecord(f"is not valid CSV: {error}")
+                if rows.line_num > before + 1:  # to skip it would lose the rows that it took
+                    raise InputError(f"{self.place(number)} {STRAY_QUOTE}") from error
+                yield number, BadRecord(STRAY_QUOTE)
                 continue
+            if delimiter == "\t" and _reads_as_several_rows(row):
+                problem = "starts either one row with a quoted cell, or several rows"
+                raise InputError(f"{self.place(number)} {problem}; save the table as CSV")
             if any(row[len(header) :]):
                 problem = f"has {len(row)} cells under {len(header)} columns"
                 yield number, BadRecord(f"{problem}; quote a cell that holds {delimiter!r}")
@@ -145,6 +160,12 @@ class RecordFile:
                     return headers[-1], delimiter
         columns = max(headers[: len(DELIMITERS)], key=len, default=[])
         raise InputError(f"the header of '{self.path}' {describe_unknown(columns)}")
+
+
+def _reads_as_several_rows(row: list[str]) -> bool:
+    """Some programs quote a cell that has a line break, and others write quotes as they are."""
+    lines = "\t".join(row).split("\n")
+    return len(row) > 1 and len(lines) > 1 and all(x.count("\t") == len(row) - 1 for x in lines)
 
 
 def _parse_line(line: str) -> Any:

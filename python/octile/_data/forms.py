@@ -1,6 +1,7 @@
 """The forms that a record may have, each reduced to a chat, a pair or a document."""
 
 import json
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,11 @@ ROLES = {
 }
 
 
+def _is_given(value: Any) -> bool:
+    """pandas writes NaN for an empty cell."""
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
 def _string(value: Any, key: str) -> str:
     if isinstance(value, dict) and "0" in value:
         raise BadRecord(f'has a whole column for "{key}"; have pandas save with orient="records"')
@@ -80,10 +86,12 @@ def _content(value: Any) -> str:
 def _message(turn: Any) -> Message:
     if not isinstance(turn, dict):
         raise BadRecord("has a message that is not an object")
-    message = {key: value for key, value in turn.items() if value is not None}
+    message = {key: value for key, value in turn.items() if _is_given(value)}
     role = _take(message, "role", "from").strip().lower()
     if role not in ROLES:
         raise BadRecord(f'has a message of the unknown role "{role}"')
+    if message.get("weight", 1) not in (0, 1):
+        raise BadRecord('has a message whose "weight" is not the number 0 or 1')
     absent = "" if message.get("tool_calls") else None
     content = _content(message.pop("content", message.pop("value", absent)))
     return {"role": ROLES[role], "content": content, **message}
@@ -96,11 +104,21 @@ def _messages(record: Record, key: str) -> list[Message]:
     return [_message(turn) for turn in turns]
 
 
+def unanswered_chat(turns: Any) -> list[Message]:
+    """A prompt for generation, whose messages are read as they are for training."""
+    messages = _messages({"messages": turns}, "messages")
+    if messages and messages[-1]["role"] == "assistant":
+        raise BadRecord(
+            "ends with the assistant's answer; leave it out, so that the model gives one"
+        )
+    return messages
+
+
 def _chat(
     record: Record, context: list[Message], turns: list[Message], kind: type[Chat] = Chat
 ) -> Chat:
     """Only the assistant's messages among `turns` are scored."""
-    system = _take(record, "system", default="")
+    system = _take(record, "system", "system_prompt", default="")
     if system and not any(message["role"] == "system" for message in context + turns):
         context = [{"role": "system", "content": system}, *context]
     scored = [
@@ -119,6 +137,9 @@ def _conversation(record: Record, key: str) -> Example:
 
 def _pair(record: Record, prompt: str, completion: str) -> Example:
     if isinstance(record[prompt], list) or isinstance(record[completion], list):
+        answer = record[completion]
+        if isinstance(answer, str) and not answer.startswith("[{"):
+            record[completion] = [{"role": "assistant", "content": answer}]
         return _chat(record, _messages(record, prompt), _messages(record, completion))
     return Pair(_take(record, prompt), _take(record, completion))
 
@@ -154,8 +175,18 @@ FORMS: dict[tuple[str, ...], Callable[..., Example]] = {
     ("instruction", "output"): _instruction,
     ("instruction", "response"): _instruction,
     ("question", "answer"): _instruction,
+    ("question", "response"): _instruction,
+    ("prompt", "response"): _instruction,
+    ("input", "output"): _instruction,
     ("text",): _document,
 }
+
+
+def has_empty_answer(example: Example) -> bool:
+    if isinstance(example, Chat):
+        answers = (example.messages[index] for index in example.scored)
+        return any(not one["content"].strip() and not one.get("tool_calls") for one in answers)
+    return isinstance(example, Pair) and not example.completion.strip()
 
 
 def normal_key(key: str) -> str:
@@ -178,7 +209,7 @@ def parse(value: Any) -> tuple[Example, set[str]]:
         raise value
     if not isinstance(value, dict):
         raise BadRecord("is not an object")
-    record = {normal_key(key): inner for key, inner in value.items() if inner is not None}
+    record = {normal_key(key): inner for key, inner in value.items() if _is_given(inner)}
     form = form_of(record)
     if form is None:
         raise BadRecord(describe_unknown(record))

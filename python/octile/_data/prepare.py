@@ -9,11 +9,27 @@ from typing import Any, BinaryIO
 from octile._data import BadRecord, InputError, printable
 from octile._data.encoder import Encoder, Text
 from octile._data.files import RecordFile
-from octile._data.forms import parse
+from octile._data.forms import has_empty_answer, parse
 from octile._data.template import open_tokenizer
 
 INDEX_ENTRY = struct.Struct("<qqIHH")
 BATCH_CHARACTERS = 1 << 18
+
+
+class Tally:
+    """Counts the records that met one fate, and remembers the first."""
+
+    def __init__(self, verb: str, kind: str) -> None:
+        self._verb, self._kind, self._first = verb, kind, ""
+        self.count = 0
+
+    def add(self, reason: str) -> None:
+        self._first = self._first or reason
+        self.count += 1
+
+    def notice(self) -> str:
+        records = "record" if self.count == 1 else "records; the first"
+        return f"{self._verb} {self.count} {self._kind} {records}: {self._first}"
 
 
 class Preparation:
@@ -22,9 +38,9 @@ class Preparation:
     def __init__(self, encoder: Encoder, skips: bool, shard: BinaryIO, index: BinaryIO) -> None:
         self._encoder, self._skips, self._shard, self._index = encoder, skips, shard, index
         self._unused_keys: set[str] = set()
-        self._first_skipped = ""
+        self.skipped, self._unanswered = Tally("skipped", "bad"), Tally("kept", "unanswered")
         self._notices: list[str] = []
-        self.counts = dict.fromkeys(("examples", "tokens", "scored_tokens", "skipped"), 0)
+        self.counts = dict.fromkeys(("examples", "tokens", "scored_tokens"), 0)
 
     def add(self, file: RecordFile, number: int, progress: Callable[[], None]) -> None:
         for batch in self._batches(file):
@@ -57,6 +73,8 @@ class Preparation:
                 self._skip(f"{file.place(line)} {error}")
                 continue
             self._unused_keys |= unused_keys
+            if has_empty_answer(example):
+                self._unanswered.add(f"{file.place(line)} has an empty answer")
             if text.is_document and not text.parts[0].strip():
                 continue
             batch.append((line, text))
@@ -70,17 +88,14 @@ class Preparation:
     def _skip(self, reason: str) -> None:
         if not self._skips:
             raise InputError(f"{reason} (or give --bad-records skip)")
-        self._first_skipped = self._first_skipped or reason
-        self.counts["skipped"] += 1
+        self.skipped.add(reason)
 
     def notices(self) -> list[str]:
         notices = self._notices + sorted(self._encoder.notices)
         if self._unused_keys:
             keys = ", ".join(sorted(self._unused_keys))
             notices.append(f"the data's other keys are not used: {keys}")
-        if count := self.counts["skipped"]:
-            records = "record" if count == 1 else "records; the first"
-            notices.append(f"skipped {count} bad {records}: {self._first_skipped}")
+        notices += [tally.notice() for tally in (self._unanswered, self.skipped) if tally.count]
         return [*map(printable, notices)]
 
 
@@ -114,4 +129,5 @@ def prepare(
     notices = preparation.notices()
     if not preparation.counts["examples"]:
         raise InputError("; ".join([f"'{files[0]}' has no examples", *notices]))
-    return {"files": files, **preparation.counts, "notices": notices}
+    skipped = preparation.skipped.count
+    return {"files": files, **preparation.counts, "skipped": skipped, "notices": notices}

@@ -8,7 +8,7 @@ import jinja2
 import transformers
 
 from octile._data import BadRecord, InputError
-from octile._data.forms import Chat, Message
+from octile._data.forms import Chat, Message, unanswered_chat
 
 Span = tuple[int, int]  # of characters
 
@@ -36,9 +36,9 @@ def render(tokenizer: Any, messages: list[Message], **options: Any) -> str:
         raise BadRecord(f"is refused by the chat template: {error}") from error
 
 
-def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
+def prompt_ids(tokenizer: Any, messages: Any) -> list[int]:
     try:
-        text = render(tokenizer, messages, add_generation_prompt=True)
+        text = render(tokenizer, unanswered_chat(messages), add_generation_prompt=True)
     except BadRecord as error:
         raise InputError(f"the chat {error}") from error
     return list(tokenizer.encode(text, add_special_tokens=False))
@@ -55,6 +55,9 @@ class Template:
     def spell(self, chat: Chat) -> tuple[str, list[Span]]:
         """The text, and its parts that are scored."""
         text = self._render(chat, chat.messages)
+        for index in chat.scored:
+            if chat.messages[index].get("tool_calls") and self._drops_calls(chat, text, index):
+                raise BadRecord('has "tool_calls", which this chat template leaves out')
         turns = [self._turn(chat, text, index) for index in chat.scored]
         marked = self._marked_spans(chat)
         if marked is None:
@@ -63,6 +66,14 @@ class Template:
         return text, [
             (a, b) for a, b in marked if any(a < end and start < b for start, end in turns)
         ]
+
+    def drops_tools(self, chat: Chat, text: str) -> bool:
+        return bool(chat.tools) and text == render(self._tokenizer, chat.messages)
+
+    def _drops_calls(self, chat: Chat, text: str, index: int) -> bool:
+        messages = [dict(message) for message in chat.messages]
+        del messages[index]["tool_calls"]
+        return text == self._render(chat, messages)
 
     def _render(self, chat: Chat, messages: list[Message], prompts: bool = False) -> str:
         return render(self._tokenizer, messages, tools=chat.tools, add_generation_prompt=prompts)
