@@ -255,6 +255,10 @@ class Arithmetic(JitTest):
 
 
 class Shapes(JitTest):
+    def test_a_scalar_may_be_indexed_as_a_vector(self):
+        x = integers(0, 9, 4, 8)
+        self.assert_gives(lambda x: x * tl.max(x)[:, None], [x], x * x.max())
+
     def test_three_axes_broadcast(self):
         a, b, c = integers(0, 99, 2, 8), integers(0, 99, 4, 8), integers(0, 99, 4)
 

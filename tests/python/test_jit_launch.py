@@ -397,6 +397,7 @@ class Refusals(JitTest):
                 ),
                 ("i[0] = 1", "assignment to i\\[0\\]"),
                 ("y = i[0]", "a tensor's index is None"),
+                ("y = *i, n", "a tensor cannot be unpacked"),
                 ("y = z", "'z' is not defined"),
                 ("tl.arange(0, n)", "must be a constexpr"),
                 ("tl.arange(0, 6)", "power of two"),

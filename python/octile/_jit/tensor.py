@@ -54,11 +54,13 @@ class Tile:
     def __getitem__(self, index: Any) -> Any:
         sizes, shape = list(self.shape), []
         for part in index if isinstance(index, tuple) else (index,):
-            if part is not None and (
-                not isinstance(part, slice) or part != slice(None) or not sizes
-            ):
+            is_colon = isinstance(part, slice) and part == slice(None)
+            if part is None:
+                shape.append(1)
+            elif is_colon and sizes:
+                shape.append(sizes.pop(0))
+            elif not is_colon or self.shape:  # Triton lets a scalar take ':'
                 raise TypeError("a tensor's index is None, or ':' for one of its axes")
-            shape.append(1 if part is None else sizes.pop(0))
         return self.reshape(shape + sizes)
 
     def __iter__(self) -> Any:

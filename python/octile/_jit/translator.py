@@ -315,9 +315,10 @@ class _Translator:
     def _values(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            values += (
-                self._value(node.value) if isinstance(node, ast.Starred) else [self._value(node)]
-            )
+            if isinstance(node, ast.Starred):
+                values.extend(self._value(node.value))
+            else:
+                values.append(self._value(node))
         return values
 
     def _comprehension(self, item: ast.expr, target: ast.expr, items: ast.expr) -> Any:
