@@ -17,13 +17,22 @@ namespace {
 
 using namespace ir;
 
-EntryPoint describe_entry(const Kernel& kernel, const Resources& resources) {
+int occupancy_of(const Kernel& kernel, const Resources& resources, const Target& target) {
+  constexpr int kBlackwell = 100;
+  if (resources.reallocates_registers) return 1;
+  // The assembler does not see dynamic shared memory. For Blackwell it then spills, to make room
+  // for more programs than the buffers allow.
+  const bool may_spill = target.capability >= kBlackwell && !kernel.buffers.empty();
+  return std::max(kernel.occupancy, int{may_spill});
+}
+
+EntryPoint describe_entry(const Kernel& kernel, const Resources& resources, const Target& target) {
   EntryPoint entry{.name = kernel.name,
                    .where = kernel.where,
                    .tensor_maps = static_cast<int>(resources.tensor_maps.size()),
                    .threads = resources.threads,
                    .cluster = kernel.cluster,
-                   .occupancy = resources.reallocates_registers ? 1 : kernel.occupancy};
+                   .occupancy = occupancy_of(kernel, resources, target)};
   std::vector<Kind>& kinds = entry.parameters;
   for (const Parameter& parameter : kernel.parameters) {
     if (!parameter.is_tensor()) {
@@ -152,7 +161,7 @@ Program lower(const Kernel& kernel, const Target& target, Output output) {
   const Contiguity contiguity(kernel, facts);
   const Resources resources(kernel, target);
 
-  Emitter e(describe_entry(kernel, resources));
+  Emitter e(describe_entry(kernel, resources, target));
   ProgramScope program{kernel, facts, contiguity, resources, {}, {}, e.shared_memory()};
   receive_arguments(e, program);
   const int shared_bytes = lower_program(e, program, target);

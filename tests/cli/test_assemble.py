@@ -218,6 +218,8 @@ class Assemble(CommandTest):
         # sm_103a and sm_121a get the same PTX as the target before each.
         for arch in ("sm_100a", "sm_120a"):
             kernels = self.of_every_op(arch) | self.compiled(arch, *forms)
+            if arch == "sm_100a":  # where training is in BF16
+                kernels |= distinct(self.warmed_up(arch, "--preset llama-1b"), beside=kernels)
             for name, log in self.assemble(arch, kernels, NEWEST):
                 self.assertIn(" 0 bytes spill stores", log, f"{name}, for {arch}")
         for arch in ("sm_103a", "sm_110a", "sm_121a"):
@@ -226,7 +228,7 @@ class Assemble(CommandTest):
 
     def test_tma_on_sm_120_calls_no_driver(self) -> None:
         """No op uses TMA there, but the manual's pipelined GEMM does."""
-        command = [Path(OCTILE).parent / "check_kernels", "ptx", "sm_120"]
+        command = [str(Path(OCTILE).parent / "check_kernels"), "ptx", "sm_120"]
         modules = re.split(
             r"^(?=\.version)", subprocess.check_output(command, text=True), flags=re.M
         )
