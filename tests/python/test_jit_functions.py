@@ -125,7 +125,7 @@ class ScoreFunctions(AttentionTest):
         @octile.jit
         def biased(score, b, h, q_idx, kv_idx, gain=gain):
             distance = q_idx - kv_idx
-            return score * gain - slopes[h] * tl.abs(distance) + by_distance[h, distance]
+            return score * gain - slopes[h] * abs(distance) + by_distance[h, distance]
 
         def plain(s, b, h, q, k):
             return s * gain - slopes[h] * (q - k).abs() + by_distance[h, q - k]
@@ -179,8 +179,13 @@ class ScoreFunctions(AttentionTest):
         self.assertLess(error_of(y, plain_attention(q, k, v)), 0.012)
 
     def test_bad_calls_name_the_cause(self):
+        @octile.jit
+        def ported(score, b, h, q_idx, kv_idx):
+            return torch.tanh(score)
+
         q, k, v = heads(1, 4, 20, 8, groups=2)
         for arguments, error, cause in (
+            ((k, k, v, ported), octile.CompilationError, "torch.tanh cannot run in a kernel"),
             ((q, k, v), ValueError, "as many heads, or with enable_gqa"),
             ((k, k, v[..., :4]), ValueError, "of one batch and head size"),
             ((k, k, v.half()), TypeError, "expected one type"),

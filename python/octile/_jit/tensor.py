@@ -63,6 +63,10 @@ class Tile:
                 raise TypeError("a tensor's index is None, or ':' for one of its axes")
         return self.reshape(shape + sizes)
 
+    @classmethod
+    def __torch_function__(cls, function: Any, *rest: Any, **named: Any) -> Any:
+        raise TypeError(f"torch.{function.__name__} cannot run in a kernel; use tl or libdevice")
+
     def __iter__(self) -> Any:
         raise TypeError("a tensor cannot be unpacked or iterated over")
 
@@ -196,6 +200,9 @@ class tensor(Tile):
 
     def __neg__(self) -> "tensor":
         return elementwise("neg", self)
+
+    def __abs__(self) -> "tensor":
+        return elementwise("abs", self)
 
     def __invert__(self) -> "tensor":
         if not self.dtype.is_int():
