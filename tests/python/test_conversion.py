@@ -80,6 +80,27 @@ class Replacing(TwinTest):
         layer.weight, layer.bias = nn.Parameter(random(8, 21)), nn.Parameter(random(8))
         self.assert_close(layer(input=x), x @ layer.weight.T + layer.bias, 1e-5)
 
+    def test_nested_tensors(self) -> None:
+        theirs, parts = net()[0], [random(3, 37), random(5, 37)]
+        ours = te.convert_linears(copy.deepcopy(theirs))
+        expected = theirs(torch.cat(parts))
+        gradients = torch.autograd.grad(expected.square().sum(), theirs.parameters())
+        for layout in torch.jagged, torch.strided:
+            with self.subTest(layout), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that the strided layout is a prototype
+                x = torch.nested.nested_tensor(parts, layout=layout)
+                y = ours(x)
+                if layout == torch.jagged:  # or else it could not be added to a residual
+                    self.assertEqual(y.shape[1], x.shape[1])
+                self.assert_close(y.unbind(), expected.split([3, 5]), 1e-5)
+                loss = torch.cat(y.unbind()).square().sum()
+                self.assert_close(torch.autograd.grad(loss, ours.parameters()), gradients, 1e-5)
+
+    def test_tracers_that_it_lacks_are_named(self) -> None:
+        for tracer in torch.fx.symbolic_trace, torch.jit.script:
+            with self.assertRaisesRegex(NotImplementedError, tracer.__name__):
+                tracer(te.convert_linears(net()))
+
     def test_a_model_on_the_meta_device_starts_as_the_stock_one_does(self) -> None:
         weights = []
         for model in (net().to("meta"), te.convert_linears(net().to("meta"))):
@@ -111,6 +132,7 @@ class Reports(TwinTest):
             (hub_model(transformers.GPT2Config(**SIZES)), r"c_attn \(2\): Conv1D"),
             (nn.MultiheadAttention(8, 1), "out_proj: .* a subclass"),
             (net().double(), "float64"),
+            (nn.Sequential(nn.LazyLinear(4)), "0: LazyLinear, .* call it before converting"),
             (replaced, r"0: .*forward\(\) was replaced"),
         ):
             with self.subTest(words), self.assert_warns(words):

@@ -2,13 +2,16 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import io
 import pickle
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import peft
 import torch
@@ -322,6 +325,91 @@ class EditedModels(Converted):
         theirs.loss_type = "ForMaskedLM"
         self.assert_trains_alike(converted(theirs), theirs, batch())
 
+    def test_layer_norms_in_place_of_rms_norms(self) -> None:
+        for family, path, width in (
+            ("qwen3", "model.layers.0.self_attn", 16),
+            ("gemma2", "model.layers.0", 32),
+        ):
+            theirs = stock(family)
+            owner = theirs.get_submodule(path)
+            for name in [name for name, _ in owner.named_children() if name.endswith("norm")]:
+                setattr(owner, name, torch.nn.LayerNorm(width, device=DEVICE))
+            with self.subTest(family), self.assert_warns("a LayerNorm has replaced"):
+                self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=1)
+
+    def test_a_hook_on_a_dropout(self) -> None:
+        theirs = stock("gpt2")
+        theirs.transformer.h[0].mlp.dropout.register_forward_hook(lambda _, __, y: 2 * y)
+        with self.assert_warns("a dropout has a hook"):
+            self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=1)
+
+    def test_a_hook_that_changes_a_blocks_mask(self) -> None:
+        mask = torch.ones(1, 1, LENGTH, LENGTH, dtype=torch.bool, device=DEVICE)
+        llama, gpt2 = stock(), stock("gpt2")
+        llama.model.layers[0].register_forward_pre_hook(
+            lambda _, args, kwargs: (args, kwargs | {"attention_mask": mask}), with_kwargs=True
+        )
+        llama.model.layers[1].register_forward_pre_hook(lambda _, args: 2 * args[0])
+        gpt2.transformer.h[0].register_forward_pre_hook(lambda _, x: (*x[:2], mask, *x[3:]))
+        for theirs in llama, gpt2:
+            with self.assert_warns("could change its mask"):
+                self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=1)
+
+    def test_a_wrapped_attention(self) -> None:
+        config = peft.AdaptionPromptConfig(adapter_len=2, adapter_layers=1, task_type="CAUSAL_LM")
+        theirs = randomized(peft.get_peft_model(stock(), config))
+        with self.assert_warns("is of another kind"):  # the wrapper and what it wraps both count
+            self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=2)
+
+    def test_float64_is_left_alone(self) -> None:
+        for family in "gpt2", "llama":
+            theirs = stock(family).double()
+            with self.assert_warns("leaves these out of FP8"):
+                self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=2)
+
+
+def doubling(function: Any) -> Any:
+    """Doubles its tensor results, or an output's loss."""
+
+    @functools.wraps(function)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        y = function(*args, **kwargs)
+        if isinstance(y, tuple):
+            return tuple(x if x is None else 2 * x for x in y)
+        return 2 * y if torch.is_tensor(y) else type(y)(loss=2 * y.loss)
+
+    return patched
+
+
+class MonkeyPatches(Converted):
+    def test_a_class_or_a_function_of_the_family(self) -> None:
+        theirs = stock()
+        earlier, modeling_llama = converted(theirs), sys.modules[type(theirs).__module__]
+        for owner, name, unfused in (
+            (modeling_llama.LlamaDecoderLayer, "forward", 2),
+            (modeling_llama.LlamaAttention, "forward", 2),
+            (modeling_llama.LlamaRMSNorm, "forward", 2),
+            (modeling_llama.LlamaRotaryEmbedding, "forward", 2),
+            (modeling_llama.LlamaForCausalLM, "forward", 0),
+            (modeling_llama, "apply_rotary_pos_emb", 2),
+        ):
+            patch = mock.patch.object(owner, name, doubling(getattr(owner, name)))
+            with self.subTest(owner.__name__), patch, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for ours in earlier, converted(theirs):
+                    self.assert_trains_alike(ours, theirs, batch(), unfused)
+
+    def test_a_registered_attention_or_loss(self) -> None:
+        theirs = stock()
+        losses = sys.modules["transformers.loss.loss_utils"].LOSS_MAPPING
+        attentions = transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS
+        with mock.patch.dict(losses, ForCausalLM=doubling(losses["ForCausalLM"])):
+            self.assert_trains_alike(converted(theirs), theirs, batch())
+        attentions["sdpa"] = doubling(attentions["sdpa"])
+        self.addCleanup(attentions.pop, "sdpa")
+        with self.assert_warns("'sdpa' attention was replaced"):
+            self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=2)
+
 
 class Lora(Converted):
     def adapted(self, model: Any, **options: Any) -> Any:
@@ -348,6 +436,13 @@ class Lora(Converted):
         theirs = self.adapted(stock("gpt2"), fan_in_fan_out=True)
         self.assert_trains_alike(converted(theirs), theirs, batch())
 
+    def test_a_hook_on_an_adapters_dropout(self) -> None:
+        theirs = self.adapted(stock())
+        dropout = theirs.model.model.layers[0].mlp.up_proj.lora_dropout["default"]
+        dropout.register_forward_hook(lambda _, __, y: 2 * y)
+        with self.assert_warns("not plain LoRA"):
+            self.assert_trains_alike(converted(theirs), theirs, batch(), unfused=1)
+
     def test_other_adapters_run_unfused(self) -> None:
         for options, reason in ({"lora_dropout": 1.0}, "dropout"), ({"use_dora": True}, "plain"):
             theirs = self.adapted(stock(), **options)
@@ -366,6 +461,22 @@ class Tracing(Converted):
             torch.testing.assert_close(
                 step(ours, inputs), step(theirs, inputs), rtol=2e-3, atol=2e-5
             )
+
+    def test_blocks_that_are_compiled_one_by_one_share_a_graph(self) -> None:
+        graphs = []
+
+        def backend(graph: Any, inputs: Any) -> Any:
+            graphs.append(graph)
+            return graph
+
+        torch.compiler.reset()
+        types = ["sliding_attention", "full_attention"] * 2
+        theirs = stock("gemma3_text", num_hidden_layers=4, layer_types=types)
+        ours, inputs = converted(theirs), batch(use_cache=False)
+        for block in ours.model.layers:
+            block.compile(fullgraph=True, backend=backend)
+        torch.testing.assert_close(step(ours, inputs), step(theirs, inputs), rtol=2e-3, atol=2e-5)
+        self.assertEqual(len(graphs), 2)
 
     def test_meta_and_fake_tensors(self) -> None:
         ours, ids = converted(stock()).to("meta"), batch()["input_ids"].to("meta")
@@ -404,6 +515,11 @@ class Identity(Converted):
             loaded = transformers.AutoModelForCausalLM.from_pretrained(folder)
         self.assertEqual(loaded.config.architectures, ["LlamaForCausalLM"])
         torch.testing.assert_close(loaded.state_dict(), theirs.state_dict(), check_device=False)
+
+    def test_converting_again_turns_the_fused_loss_off_and_on(self) -> None:
+        ours = converted(stock())
+        self.assertIsNotNone(te.convert_model(ours, fused_loss=False)(**batch()).logits)
+        self.assertIsNone(te.convert_model(ours)(**batch()).logits)
 
     def test_only_what_can_run_fused_is_reported_so(self) -> None:
         class Decoder(transformers.LlamaModel):  # type: ignore[misc]

@@ -4,8 +4,10 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from octile.pytorch._converted import ConvertedLinear
 from octile.pytorch._hub import layers
@@ -14,7 +16,7 @@ from octile.pytorch._hub.decoder import FusedDecoder
 from octile.pytorch._hub.families import family_of
 from octile.pytorch._hub.language_model import FusedLoss
 from octile.pytorch._hub.linear import ModelLinear
-from octile.pytorch._hub.parts import is_conv1d
+from octile.pytorch._hub.parts import is_conv1d, is_patched
 from octile.pytorch._module import Module
 
 # Reasons for leaving a module that need no warning.
@@ -51,18 +53,24 @@ def convert_model(model: torch.nn.Module, *, fused_loss: bool = True) -> torch.n
 
 
 def _override(module: torch.nn.Module, fused_loss: bool) -> None:
+    if isinstance(module, FusedLoss):
+        module._is_wanted = fused_loss
     if "forward" in vars(module):  # which would go on calling the stock class's
         return
-    if is_conv1d(module):
-        layers.Conv1D.apply_to(module)
     family, name = family_of(type(module)), type(module).__name__
-    if family is None:
+    if family is None and not is_conv1d(module):
         return
-    if name == family.decoder:
+    is_double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
+    if is_double or is_patched(type(module).forward):
+        return
+    if family is None:
+        layers.Conv1D.apply_to(module)
+    elif name == family.decoder:
         FusedDecoder.apply_to(module)
         for block in module.modules():  # which run fused only when their decoder says so
             if family_of(type(block)) and type(block).__name__ == family.block:
                 FusedBlock.apply_to(block)
+        cast(FusedDecoder, module).note_layer_types()
         norm = getattr(module, family.final_norm)
         if family_of(type(norm)) or type(norm) is torch.nn.LayerNorm:
             layers.FinalNorm.apply_to(norm)
@@ -166,7 +174,7 @@ def _layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, str 
         # PEFT's layers name their children that are adapters.
         children = getattr(type(module), "adapter_layer_names", ())
         adapters += tuple(f"{name}.{child}.".lstrip(".") for child in children)
-        has_matrix = any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
+        has_matrix = any(is_lazy(p) or p.dim() > 1 for p in module.parameters(recurse=False))
         if not has_matrix or isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag):
             continue
         if isinstance(module, Module | layers.Conv1D | layers.Experts):
@@ -178,6 +186,8 @@ def _layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, str 
 def _kind_of(module: torch.nn.Module) -> str:
     if type(module).__name__.endswith("TopKRouter"):
         return _ROUTER
+    if any(map(is_lazy, module.parameters(recurse=False))):
+        return f"{type(module).__name__}, which has no parameters yet; call it before converting"
     if type(module) is not torch.nn.Linear:
         relation = "a subclass of" if isinstance(module, torch.nn.Linear) else "not an"
         return f"{type(module).__name__}, which is {relation} nn.Linear"

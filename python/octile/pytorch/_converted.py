@@ -60,9 +60,24 @@ class ConvertedLinear(torch.nn.Linear, Linear):
     def forward(  # type: ignore[override]
         self, input: torch.Tensor, is_first_microbatch: bool | None = None
     ) -> torch.Tensor:
-        if is_dtensor(input):
-            return distributed_linear(self._linear, input, self.weight, self.bias)
+        if type(input) is not torch.Tensor or input.is_nested:
+            if isinstance(input, torch.fx.Proxy):
+                raise NotImplementedError("Octile lacks torch.fx.symbolic_trace; use torch.export")
+            if is_dtensor(input):
+                return distributed_linear(self._linear, input, self.weight, self.bias)
+            if input.is_nested:
+                return self._nested(input, is_first_microbatch)
         return self._linear(input, self.weight, self.bias, is_first_microbatch)
+
+    def _nested(self, input: Any, is_first_microbatch: bool | None) -> torch.Tensor:
+        if input.layout == torch.jagged:
+            y = self._linear(input.values(), self.weight, self.bias, is_first_microbatch)
+            return torch.nested.nested_tensor_from_jagged(
+                y, input.offsets(), input.lengths(), input._ragged_idx
+            )
+        parts = input.unbind()
+        y = self._linear(torch.cat(parts), self.weight, self.bias, is_first_microbatch)
+        return torch.nested.as_nested_tensor(list(y.split([len(part) for part in parts])))
 
     def _linear(
         self,

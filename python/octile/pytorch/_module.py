@@ -90,6 +90,9 @@ class Module(torch.nn.Module):
             self._initialize(name)
         self._scaling.forget()
 
+    def __prepare_scriptable__(self) -> None:
+        raise NotImplementedError("Octile lacks torch.jit.script; use torch.export")
+
     def get_extra_state(self) -> torch.Tensor:
         return self._scaling.stored_state()
 

@@ -11,9 +11,17 @@ from octile.pytorch._block import Rope, Sequences
 class Batch:
     """What a decoder hands its blocks. It is no container, since wrappers cast what is in those."""
 
-    def __init__(self, sequences: Sequences, ropes: dict[int, Rope]) -> None:
+    def __init__(
+        self,
+        sequences: Sequences,
+        ropes: dict[str | None, Rope],
+        fused: list[int],
+        is_all_fused: bool,
+    ) -> None:
         self.sequences = sequences
-        self.ropes = ropes  # by the number of each block that is to run fused
+        self.ropes = ropes  # by the layers' types
+        self.fused = fused  # the numbers of the blocks that are to run so
+        self.is_all_fused = is_all_fused
 
 
 def sequences_of(

@@ -1,11 +1,12 @@
 """A decoder layer that runs as one C++ TransformerLayer."""
 
+import sys
 from typing import Any
 
 import torch
 
 from octile.pytorch._autocast import Numerics
-from octile.pytorch._block import ACTIVATIONS, Block, run_block
+from octile.pytorch._block import ACTIVATIONS, Block, Rope, run_block
 from octile.pytorch._hub import parts
 from octile.pytorch._hub.batch import Batch
 from octile.pytorch._hub.layers import Experts
@@ -14,12 +15,18 @@ from octile.pytorch._layer import Gain, Part, Product
 
 _LARGEST_HEAD, _HEAD_MULTIPLE = 256, 8
 _MOST_EXPERTS = 1024
+# Of a family's module. Its attention calls them, so replacing one changes every block.
+_FUNCTIONS = "apply_rotary_pos_emb", "rotate_half"
 
 
 class FusedBlock(Override):
     """It reads its children anew at each call, since adapters and hooks come and go."""
 
     _PRODUCTS = 4
+
+    # The decoder keeps it up to date. A graph that read the block's number instead would guard on
+    # it, and blocks that are compiled one by one could not share that graph.
+    _layer_type: str | None = None
 
     def forward(
         self,
@@ -28,7 +35,7 @@ class FusedBlock(Override):
         octile_batch: Batch | None = None,
         **kwargs: Any,
     ) -> Any:
-        if octile_batch is None or self._number() not in octile_batch.ropes:
+        if octile_batch is None or not (octile_batch.is_all_fused or self._is_in(octile_batch)):
             return super().forward(hidden_states, *args, **kwargs)
         if torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling():
             # torch.export cannot load a no_grad region, as the stock RoPE is, that nothing reads.
@@ -40,22 +47,32 @@ class FusedBlock(Override):
             self._block(products),
             self._parts(products),
             octile_batch.sequences,
-            octile_batch.ropes[self._number()],
+            octile_batch.ropes[self._layer_type] if self._has_rope() else Rope(),
             self._octile._numerics(hidden_states),
             fast_accumulation=True,
         )
 
     def obstacle(self, numerics: Numerics | None = None) -> str | None:
         """Why the fused layer would not compute what the children do, if there is a reason."""
-        if "forward" in vars(self):
+        if "forward" in vars(self) or parts.is_patched(self._stock.forward):
             return "its forward() was replaced"
+        source = sys.modules[self._stock.__module__]
+        for name in _FUNCTIONS:
+            if parts.is_patched(getattr(source, name, None)):
+                return f"{name} was replaced"
         attention, mlp, family = self._attention(), self._mlp(), self._family
-        norms = [getattr(self, name) for name in family.pre_norms + family.post_norms]
+        if self._forward_pre_hooks and parts.may_change_arguments(self, family.has_positional_mask):
+            return "it has a hook that could change its mask or its RoPE"
+        norms = [self._modules[name] for name in family.pre_norms + family.post_norms]
         if not all(map(self._is_stock, [attention, mlp, *norms])):
             return "its attention, its MLP or a norm has a hook, or is of another kind"
-        if not all(map(self._is_stock, self._qk_norms())):
+        qk_norms = self._qk_norms()
+        if not all(map(self._is_stock, qk_norms)):
             return "a QK norm has a hook, or is of another kind"
-        for group in norms, self._qk_norms():
+        for norm in qk_norms + (norms if family.gain_offset else []):
+            if isinstance(norm, torch.nn.LayerNorm):
+                return "a LayerNorm has replaced one of its norms"
+        for group in norms, qk_norms:
             if not all(map(parts.is_plain_norm, group)):
                 return "a norm lacks its gain or its bias"
             if any(_setting_of(norm) != _setting_of(group[0]) for norm in group):
@@ -66,9 +83,14 @@ class FusedBlock(Override):
             return "its attention is not causal"
         if self._has_experts() and (reason := self._experts_obstacle()):
             return reason
-        if parts.activation_of(self._activation()) is None or parts.is_hooked(self._activation()):
-            return f"its activation is {type(self._activation()).__name__}, or has a hook"
-        if len({_rate(self.get_submodule(name)) for name in family.dropouts}) > 1:
+        activation = self._activation()
+        if parts.activation_of(activation) is None or parts.is_hooked(activation):
+            return f"its activation is {type(activation).__name__}, or has a hook"
+        dropouts = self._dropouts()
+        for dropout in *dropouts, attention._modules.get("attn_dropout"):
+            if dropout is not None and not parts.is_plain_dropout(dropout):
+                return "a dropout has a hook, or is of another kind"
+        if len({_rate(dropout) for dropout in dropouts}) > 1:
             return "its two dropouts differ"
 
         linears = self._linears()
@@ -83,6 +105,10 @@ class FusedBlock(Override):
             return "adapters are fused in FP8 and in FP32, but not in BF16"
         return None
 
+    def note_layer_type(self, layer_type: str) -> None:
+        """A wrapper passes a call on, but would keep an attribute that is set on it."""
+        self._layer_type = layer_type
+
     def _experts_obstacle(self) -> str | None:
         mlp = self._mlp()
         if not isinstance(mlp.experts, Experts) or not all(map(self._is_stock, mlp.children())):
@@ -94,8 +120,9 @@ class FusedBlock(Override):
         return None
 
     def _is_stock(self, module: torch.nn.Module) -> bool:
-        is_known = type(module).__module__ == self._stock.__module__
-        return (is_known or type(module) is torch.nn.LayerNorm) and not parts.is_hooked(module)
+        kind = module._stock if isinstance(module, Override) else type(module)
+        is_known = kind.__module__ == self._stock.__module__ or kind is torch.nn.LayerNorm
+        return is_known and not parts.is_hooked(module) and not parts.is_patched(kind.forward)
 
     def _attention(self) -> Any:
         return self._modules[self._family.attention]
@@ -103,12 +130,27 @@ class FusedBlock(Override):
     def _mlp(self) -> Any:
         return self._modules["mlp"]
 
-    def _number(self) -> int:
-        number: int = self._attention().layer_idx
-        return number
+    def _number(self) -> int | None:
+        """None if a wrapper hides it."""
+        return getattr(self._attention(), "layer_idx", None)
+
+    def _is_in(self, batch: Batch) -> bool:
+        return self._number() in batch.fused
+
+    def _has_rope(self) -> bool:
+        return bool(vars(self._attention()).get("use_rope", True))
 
     def _has_experts(self) -> bool:
         return "experts" in self._mlp()._modules
+
+    def _dropouts(self) -> list[Any]:
+        found = []
+        for path in self._family.dropouts:  # faster than get_submodule()
+            module: Any = self
+            for name in path.split("."):
+                module = module._modules[name]
+            found.append(module)
+        return found
 
     def _activation(self) -> Any:
         mlp = self._mlp()
@@ -124,7 +166,7 @@ class FusedBlock(Override):
         owners = [(self._attention(), family.qkv), (self._attention(), (family.projection,))]
         if not self._has_experts():
             owners += (self._mlp(), family.fc1), (self._mlp(), (family.fc2,))
-        return [[getattr(owner, name) for name in names] for owner, names in owners]
+        return [[owner._modules[name] for name in names] for owner, names in owners]
 
     def _products(self) -> list[Product]:
         scaling = self._octile._scaling
@@ -166,7 +208,7 @@ class FusedBlock(Override):
             qkv_bias=len(qkv.bias) > 0,
             projection_bias=len(projection.bias) > 0,
             mlp_bias=len(fc2.bias) > 0,
-            window=family.window(config, attention.layer_idx) or 0,
+            window=family.window(config, self._layer_type) or 0,
             # The usual scale goes unnamed, as in the problems that have tuned kernels.
             softmax_scale=0.0 if attention.scaling == size**-0.5 else float(attention.scaling),
             soft_cap=float(getattr(config, cap_key) or 0) if cap_key else 0.0,
@@ -176,9 +218,7 @@ class FusedBlock(Override):
             post_norm=len(family.post_norms) > 0,
             residual_scale=float(vars(self).get("residual_multiplier", 1)),
             attention_dropout=_attention_rate(attention),
-            hidden_dropout=_rate(self.get_submodule(family.dropouts[0]))
-            if family.dropouts
-            else 0.0,
+            hidden_dropout=_rate(self._dropouts()[0]) if family.dropouts else 0.0,
         )
         if not self._has_experts():
             return block

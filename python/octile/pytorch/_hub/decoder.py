@@ -1,5 +1,6 @@
 """The stack of blocks, which decides for each call which of them run fused."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -11,7 +12,7 @@ from octile.pytorch._autocast import Numerics
 from octile.pytorch._block import Rope
 from octile.pytorch._hub.batch import Batch, rope_of, sequences_of
 from octile.pytorch._hub.override import Override
-from octile.pytorch._hub.parts import is_hooked
+from octile.pytorch._hub.parts import is_hooked, is_patched
 
 _ATTENTIONS = "eager", "sdpa", "flex_attention"
 
@@ -29,10 +30,16 @@ class FusedDecoder(Override):
         if batch is None:
             return super().forward(**given)
         given["octile_batch"] = batch
-        if len(batch.ropes) == len(self._blocks()):
+        if batch.is_all_fused:
             # A mask of four axes passes for a finished one, so none is built for nothing.
             given["attention_mask"] = _tokens_of(given).new_empty(0, 0, 0, 0)
         return super().forward(**given)
+
+    def note_layer_types(self) -> None:
+        types = getattr(self.config, "layer_types", None) or []
+        for block, layer_type in zip(self._blocks(), types, strict=False):
+            if getattr(block, "_layer_type", layer_type) != layer_type:
+                block.note_layer_type(layer_type)
 
     def _blocks(self) -> Any:
         return getattr(self, self._family.blocks)
@@ -55,7 +62,7 @@ class FusedDecoder(Override):
             x = tokens.new_empty(0, dtype=next(self.parameters()).dtype)
         numerics = self._octile._numerics(x)
 
-        fused = self._fused_attentions(numerics)
+        fused, is_all_fused = self._fused_blocks(numerics)
         if not fused:
             return None
 
@@ -67,27 +74,31 @@ class FusedDecoder(Override):
             return None
         if position_ids is None:
             position_ids = torch.arange(shape[1], device=x.device)[None]
-        return Batch(sequences, self._ropes(fused, x, position_ids))
+        ropes = self._ropes(list(fused.values()), x, position_ids)
+        return Batch(sequences, ropes, list(fused), is_all_fused)
 
-    def _fused_attentions(self, numerics: Numerics) -> list[Any]:
-        """Of the blocks that are to run fused."""
+    def _fused_blocks(self, numerics: Numerics) -> tuple[dict[int, Any], bool]:
+        """Those that are to run fused, by their numbers, and whether that is all of them."""
         types = getattr(self.config, "layer_types", None) or []
-        fused, unfused = [], []
+        fused: dict[int, Any] = {}
+        unfused: list[int | None] = []
+        self.note_layer_types()
         for place, block in enumerate(self._blocks()):  # or wrappers, which pass attributes on
             if not hasattr(block, "obstacle"):
                 self._note_unfused("it is not converted")
+                unfused.append(None)
                 continue
             number, reason = block._number(), block.obstacle(numerics)
             # The stock decoder goes by a block's place, which pruning or reordering changes.
-            if types[place : place + 1] != types[number : number + 1]:
+            if not reason and types[place : place + 1] != types[number : number + 1]:
                 reason = "its layer_idx and its place have different layer_types"
             if reason:
                 self._note_unfused(reason)
                 unfused.append(number)
             else:
-                fused.append(block._attention())
+                fused[number] = block
         # A Batch knows blocks by their numbers, and a copy of a block keeps its number.
-        return [attention for attention in fused if attention.layer_idx not in unfused]
+        return {n: block for n, block in fused.items() if n not in unfused}, not unfused
 
     def _obstacle(self, given: dict[str, Any]) -> str | None:
         config, tokens = self.config, _tokens_of(given)
@@ -97,12 +108,20 @@ class FusedDecoder(Override):
         attention = config._attn_implementation
         if attention not in _ATTENTIONS and "flash" not in str(attention):
             return f"its attention is '{attention}'"
+        if is_patched(self._stock.forward):
+            return "the decoder's forward() was replaced"
+        if is_patched(self._attention_function(attention)):
+            return f"the function for '{attention}' attention was replaced"
         if given.get("is_causal", getattr(config, "is_causal", None)) is False:
             return "its attention is not causal"
         if given.get("encoder_hidden_states") is not None:
             return "it attends to an encoder"
         rotary = self._modules.get("rotary_emb")
-        if rotary and (type(rotary).__module__ != self._stock.__module__ or is_hooked(rotary)):
+        if rotary and (
+            type(rotary).__module__ != self._stock.__module__
+            or is_hooked(rotary)
+            or is_patched(type(rotary).forward)
+        ):
             return "its rotary embedding has a hook, or is of another kind"
 
         is_batch = tokens.dim() == (3 if given.get("input_ids") is None else 2) and tokens.numel()
@@ -126,20 +145,20 @@ class FusedDecoder(Override):
                 return "a CUDA graph cannot read attention_mask or position_ids"
         return None
 
+    def _attention_function(self, name: str) -> Any:
+        source = sys.modules[self._stock.__module__]
+        if name == "eager":
+            return source.eager_attention_forward
+        return source.ALL_ATTENTION_FUNCTIONS.get(name)
+
     def _ropes(
-        self, attentions: list[Any], x: torch.Tensor, positions: torch.Tensor
-    ) -> dict[int, Rope]:
+        self, blocks: list[Any], x: torch.Tensor, positions: torch.Tensor
+    ) -> dict[str | None, Rope]:
         rotary: Any = self._modules.get("rotary_emb")
-        by_type: dict[str | None, Rope] = {}
-        ropes = {attention.layer_idx: Rope() for attention in attentions}
-        for attention in attentions:
-            if rotary and vars(attention).get("use_rope", True):
-                has_kinds = isinstance(rotary.rope_type, dict)
-                kind = self.config.layer_types[attention.layer_idx] if has_kinds else None
-                if kind not in by_type:
-                    by_type[kind] = rope_of(rotary, kind, x, positions)
-                ropes[attention.layer_idx] = by_type[kind]
-        return ropes
+        types = dict.fromkeys([block._layer_type for block in blocks])
+        if rotary and isinstance(rotary.rope_type, dict):
+            return {kind: rope_of(rotary, kind, x, positions) for kind in types}
+        return dict.fromkeys(types, rope_of(rotary, None, x, positions) if rotary else Rope())
 
     def _note_unfused(self, reason: str) -> None:
         if self.training and torch.is_grad_enabled() and not torch.compiler.is_compiling():

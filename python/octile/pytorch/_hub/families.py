@@ -9,17 +9,17 @@ import torch
 from octile.pytorch._block import QkNorm
 
 
-def _no_window(config: Any, layer: int) -> int | None:
+def _no_window(config: Any, layer_type: str | None) -> int | None:
     return None
 
 
-def _window_everywhere(config: Any, layer: int) -> int | None:
+def _window_everywhere(config: Any, layer_type: str | None) -> int | None:
     window: int | None = config.sliding_window
     return window
 
 
-def _window_by_type(config: Any, layer: int) -> int | None:
-    return config.sliding_window if config.layer_types[layer] == "sliding_attention" else None
+def _window_by_type(config: Any, layer_type: str | None) -> int | None:
+    return config.sliding_window if layer_type == "sliding_attention" else None
 
 
 class Family(NamedTuple):
@@ -46,10 +46,11 @@ class Family(NamedTuple):
     fc2: str = "down_proj"
     activation: str = "act_fn"
 
+    has_positional_mask: bool = False  # in the call of a block
     gated: bool = True
     qk_norm: QkNorm = QkNorm.NONE
     gain_offset: int = 0  # a norm's gain is its weight plus this
-    window: Callable[[Any, int], int | None] = _no_window
+    window: Callable[[Any, str | None], int | None] = _no_window
     # Keys of the config.
     attention_cap: str | None = None
     logit_cap: str | None = None
@@ -83,6 +84,7 @@ _FAMILIES = {
         fc1=("c_fc",),
         fc2="c_proj",
         activation="act",
+        has_positional_mask=True,
         gated=False,
     ),
     "llama": _family("Llama"),

@@ -7,12 +7,13 @@ import torch
 import torch.nn.functional as F
 
 from octile.pytorch._hub.override import Override
-from octile.pytorch._hub.parts import is_plain_linear
+from octile.pytorch._hub.parts import is_patched, is_plain_linear
 from octile.pytorch._loss import summed_loss
 
 
 class FusedLoss(Override):
     config: Any
+    _is_wanted = True  # by the last convert_model()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         given = self._by_name(args, kwargs)
@@ -35,9 +36,15 @@ class FusedLoss(Override):
 
     def obstacle(self: Any) -> str | None:
         """Why the loss must be found from the logits, if there is a reason."""
+        if not self._is_wanted:
+            return "fused_loss is False"
         if not is_plain_linear(self.lm_head) or self.lm_head.bias is not None:
             return "the head has a hook, a bias or an adapter"
-        if "_loss_function" in vars(self) or self.loss_type not in (None, "ForCausalLM"):
+        if is_patched(self._stock.forward):
+            return "the model's forward() was replaced"
+        is_causal = "_loss_function" not in vars(self) and self.loss_type in (None, "ForCausalLM")
+        losses = sys.modules["transformers.loss.loss_utils"].LOSS_MAPPING
+        if not is_causal or is_patched(losses["ForCausalLM"]):
             return "the model has a loss function of its own"
         return None
 

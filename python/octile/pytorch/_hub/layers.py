@@ -6,7 +6,7 @@ import torch
 
 from octile.pytorch._hub.linear import is_decoding
 from octile.pytorch._hub.override import Override
-from octile.pytorch._hub.parts import is_plain_norm, norm_of
+from octile.pytorch._hub.parts import is_patched, is_plain_norm, norm_of
 from octile.pytorch._layer import Product, run_layer
 from octile.pytorch._moe import moe_permute, moe_unpermute
 from octile.pytorch._norm import normalize
@@ -28,7 +28,7 @@ class Conv1D(Override):
 class FinalNorm(Override):
     def forward(self: Any, x: torch.Tensor) -> torch.Tensor:
         # Outside training, its few tokens gain nothing, and its result keeps its precision.
-        if not self.training or not is_plain_norm(self):
+        if not self.training or not is_plain_norm(self) or is_patched(self._stock.forward):
             return super().forward(x)
         return normalize(x, norm_of(self, self._family.gain_offset if self._family else 0))
 
@@ -52,7 +52,7 @@ class Experts(Override):
         top_k_index: torch.Tensor,
         top_k_weights: torch.Tensor,
     ) -> torch.Tensor:
-        if is_decoding(hidden_states):
+        if is_decoding(hidden_states) or is_patched(self._stock.forward):
             return super().forward(hidden_states, top_k_index, top_k_weights)
         numerics = self._octile._numerics(hidden_states)
         ids = top_k_index.flatten()

@@ -10,8 +10,10 @@ _LARGEST_BATCH = 256
 
 def is_decoding(x: torch.Tensor) -> bool:
     """For one token of each sequence, casting a weight takes longer than multiplying by it."""
-    is_one_token = x.dim() > 1 and x.shape[-2] == 1 and len(x) <= _LARGEST_BATCH
-    return is_one_token and not torch.is_grad_enabled()
+    if torch.is_grad_enabled() or x.is_nested:
+        return False
+    shape = x.shape
+    return len(shape) > 1 and shape[-2] == 1 and shape[0] <= _LARGEST_BATCH
 
 
 class ModelLinear(ConvertedLinear):

@@ -1,6 +1,8 @@
 """Reads a stock module as a part of a C++ layer, if skipping its call would change nothing."""
 
+import functools
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -19,6 +21,14 @@ _ACTIVATIONS = {
     "ReLUSquaredActivation": "squared_relu",
 }
 _FLOATS = torch.float32, torch.bfloat16, torch.float16
+_STOCK_PACKAGES = "transformers.", "torch.", "kernels."
+
+
+def is_patched(function: Any) -> bool:
+    """Whether other code defined it. Unlike its __module__, its globals outlast functools.wraps."""
+    return isinstance(function, FunctionType) and not (
+        function.__globals__.get("__name__", "").startswith(_STOCK_PACKAGES)
+    )
 
 
 def is_hooked(module: torch.nn.Module) -> bool:
@@ -35,6 +45,16 @@ def is_hooked(module: torch.nn.Module) -> bool:
     )
 
 
+def may_change_arguments(module: torch.nn.Module, positional_too: bool) -> bool:
+    """Whether a pre-hook sees them. PyTorch's own, as FSDP has, only move and cast them."""
+    for key, hook in module._forward_pre_hooks.items():
+        if positional_too or key in module._forward_pre_hooks_with_kwargs:
+            function = hook.func if isinstance(hook, functools.partial) else hook
+            if not str(getattr(function, "__module__", "")).startswith("torch."):
+                return True
+    return False
+
+
 def is_conv1d(module: torch.nn.Module) -> bool:
     """GPT-2's Linear, whose weight is [inputs, outputs]."""
     return (type(module).__module__, type(module).__name__) == (
@@ -46,6 +66,10 @@ def is_conv1d(module: torch.nn.Module) -> bool:
 def is_plain_linear(module: Any) -> bool:
     is_known = type(module) in (torch.nn.Linear, ConvertedLinear, ModelLinear) or is_conv1d(module)
     return is_known and module.weight.dtype in _FLOATS and not is_hooked(module)
+
+
+def is_plain_dropout(module: torch.nn.Module) -> bool:
+    return type(module) in (torch.nn.Dropout, torch.nn.Identity) and not is_hooked(module)
 
 
 def activation_of(module: torch.nn.Module) -> str | None:
@@ -102,7 +126,7 @@ def product_obstacle(modules: Sequence[Any]) -> str | None:
                 return "an adapter has dropout"
             factors = module.lora_A[name], module.lora_B[name]
             is_plain = all(is_plain_linear(factor) and factor.bias is None for factor in factors)
-            if name in module.lora_variant or not is_plain:
+            if name in module.lora_variant or not is_plain or not is_plain_dropout(dropout):
                 return "an adapter is not plain LoRA"
             if any(base.weight.requires_grad for base in bases):
                 return "an adapter's base is not frozen"
