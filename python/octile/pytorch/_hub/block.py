@@ -138,7 +138,7 @@ class FusedBlock(Override):
         return self._number() in batch.fused
 
     def _has_rope(self) -> bool:
-        return bool(vars(self._attention()).get("use_rope", True))
+        return bool(self._attention().__dict__.get("use_rope", True))
 
     def _has_experts(self) -> bool:
         return "experts" in self._mlp()._modules
@@ -216,7 +216,7 @@ class FusedBlock(Override):
             qk_norm_epsilon=parts.epsilon_of(qk_norms[0]) if qk_norms else 0.0,
             pre_norm=len(family.pre_norms) > 0,
             post_norm=len(family.post_norms) > 0,
-            residual_scale=float(vars(self).get("residual_multiplier", 1)),
+            residual_scale=float(self.__dict__.get("residual_multiplier", 1)),
             attention_dropout=_attention_rate(attention),
             hidden_dropout=_rate(self._dropouts()[0]) if family.dropouts else 0.0,
         )
