@@ -35,8 +35,7 @@ class Override(torch.nn.Module):
         object.__setattr__(self, "_octile", Module(self._PRODUCTS))
 
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        # PyTorch 2.6 crashes in compiling dict(zip()), but can break its graph at this.
-        return {self._argument_names[i]: value for i, value in enumerate(args)} | kwargs
+        return dict(zip(self._argument_names, args, strict=False), **kwargs)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Scales that suited the old weights may saturate the new.
