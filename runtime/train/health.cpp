@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <numeric>
 
 #include "octile/runtime/io/run_folder.h"
 
@@ -21,6 +22,8 @@ constexpr double kStepsInMean = 16;
 bool is_far_above(double loss, double usual) {
   return !std::isfinite(loss) || loss > 1.5 * usual + 1;
 }
+
+bool is_no_better(double loss, double uniform) { return loss >= 0.99 * uniform; }
 
 }  // namespace
 
@@ -48,6 +51,7 @@ void Health::resume(const Job& job) {
 
   // Other data has other losses, but those of ruined weights must not become the measure.
   if (saved.data().digest != job.data.digest) {
+    if (!record.last_good_step) earlier_mean_loss_ = mean_loss_;
     mean_loss_ = lowest_mean_loss_ = record.last_good_step ? uniform_loss_ : Progress::kNoLoss;
   }
 }
@@ -57,7 +61,12 @@ void Health::note_step(const StepRecord& record) {
   if (!std::isfinite(record.loss)) return;
   if (std::isfinite(record.gradient_norm)) last_finite_ = step_;
   // The mean comes down from above, so that one easy batch cannot set the measure.
-  if (std::isnan(mean_loss_)) mean_loss_ = std::max<double>(uniform_loss_, record.loss);
+  if (std::isnan(mean_loss_)) {
+    const double above = std::isnan(earlier_mean_loss_)
+                             ? uniform_loss_
+                             : std::max<double>(earlier_mean_loss_, record.loss) + 1;
+    mean_loss_ = std::max<double>(std::min(above, uniform_loss_), record.loss);
+  }
   mean_loss_ += (record.loss - mean_loss_) / kStepsInMean;
   lowest_mean_loss_ = std::fmin(lowest_mean_loss_, mean_loss_);
 }
@@ -78,7 +87,13 @@ void Health::note_skipped_steps(int skipped_steps, std::int64_t taken) {
 void Health::note_weights(std::optional<double> loss) {
   if (!loss) return;
   const bool had_blown_up = has_blown_up();
-  blown_up_loss_ = is_far_above(*loss, lowest_mean_loss_) ? loss : std::nullopt;
+  // Ruined weights often settle at a uniform guess, which need not be far above the best.
+  const double best = lowest_mean_loss_;
+  const bool has_collapsed = best < uniform_loss_ - 1 && is_no_better(*loss, uniform_loss_);
+  const bool is_far_from_back = *loss > std::max(best, std::midpoint(best, uniform_loss_));
+  const bool is_high =
+      is_far_above(*loss, best) || has_collapsed || (had_blown_up && is_far_from_back);
+  blown_up_loss_ = is_high ? loss : std::nullopt;
   if (has_blown_up() == had_blown_up) return;
   notices_.push_back(has_blown_up()
                          ? describe_blow_up()
@@ -103,10 +118,16 @@ std::string Health::reason_to_stop() const {
       last_applied_ + 1, step_, advice());
 }
 
-std::string Health::reason_to_fail() const {
-  // One bad window can give a NaN, so that is left to the count of skipped steps.
+std::string Health::reason_to_fail(std::optional<double> held_out_loss) const {
   const double loss = blown_up_loss_.value_or(0);
-  if (!std::isfinite(loss) || !is_far_above(loss, uniform_loss_)) return "";
+  // One bad window can give a NaN, so that takes a second sign. So can a scale that has yet to find
+  // its range, before any step has been applied.
+  const bool ends_in_nans =
+      held_out_loss ? !std::isfinite(*held_out_loss) && (!std::isfinite(loss) || is_skipping())
+                    : !std::isfinite(loss) && is_skipping();
+  if (ends_in_nans && last_applied_ > 0)
+    return fmt::format("the run has diverged: its loss ends as an infinity or a NaN; {}", advice());
+  if (!std::isfinite(loss) || !is_no_better(loss, uniform_loss_)) return "";
   return fmt::format(
       "the run has diverged: its loss ends at {:.4g}, and a uniform guess has {:.4g}; {}", loss,
       uniform_loss_, advice());

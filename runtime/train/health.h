@@ -33,7 +33,7 @@ class Health {
   // Each is an error's text, or empty: why the run cannot go on, and why it is no success if it
   // ends here.
   [[nodiscard]] std::string reason_to_stop() const;
-  [[nodiscard]] std::string reason_to_fail() const;
+  [[nodiscard]] std::string reason_to_fail(std::optional<double> held_out_loss) const;
   std::vector<std::string> take_notices() { return std::exchange(notices_, {}); }
 
  private:
@@ -43,6 +43,7 @@ class Health {
 
   double uniform_loss_;  // of a model that knows nothing
   double mean_loss_ = Progress::kNoLoss, lowest_mean_loss_ = Progress::kNoLoss;
+  double earlier_mean_loss_ = Progress::kNoLoss;  // on the data before it changed
   std::optional<double> blown_up_loss_;
   int skipped_steps_;
   std::int64_t step_ = 0, last_finite_ = 0;

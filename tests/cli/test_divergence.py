@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 
 from harness import CommandTest
 
@@ -58,6 +59,27 @@ class Divergence(CommandTest):
                 self.assertIn(30, self.saved())
                 return
         self.fail("the run never stopped")
+
+    def test_a_uniform_guess_is_no_recovery(self) -> None:
+        """These weights blow up, settle at a uniform guess by step 36, and overflow at 48."""
+        self.begin("--keep=1", "--family=llama", "--precision=bf16")
+        (self.folder / "run").rename(self.folder / "start")
+        for every, steps, end in (2, 42, "at 5.545"), (10, 42, "at 5.545"), (2, 58, "as an inf"):
+            shutil.rmtree(self.folder / "run", ignore_errors=True)
+            shutil.copytree(self.folder / "start", self.folder / "run", symlinks=True)
+            wild = ("--lr=10", "--weight-decay=1", f"--save-every={every}", f"--steps={steps}")
+            for _ in "the job", "its requeue":
+                _, errors = self.octile(*RESUME, *wild, status=1)
+                self.assertRegex(errors, f"its loss ends {end}.*{ADVICE}")
+                self.assertIn(30, self.saved())
+
+    def test_slightly_other_data_keeps_the_measure(self) -> None:
+        text = b"abcdefg" * 300
+        self.begin("--keep=1", "--steps=200", "--lr=1e-2", text=text)
+        other = ("--data", self.write("c.txt", text + b"abc"))
+        wild = ("--lr=0.1", "--min-lr=0.1", "--weight-decay=10", "--steps=201")
+        self.assertIn("has blown up", self.start(*RESUME, *other, *wild).communicate()[1])
+        self.assertEqual(self.saved(), [200, 201])
 
     def test_pruning_starts_again_once_a_spike_has_passed(self) -> None:
         self.begin("--keep=1")
