@@ -10,6 +10,7 @@
 #include "cli/model_flags.h"
 #include "cli/output.h"
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/text.h"
 #include "octile/runtime/memory/runtime.h"
 
@@ -120,7 +121,7 @@ class Convert final : public Command {
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);
     const std::vector<ConvertStep> steps =
         convert::shrink(runtime.context(), model, options, out_, table);
-    if (!common.json) return print_line(fmt::format("saved to '{}'", out_));
+    if (!common.json) return print_line(fmt::format("saved to '{}'", printable(out_)));
 
     const ConvertStep &first = steps.front(), &last = steps.back();
     Json summary = {

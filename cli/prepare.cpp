@@ -6,6 +6,7 @@
 #include "cli/model_flags.h"
 #include "cli/preparing.h"
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/runtime/io/new_folder.h"
 #include "octile/runtime/models/hub_model.h"
 
@@ -38,7 +39,7 @@ class Prepare final : public Command {
                        scored = summary["scored_tokens"];
     if (!common.json) {
       return print_line(fmt::format("{} examples of {} tokens, {} of them scored, saved to '{}'",
-                                    examples, tokens, scored, out_));
+                                    examples, tokens, scored, printable(out_)));
     }
     summary.erase("notices");
     summary["out"] = out_;

@@ -17,6 +17,7 @@
 #include "octile/runtime/io/data_files.h"
 #include "octile/runtime/io/new_folder.h"
 #include "octile/runtime/io/prepared_data.h"
+#include "octile/runtime/io/stored_path.h"
 
 namespace octile::cli {
 namespace {
@@ -109,7 +110,7 @@ std::string cache_key(const std::vector<std::string>& paths, const io::ExampleEn
 
 // Data that lacks some records does not serve where those must be refused.
 bool serves(const std::string& folder, const io::ExampleEncoding& encoding) {
-  if (!io::is_prepared(folder)) return false;
+  if (!io::is_prepared(folder) || !io::has_its_checksum(folder)) return false;
   return encoding.bad_records != io::BadRecords::refuse ||
          io::read_json(io::file_in(folder, io::kPreparedFile))["skipped"] == 0;
 }
@@ -118,14 +119,15 @@ bool serves(const std::string& folder, const io::ExampleEncoding& encoding) {
 
 Json prepare_into(const std::string& folder, const std::vector<std::string>& paths,
                   const io::ExampleEncoding& encoding, const std::string& text_encoding) {
-  const std::vector<std::string> files = files_of(paths);
+  std::vector<std::string> files = files_of(paths);
+  for (std::string& file : files) file = io::to_stored_path(file);
   const ScratchFolder tokenizer;
   encoding.tokenizer->save(tokenizer.path());
   const std::optional<std::int32_t> end = encoding.end_token();
   const Json summary =
       PythonWorker(fmt::format("reading '{}'", paths.front()))
           .call("prepare", {{"files", files},
-                            {"out", folder},
+                            {"out", io::to_stored_path(folder)},
                             {"tokenizer", tokenizer.path()},
                             {"end_token", end ? Json(*end) : Json()},
                             {"end_tokens", encoding.end_tokens},
@@ -157,8 +159,10 @@ std::string prepare_cached(const std::vector<std::string>& paths,
   require_cache(lock && flock(lock.number(), LOCK_EX) == 0,
                 fmt::format("in '{}' cannot be written to", cache.directory));
   if (serves(folder, encoding)) return folder;
-  io::publish_folder(folder + ".partial", folder,
-                     [&](const std::string& aside) { prepare_into(aside, paths, encoding); });
+  io::publish_folder(folder + ".partial", folder, [&](const std::string& aside) {
+    prepare_into(aside, paths, encoding);
+    fs::remove_all(folder);  // a damaged one
+  });
   return folder;
 }
 

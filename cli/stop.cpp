@@ -13,7 +13,9 @@ std::atomic<bool> stop_requested = false;
 // Repeats are ignored, since `timeout` and job schedulers send one signal by two routes.
 void stop_on_signals() {
   const auto stop = [](int) { request_stop(); };
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, stop);
+  // The last three are how schedulers warn that a job's time is nearly up.
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE, SIGUSR1, SIGUSR2, SIGXCPU})
+    std::signal(signal, stop);
   // Under `nohup` the run goes on.
   if (std::signal(SIGHUP, stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
 }

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -86,9 +87,14 @@ class Train final : public Command {
   static void fail_if_stopped(const Summary& summary, const Job& job) {
     if (!summary.stopped) return;
     const bool saved = !job.out.empty() && (!summary.checkpoint.empty() || job.resumed);
+    // The folder may have been renamed.
+    const std::string folder =
+        summary.checkpoint.starts_with(job.out) || summary.checkpoint.empty()
+            ? job.out
+            : std::filesystem::path(summary.checkpoint).parent_path().string();
     throw Error(fmt::format(
         "stopped at step {} of {}; {}", summary.progress.step, job.config.steps,
-        saved ? fmt::format("continue with --resume {}", job.out) : "nothing was saved"));
+        saved ? fmt::format("continue with --resume {}", folder) : "nothing was saved"));
   }
 
   train::Request request_;

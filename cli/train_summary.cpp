@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/output.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/compiler/support/text.h"
 
 namespace octile::cli {
@@ -21,7 +22,7 @@ void print_summary(const Summary& summary, bool json) {
     print_row("generated", fmt::format("{}", fmt::join(summary.stride->generated, " ")));
   }
   for (const auto& [name, value] : rows_of(summary)) print_row(name, value);
-  if (!summary.checkpoint.empty()) print_row("saved", summary.checkpoint);
+  if (!summary.checkpoint.empty()) print_row("saved", printable(summary.checkpoint));
 }
 
 void print_comparison(const Summary& baseline, const Summary& ours, bool json) {

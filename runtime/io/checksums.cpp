@@ -6,6 +6,7 @@
 
 #include "octile/autotune/digest.h"
 #include "octile/compiler/support/error.h"
+#include "octile/compiler/support/notice.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/run_folder.h"
 #include "octile/runtime/io/safetensors.h"
@@ -22,14 +23,26 @@ std::string checksum_of_record(Json record) {
   return autotune::digest(to_text(record));
 }
 
+[[noreturn]] void reject_tensors(const std::string& path) {
+  // Opening it names the cause, if that is in the file's structure.
+  const SafetensorsFile opened(path);
+  reject("'{}' is damaged: it does not have the checksum in its {}", path, kCheckpointFile);
+}
+
+// Users edit settings and templates through the run's links, which must not cost the checkpoint.
+void note_edit(const std::string& path) {
+  require(!MappedFile(path).text().empty(), "'{}' is damaged: it is empty", path);
+  if (path.ends_with(".json")) std::ignore = read_json(path);
+  print_notice(fmt::format("'{}' has changed since the run saved it", path));
+}
+
 }  // namespace
 
 void add_checksums(Json& record, const std::string& checkpoint) {
   std::map<std::string, std::string> sums = {
       {std::string(kCheckpointFile), checksum_of_record(record)}};
   for (const auto& entry : std::filesystem::directory_iterator(checkpoint)) {
-    const std::filesystem::path& path = entry.path();
-    if (path.extension() == ".safetensors") sums[path.filename()] = checksum_of_file(path);
+    sums[entry.path().filename()] = checksum_of_file(entry.path());
   }
   record[kChecksumsKey] = sums;
 }
@@ -50,9 +63,7 @@ bool verify_checksums(const std::string& checkpoint, std::string_view file) {
           "'{}' is damaged: it does not have its own checksum; if you edited it, remove its \"{}\"",
           path, kChecksumsKey);
     } else if (checksum_of_file(path) != sums[name].text()) {
-      // Opening it names the cause, if that is in the file's structure.
-      const SafetensorsFile opened(path);
-      reject("'{}' is damaged: it does not have the checksum in its {}", path, kCheckpointFile);
+      name.ends_with(".safetensors") ? reject_tensors(path) : note_edit(path);
     }
   }
   return true;

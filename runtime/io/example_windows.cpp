@@ -5,6 +5,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/documents.h"
+#include "octile/runtime/io/file_watch.h"
 
 namespace octile::io {
 namespace {
@@ -57,10 +58,11 @@ ExampleWindows::ExampleWindows(Examples examples, int length, bool pack)
 void ExampleWindows::read(std::int64_t index, std::span<std::int32_t> window) const {
   std::ranges::fill(window, ~0);
   for (std::int64_t i = starts_.at(index); i < starts_.at(index + 1); ++i) {
-    const std::span<const std::int32_t> tokens = examples_.list[i].tokens;
-    std::ranges::copy(tokens, window.begin());
+    const Example& example = examples_.list[i];
+    const auto copy = [&] { std::ranges::copy(example.tokens, window.begin()); };
+    example.watch != nullptr ? example.watch->read(copy) : copy();
     if (i != starts_[index]) window.front() = document_start(window.front());
-    window = window.subspan(tokens.size());
+    window = window.subspan(example.tokens.size());
   }
 }
 

@@ -9,13 +9,16 @@
 // Data whose records are separate sequences: chats, prompts and completions, or documents.
 namespace octile::io {
 
+class FileWatch;
+
 // A view of what Examples holds.
 struct Example {
   std::span<const std::int32_t> tokens;  // one that is not scored is given as ~id
   const std::string* file = nullptr;
   std::int64_t line = 0;
-  bool is_row = false;       // its file has rows, and not lines
-  bool is_document = false;  // plain text, which may be divided
+  bool is_row = false;               // its file has rows, and not lines
+  bool is_document = false;          // plain text, which may be divided
+  const FileWatch* watch = nullptr;  // if the tokens are still on disk
 
   // "line 3 of 'a.jsonl'"
   [[nodiscard]] std::string source() const;

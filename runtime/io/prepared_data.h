@@ -9,6 +9,8 @@ namespace octile::io {
 inline constexpr std::string_view kPreparedFile = "prepared.json";
 
 bool is_prepared(const std::string& folder);
+// True too if it records none.
+bool has_its_checksum(const std::string& folder);
 
 // Completes a folder that has its shard and index. `summary` has "files" and "notices".
 void write_prepared_summary(const std::string& folder, Json summary,

@@ -37,7 +37,13 @@ std::vector<fs::path> checkpoints_in(const std::string& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (is_step_name(entry.path().filename().string())) found.push_back(entry.path());
   }
-  require(!error, "cannot read the folder '{}': {}", folder, error.message());
+  if (error) {
+    const std::string message =
+        fmt::format("cannot read the folder '{}': {}", folder, error.message());
+    if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory)
+      throw InputError(message);
+    throw UnreadableFile(message);
+  }
   std::ranges::sort(found);
   return found;
 }
@@ -148,26 +154,34 @@ void RunFolder::continue_from(const std::string& resumed, const std::vector<std:
   require(own != checkpoints.end() && std::all_of(own + 1, checkpoints.end(), is_damaged),
           "'{0}' already holds a run; continue it with --resume {0}, or choose another --out",
           path_);
+  remove_copies(checkpoints);
   // They may be of use to someone, but must not stand in the way of the steps to come.
   for (const fs::path& one : std::span(own + 1, checkpoints.end())) {
-    const std::string aside = file(fmt::format("damaged-{}", one.filename().string()));
-    fs::remove_all(aside);
+    const std::string name = file(fmt::format("damaged-{}", one.filename().string()));
+    std::string aside = name;
+    for (int number = 2; is_taken(aside); ++number) aside = fmt::format("{}.{}", name, number);
     fs::rename(one, aside);
   }
+  for (const std::string& name : linked_) link(own->filename(), name);
+}
 
-  // Copying a run can turn its links into files, which would go stale.
+// Copying a run can turn its links into files, which would go stale.
+void RunFolder::remove_copies(const std::vector<fs::path>& checkpoints) {
   for (const std::string& name : linked_) {
-    const fs::path copy = file(name), original = *own / name;
+    const fs::path copy = file(name);
     if (fs::is_symlink(copy) || !is_taken(copy)) continue;
-    if (fs::is_regular_file(copy) && exists(original) &&
-        MappedFile(copy).text() == MappedFile(original).text()) {
+    const auto has_the_same = [&](const fs::path& checkpoint) {
+      std::error_code ignored;
+      return fs::is_regular_file(checkpoint / name, ignored) &&
+             MappedFile(copy).text() == MappedFile(checkpoint / name).text();
+    };
+    if (fs::is_regular_file(copy) && std::ranges::any_of(checkpoints, has_the_same)) {
       fs::remove(copy);
     } else {
       notices_.push_back(fmt::format(
           "'{}' is not the run's own, and will not follow its checkpoints", copy.string()));
     }
   }
-  for (const std::string& name : linked_) link(own->filename(), name);
 }
 
 std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fill) {
@@ -182,9 +196,9 @@ std::string RunFolder::publish(std::int64_t step, int keep, const FillFolder& fi
       publish_folder(file(kAside), file(name), fill);
     }
   } catch (const std::exception& error) {
+    const bool has_none = is_removed() || is_taken(file(kUnsaved));
     throw Error(fmt::format("step {} was not saved{}: {}", step,
-                            is_removed() ? "" : ", and earlier checkpoints are intact",
-                            error.what()));
+                            has_none ? "" : ", and earlier checkpoints are intact", error.what()));
   }
   for (const std::string& linked : linked_) link(name, linked);
   unlink(file(kUnsaved).c_str());
@@ -214,8 +228,11 @@ void RunFolder::require_unused() const {
   std::vector<std::string_view> names = {kCheckpointFile, kMetricsFile, kReportFile};
   names.insert(names.begin() + 1, linked_.rbegin(), linked_.rend());
   for (const std::string_view name : names) {
-    require(!is_taken(file(name)), "'{}' already exists; move it, or choose another --out",
-            file(name));
+    // A link to a checkpoint that has been removed holds nothing.
+    std::error_code ignored;
+    const fs::path target = fs::read_symlink(file(name), ignored).parent_path();
+    require(!is_taken(file(name)) || is_step_name(target.native()),
+            "'{}' already exists; move it, or choose another --out", file(name));
   }
 }
 
@@ -224,6 +241,7 @@ void RunFolder::link(const std::string& checkpoint, const std::string& name) con
   const fs::path link = file(name);
   std::error_code error;
   if (is_taken(link) && !fs::is_symlink(link, error)) return;
+  fs::remove_all(file(kAside), error);  // what a crash left
   fs::create_symlink(fs::path(checkpoint) / name, file(kAside), error);
   if (!error) fs::rename(file(kAside), link);
 }

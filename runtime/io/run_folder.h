@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <set>
 #include <string>
 #include <utility>
@@ -58,6 +59,7 @@ class RunFolder {
   void make_again();
   void require_unused() const;
   void continue_from(const std::string& resumed, const std::vector<std::string>& damaged);
+  void remove_copies(const std::vector<std::filesystem::path>& checkpoints);
   void link(const std::string& checkpoint, const std::string& name) const;
 
   std::string path_;

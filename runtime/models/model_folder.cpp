@@ -202,9 +202,15 @@ StoredModel open_adapted(const std::string& folder, const std::string& checkpoin
   const bool is_replaced = io::exists(shown) && !std::filesystem::is_symlink(shown) &&
                            io::MappedFile(shown).text() !=
                                io::MappedFile(file_in(checkpoint, kAdapterWeightsFile)).text();
-  if (!is_replaced) io::verify_checksums(checkpoint, kAdapterWeightsFile);
+  for (const std::string_view name : {kAdapterWeightsFile, kAdapterConfigFile}) {
+    if (!is_replaced) io::verify_checksums(checkpoint, name);
+  }
   StoredModel model =
       open_hugging_face(find_base(folder, record, find), is_replaced ? folder : checkpoint);
+  if (!is_replaced && model.settings.hub_config != run.settings.hub_config) {
+    model.notices.push_back(fmt::format("'{}' has changed since the adapter was trained",
+                                        file_in(model.base, kConfigFile)));
+  }
   model.is_text = run.is_text;
   model.end_tokens = run.end_tokens;
   if (is_replaced) {

@@ -159,6 +159,7 @@ void note_other_init(Job& job, const std::string& init) {
   const std::string& first = job.base ? job.base->folder : job.resumed->progress().initial;
   std::error_code error;
   if (std::filesystem::equivalent(init, first, error)) return;
+  if (std::filesystem::weakly_canonical(std::filesystem::absolute(init), error) == first) return;
   job.notices.push_back(fmt::format(
       "--init {} has no effect, since '{}' already holds a run{}; for a new run, give another "
       "--out",

@@ -35,12 +35,9 @@ io::Examples take_last_tenth(io::Examples& examples) {
 
 std::string digest_of(const io::Examples& examples) {
   std::string digests;
-  std::vector<std::int32_t> ids;
   for (const io::Example& example : examples.list) {
-    ids.resize(example.tokens.size());
-    std::ranges::transform(example.tokens, ids.begin(), io::id_of);
-    digests +=
-        autotune::digest({reinterpret_cast<const char*>(ids.data()), std::span(ids).size_bytes()});
+    digests += autotune::digest(
+        {reinterpret_cast<const char*>(example.tokens.data()), example.tokens.size_bytes()});
   }
   return autotune::digest(digests);
 }

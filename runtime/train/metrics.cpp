@@ -72,7 +72,9 @@ MetricsFile::MetricsFile(std::string path, std::int64_t step) : path_(std::move(
     lacks_evaluation_ = !line.contains("validation_loss");
   });
   // In place, which takes no room on a disk that is nearly full.
-  if (io::exists(path_)) std::filesystem::resize_file(path_, kept);
+  std::error_code error;
+  if (io::exists(path_)) std::filesystem::resize_file(path_, kept, error);
+  if (error) throw Error(fmt::format("cannot write '{}': {}", path_, error.message()));
 }
 
 void MetricsFile::add(const Json& line) {

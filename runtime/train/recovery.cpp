@@ -73,7 +73,10 @@ Checkpoint find_sound_checkpoint(const std::string& folder, std::vector<std::str
       causes.emplace_back(error.what());
     }
   }
-  reject("{}", causes.front());
+  reject("{}{}", causes.front(),
+         damaged.front() == folder
+             ? ""
+             : "; no older checkpoint is sound, so give a new --out to start again");
 }
 
 }  // namespace octile::train

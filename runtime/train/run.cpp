@@ -69,7 +69,7 @@ class Run {
       summary_.stride = trainer_.check_stride();
     }
     summary_.stopped = !summary_.validation_loss && !summary_.stride;
-    if (!summary_.stopped) summary_.divergence = health_.reason_to_fail();
+    if (!summary_.stopped) summary_.divergence = health_.reason_to_fail(summary_.validation_loss);
     summarize();
     compare_ranks();
     world_.together([&] { write_report(); });
@@ -116,6 +116,8 @@ class Run {
                !before.empty() && before != trainer_.job().data.digest) {
       observer_.on_notice("the data has changed, though it has as many tokens as before");
     }
+    if (resumed.config().seed != config_.seed)
+      observer_.on_notice("--seed has changed, and so has the data's order");
     if (resumed.progress().ranks != world_.size()) {
       observer_.on_notice(
           fmt::format("the number of ranks has changed from {} to {}; --batch is for each of them",
@@ -184,7 +186,19 @@ class Run {
   }
 
   void open_metrics() {
-    if (folder_ && !metrics_) metrics_.emplace(folder_->file(io::kMetricsFile), step());
+    if (!folder_ || metrics_) return;
+    const std::string path = folder_->file(io::kMetricsFile);
+    try {
+      metrics_.emplace(path, step());
+    } catch (const Error& error) {
+      go_on_without_metrics(error);
+    }
+  }
+
+  void go_on_without_metrics(const Error& error) {
+    metrics_.reset();
+    observer_.on_notice(
+        fmt::format("{}; the run goes on, without metrics until its next save", error.what()));
   }
 
   // A full disk may have room again by the next save, so it does not end the run here.
@@ -192,9 +206,7 @@ class Run {
     try {
       if (metrics_) metrics_->add(line);
     } catch (const Error& error) {
-      metrics_.reset();
-      observer_.on_notice(
-          fmt::format("{}; the run goes on, without metrics until its next save", error.what()));
+      go_on_without_metrics(error);
     }
   }
 

@@ -68,7 +68,7 @@ class Checkpoints(CommandTest):
         self.assertTrue(link.samefile(self.newest("run") / "model.safetensors"))
 
     def test_a_signal_saves_and_stops(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
             with self.subTest(number):
                 process = self.start(
                     *ENDLESS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -275,6 +275,41 @@ class Checkpoints(CommandTest):
             file = self.newest("run") / name
             file.write_bytes(file.read_bytes().replace(old, new))
             self.assertRegex(self.octile("train", "--resume=run")[1], f"{name}.*going back to")
+        file = self.newest("run") / "config.json"
+        for size in 0, 9, None:
+            file.unlink() if size is None else os.truncate(file, size)
+            self.assertRegex(self.octile("train", "--resume=run")[1], "config.json.*going back to")
+        self.assertEqual(len(list(self.folder.glob("run/damaged-*"))), 5)
+
+        file.write_bytes(file.read_bytes() + b"\n")
+        _, errors = self.octile("train", "--resume=run")
+        self.assertIn("config.json' has changed since the run saved it", errors)
+        self.assertNotIn("going back", errors)
+
+    def test_links_are_mended_after_a_crash_or_a_copy(self) -> None:
+        self.octile("train", "--steps=2", "--save-every=1", "--out=first")
+        link = self.folder / "run/model.safetensors"
+        shutil.copytree(self.folder / "first", self.folder / "run")
+        os.truncate(self.newest("run") / "optimizer.safetensors", 9)
+        self.octile("train", "--resume=run", "--steps=3")
+        self.assertEqual(link.resolve().parent, self.newest("run").resolve())
+
+        link.unlink()
+        link.symlink_to("step-0000000002/model.safetensors")
+        (self.folder / "run/.octile-partial").symlink_to("step-0000000003/model.safetensors")
+        self.octile("train", "--resume=run")
+        self.assertEqual(link.resolve().parent, self.newest("run").resolve())
+
+        for old in self.folder.glob("run/step-*"):
+            shutil.rmtree(old)
+        for name in "metrics.jsonl", "report.html":
+            (self.folder / "run" / name).unlink()
+        self.octile("train", "--steps=1", "--out=run")
+        self.assertTrue(link.exists())
+
+    def test_a_folders_name_reaches_the_terminal_as_text(self) -> None:
+        output, _ = self.octile("train", "--steps=1", "--out=a\x1b[2J")
+        self.assertIn("a [2J/step-0000000001", output)
 
     def test_so_is_one_without_checksums_that_is_not_finite(self) -> None:
         self.octile("train", "--steps=2", "--save-every=1", "--out=run")

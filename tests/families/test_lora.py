@@ -95,7 +95,14 @@ class Lora(FolderTest):
         self.octile("train", "--resume=halves", "--steps=6", "--lora=4", status=2)
         self.assertIn("lora is 3", self.notices)
 
+        config = self.folder / "base/config.json"
+        original = config.read_text()
+        config.write_text(json.dumps(json.loads(original) | {"rms_norm_eps": 0.1}))
+        self.loss("whole")
+        self.assertIn("has changed since the adapter was trained", self.notices)
+        config.write_text(original)
         loss = self.loss("whole")
+        self.assertNotIn("has changed", self.notices)
         shutil.move(self.folder / "base", self.folder / "moved")
         self.octile("eval", "--model=whole", "--data=ids.u16", status=2)
         self.assertIn("base_model_name_or_path", self.notices)

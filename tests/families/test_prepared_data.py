@@ -334,6 +334,29 @@ class Commands(DataTest):
         self.octile("cache", "clear")
         self.assertFalse((self.folder / "cache/prepared-data").exists())
 
+    def test_prepared_data_that_is_damaged_loses_no_run(self) -> None:
+        name = self.write(
+            os.fsdecode(b"caf\xe9.jsonl"), json_lines({"messages": c} for c in CHATS * 99)
+        )
+        wanted = self.octile("eval", "--model=model", "--data", name, "--max-tokens=99")["loss"]
+        (tokens,) = self.folder.glob("cache/*/*/tokens.i32")
+        tokens.write_bytes(tokens.read_bytes()[:4] + bytes(40) + tokens.read_bytes()[44:])
+        self.octile("eval", "--model=model", "--data", str(tokens.parent), status=2)
+        self.assertIn("is damaged", self.notices)
+        again = self.octile("eval", "--model=model", "--data", name, "--max-tokens=99")["loss"]
+        self.assertEqual(again, wanted)
+
+        flags = ["--init=model", "--data", name, "--steps=999999", "--out=run", "--json"]
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([OCTILE, "train", *flags], cwd=self.folder, **pipes)
+        self.addCleanup(process.kill)
+        assert process.stdout
+        process.stdout.readline()
+        os.truncate(tokens, 0)
+        self.assertIn(b"was cut short while in use", process.communicate(timeout=600)[1])
+        self.assertEqual(process.returncode, 2)
+        self.assertTrue(any(self.folder.glob("run/step-*")))
+
     def test_long_documents_are_divided(self) -> None:
         text = "The ferry left at seven, and the gulls followed."
         self.write("a.jsonl", json_lines([{"text": text}]))

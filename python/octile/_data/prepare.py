@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
+from urllib.parse import unquote_to_bytes
 
 from octile._data import BadRecord, InputError, printable
 from octile._data.encoder import Encoder, Text
@@ -99,6 +100,12 @@ class Preparation:
         return [*map(printable, notices)]
 
 
+def _path(sent: str) -> str:
+    """A name that is not UTF-8 comes as a URI."""
+    is_uri = sent.startswith("file://")
+    return os.fsdecode(unquote_to_bytes(sent.removeprefix("file://"))) if is_uri else sent
+
+
 def prepare(
     files: list[str],
     out: str,
@@ -111,21 +118,25 @@ def prepare(
 ) -> dict[str, Any]:
     """Returns what prepared.json says of the records. `progress` hears bytes done and in all."""
     encoder = Encoder(open_tokenizer(tokenizer), end_token, end_tokens)
-    opened = [RecordFile(path, encoding) for path in files]
+    opened = [RecordFile(_path(path), encoding) for path in files]
     total = sum(file.size for file in opened)
 
     def report() -> None:
         if total > BATCH_CHARACTERS:
             progress(sum(file.bytes_read for file in opened), total)
 
-    with open(f"{out}/tokens.i32", "wb") as shard, open(f"{out}/index.bin", "wb") as index:
-        preparation = Preparation(encoder, skips, shard, index)
-        for number, file in enumerate(opened):
-            preparation.add(file, number, report)
-            file.bytes_read = file.size
-        for written in shard, index:
-            written.flush()
-            os.fsync(written.fileno())
+    out = _path(out)
+    try:
+        with open(f"{out}/tokens.i32", "wb") as shard, open(f"{out}/index.bin", "wb") as index:
+            preparation = Preparation(encoder, skips, shard, index)
+            for number, file in enumerate(opened):
+                preparation.add(file, number, report)
+                file.bytes_read = file.size
+            for written in shard, index:
+                written.flush()
+                os.fsync(written.fileno())
+    except OSError as error:  # a failed write names no file
+        raise OSError(error.errno, error.strerror, out) from error
     notices = preparation.notices()
     if not preparation.counts["examples"]:
         raise InputError("; ".join([f"'{files[0]}' has no examples", *notices]))
