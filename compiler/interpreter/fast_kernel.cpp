@@ -43,8 +43,8 @@ Order order_for(const ir::Kernel& kernel) {
 
 void run_programs(const Script& script, const ir::Launch& launch, std::int64_t first,
                   std::int64_t end, AdditionLog* log = nullptr) {
-  thread_local Workspace workspace;
-  thread_local TileMemory shared_memory;
+  Workspace workspace;
+  TileMemory shared_memory;
   std::byte* const shared = shared_memory.reserve(script.shared_bytes);
   Evaluator evaluator(script, launch, workspace, log);
   for (std::int64_t number = first; number < end; ++number) {

@@ -82,8 +82,11 @@ void copy(const Window& from, const Window& to) {
 
 std::byte* TileMemory::reserve(std::size_t bytes) {
   const std::size_t lines = ceil_div(bytes, kAlignment);
-  if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
-  return reinterpret_cast<std::byte*>(lines_.data());
+  if (lines > capacity_) {
+    lines_ = std::make_unique_for_overwrite<Line[]>(lines);
+    capacity_ = lines;
+  }
+  return reinterpret_cast<std::byte*>(lines_.get());
 }
 
 }  // namespace octile::interpreter

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "octile/compiler/ir/types.h"
@@ -78,7 +79,8 @@ class TileMemory {
   struct alignas(kAlignment) Line {
     std::byte bytes[kAlignment];
   };
-  std::vector<Line> lines_;
+  std::unique_ptr<Line[]> lines_;
+  std::size_t capacity_ = 0;
 };
 
 }  // namespace octile::interpreter
