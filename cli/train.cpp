@@ -89,7 +89,7 @@ class Train final : public Command {
     const bool saved = !job.out.empty() && (!summary.checkpoint.empty() || job.resumed);
     // The folder may have been renamed.
     const std::string folder =
-        summary.checkpoint.starts_with(job.out) || summary.checkpoint.empty()
+        summary.checkpoint.empty()
             ? job.out
             : std::filesystem::path(summary.checkpoint).parent_path().string();
     throw Error(fmt::format(

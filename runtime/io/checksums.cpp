@@ -29,7 +29,7 @@ std::string checksum_of_record(Json record) {
   reject("'{}' is damaged: it does not have the checksum in its {}", path, kCheckpointFile);
 }
 
-// Users edit settings and templates through the run's links, which must not cost the checkpoint.
+// Users edit settings and templates through the run's links, so a change alone is no damage.
 void note_edit(const std::string& path) {
   require(!MappedFile(path).text().empty(), "'{}' is damaged: it is empty", path);
   if (path.ends_with(".json")) std::ignore = read_json(path);
@@ -63,7 +63,8 @@ bool verify_checksums(const std::string& checkpoint, std::string_view file) {
           "'{}' is damaged: it does not have its own checksum; if you edited it, remove its \"{}\"",
           path, kChecksumsKey);
     } else if (checksum_of_file(path) != sums[name].text()) {
-      name.ends_with(".safetensors") ? reject_tensors(path) : note_edit(path);
+      if (name.ends_with(".safetensors")) reject_tensors(path);
+      note_edit(path);
     }
   }
   return true;

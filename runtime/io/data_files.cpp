@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 // Under any name: JSON whose first object has a key of examples on its first lines.
 bool starts_as_records(std::string_view text) {
   constexpr std::array kKeys = {R"("messages")",    R"("conversations")", R"("prompt")",
-                                R"("instruction")", R"("question")",      R"("text")"};
+                                R"("instruction")", R"("question")",      R"("input")",
+                                R"("text")"};
   text = text.substr(0, 1 << 16);
   std::string start;
   for (const char letter : text) {

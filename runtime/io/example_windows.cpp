@@ -60,7 +60,11 @@ void ExampleWindows::read(std::int64_t index, std::span<std::int32_t> window) co
   for (std::int64_t i = starts_.at(index); i < starts_.at(index + 1); ++i) {
     const Example& example = examples_.list[i];
     const auto copy = [&] { std::ranges::copy(example.tokens, window.begin()); };
-    example.watch != nullptr ? example.watch->read(copy) : copy();
+    if (example.watch != nullptr) {
+      example.watch->read(copy);
+    } else {
+      copy();
+    }
     if (i != starts_[index]) window.front() = document_start(window.front());
     window = window.subspan(example.tokens.size());
   }

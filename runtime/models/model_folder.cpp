@@ -194,6 +194,11 @@ std::string find_base(const std::string& folder, const io::JsonView& record, con
   return named;
 }
 
+// Without what a save rewrites, and whatever the order of its keys.
+nlohmann::json config_as_saved(const StoredModel& model) {
+  return nlohmann::json::parse(hub_config_text(model.settings.to_hub_config(), {}));
+}
+
 // Whoever saves over a run's adapter with PEFT, which replaces the link, means that adapter.
 StoredModel open_adapted(const std::string& folder, const std::string& checkpoint,
                          const io::JsonView& record, const FindModel& find) {
@@ -202,12 +207,13 @@ StoredModel open_adapted(const std::string& folder, const std::string& checkpoin
   const bool is_replaced = io::exists(shown) && !std::filesystem::is_symlink(shown) &&
                            io::MappedFile(shown).text() !=
                                io::MappedFile(file_in(checkpoint, kAdapterWeightsFile)).text();
-  for (const std::string_view name : {kAdapterWeightsFile, kAdapterConfigFile}) {
-    if (!is_replaced) io::verify_checksums(checkpoint, name);
+  if (!is_replaced) {
+    io::verify_checksums(checkpoint, kAdapterWeightsFile);
+    io::verify_checksums(checkpoint, kAdapterConfigFile);
   }
   StoredModel model =
       open_hugging_face(find_base(folder, record, find), is_replaced ? folder : checkpoint);
-  if (!is_replaced && model.settings.hub_config != run.settings.hub_config) {
+  if (!is_replaced && config_as_saved(model) != config_as_saved(run)) {
     model.notices.push_back(fmt::format("'{}' has changed since the adapter was trained",
                                         file_in(model.base, kConfigFile)));
   }

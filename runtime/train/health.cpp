@@ -51,22 +51,22 @@ void Health::resume(const Job& job) {
 
   // Other data has other losses, but those of ruined weights must not become the measure.
   if (saved.data().digest != job.data.digest) {
-    if (!record.last_good_step) earlier_mean_loss_ = mean_loss_;
+    lacks_measure_ = !record.last_good_step;
     mean_loss_ = lowest_mean_loss_ = record.last_good_step ? uniform_loss_ : Progress::kNoLoss;
   }
+}
+
+void Health::note_first_weights(double loss) {
+  if (std::isfinite(loss)) mean_loss_ = std::max(loss, std::min(loss + 1, uniform_loss_));
 }
 
 void Health::note_step(const StepRecord& record) {
   step_ = record.step;
   if (!std::isfinite(record.loss)) return;
   if (std::isfinite(record.gradient_norm)) last_finite_ = step_;
+  if (record.loss == 0) return;  // as when no token is scored, which says nothing of the weights
   // The mean comes down from above, so that one easy batch cannot set the measure.
-  if (std::isnan(mean_loss_)) {
-    const double above = std::isnan(earlier_mean_loss_)
-                             ? uniform_loss_
-                             : std::max<double>(earlier_mean_loss_, record.loss) + 1;
-    mean_loss_ = std::max<double>(std::min(above, uniform_loss_), record.loss);
-  }
+  if (std::isnan(mean_loss_)) mean_loss_ = std::max<double>(uniform_loss_, record.loss);
   mean_loss_ += (record.loss - mean_loss_) / kStepsInMean;
   lowest_mean_loss_ = std::fmin(lowest_mean_loss_, mean_loss_);
 }
@@ -118,16 +118,24 @@ std::string Health::reason_to_stop() const {
       last_applied_ + 1, step_, advice());
 }
 
+// One bad window can give a NaN, so this takes a second sign. So can a scale that has yet to find
+// its range, before any step has been applied.
+bool Health::ends_in_nans(std::optional<double> held_out_loss) const {
+  if (last_applied_ == 0) return false;
+  const bool is_nan_in_training = !std::isfinite(blown_up_loss_.value_or(0));
+  if (!held_out_loss) return is_nan_in_training && is_skipping();
+  return !std::isfinite(*held_out_loss) && (is_nan_in_training || is_skipping());
+}
+
 std::string Health::reason_to_fail(std::optional<double> held_out_loss) const {
-  const double loss = blown_up_loss_.value_or(0);
-  // One bad window can give a NaN, so that takes a second sign. So can a scale that has yet to find
-  // its range, before any step has been applied.
-  const bool ends_in_nans =
-      held_out_loss ? !std::isfinite(*held_out_loss) && (!std::isfinite(loss) || is_skipping())
-                    : !std::isfinite(loss) && is_skipping();
-  if (ends_in_nans && last_applied_ > 0)
+  if (ends_in_nans(held_out_loss))
     return fmt::format("the run has diverged: its loss ends as an infinity or a NaN; {}", advice());
+  const double loss = blown_up_loss_.value_or(0);
   if (!std::isfinite(loss) || !is_no_better(loss, uniform_loss_)) return "";
+  // A few hard windows can be as bad as that.
+  if (!is_far_above(loss, uniform_loss_) && held_out_loss &&
+      !is_no_better(*held_out_loss, uniform_loss_))
+    return "";
   return fmt::format(
       "the run has diverged: its loss ends at {:.4g}, and a uniform guess has {:.4g}; {}", loss,
       uniform_loss_, advice());

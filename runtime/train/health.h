@@ -16,6 +16,10 @@ class Health {
   // `skipped_steps` is the optimizer's count, here and below.
   Health(const Job& job, int skipped_steps);
 
+  // Whether good weights were resumed on other data. Their loss on it then starts the measure.
+  [[nodiscard]] bool lacks_measure() const { return lacks_measure_; }
+  void note_first_weights(double loss);
+
   void note_step(const StepRecord& record);
   // After each group of `taken` steps.
   void note_skipped_steps(int skipped_steps, std::int64_t taken);
@@ -38,12 +42,13 @@ class Health {
 
  private:
   void resume(const Job& job);
+  [[nodiscard]] bool ends_in_nans(std::optional<double> held_out_loss) const;
   [[nodiscard]] std::string describe_blow_up() const;
   [[nodiscard]] std::string advice() const;
 
   double uniform_loss_;  // of a model that knows nothing
   double mean_loss_ = Progress::kNoLoss, lowest_mean_loss_ = Progress::kNoLoss;
-  double earlier_mean_loss_ = Progress::kNoLoss;  // on the data before it changed
+  bool lacks_measure_ = false;
   std::optional<double> blown_up_loss_;
   int skipped_steps_;
   std::int64_t step_ = 0, last_finite_ = 0;

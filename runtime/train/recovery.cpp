@@ -73,10 +73,9 @@ Checkpoint find_sound_checkpoint(const std::string& folder, std::vector<std::str
       causes.emplace_back(error.what());
     }
   }
-  reject("{}{}", causes.front(),
-         damaged.front() == folder
-             ? ""
-             : "; no older checkpoint is sound, so give a new --out to start again");
+  if (damaged.front() == folder) reject("{}", causes.front());
+  reject("{}; no older checkpoint is sound, so restore that file, or train with another --out",
+         causes.front());
 }
 
 }  // namespace octile::train

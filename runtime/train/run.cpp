@@ -55,6 +55,7 @@ class Run {
   Summary finish() {
     try {
       make_up_evaluation();
+      measure_first_weights();
       train();
     } catch (const InputError&) {
       // A bad id deep in the data must not cost the steps before it.
@@ -230,6 +231,12 @@ class Run {
     const RunConfig& before = job.resumed->config();
     if (step() != before.steps && !is_due(step(), before.eval_every)) return;
     if (world_.any(metrics_ && metrics_->lacks_evaluation())) evaluate();
+  }
+
+  void measure_first_weights() {
+    if (!saves() || !health_.lacks_measure() || step() == config_.steps) return;
+    if (trainer_.state().model().scaling().is_steady())
+      health_.note_first_weights(trainer_.evaluate_latest_windows());
   }
 
   std::optional<double> evaluate() {

@@ -95,3 +95,11 @@ class Divergence(CommandTest):
         errors += self.octile(*RESUME, "--data", noise, "--steps=210", "--save-every=1")[1]
         self.assertNotIn("blown up", errors)
         self.assertEqual(self.saved(), [210])
+
+    def test_nor_is_harder_data_whose_first_batch_is_easy(self) -> None:
+        easy = b"abcdefg" * 300
+        self.begin("--keep=1", "--batch=1", "--steps=200", "--lr=1e-2", text=easy)
+        mixed = self.write("c.txt", easy + bytes(random.Random(0).choices(range(1, 256), k=2100)))
+        for seed in range(6):
+            flags = (f"--seed={seed}", "--lr=1e-6", "--steps=210", f"--out=run{seed}")
+            self.assertNotIn("blown up", self.octile(*RESUME, "--data", mixed, *flags)[1])

@@ -138,6 +138,8 @@ class Lora(FolderTest):
         self.octile("train", "--init=base", *DATA, "--steps=1", "--out=full")
         self.train("run", "--steps=1", "--init=full")
         self.assertIn("lasting copy", self.notices)
+        self.loss("run")
+        self.assertNotIn("has changed", self.notices)
         config = json.loads((self.folder / "run/adapter_config.json").read_text())
         self.assertRegex(config["base_model_name_or_path"], "/full/step-0+1$")
 

@@ -38,7 +38,11 @@ MARKED_BODY = (
 )
 MARKED = LOOP % (TURN % (MARKED_BODY % BODY))
 
-ROWS = [("Où est-il, et; quand?", 'Il dit "là".\nVoilà'), ("NA", "007"), ("When?", "2024-01-02")]
+ROWS = [
+    ("Où est-il, et; quand?", 'Il dit "là".\nVoilà'),
+    ("NA", "007"),
+    ("When?", "if:\n\t2024-01-02"),
+]
 
 
 def chat(*contents: str) -> list[dict[str, str]]:
@@ -175,7 +179,7 @@ class Forms(DataTest):
             ),
             "answered.jsonl": json_lines({"prompt": chat(q), "completion": a} for q, a in ROWS),
             "responses.jsonl": json_lines({"prompt": q, "response": a} for q, a in ROWS),
-            "outputs.csv": table([("input", "output"), *ROWS]).encode(),
+            "outputs.txt": json_lines({"input": q, "output": a} for q, a in ROWS),
             "pandas.jsonl": json_lines(
                 {"instruction": q, "input": float("nan"), "output": a} for q, a in ROWS
             ),
@@ -185,6 +189,7 @@ class Forms(DataTest):
         }
         pairs = {
             "pairs.csv": table([("prompt", "completion"), *ROWS]).encode(),
+            "pairs.tsv": table([("prompt", "completion"), *ROWS], "\t").encode(),
             "pairs.json": json.dumps(
                 [{"prompt": "<s>" + q, "completion": a + "<|end|>", "id": 1} for q, a in ROWS]
             ).encode(),
@@ -230,10 +235,15 @@ class Forms(DataTest):
         self.assertIn("kept 1 unanswered record: line 2", self.notices)
         self.assertIn("line 3 of 'a.jsonl' has \"tool_calls\"", self.notices)
 
-        calling = "{{ tools }}" + LOOP % (TURN % ("{{ m.tool_calls }}" + BODY))
+        strict = "{% if not m.content and not m.tool_calls %}{{ raise_exception('') }}{% endif %}"
+        calling = "{{ tools }}" + LOOP % (TURN % (strict + "{{ m.tool_calls }}" + BODY))
         self.write("model/chat_template.jinja", calling.encode())
         self.assertEqual(list(self.prepare(files)["a.jsonl"]), [1, 2, 3])
         self.assertNotIn("leaves out", self.notices)
+
+        self.write("model/chat_template.jinja", calling[:40].encode())
+        self.octile("eval", "--model=model", "--data=a.jsonl", status=2)
+        self.assertIn("chat template is not valid Jinja", self.notices)
 
     def test_a_base_model_takes_instructions_but_no_chats(self) -> None:
         (self.folder / "model/chat_template.jinja").unlink()

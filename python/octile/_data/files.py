@@ -165,7 +165,9 @@ class RecordFile:
 def _reads_as_several_rows(row: list[str]) -> bool:
     """Some programs quote a cell that has a line break, and others write quotes as they are."""
     lines = "\t".join(row).split("\n")
-    return len(row) > 1 and len(lines) > 1 and all(x.count("\t") == len(row) - 1 for x in lines)
+    if len(row) < 2 or len(lines) < 2 or any(line.startswith("\t") for line in lines):
+        return False  # a leading tab is indentation
+    return all(line.count("\t") == len(row) - 1 for line in lines)
 
 
 def _parse_line(line: str) -> Any:

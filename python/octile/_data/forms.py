@@ -41,6 +41,7 @@ ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
     **{"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"},
     **{"model": "assistant", "observation": "tool", "function_call": "assistant"},
+    **{"function": "tool", "ipython": "tool"},
 }
 
 
@@ -175,10 +176,10 @@ FORMS: dict[tuple[str, ...], Callable[..., Example]] = {
     ("instruction", "output"): _instruction,
     ("instruction", "response"): _instruction,
     ("question", "answer"): _instruction,
+    ("text",): _document,
     ("question", "response"): _instruction,
     ("prompt", "response"): _instruction,
     ("input", "output"): _instruction,
-    ("text",): _document,
 }
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -32,6 +33,8 @@ def require_template(tokenizer: Any) -> None:
 def render(tokenizer: Any, messages: list[Message], **options: Any) -> str:
     try:
         return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"the model's chat template is not valid Jinja: {error}") from error
     except (jinja2.TemplateError, TypeError, ValueError) as error:
         raise BadRecord(f"is refused by the chat template: {error}") from error
 
@@ -68,12 +71,18 @@ class Template:
         ]
 
     def drops_tools(self, chat: Chat, text: str) -> bool:
-        return bool(chat.tools) and text == render(self._tokenizer, chat.messages)
+        return bool(chat.tools) and self._spells(replace(chat, tools=None), text)
 
     def _drops_calls(self, chat: Chat, text: str, index: int) -> bool:
         messages = [dict(message) for message in chat.messages]
         del messages[index]["tool_calls"]
-        return text == self._render(chat, messages)
+        return self._spells(replace(chat, messages=messages), text)
+
+    def _spells(self, chat: Chat, text: str) -> bool:
+        try:
+            return self._render(chat, chat.messages) == text
+        except BadRecord:  # the template insists on what was taken out
+            return False
 
     def _render(self, chat: Chat, messages: list[Message], prompts: bool = False) -> str:
         return render(self._tokenizer, messages, tools=chat.tools, add_generation_prompt=prompts)
