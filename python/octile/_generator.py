@@ -55,7 +55,7 @@ def _plain(value: Any) -> Any:
 class Generator:
     """A model that continues many prompts at once, as `octile generate --prompts` does.
 
-    `model` is any folder that the command takes, but no hub name, and the other arguments are its flags.
+    `model` is a folder that the command takes, not a hub name. The other arguments are its flags.
     """
 
     def __init__(
