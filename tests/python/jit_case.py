@@ -1,5 +1,7 @@
 """What the tests of octile.jit share."""
 
+import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -23,6 +25,12 @@ def reals(*shape: int, dtype: Any = torch.float32) -> Tensor:
 
 def zeros(*shape: int, dtype: Any = torch.float32) -> Tensor:
     return torch.zeros(shape, dtype=dtype, device=DEVICE)
+
+
+def ptx_of(kernel, *arguments, **options):
+    text = kernel.warmup(*arguments, grid=(1,), **options).asm["ir"]
+    command = sys.executable, "-m", "octile", "compile", "--arch=sm_90a", "/dev/stdin"
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 
 
 @octile.jit

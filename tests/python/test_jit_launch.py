@@ -1,17 +1,13 @@
-"""Launching, tuning and importing kernels in Python, and what is said when one is wrong."""
+"""Launching kernels in Python: arguments, recompiling, and what a launch gives back."""
 
 import copy
-import functools
-import importlib
 import inspect
-import io
 import itertools
 import os
 import re
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -19,8 +15,7 @@ import torch
 
 import octile
 import octile.language as tl
-from jit_case import JitTest, integers, reals, zeros
-from octile.language.extra import libdevice
+from jit_case import JitTest, ptx_of, zeros
 from twins import DEVICE
 
 STEP = tl.constexpr(1)
@@ -34,12 +29,6 @@ def _increment(x, n, BLOCK: tl.constexpr = 8):
 
 def blocks(arguments):
     return (octile.cdiv(arguments["n"], arguments["BLOCK"]),)
-
-
-def ptx_of(kernel, *arguments, **options):
-    text = kernel.warmup(*arguments, grid=(1,), **options).asm["ir"]
-    command = sys.executable, "-m", "octile", "compile", "--arch=sm_90a", "/dev/stdin"
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 
 
 class Launch(JitTest):
@@ -175,6 +164,25 @@ class Launch(JitTest):
         for value in (1, 2):
             self.assertEqual(function(zeros(4) + value).tolist(), [6 * value + 3] * 4)
 
+    def test_a_library_may_inspect_a_kernel(self):
+        kernel = octile.jit(_increment.fn, do_not_specialize=["n"])
+        self.assertEqual(
+            [(p.num, p.name, p.is_constexpr, p.do_not_specialize) for p in kernel.params],
+            [(0, "x", False, False), (1, "n", False, True), (2, "BLOCK", True, False)],
+        )
+        self.assertTrue(kernel.src.startswith("def _increment(x, n,"))
+        self.assertIs(kernel.__globals__, globals())
+
+        def calling(callee):
+            @octile.jit
+            def caller(x):
+                callee(x, 1)
+
+            return caller
+
+        self.assertEqual(calling(kernel).cache_key, calling(_increment).cache_key)
+        self.assertNotEqual(calling(kernel).cache_key, calling(calling(kernel)).cache_key)
+
     def test_bad_launches_name_the_cause(self):
         x = zeros(8)
         for error, text, launch in (
@@ -230,385 +238,6 @@ class Launch(JitTest):
         ptx = ptx_of(ranked, zeros(256), num_warps=1)
         self.assertIn("shfl.sync", ptx)
         self.assertNotIn("st.shared", ptx)
-
-
-@octile.jit
-def _matmul(a, b, c, n, k, b_down, b_across, STAGES: tl.constexpr = None):
-    rows, terms = tl.arange(0, 128)[:, None], tl.arange(0, 64)
-    columns = tl.program_id(0) * 128 + tl.arange(0, 128)[None, :]
-    a += rows * k + terms[None, :]
-    b += terms[:, None] * b_down + columns % n * b_across
-    total = tl.zeros((128, 128), tl.int32 if a.dtype.element_ty.is_int() else tl.float32)
-    for left in tl.range(0, k, 64, num_stages=STAGES):
-        is_inside = terms < k - left
-        total = tl.dot(tl.load(a, is_inside[None, :], 0), tl.load(b, is_inside[:, None], 0), total)
-        a, b = a + 64, b + 64 * b_down
-    tl.store(c + rows * n + columns, total, columns < n)
-
-
-@octile.jit
-def _attend(q, k, v, out, length):
-    first = tl.program_id(0) * 128
-    queries, total = q.load([first, 0]), tl.zeros((128, 64), tl.float32)
-    largest, weight = tl.full((128, 1), -1e9, tl.float32), tl.zeros((128, 1), tl.float32)
-    for key in range(0, length, 64):
-        scores = tl.dot(queries, k.load([key, 0]).T)
-        raised = tl.maximum(largest, tl.max(scores, 1, keep_dims=True))
-        powers, fade, largest = tl.exp(scores - raised), tl.exp(largest - raised), raised
-        weight = weight * fade + tl.sum(powers, 1, keep_dims=True)
-        total = tl.dot(powers.to(tl.float16), v.load([key, 0]), total * fade)
-    out.store([first, 0], total / weight)
-
-
-class Products(JitTest):
-    def test_a_loop_over_pointers_is_pipelined(self):
-        for dtype, by_rows in itertools.product(
-            (torch.bfloat16, torch.float8_e4m3fn, torch.int8, torch.float32), (True, False)
-        ):
-            if DEVICE == "cuda" and torch.cuda.get_device_capability() < (8, 9):
-                self.skipTest("no FP8")
-            a, b = integers(-3, 4, 128, 336, dtype=dtype), integers(-3, 4, 336, 144, dtype=dtype)
-            b, c = b if by_rows else b.T.contiguous().T, zeros(128, 144)
-            _matmul[(2,)](a, b, c, 144, 336, *b.stride(), num_warps=8)
-            self.assertEqual(c.tolist(), (a.double() @ b.double()).tolist())
-
-        arguments = a.half(), b.half().contiguous(), c, 144, 336, 144, 1
-        for options, pending in ({"num_stages": 4}, 2), ({"num_stages": 4, "STAGES": 5}, 3):
-            ptx = ptx_of(_matmul, *arguments, **options)
-            self.assertIn(f"cp.async.wait_group {pending}", ptx)
-            # Each thread copies 8 vectors of `a` and 8 of `b` in each stage, and `a` alone in the
-            # loop for negative columns.
-            self.assertEqual(ptx.count("cp.async.cg"), 16 * (pending + 2) + 8)
-            self.assertNotIn(" mma.sync", ptx)
-
-    def test_alignment_that_comes_from_memory_is_tested_as_the_kernel_runs(self):
-        @octile.jit
-        def gram(table, c):
-            a = tl.load(table).to(tl.pointer_type(tl.float16))
-            i = tl.arange(0, 64)
-            a += i[:, None] * tl.load(table + 1) + i[None, :]
-            total = tl.zeros((64, 64), tl.float32)
-            for _ in range(3):
-                tile = tl.load(a)
-                total, a = tl.dot(tile, tile.T, total), a + 64
-            tl.store(c + i[:, None] * 64 + i[None, :], total)
-
-        c = zeros(64, 64)
-        for width, first in (200, 8), (200, 1), (201, 0):
-            a = integers(-3, 4, 64, width).half()[:, first : first + 192]
-            table = torch.tensor([a.data_ptr(), width], device=DEVICE)
-            gram[(1,)](table, c)
-            self.assertEqual(c.tolist(), (a.double() @ a.double().T).tolist())
-        self.assertIn("wgmma.wait_group.sync.aligned 1", ptx_of(gram, table, c))
-
-    def test_a_loop_over_descriptors_uses_tma(self):
-        q, k, v = (reals(320, 64, dtype=torch.float16) / 2 for _ in "qkv")
-        out, describe = zeros(320, 64), octile.TensorDescriptor.from_tensor
-        blocks = [describe(x, [rows, 64]) for x, rows in ((q, 128), (k, 64), (v, 64), (out, 128))]
-        expected = (q.float() @ k.float().T).softmax(1) @ v.float()
-        for warps, stages in (4, 2), (8, 3):
-            _attend[(3,)](*blocks, 320, num_warps=warps, num_stages=stages)
-            torch.testing.assert_close(out, expected, rtol=0, atol=2e-3)
-            out.zero_()
-        ptx = ptx_of(_attend, *blocks, 320, num_warps=8)
-        self.assertIn("cp.async.bulk.tensor", ptx)
-        self.assertEqual(ptx.count("wgmma.mma_async"), 8)
-
-    def test_a_parameter_may_be_named_num_stages(self):
-        @octile.jit
-        def note(x, num_stages: tl.constexpr):
-            tl.store(x, num_stages)
-
-        x = zeros(1)
-        note.warmup(x, num_stages=4, grid=(1,))[(1,)](x, 4)
-        self.assertEqual(x.item(), 4)
-        with self.assertRaisesRegex(ValueError, "num_stages is a count, not -1"):
-            _increment[blocks](x, 1, num_stages=-1)
-
-    def test_fp32_is_cut_to_tf32_unless_asked(self):
-        @octile.jit
-        def square(x, y, PRECISION: tl.constexpr):
-            at = tl.arange(0, 256).reshape(16, 16)
-            tile = tl.load(x + at)
-            tl.store(y + at, tl.dot(tile, tile, input_precision=PRECISION))
-
-        x, y = reals(16, 16), zeros(16, 16)
-        for precision, error in (None, 5e-2), ("ieee", 1e-5):
-            square[(1,)](x, y, precision)
-            torch.testing.assert_close(y, (x.double() @ x.double()).float(), rtol=0, atol=error)
-            self.assertEqual(".tf32" in ptx_of(square, x, y, precision), precision is None)
-
-    def test_a_product_is_rounded_before_its_sum_if_asked(self):
-        @octile.jit
-        def plain(x):
-            tl.store(x, tl.load(x) * tl.load(x) + tl.load(x + 1))
-
-        @octile.jit
-        def spelled(x):
-            a, b = tl.load(x), tl.load(x + 1)
-            tl.store(x, libdevice.mul_rn(a, a) + b)
-            tl.store(x + 1, libdevice.add_rn(a * b, a) + libdevice.sub_rn(b, b * b))
-
-        for kernel, options in (plain, {"enable_fp_fusion": False}), (spelled, {}):
-            x = torch.tensor([1 + 2**-12, -1], device=DEVICE)
-            kernel[(1,)](x, **options)
-            self.assertEqual(x[0].item(), 2**-11)  # without the 2**-24 of the exact square
-        self.assertEqual(x[1].item(), -2)
-        self.assertIn("add.f32", ptx_of(plain, x, enable_fp_fusion=False))
-
-
-class Refusals(JitTest):
-    def test_each_names_the_file_the_line_and_the_cause(self):
-        folder = self.new_folder()
-        for number, (body, cause) in enumerate(
-            (
-                ("tl.map_elementwise(i, i)", "Octile lacks tl.map_elementwise"),
-                ("x.to(tl.pointer_type(tl.float64))", "Octile lacks the type fp64"),
-                ("y = 2**64", "does not fit in 64 bits"),
-                ("tl.atomic_max(x.to(tl.pointer_type(tl.uint64)), 1)", "atomic max of uint64"),
-                ("tl.make_tensor_descriptor(x, [4], [1], [4]).y", "lacks a descriptor's 'y'"),
-                ("tl.dot_scaled(i, None, 'e3m2', i, None, 'e3m2')", "unknown format 'e3m2'"),
-                (
-                    "tl.inline_asm_elementwise('brev.b32 $0, $1;', '=r,r', [i], i.dtype, True, 1)",
-                    "lacks the inline assembly 'brev.b32",
-                ),
-                (
-                    "tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [i], i.dtype, True, 1)",
-                    "anything but single fp32",
-                ),
-                ("i.dtype.kind()", "Octile lacks a type's 'kind'"),
-                ("tl.exp(y=0.5)", "exp has no parameter 'y'"),
-                ("tl.topk(i, 8)", "fewer than 8 elements"),
-                ("tl.dot(i[None, :, None], i[None, :])", "tl.dot takes"),
-                ("i.item()", "Octile lacks a tensor's 'item'"),
-                ("i.to(tl.float64)", "Octile lacks the type fp64"),
-                ("y = 1e300", "Octile lacks the type fp64"),
-                ("tl.atomic_add(x, 1, scope='sys')", "scope 'sys'"),
-                ("tl.atomic_or(x, 1)", "no atomic or of f32"),
-                ("tl.load(x).to(tl.float16, 'rtz')", "the rounding 'rtz'"),
-                ("for j in range(n): break", "Octile lacks `break`"),
-                ("for j in range(n): return", "`return` in a loop"),
-                ("with x: pass", "Octile lacks `with`"),
-                ("y = lambda: 1", "Octile lacks Python's Lambda"),
-                ("[].append(i)", "has no attribute 'append'"),
-                (
-                    "tl.load(x.to(tl.pointer_type(tl.int8)), volatile=True)",
-                    "volatile loads of a single int8",
-                ),
-                ("i[0] = 1", "assignment to i\\[0\\]"),
-                ("y = i[0]", "a tensor's index is None"),
-                ("y = *i, n", "a tensor cannot be unpacked"),
-                ("y = z", "'z' is not defined"),
-                ("tl.arange(0, n)", "must be a constexpr"),
-                ("tl.arange(0, 6)", "power of two"),
-                ("i + tl.arange(0, 8)", "\\[4\\] and \\[8\\] do not broadcast"),
-                ("i.to(tl.int8) + 300", "300 is out of the range of int8"),
-                ("i // i.to(tl.uint32)", "differ in sign"),
-                ("x + 0.5", "a pointer moves by an integer"),
-                ("tl.store(x, i)", "a single pointer takes no mask or value"),
-                ("if i > 0: pass", "a condition is one value"),
-                ("for j in range(n): n += 0.5", "type of 'n', which is int32 and also fp32"),
-                ("if n > 0: y = 1\n    y + 1", "'y' is assigned on only one side"),
-                ("if n > 0: n = i\n    n + 1", "'n' is int32\\[4\\] and also int32"),
-                ("for j in range(n): y = j\n    y + 1", "'y' is first assigned in a loop"),
-                ("tl.static_assert(1 > 2, 'why')", "static assertion is false: why"),
-            )
-        ):
-            file = folder / f"kernel{number}.py"
-            file.write_text(f"def kernel(x, n):\n    i = tl.arange(0, 4)\n    {body}\n")
-            names = {"tl": tl}
-            exec(compile(file.read_text(), file, "exec"), names)
-            place = f"{file.name}:{len(body.splitlines()) + 2}: "
-            with (
-                self.subTest(body),
-                self.assertRaisesRegex(octile.CompilationError, f"{place}.*{cause}"),
-            ):
-                octile.jit(names["kernel"])[(1,)](zeros(4), 4)
-
-
-class Tuning(JitTest):
-    configs = tuple(octile.Config({"BLOCK": block}) for block in (8, 32, 16))
-
-    def test_the_fastest_runs_once_on_the_callers_data(self):
-        times = iter([3, 1, 2, 3, 2, 1])
-
-        def do_bench(launch, quantiles):
-            launch(), launch()
-            self.assertTrue(torch.equal(x[:n], before[:n] + 1))
-            return next(times)
-
-        tuned, x = octile.autotune(self.configs, ["n"], do_bench=do_bench)(_increment), reals(50)
-        for n, block in ((50, 32), (20, 16), (50, 32)):
-            before = x.clone()
-            tuned[blocks](x, n)
-            self.assertEqual(tuned.best_config.kwargs, {"BLOCK": block})
-            self.assertTrue(torch.equal(x, torch.cat([before[:n] + 1, before[n:]])))
-
-    def test_configurations_are_pruned_or_fail_their_assertions(self):
-        def prune(configs, arguments, **named):
-            return [config for config in configs if config.kwargs["BLOCK"] <= arguments["n"]]
-
-        @octile.autotune(self.configs, ["n"], {"early_config_prune": prune})
-        @octile.heuristics({"HALF": lambda arguments: arguments["BLOCK"] // 2})
-        @octile.jit
-        def add_half(x, n, BLOCK: tl.constexpr, HALF: tl.constexpr):
-            tl.static_assert(BLOCK > 8)
-            tl.atomic_add(x, HALF)
-
-        x = zeros(1)
-        add_half[(1,)](x, 20)
-        self.assertEqual(x.item(), 8)
-        with self.assertRaisesRegex(octile.CompilationError, "static assertion"):
-            add_half[(1,)](x, 8)
-        with self.assertRaisesRegex(ValueError, "'BLOCK' is tuned"):
-            add_half[(1,)](x, 20, BLOCK=16)
-
-    def test_a_write_through_a_chosen_pointer_is_undone_and_hooks_surround_it(self):
-        calls = []
-
-        @octile.autotune(
-            self.configs[:2],
-            [],
-            pre_hook=lambda values, reset_only=False: calls.append(reset_only or values["BLOCK"]),
-            post_hook=lambda values, exception: calls.append(exception),
-            do_bench=lambda launch, quantiles: launch() or 1,
-        )
-        @octile.jit
-        def count(x, y, BLOCK: tl.constexpr):
-            tl.atomic_add(x if tl.program_id(0) == 0 else y, 1)
-
-        x, y = zeros(1), zeros(1)
-        count[(3,)](x, y)
-        self.assertEqual((x.item(), y.item()), (1, 2))
-        self.assertEqual(calls, [8, None, 32, None, True])
-
-    def test_the_helpers_on_the_host(self):
-        self.assertEqual([octile.next_power_of_2(n) for n in (1, 2, 3, 1025)], [1, 2, 4, 2048])
-        four = tl.constexpr(4)
-        self.assertEqual([-four, 2**four, four > 3, four <= 3], [-4, 16, True, False])
-        self.assertEqual([octile.cdiv(n, 4) for n in (0, 4, 5)], [0, 1, 2])
-
-
-class AsTriton(JitTest):
-    def imported_by(self, module, statement):
-        names = {"__name__": module, "importlib": importlib}
-        try:
-            exec(statement, names)
-        except ImportError:
-            return None
-        return names["it"]
-
-    def test_libraries_get_octile_but_pytorch_does_not(self):
-        statements = (
-            "import triton.language as it",
-            "from triton import language as it",
-            "it = importlib.import_module('triton.language')",
-        )
-        real = self.imported_by("library", statements[0])
-        for statement in statements:
-            with octile.as_triton():
-                self.assertIs(self.imported_by("library", statement), tl)
-                self.assertIs(self.imported_by("torch._inductor", statement), real)
-            self.assertIs(self.imported_by("library", statement), real)
-
-    def test_a_library_may_derive_from_the_autotuner(self):
-        with octile.as_triton():
-            base = importlib.import_module("triton.runtime.autotuner").Autotuner
-            driver = importlib.import_module("triton.runtime.driver").active
-
-        class Twice(base):
-            def run(self, *arguments, **named):
-                super().run(*arguments, **named)
-                return super().run(*arguments, **named)
-
-        x, bench = zeros(20), functools.partial(driver.get_benchmarker(), warmup=0, rep=0)
-        Twice(_increment, [], Tuning.configs, ["n"], None, None, do_bench=bench)[blocks](x, 20)
-        self.assertEqual(x.tolist(), [2] * 20)
-        self.assertGreater(driver.utils.get_device_properties(0)["multiprocessor_count"], 0)
-
-    def test_a_derived_tuner_may_search_by_itself_under_heuristics(self):
-        with octile.as_triton():
-            runtime = importlib.import_module("triton.runtime")
-        times, seen = iter([2, 1]), {}
-
-        class Searching(runtime.Autotuner):
-            def run(self, *arguments, **named):
-                self.nargs = dict(zip(self.arg_names, arguments, strict=False))
-                for config in self.prune_configs(named):
-                    seen[config] = self._bench(*arguments, config=config, **named)[0]
-                return self.fn.run(*arguments, **named, **min(seen, key=seen.get).all_kwargs())
-
-        tuner = Searching(
-            *(_increment, [], Tuning.configs, [], None, None),
-            prune_configs_by={"early_config_prune": lambda configs, arguments, **_: configs[1:]},
-            do_bench=lambda launch, quantiles: launch() or next(times),
-        )
-        x = zeros(40)
-        octile.heuristics({"n": lambda arguments: 40})(tuner)[(1,)](x)
-        self.assertEqual(x.tolist(), [1] * 16 + [0] * 24)
-        self.assertEqual(seen, {octile.Config({"BLOCK": 32}): 2, octile.Config({"BLOCK": 16}): 1})
-        self.assertIs(tuner.base_fn, _increment.fn)
-
-    def test_a_library_may_inspect_a_kernel(self):
-        kernel = octile.jit(_increment.fn, do_not_specialize=["n"])
-        self.assertEqual(
-            [(p.num, p.name, p.is_constexpr, p.do_not_specialize) for p in kernel.params],
-            [(0, "x", False, False), (1, "n", False, True), (2, "BLOCK", True, False)],
-        )
-        self.assertTrue(kernel.src.startswith("def _increment(x, n,"))
-        self.assertIs(kernel.__globals__, globals())
-
-        def calling(callee):
-            @octile.jit
-            def caller(x):
-                callee(x, 1)
-
-            return caller
-
-        self.assertEqual(calling(kernel).cache_key, calling(_increment).cache_key)
-        self.assertNotEqual(calling(kernel).cache_key, calling(calling(kernel)).cache_key)
-
-    def test_a_kernel_may_be_launched_in_a_triton_op(self):
-        original = torch.library.wrap_triton
-        with octile.as_triton():
-            wrap_triton = torch.library.wrap_triton
-        self.assertIs(torch.library.wrap_triton, original)
-
-        @torch.library.triton_op("octile_tests::increment", mutates_args={"x"})
-        def increment(x: torch.Tensor) -> None:
-            wrap_triton(_increment)[blocks](x, 3)
-
-        x = zeros(4)
-        increment(x)
-        self.assertEqual(x.tolist(), [1, 1, 1, 0])
-
-    def test_peak_rates_can_be_imported_but_not_asked_for(self):
-        with octile.as_triton():
-            testing = importlib.import_module("triton.testing")
-        self.assertRaisesRegex(NotImplementedError, "lacks .*get_dram_gbps", testing.get_dram_gbps)
-
-    def test_a_benchmark_fills_its_table(self):
-        with octile.as_triton():
-            testing = importlib.import_module("triton.testing")
-        table = testing.Benchmark(["m", "n"], [2, (3, 4)], "by", [1, 10], ["a", "b"], "t", {"k": 5})
-
-        @testing.perf_report(table)
-        def report(m, n, k, by):
-            weight = zeros(1).requires_grad_()
-            step = weight.sum().backward
-            times = testing.do_bench(step, 0, 0, grad_to_none=[weight], quantiles=[0.2, 0.8])
-            self.assertEqual((len(times), weight.grad.item()), (2, 1))
-            return m * n * k * by, *times
-
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
-            report.run(print_data=True, save_path=folder)
-            saved = Path(folder, "t.csv").read_text().split()
-        self.assertEqual(saved, ["m,n,a,b", "2,2,20,200", "3,4,60,600"])
-        self.assertIn("3  4  60  600", printed.getvalue())
-
-    def test_a_module_that_octile_lacks_is_named(self):
-        with octile.as_triton(), self.assertRaisesRegex(ImportError, "lacks the module 'triton.x'"):
-            importlib.import_module("triton.x")
 
 
 class Example(JitTest):
