@@ -14,10 +14,6 @@
 namespace octile::io {
 namespace {
 
-std::string checksum_of_file(const std::string& path) {
-  return autotune::digest(MappedFile(path).text());
-}
-
 std::string checksum_of_record(Json record) {
   record.erase(kChecksumsKey);
   return autotune::digest(to_text(record));
@@ -37,6 +33,10 @@ void note_edit(const std::string& path) {
 }
 
 }  // namespace
+
+std::string checksum_of_file(const std::string& path) {
+  return autotune::digest(MappedFile(path).text());
+}
 
 void add_checksums(Json& record, const std::string& checkpoint) {
   std::map<std::string, std::string> sums = {

@@ -10,6 +10,8 @@ namespace octile::io {
 inline constexpr int kCheckpointVersion = 1;
 inline constexpr const char* kChecksumsKey = "checksums";
 
+std::string checksum_of_file(const std::string& path);
+
 // Completes the record of a checkpoint whose tensors have been written.
 void add_checksums(Json& record, const std::string& checkpoint);
 

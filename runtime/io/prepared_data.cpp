@@ -4,6 +4,7 @@
 
 #include "octile/autotune/digest.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/io/checksums.h"
 #include "octile/runtime/io/file_watch.h"
 #include "octile/runtime/io/json_view.h"
 #include "octile/runtime/io/stored_path.h"
@@ -36,10 +37,8 @@ std::span<const T> array_in(const MappedFile& file) {
 }
 
 std::string checksum_of(const std::string& folder) {
-  const auto of = [&](const char* name) {
-    return autotune::digest(MappedFile(file_in(folder, name)).text());
-  };
-  return autotune::digest(of(kTokensFile) + of(kIndexFile));
+  return autotune::digest(checksum_of_file(file_in(folder, kTokensFile)) +
+                          checksum_of_file(file_in(folder, kIndexFile)));
 }
 
 struct WatchedFile {
