@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _disable_current_modes
 
 _library = ctypes.CDLL(str(Path(__file__).parent / "lib" / "liboctile_python.so"))
@@ -45,6 +46,10 @@ _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)(
 # Its twin for a single tensor does not free the handle.
 _adopt_tensors = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
 _is_deterministic = torch.are_deterministic_algorithms_enabled
+# Every launch calls these, and looking one up costs as much as the call.
+_is_jit_tracing = torch._C._is_tracing
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_count_function_modes = torch._C._len_torch_function_stack
 _pack_request = struct.Struct("5q").pack
 
 _NO_RESULTS = array("q", [0] * 512)
@@ -150,11 +155,12 @@ class Device:
         self, recording: Object, is_backward: bool, addresses: list[int], is_deterministic: bool
     ) -> None:
         host = self._host_for(is_deterministic)
-        self._submit(_replay, host, recording.address, is_backward, array("q", addresses).tobytes())
+        words = array("q", addresses).tobytes()
+        self._submit(_replay, host, recording.address, is_backward, words)
 
-    def launch(self, module: int, words: bytes) -> None:
-        """See octile_launch."""
-        self._submit(_launch, self._host, module, len(words) // 8, words)
+    def launcher(self, module: int, size: int) -> Callable[[bytes], None]:
+        """Takes `size` bytes of arguments. See octile_launch."""
+        return functools.partial(self._submit, _launch, self._host, module, size // 8)
 
     def _submit(self, entry: Any, host: int, work: int, detail: int, words: bytes) -> None:
         index, stream, is_capturing = self._index, 0, False
@@ -163,7 +169,8 @@ class Device:
                 with torch.cuda.device(index):
                     return self._submit(entry, host, work, detail, words)
             stream = torch._C._cuda_getCurrentRawStream(index)
-            is_capturing = torch._C._cuda_isCurrentStreamCapturing()
+            # It costs a call into the driver, and a lone launch is the same either way.
+            is_capturing = entry is not _launch and torch._C._cuda_isCurrentStreamCapturing()
         if not entry(_pack_request(host, work, detail, stream, is_capturing) + words):
             raise _error()
 
@@ -246,9 +253,9 @@ def require_empty(name: str, tensor: torch.Tensor) -> None:
 def is_traced() -> bool:
     """Whether something that sees only operators is watching."""
     return bool(
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or (torch._C._len_torch_function_stack() and _is_making_a_graph())
+        is_dynamo_compiling()
+        or _count_dispatch_modes()
+        or (_count_function_modes() and _is_making_a_graph())
     )
 
 
@@ -256,7 +263,7 @@ def needs_dispatch(x: torch.Tensor) -> bool:
     """Whether work on `x` must be an operator's, since it is traced or may have no memory."""
     if is_traced() or type(x) not in _PLAIN_TYPES or x.is_meta:
         return True
-    if torch._C._is_tracing():
+    if _is_jit_tracing():
         refuse_tracing()
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError("Octile lacks torch.func's transforms, such as vmap and grad")
@@ -272,7 +279,8 @@ def outside_tracers() -> Iterator[None]:
 
 def refuse_tracing() -> None:
     """A tracer cannot see a native call, and would record its result as a constant."""
-    if torch._C._is_tracing() or (is_traced() and _is_making_a_graph()):
+    has_modes = _count_dispatch_modes() or _count_function_modes()
+    if _is_jit_tracing() or ((has_modes or is_dynamo_compiling()) and _is_making_a_graph()):
         raise NotImplementedError("Octile lacks tracing of this call, as by make_fx or torch.jit")
 
 

@@ -13,6 +13,9 @@ class Captures:
     def __init__(self) -> None:
         self._reads: dict[tuple[int, str], tuple[Getter, Any, str, Any]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._reads)
+
     def add(self, get: Getter, owner: Any, name: str, value: Any) -> None:
         """`get(owner, name)` has given `value`."""
         self._reads[id(owner), name] = get, owner, name, _contents(value)

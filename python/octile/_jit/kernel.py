@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from octile._jit import translator
 from octile._jit.arguments import Form, Receiver, Rule, add_forms
@@ -47,7 +48,7 @@ class Launchable:
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def run(self, *arguments: Any, grid: Grid, warmup: bool = False, **named: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # which would trace the compiler itself
+        if is_dynamo_compiling():  # which would trace the compiler itself
             return torch.compiler.disable(self.run)(*arguments, grid=grid, warmup=warmup, **named)
         if not warmup:
             refuse_tracing()
@@ -119,9 +120,12 @@ class CompiledKernel:
         self._is_interpreted = device.type == "cpu"
         self._has_tensors = any(p.is_pointer and p.slot is not None for p in code.parameters)
         self._pick = operator.itemgetter(*(slot for p in code.parameters for slot in p.slots))
-        self._pack = struct.Struct("".join(map(_format_of, code.parameters))).pack
+        self.may_go_stale = bool(code.captures) or not self._has_tensors
+        layout = struct.Struct("".join(map(_format_of, code.parameters)))
+        self._pack = layout.pack
         self._native = device_of(device)
         self._module = load("load_kernel", text, device)
+        self._launch = self._native.launcher(self._module, layout.size)
 
     def __getitem__(self, grid: Grid) -> Callable[..., "CompiledKernel"]:
         return functools.partial(self._run, grid=grid)
@@ -153,7 +157,7 @@ class CompiledKernel:
         request = self._pack(*self._pick(words))
         if self._is_interpreted:
             request = self._with_reaches(slots, array("q", request))
-        self._native.launch(self._module, request)
+        self._launch(request)
 
     def _with_reaches(self, slots: list[Any], request: "array[int]") -> bytes:
         """After each address: how many elements the interpreter lets it reach back and ahead."""
@@ -240,9 +244,9 @@ class JITFunction(Launchable):
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], named: dict[str, Any]) -> Launch:
         style = len(arguments), *named
-        if style not in self._styles:
-            self._styles[style] = self._bind(len(arguments), named)
-        keywords, options = self._styles[style]
+        if (binding := self._styles.get(style)) is None:
+            binding = self._styles[style] = self._bind(len(arguments), named)
+        keywords, options = binding
         for option in options:
             if named[option] != _LACKING[option]:
                 raise lacking(f"the option {option}={named[option]}")
@@ -259,13 +263,13 @@ class JITFunction(Launchable):
             name = self.arg_names[len(forms)]
             raise type(error)(f"{self.source.name}: '{name}': {error}") from None
         warps = unwrap(named["num_warps"]) or 4 if "num_warps" in named else 4
-        debug = bool(named.get("debug") or self._debug)
+        debug = self._debug or ("debug" in named and bool(named["debug"]))
         fuses = named.get("enable_fp_fusion", True)
 
         stages = named.get("num_stages")
         key = warps, stages, debug, fuses, *forms
         kernel = self.compiled.get(key)
-        if kernel is None or not kernel.is_current():
+        if kernel is None or (kernel.may_go_stale and not kernel.is_current()):
             code = Builder(debug=debug, fuses_products=bool(fuses))
             kernel = self.compiled[key] = self._compile(
                 code, forms, self._device_of(slots), warps, stage_count(stages)
@@ -274,8 +278,7 @@ class JITFunction(Launchable):
             grid = grid(dict(zip(self.arg_names, values, strict=False)))
         if not 1 <= len(grid) <= 3:
             raise ValueError(f"{self.source.name}: a grid has 1 to 3 axes, not {len(grid)}")
-        for count in (*grid, 1, 1)[:3]:
-            words.append(int(count))
+        words += (int(grid[0]), 1, 1) if len(grid) == 1 else map(int, (*grid, 1)[:3])
         return Launch(kernel, slots, words)
 
     def _bind(self, count: int, named: dict[str, Any]) -> tuple[list[str], list[str]]:

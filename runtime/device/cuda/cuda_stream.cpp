@@ -1,6 +1,6 @@
 #include "octile/runtime/device/cuda/cuda_stream.h"
 
-#include <deque>
+#include <list>
 #include <string>
 
 #include "octile/runtime/device/cuda/cuda_module.h"
@@ -162,7 +162,8 @@ class CudaStream final : public Stream {
   bool dependent_launch_;
   bool follows_kernel_ = false;  // only a kernel can be overlapped
   bool capturing_ = false;
-  std::deque<std::string> staged_;
+  std::list<std::string>
+      staged_;  // unlike a deque it starts with no memory, and each call from Python makes a stream
   std::size_t staged_bytes_ = 0;
 };
 
