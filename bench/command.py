@@ -22,6 +22,8 @@ MODES = {
     "recompute": ["--precision=fp8", "--recompute"],
     "current": ["--precision=fp8", "--recipe=current"],
     "block": ["--precision=fp8", "--recipe=block"],
+    "mxfp8": ["--precision=fp8", "--recipe=mxfp8"],
+    "nvfp4": ["--precision=fp8", "--recipe=nvfp4"],
     "moe-bf16": ["--precision=bf16", "--experts=8", "--top-k=2"],
     "moe-fp8": ["--precision=fp8", "--experts=8", "--top-k=2"],
 }
