@@ -24,6 +24,18 @@ using convert::Format;
 const std::vector<std::string> kFormats = {"octile", "transformers", "compressed-tensors", "fp8"};
 const std::vector<std::string> kWeightScalings = {"tensor", "channel", "block"};
 
+// It ignores the experts' weight_global_scale, and draws random weights for any that are not
+// packed.
+bool transformers_misreads(const models::StoredModel& model,
+                           const convert::ConvertOptions& options) {
+  if (!options.fp4 || options.format == Format::octile || !model.spec.has_experts()) return false;
+  const auto covers_experts = [&](const std::vector<std::string>& patterns) {
+    return std::ranges::any_of(model.spec.linears(patterns), &ModelSpec::BlockLinear::experts);
+  };
+  return options.fp4.has_tensor_scale() || covers_experts(model.keep_bf16) ||
+         covers_experts(options.keep_bf16);
+}
+
 class StepTable final : public convert::ConvertObserver {
  public:
   StepTable(const Device& device, const models::StoredModel& model, std::int64_t tokens, bool json)
@@ -111,11 +123,12 @@ class Convert final : public Command {
           "the weights are in FP4, and the result is in a wider type; give --precision nvfp4 or "
           "mxfp4 for 4 bits");
     }
-    if (options.fp4.has_tensor_scale() && options.format != Format::octile &&
-        model.spec.has_experts()) {
+    if (transformers_misreads(model, options)) {
       model.notices.emplace_back(
-          "transformers 5.17 ignores the experts' weight_global_scale, and so runs this folder "
-          "wrongly; for that library, give --precision mxfp4 or --keep-bf16 '*.mlp'");
+          "transformers 5.17 reads a 4-bit model's experts only if all of them are in MXFP4, and "
+          "so "
+          "runs this folder wrongly; for that library, give --precision mxfp4 and keep no expert "
+          "in BF16");
     }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);

@@ -30,7 +30,7 @@ class Warmup final : public Command {
   void run(const CommonFlags& common) override {
     // A model that is only run takes --precision, as it does in `generate`.
     if (!folder_.empty() && request_.flags.size() == 1 && request_.flags[0].key == "precision") {
-      precision_ = train::resolve(std::exchange(request_.flags, {}), "tiny").options.precision;
+      precision_ = std::exchange(request_.flags, {}).front().only_value();
     }
     require(int{request_.has_settings()} + int{!folder_.empty()} + int{!list_.empty()} <= 1,
             "give just one of --model, --shapes and a model's settings");
@@ -66,16 +66,15 @@ class Warmup final : public Command {
 
  private:
   [[nodiscard]] bool is_only_run() const {
-    return !folder_.empty() &&
-           (precision_ || fp8_attention_ || !io::exists(folder_) || !io::holds_checkpoint(folder_));
+    return !folder_.empty() && (!precision_.empty() || fp8_attention_ || !io::exists(folder_) ||
+                                !io::holds_checkpoint(folder_));
   }
 
   [[nodiscard]] std::vector<autotune::Call> calls_for(Device& device) const {
     if (!list_.empty()) return read_calls(list_);
     if (is_only_run()) {
       const models::StoredModel stored = open_model_folder(folder_);
-      InferenceOptions options =
-          stored.options(precision_.value_or(stored.precision), device.target());
+      InferenceOptions options = stored.named_options(precision_, device.target());
       options.fp8_attention = fp8_attention_;
       return train::model_calls(device, stored, options);
     }
@@ -88,8 +87,7 @@ class Warmup final : public Command {
   }
 
   train::Request request_;
-  std::string folder_, list_;
-  std::optional<Precision> precision_;
+  std::string folder_, list_, precision_;
   bool deterministic_ = false, fp8_attention_ = false;
 };
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import re
 import tempfile
 import threading
 import warnings
@@ -24,6 +25,19 @@ _call = ctypes.CFUNCTYPE(c_char_p, c_void_p, c_char_p, c_char_p)(
 )
 
 Prompt = str | Iterable[int] | Mapping[str, Any]
+
+
+def _folder_of(model: str | os.PathLike[str]) -> str:
+    """A hub name is downloaded, unless its first part is a folder here."""
+    name = isinstance(model, str) and re.fullmatch(r"([\w-][\w.-]*)/[\w-][\w.-]*(@.+)?", model)
+    if not name or Path(name[1]).exists():
+        return os.fspath(model)
+    from octile._data.hub import download
+
+    try:
+        return download(name[0], weights=True)
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,7 @@ class Generator:
         self._lock, self._is_generating = threading.RLock(), False
         notices = self._call(
             "open",
-            model=os.fspath(model),
+            model=_folder_of(model),
             precision=precision,
             device=str(device),
             batch=batch,

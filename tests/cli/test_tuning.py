@@ -89,6 +89,13 @@ class CacheTest(CommandTest):
         self.assertEqual(self.problems("met.json") - self.problems("warmed.json"), set())
         self.assert_rejects("needs --model", "warmup", "--fp8-attention")
 
+    def test_a_models_warmup_takes_the_precisions_of_generate(self) -> None:
+        self.octile("train", "--steps=1", "--batch=1", "--out=run")
+        self.environment["OCTILE_RECORD"] = "warmed.json"
+        self.octile("warmup", "--model=run", "--precision=nvfp4")
+        self.assertTrue(any("nvfp4" in problem for problem in self.problems("warmed.json")))
+        self.assert_rejects("mxfp4", "warmup", "--model=run", "--precision=fp4")
+
     def test_a_models_warmup_covers_experts_batches_and_long_caches(self) -> None:
         model = {"family": "qwen3_moe", "heads": 4, "kv_heads": 2, "layers": 1, "hidden": 32}
         settings = model | {"experts": 12, "seq": 1024, "batch": 1, "steps": 1}

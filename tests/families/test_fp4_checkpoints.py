@@ -103,6 +103,14 @@ class Fp4Checkpoints(FolderTest):
                     stored = load_file(self.folder / ours / "model.safetensors")
                     self.assertEqual(summary["bytes"], sum(t.nbytes for t in stored.values()))
 
+    def test_experts_that_transformers_would_not_load_get_a_warning(self) -> None:
+        uneven_model("qwen3_moe", **EXPERTS).save_pretrained(self.folder / "model")
+        for out, kept, warns in ("a", "*.fc2", True), ("b", "*.attention", False):
+            self.convert(
+                out, "--precision=mxfp4", "--format=compressed-tensors", "--keep-bf16", kept
+            )
+            self.assertEqual("runs this folder wrongly" in self.notices, warns)
+
     def test_decoding_agrees_with_the_widened_weights(self) -> None:
         uneven_model().save_pretrained(self.folder / "model")
         self.convert("out", "--precision=nvfp4")

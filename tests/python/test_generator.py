@@ -5,6 +5,7 @@ import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -72,6 +73,12 @@ class Generator(unittest.TestCase):
         self.assertEqual(self.generator.generate([]), [])
         after = self.generator.generate(prompts, max_tokens=9, temperature=5, seed=3)
         self.assertEqual(after, before)
+
+    def test_a_hub_name(self) -> None:
+        with mock.patch("huggingface_hub.snapshot_download", return_value=self.folder) as download:
+            generator = octile.Generator("owner/model@main", precision="fp32")
+        self.assertEqual(download.call_args.args, ("owner/model",))
+        self.assertEqual(len(generator.generate([[4, 5]], max_tokens=1)[0].token_ids), 1)
 
     def test_a_missing_model(self) -> None:
         with self.assertRaisesRegex(ValueError, "absent"):
