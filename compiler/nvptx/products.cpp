@@ -41,11 +41,30 @@ Regs block_scaled_mma_sync(DType a_type, DType b_type, const Regs& sum, const Re
       sum, {a[0], a[1], a[2], a[3], b[0], b[1], e.word(kOnes)});
 }
 
+// A word's two pairs of FP8 elements, each as a word of F16.
+Regs widen_pairs(DType type, Reg word) {
+  const std::string convert = fmt::format(
+      "{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h0; }}", name_of(type));
+  return {word.emitter().compute(convert, Kind::word, {word}),
+          word.emitter().compute(convert, Kind::word, {word >> 16})};
+}
+
 // One 16 by 8 result, over 32 bytes of K.
 Regs mma_sync(const Threads& threads, DType a_type, DType b_type, Regs sum, const Regs& a,
               const Regs& b) {
   if (is_fp8(a_type) && threads.kernel().block_scaled_mma)
     return block_scaled_mma_sync(a_type, b_type, sum, a, b);
+  // The assembler would widen them too, but into separate sums, for which registers run out. Both
+  // operands take K in the same new order.
+  if (is_fp8(a_type) && threads.target().emulates_fp8()) {
+    for (const int half : {0, 1}) {
+      const Regs upper = widen_pairs(a_type, a[2 * half]),
+                 lower = widen_pairs(a_type, a[2 * half + 1]);
+      sum = mma_sync(threads, f16, f16, sum, {upper[0], lower[0], upper[1], lower[1]},
+                     widen_pairs(b_type, b[half]));
+    }
+    return sum;
+  }
   Emitter& e = threads.emitter();
   const auto instruction = [&](int depth, int b_words) {
     return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2} {3}, {4}, {5}, {3};", depth,
@@ -85,6 +104,8 @@ Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a,
   if (const auto* window = std::get_if<Window>(&a)) a_mover.emplace(threads, *window, kBlock);
 
   Regs sums = registers_of(sum);
+  // Beside so large a sum, the assembler would spill to widen many fragments ahead of their use.
+  const bool is_crowded = is_fp8(b.type()) && threads.target().emulates_fp8() && sums.size() >= 128;
   const int depth = layout::kMmaDepthBytes / size_of(b.type());
   for (int term = 0; term < b.shape.rows; term += depth * sparsity.ratio()) {
     std::vector<Regs> lefts;
@@ -94,6 +115,8 @@ Regs multiply_on_tensor_cores(const Threads& threads, const LeftOperand& a,
       if (sparsity) lefts.back().push_back(sparsity.metadata({row, term}));
     }
     for (int column = 0; column < b.shape.columns; column += kBlock) {
+      if (is_crowded && column % (2 * kBlock) == 0)
+        execute_in_own_block(threads.emitter(), "bar.warp.sync -1;");
       std::array<Regs, 2> rights;
       for (int part = 0; part < sparsity.ratio(); ++part) {
         const Regs block = b_mover.load({column, term + part * depth});

@@ -141,14 +141,20 @@ Regs issue_wgmma(const Threads& threads, const LeftOperand& a, const Sparsity& s
   return sums;
 }
 
+// A loop that never repeats, since no grid is that tall.
+void execute_in_own_block(Emitter& e, const std::string& ptx) {
+  e.execute(
+      "{ .reg .pred never; .reg .b32 height; mov.u32 height, %nctaid.y; "
+      "setp.eq.u32 never, height, 65536; again: " +
+      ptx + " @never bra.uni again; }");
+}
+
 void wait_wgmma(Emitter& e, int pending, bool after_work) {
   const std::string wait = fmt::format("wgmma.wait_group.sync.aligned {};", pending);
   // Within a basic block the assembler moves a wait above the arithmetic that was meant to overlap
-  // the products. A loop that never repeats, since no grid is that tall, gives it its own block.
-  e.execute(!after_work ? wait
-                        : "{ .reg .pred never; .reg .b32 height; mov.u32 height, %nctaid.y; "
-                          "setp.eq.u32 never, height, 65536; again: " +
-                              wait + " @never bra.uni again; }");
+  // the products.
+  if (after_work) return execute_in_own_block(e, wait);
+  e.execute(wait);
 }
 
 Regs pin(const Regs& registers) { return registers.front().emitter().update("", registers); }

@@ -37,4 +37,7 @@ Regs pin(const Regs& registers);
 // The 64-bit descriptor of an operand seen as [M or N, K], less its address.
 std::uint64_t descriptor_bits(const SharedLayout& layout, bool is_transposed);
 
+// Gives the instruction a basic block of its own, which the assembler schedules nothing across.
+void execute_in_own_block(Emitter& e, const std::string& ptx);
+
 }  // namespace octile::nvptx

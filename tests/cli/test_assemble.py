@@ -214,7 +214,14 @@ class Assemble(CommandTest):
 
     def test_blackwell(self) -> None:
         gemm = "gemm --dtype=e4m3 --shape=4096x4096x4096"
-        forms = (gemm, f"{gemm} promote=true", f"{gemm} b_sparse=true")
+        attention = "attention_forward fp8_operands=true batch=2 heads=16 length=2048 head_size="
+        forms = (
+            gemm,
+            f"{gemm} promote=true",
+            f"{gemm} b_sparse=true",
+            f"{attention}128",
+            f"{attention}256",
+        )
         # sm_103a and sm_121a get the same PTX as the target before each.
         for arch in ("sm_100a", "sm_120a"):
             kernels = self.of_every_op(arch) | self.compiled(arch, *forms)
