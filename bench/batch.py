@@ -5,6 +5,7 @@ Speed is relative to the fastest peer. Peers need PyTorch and `transformers`, an
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -122,8 +123,13 @@ def main() -> None:
     table = Table(COLUMNS, arguments.json)
     for kind in "equal", "mixed":
         ours = [row for row in rows if kind in row["variant"]]
-        peers = dict(time_peers(model, ours[0]["lengths"], arguments)) if model else {}
         sides = {row["variant"].rpartition(",")[0]: row["tokens_per_s"] for row in ours}
+        # A peer can take many minutes, and the table waits for all of them.
+        print(f"{kind} lengths, tokens a second: {sides}", file=sys.stderr)
+        peers = {}
+        for name, rate in time_peers(model, ours[0]["lengths"], arguments) if model else ():
+            print(f"transformers {name}: {rate:.1f}", file=sys.stderr)
+            peers[name] = rate
         for side, rate in (sides | {f"transformers {k}": v for k, v in peers.items()}).items():
             speed = {"speed": rate / max(peers.values())} if peers else {}
             table.add({"lengths": kind, "side": side, "tokens_per_s": rate, **speed})
