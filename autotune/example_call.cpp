@@ -59,7 +59,8 @@ bool is_typically_positive(const Call& call, std::string_view name) {
 }
 
 std::vector<std::int32_t> typical_integers(const Call& call, std::string_view name) {
-  if (tensor_of(call, name).element != i32) return {};
+  const DType element = tensor_of(call, name).element;
+  if (element != i32 && element != u16) return {};
   return example_data(call, name).integers;
 }
 

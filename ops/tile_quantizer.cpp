@@ -10,9 +10,17 @@ namespace {
 
 using namespace ir;
 
-struct BlockScale {
-  Value scale, inverse;
-};
+// What one copy's blocks cover of a tile.
+Shape block_in(Shape tile, BlockShape block, bool is_transposed) {
+  const Shape shape{block.rows, block.columns};
+  const Shape covered = is_transposed ? shape.transposed() : shape;
+  for (const int axis : {0, 1}) {
+    invariant(covered[axis] == 1 || covered[axis] == tile[axis], "a tile must hold whole blocks");
+  }
+  return covered;
+}
+
+}  // namespace
 
 BlockScale block_scale(const QuantFormat& format, Value amax) {
   constexpr float kLargest = 0x1p126F;  // whose inverse is still a normal number
@@ -27,18 +35,6 @@ BlockScale block_scale(const QuantFormat& format, Value amax) {
   const Value inverse = select(gives_a_scale(amax), maximum(above, kUnit) & kExponent, kOne);
   return {bitcast(f32, 2 * kOne - inverse), bitcast(f32, inverse)};
 }
-
-// What one copy's blocks cover of a tile.
-Shape block_in(Shape tile, BlockShape block, bool is_transposed) {
-  const Shape shape{block.rows, block.columns};
-  const Shape covered = is_transposed ? shape.transposed() : shape;
-  for (const int axis : {0, 1}) {
-    invariant(covered[axis] == 1 || covered[axis] == tile[axis], "a tile must hold whole blocks");
-  }
-  return covered;
-}
-
-}  // namespace
 
 Orientation orientation_of(bool plain_copy, bool transposed_copy) {
   require(plain_copy || transposed_copy, "a cast must write at least one copy");

@@ -12,6 +12,11 @@ enum class Orientation : std::uint8_t { plain, transposed, both };
 // Throws InputError if neither copy is wanted.
 Orientation orientation_of(bool plain_copy, bool transposed_copy);
 
+struct BlockScale {
+  ir::Value scale, inverse;
+};
+BlockScale block_scale(const QuantFormat& format, ir::Value amax);
+
 // Turns the f32 tiles of a kernel's result into any format, and writes their scales. FP8 with one
 // scale for the tensor takes the ScalingSlot `name`. With blocks it declares
 //   <name>_inverse_scale             f32 [matrices, QuantFormat::scale_extents...]

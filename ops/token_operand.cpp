@@ -9,36 +9,77 @@
 #include "octile/ops/normalize.h"
 #include "octile/ops/planning.h"
 #include "octile/ops/scaling_slot.h"
+#include "octile/ops/tile_quantizer.h"
 
 namespace octile::ops {
 namespace {
 
 using namespace ir;
 
+// Make it before a kernel's loads, so that the norm's vectors reach L2 while the kernel before
+// runs.
+class Prologue {
+ public:
+  Prologue(Builder& k, const TokenOperand& p) : k_(k), p_(p) {
+    if (p.norm) gain_ = k.input("gain", f32, {p.width});
+    if (p.norm && !p.rms) bias_ = k.input("bias", f32, {p.width});
+    for (const std::optional<Global>& vector : {gain_, bias_}) {
+      if (vector) vector->prefetch({0}, {1, p.width});
+    }
+  }
+
+  // One token's strip of `columns`, as f32.
+  [[nodiscard]] Value apply(const Global& x, Value token, Value column, int columns) const {
+    const Shape tile{1, columns};
+    const auto first_of = [&](int part, int) {
+      return part == 0 ? column : column + part * p_.width;
+    };
+    Tiles parts;
+    for (int part = 0; part < p_.activation.takes(); ++part) {
+      parts.push_back(cast(f32, x.load({token, first_of(part, 0)}, tile)));
+    }
+    // A tile overhangs only where nothing is summed over it.
+    const StepEmitter activation(k_, p_.activation, {p_.element});
+    Value values = activation.apply(parts, {}, {.row = token, .column = first_of}).tiles[0];
+    if (!gain_) return values;
+    // Loaded ahead of the sums, to be in flight together with `x`.
+    const Value gain = gain_->load({0}, tile), bias = bias_ ? bias_->load({0}, tile) : Value();
+    values = normalize_rows(values, k_.scalar("epsilon", f32), p_.rms).values * gain;
+    return bias_ ? values + bias : values;
+  }
+
+ private:
+  Builder& k_;
+  const TokenOperand& p_;
+  std::optional<Global> gain_, bias_;
+};
+
 Kernel token_operand_kernel(const TokenOperand& p, int columns) {
-  const Shape tile{1, columns};
   Builder k("token_operand", {.warps = token_warps(columns)});
   const Global x = k.input("x", p.element, {1, p.width * p.activation.takes()});
+  const Prologue prologue(k, p);
   const TokenOutput y(k.output("y", p.output, {1, p.width}), p.own_scale);
   k.grid(ceil_div(p.width, columns));
 
   const Value column = columns == p.width ? k.constant(0) : k.program_id(0) * columns;
-  const auto first_of = [&](int part, int) { return part == 0 ? column : column + part * p.width; };
-  Tiles parts;
-  for (int part = 0; part < p.activation.takes(); ++part) {
-    parts.push_back(cast(f32, x.load({0, first_of(part, 0)}, tile)));
-  }
-  // A tile overhangs only where nothing is summed over it.
-  const StepEmitter activation(k, p.activation, {p.element});
-  Value values = activation.apply(parts, {}, {.row = k.constant(0), .column = first_of}).tiles[0];
-  if (p.norm) {
-    // Loaded ahead of the sums, to be in flight together with `x`.
-    const Value gain = k.input("gain", f32, {p.width}).load({0}, tile);
-    const Value bias = p.rms ? Value() : k.input("bias", f32, {p.width}).load({0}, tile);
-    values = normalize_rows(values, k.scalar("epsilon", f32), p.rms).values * gain;
-    if (!p.rms) values = values + bias;
-  }
-  y.store({0, column}, values);
+  y.store({0, column}, prologue.apply(x, k.constant(0), column, columns));
+  return k.finish();
+}
+
+Kernel block_operand_kernel(const TokenOperand& p, int columns) {
+  const int block = p.blocks.block.columns;
+  Builder k("token_operand", {.warps = token_warps(columns)});
+  const Global x = k.input("x", p.element, {dynamic, p.width * p.activation.takes()});
+  const Global y = k.output("y", p.output, {dynamic, p.width / block, block});
+  const Global inverse_scales = k.output("y_inverse_scale", f32, {p.width / block, dynamic});
+  k.grid(x.extent(0), ceil_div(p.width, columns));
+
+  const Value token = k.program_id(0), first = k.program_id(1) * (columns / block);
+  const Value row = cast(p.blocks.source, Prologue(k, p).apply(x, token, first * block, columns));
+  const Value values = cast(f32, reshape(row, {columns / block, block}));
+  const auto [scale, inverse] = block_scale(p.blocks.format(p.output), max(abs(values), 1));
+  y.store({token, first, 0}, cast(p.output, values * scale));
+  inverse_scales.store({first, token}, inverse);
   return k.finish();
 }
 
@@ -70,9 +111,14 @@ std::vector<Candidate> candidates(const TokenOperand& problem, const Target& tar
   require(problem.activation.parameters().empty() && problem.activation.gives() == 1,
           "{} takes only steps that have no side operands and give one part, unlike {}",
           TokenOperand::kName, problem.activation.id().text());
+  validate(problem.blocks, problem.output);
+  require(!problem.blocks || (problem.blocks.block == k1x128 &&
+                              problem.width % k1x128.columns == 0 && !problem.own_scale),
+          "{} writes only whole blocks of 1x128", TokenOperand::kName);
   const bool is_whole = problem.norm || problem.own_scale || target.is_cpu();
   const int columns = is_whole ? problem.width : std::min(problem.width, 1024);
-  return {{"default", [=] { return plan_of(token_operand_kernel(problem, columns)); }}};
+  const auto kernel = problem.blocks ? block_operand_kernel : token_operand_kernel;
+  return {{"default", [=] { return plan_of(kernel(problem, columns)); }}};
 }
 
 }  // namespace octile::ops

@@ -5,6 +5,7 @@
 #include "octile/compiler/ir/builder.h"
 #include "octile/ops/epilogue/step_list.h"
 #include "octile/ops/plan.h"
+#include "octile/ops/quant_format.h"
 
 namespace octile::ops {
 
@@ -32,6 +33,8 @@ class TokenOutput {
 };
 
 // All that lies between two Linears, in one kernel: `y` is [1, width], as is each part of `x`.
+// With `blocks`, of 1x128, there may be any number of tokens. `y` is then [tokens, width / 128,
+// 128], and `y_inverse_scale` is f32 [width / 128, tokens].
 struct TokenOperand : TokenFormat {
   static constexpr std::string_view kName = "token_operand";
 
@@ -39,11 +42,12 @@ struct TokenOperand : TokenFormat {
   DType element = bf16;
   bool norm = false, rms = false;  // with the arguments of LayerNormForward
   StepList activation;  // comes first: steps that have no side operands, and give one part
+  BlockScaling blocks;
 
   void fields(auto&& f) {
     TokenFormat::fields(f);
     f("width", width), f("element", element), f("norm", norm), f("rms", rms);
-    f("activation", activation);
+    f("activation", activation), blocks.fields(f);
   }
 };
 

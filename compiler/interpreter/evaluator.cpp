@@ -17,8 +17,8 @@ concept OneOf = (std::same_as<T, Choices> || ...);
 
 template <class T>
 concept ChangesNoData =
-    OneOf<T, ir::Sync, ir::Fence, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait, ir::BulkPrefetch,
-          ir::BulkStoreWait, ir::Arrive, ir::Wait, ir::MmaWait>;
+    OneOf<T, ir::Prefetch, ir::Sync, ir::Fence, ir::FenceAsync, ir::AsyncCommit, ir::AsyncWait,
+          ir::BulkPrefetch, ir::BulkStoreWait, ir::Arrive, ir::Wait, ir::MmaWait>;
 
 }  // namespace
 

@@ -126,6 +126,12 @@ class Global {
   // The same tensor, with the promise that no access leaves it.
   [[nodiscard]] Global in_bounds() const;
 
+  // Internal: see Prefetch, and Access's flags of these names.
+  void prefetch(const Index& at, Shape shape, Location where = Location::current()) const;
+  [[nodiscard]] Global invariant() const;
+  [[nodiscard]] bool is_invariant() const { return is_invariant_; }
+  [[nodiscard]] Global evict_first() const;
+
   [[nodiscard]] Value extent(int axis, Location where = Location::current()) const;
   [[nodiscard]] DType element() const;
   [[nodiscard]] std::string name() const;
@@ -137,7 +143,7 @@ class Global {
   Builder* builder_;
   ParameterId id_;
   std::optional<Value> mask_;
-  bool in_bounds_ = false;
+  bool in_bounds_ = false, is_invariant_ = false, evict_first_ = false;
 };
 
 // A window on one stage of a shared buffer.

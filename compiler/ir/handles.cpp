@@ -70,7 +70,11 @@ DType Global::element() const { return builder_->kernel().parameters.at(id_).ele
 std::string Global::name() const { return builder_->kernel().parameters.at(id_).name; }
 
 Access Global::access(const Index& at) const {
-  Access access{.tensor = id_, .mask = mask_ ? mask_->id() : kNone, .in_bounds = in_bounds_};
+  Access access{.tensor = id_,
+                .mask = mask_ ? mask_->id() : kNone,
+                .in_bounds = in_bounds_,
+                .is_invariant = is_invariant_,
+                .evict_first = evict_first_};
   access.in_bounds |= builder_->kernel().parameters.at(id_).is_pointer();
   for (const Operand& index : at) access.indices.push_back(index.resolve(*builder_, i32).id());
   return access;
@@ -78,6 +82,10 @@ Access Global::access(const Index& at) const {
 
 Value Global::load(const Index& at, Shape shape, Location where) const {
   return builder_->append(Load{access(at)}, {element(), shape}, where);
+}
+
+void Global::prefetch(const Index& at, Shape shape, Location where) const {
+  builder_->append(Prefetch{access(at), shape}, where);
 }
 
 void Global::store(const Index& at, const Operand& value) const {
@@ -122,6 +130,18 @@ Global Global::in_bounds() const {
   Global trusted = *this;
   trusted.in_bounds_ = true;
   return trusted;
+}
+
+Global Global::invariant() const {
+  Global settled = *this;
+  settled.is_invariant_ = true;
+  return settled;
+}
+
+Global Global::evict_first() const {
+  Global streamed = *this;
+  streamed.evict_first_ = true;
+  return streamed;
 }
 
 Value Global::extent(int axis, Location where) const {

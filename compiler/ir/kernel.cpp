@@ -23,6 +23,7 @@ bool is_loop(const Operation& operation) { return operation.as<For>() || operati
 
 const Access* access_of(const Operation& operation) {
   if (const auto* op = operation.as<Load>()) return &op->access;
+  if (const auto* op = operation.as<Prefetch>()) return &op->access;
   if (const auto* op = operation.as<Store>()) return &op->access;
   if (const auto* op = operation.as<Atomic>()) return &op->access;
   if (const auto* op = operation.as<AsyncLoad>()) return &op->source;

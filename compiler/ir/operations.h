@@ -171,11 +171,22 @@ struct Access {
   std::vector<ValueId> indices;
   ValueId mask = kNone;
   bool in_bounds = false;  // the author's promise, which spares the GPU the bounds tests
+  // A promise that no kernel which may still be running writes what is read, as when only the host
+  // does. The access then need not wait for the kernel before.
+  bool is_invariant = false;
+  bool evict_first = false;  // a hint that what a BulkLoad reads will not be read again soon
 };
 
 // Untouched elements read as zero.
 struct Load {
   Access access;
+};
+
+// A hint, which brings into the L2 cache the tile that a Load at these scalar indices would read.
+// Ahead of a logical thread's first access to global memory, it overlaps the kernel before.
+struct Prefetch {
+  Access access;
+  Shape shape;
 };
 
 struct Store {
@@ -375,8 +386,8 @@ struct MmaWait {
 
 using Instruction =
     std::variant<Constant, Query, ScalarArgument, Extent, Iota, Elementwise, Reduce, Scan, Dot,
-                 Transpose, Slice, Reshape, Gather, Load, Store, Atomic, Fence, Declare, Read,
-                 Write, For, While, If, Print, Assert, Role, SharedLoad, SharedStore, Sync,
+                 Transpose, Slice, Reshape, Gather, Load, Prefetch, Store, Atomic, Fence, Declare,
+                 Read, Write, For, While, If, Print, Assert, Role, SharedLoad, SharedStore, Sync,
                  FenceAsync, AsyncLoad, AsyncCommit, AsyncWait, BulkLoad, BulkPrefetch, BulkStore,
                  BulkStoreWait, Arrive, Wait, Mma, MmaWait>;
 

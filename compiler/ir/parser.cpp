@@ -146,8 +146,12 @@ class Parser {
   }
 
   Access access() {
-    return {parameter(), before(after("[").values(), "]"), value_after("if"),
-            in_.accept("in_bounds")};
+    return {parameter(),
+            before(after("[").values(), "]"),
+            value_after("if"),
+            in_.accept("in_bounds"),
+            in_.accept("invariant"),
+            in_.accept("evict_first")};
   }
 
   SharedView view() {
@@ -274,6 +278,7 @@ class Parser {
     const std::string_view word = in_.take();
     if (word == "store") return store();
     if (word == "atomic") return atomic();
+    if (word == "prefetch") return Prefetch{access(), after("as").shape()};
     if (word == "fence") return Fence{};
     if (word == "variable") return declare();
     if (word == "for") return loop();

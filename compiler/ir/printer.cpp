@@ -88,9 +88,11 @@ class Printer {
   }
 
   std::string place(const Access& access) const {
-    return fmt::format("{}[{}]{}{}", kernel_.parameters[access.tensor].name, text(access.indices),
-                       access.mask == kNone ? "" : " if " + text(access.mask),
-                       access.in_bounds ? " in_bounds" : "");
+    return fmt::format("{}[{}]{}{}{}{}", kernel_.parameters[access.tensor].name,
+                       text(access.indices), access.mask == kNone ? "" : " if " + text(access.mask),
+                       access.in_bounds ? " in_bounds" : "",
+                       access.is_invariant ? " invariant" : "",
+                       access.evict_first ? " evict_first" : "");
   }
   std::string place(const SharedView& view) const {
     return fmt::format("{}[%{}]({} at %{}, %{}){}", kernel_.buffers[view.buffer].name, view.stage,
@@ -136,6 +138,9 @@ class Printer {
     return fmt::format("gather %{} at %{}", op.input, op.places);
   }
   std::string describe(const Load& op) const { return "load " + place(op.access); }
+  std::string describe(const Prefetch& op) const {
+    return fmt::format("prefetch {} as {}", place(op.access), to_string(op.shape));
+  }
   std::string describe(const Store& op) const {
     return fmt::format("store %{} to {}", op.value, place(op.access));
   }

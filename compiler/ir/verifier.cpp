@@ -199,6 +199,8 @@ class Verifier {
            "'{}' is an output, and cannot be read; declare it inout", tensor.name);
     expect(!writes || tensor.kind != Parameter::Kind::input,
            "'{}' is an input, and cannot be written; declare it output or inout", tensor.name);
+    expect(!access.is_invariant || tensor.kind == Parameter::Kind::input,
+           "'{}' is written, so it is not invariant", tensor.name);
     expect(access.indices.size() == rank, "'{}' has {} axes, but {} indices are given", tensor.name,
            rank, access.indices.size());
     expect_same(tile, {tensor.element, tile.shape}, "'" + tensor.name + "'");
@@ -366,6 +368,14 @@ class Verifier {
   }
 
   void check(const Load& op) const { check_access(op.access, result_, true, false); }
+  void check(const Prefetch& op) const {
+    const Parameter& tensor = kernel_.parameters[op.access.tensor];
+    expect_sound(op.shape);
+    check_access(op.access, {tensor.element, op.shape}, true, false);
+    for (const ValueId index : op.access.indices) expect_scalar(index, i32, "a prefetch's index");
+    expect(!tensor.is_pointer() && op.access.mask == kNone,
+           "a prefetch takes neither a pointer nor a mask");
+  }
   void check(const Store& op) const { check_access(op.access, type(op.value), false, true); }
 
   void check(const Atomic& op) const {

@@ -30,14 +30,19 @@ void bulk_load(const Threads& threads, const BulkTile& from, const Window& to, R
   // PTX 8.6's.
   const bool is_local = programs == 1 && threads.target().ptx_version() >= 86;
   const std::string instruction = fmt::format(
-      "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{} "
-      "[$0], [$1, {}], [${}]{};",
+      "cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{}{} "
+      "[$0], [$1, {}], [${}]{}{};",
       rank, is_local ? "cta" : "cluster", programs > 1 ? ".multicast::cluster" : "",
-      operand_list(2, rank), 2 + rank,
-      programs > 1 ? fmt::format(", {}", (1 << programs) - 1) : "");
+      from.evict_first ? ".L2::cache_hint" : "", operand_list(2, rank), 2 + rank,
+      programs > 1 ? fmt::format(", {}", (1 << programs) - 1) : "",
+      from.evict_first ? fmt::format(", ${}", 3 + rank) : "");
   threads.in_leader([&] {
     for_each_panel(to, from, [&](Regs operands) {
       operands.push_back(barrier);
+      if (from.evict_first) {
+        operands.push_back(threads.emitter().compute(
+            "createpolicy.fractional.L2::evict_first.b64 $0;", Kind::wide, {}));
+      }
       threads.emitter().execute(instruction, operands);
     });
   });

@@ -11,6 +11,7 @@ inline constexpr int kBarrierBytes = 8;
 struct BulkTile {
   Reg map;
   Regs indices;  // outermost first
+  bool evict_first = false;
 };
 
 // What one TMA instruction moves of a view: one panel.

@@ -1,5 +1,7 @@
 #include "octile/compiler/nvptx/global_memory.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "octile/compiler/nvptx/elementwise.h"
@@ -169,6 +171,15 @@ Tile load_global(const Threads& threads, const TileAccess& access) {
     for (std::size_t i = 0; i < run.size(); ++i) tile.elements[run[i]] = loaded[i];
   }
   return tile;
+}
+
+void prefetch_global(const Threads& threads, const TileAccess& access) {
+  const Addressing addressing(threads, access);
+  for (const Run& run : addressing.vectors()) {
+    const Address address = addressing.address(run[0]);
+    execute_if(threads.owns(*access.layout) & addressing.starts_inside(run[0]),
+               fmt::format("prefetch.global.L2 [$0+{}];", address.offset), {address.base});
+  }
 }
 
 // Whole vectors first. Those that an edge or a mask cuts go element by element, in a cold branch.

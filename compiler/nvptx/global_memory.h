@@ -31,6 +31,7 @@ bool is_coalesced(const RegisterLayout& layout, DType type, int vector);
 bool can_copy_async(const Threads& threads, const Window& window, int vector);
 
 Tile load_global(const Threads& threads, const TileAccess& access);
+void prefetch_global(const Threads& threads, const TileAccess& access);
 void store_global(const Threads& threads, const TileAccess& access, const Tile& tile);
 // Returns the old values, if `form` asks for them. Of threads that hold copies, the first gets
 // them.

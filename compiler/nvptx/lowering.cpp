@@ -18,7 +18,8 @@ using namespace ir;
 namespace {
 
 bool needs_earlier_kernels(const Operation& operation) {
-  if (access_of(operation) != nullptr) return !operation.as<BulkPrefetch>();
+  if (const Access* access = access_of(operation))
+    return !access->is_invariant && !operation.as<Prefetch>() && !operation.as<BulkPrefetch>();
   return std::ranges::any_of(regions_of(operation), [](const Region* region) {
     return std::ranges::any_of(*region, needs_earlier_kernels);
   });
@@ -237,6 +238,11 @@ void Lowering::emit(const Load& op) {
   yield(load_global(threads_, resolve(op.access, result_layout())));
 }
 
+void Lowering::emit(const Prefetch& op) {
+  const Type tile{kernel_.parameters[op.access.tensor].element, op.shape};
+  prefetch_global(threads_, resolve(op.access, values_.blocked(tile)));
+}
+
 void Lowering::emit(const Store& op) {
   if (has_tile_of_pointers(kernel_, op.access)) {
     return through_pointers(op.access).store(values_.in(op.value, store_layout(op)));
@@ -382,15 +388,17 @@ Window Lowering::resolve(const SharedView& view) const {
       swizzle == 0 ? byte : (byte >> std::countr_zero(swizzle)) * layout.panel_bytes();
   const Reg inset = swizzle == 0 ? e_.word(0) : byte & (swizzle - 1);
   // The stage is what changes most often, so it is added last.
-  const Reg first =
-      program_.shared_memory + offset + values_.scalar(view.row) * layout.pitch() + across;
-  const Reg stage = values_.scalar(view.stage);
-  return {layout,
-          first + stage * layout.bytes(),
-          view.shape(),
-          view.transposed,
-          inset,
-          (((first + inset) & kDescriptorAddressMask) >> 4) + stage * (layout.bytes() >> 4)};
+  const Reg buffer = program_.shared_memory + offset,
+            down = values_.scalar(view.row) * layout.pitch();
+  const Reg first = buffer + down + across, stage = values_.scalar(view.stage);
+  const auto in_descriptor = [](Reg address) { return (address & kDescriptorAddressMask) >> 4; };
+  // Views at constant places in one buffer then differ by one addition.
+  const Reg within = down + across + inset;
+  const Reg descriptor =
+      within.constant() ? in_descriptor(buffer) + (within >> 4) : in_descriptor(first + inset);
+  return {layout,       first + stage * layout.bytes(),
+          view.shape(), view.transposed,
+          inset,        descriptor + stage * (layout.bytes() >> 4)};
 }
 
 Reg Lowering::resolve(const BarrierSlot& slot) const {
@@ -399,7 +407,8 @@ Reg Lowering::resolve(const BarrierSlot& slot) const {
 }
 
 BulkTile Lowering::resolve(const Access& access, const SharedView& view) const {
-  BulkTile tile{program_.tensor_maps[program_.resources.tensor_map(access, view)]};
+  BulkTile tile{
+      program_.tensor_maps[program_.resources.tensor_map(access, view)], {}, access.evict_first};
   for (const ValueId index : access.indices) tile.indices.push_back(values_.scalar(index));
   return tile;
 }

@@ -54,6 +54,7 @@ class Lowering {
   void emit(const ir::Reshape& op);
   void emit(const ir::Gather& op);
   void emit(const ir::Load& op);
+  void emit(const ir::Prefetch& op);
   void emit(const ir::Store& op);
   void emit(const ir::Atomic& op);
   void emit(const ir::Fence& op);

@@ -24,10 +24,13 @@ class Peepholes {
         layout_(layout) {}
 
   std::optional<Tile> match() {
+    if (op_.function == Function::cast)
+      return type_ == u8 || type_ == u16 ? compute_lanes() : compute_pairs();
+    // The shipped winners were timed without the rest.
+    if (!has_pointers(threads_.kernel())) return {};
     switch (op_.function) {
       case Function::less:
       case Function::less_equal: return compare_once_a_run();
-      case Function::cast: return compute_pairs();
       case Function::select: return select_words();
       case Function::reciprocal: return invert_normal_numbers();
       default: return {};
@@ -75,6 +78,54 @@ class Peepholes {
                                                                  : Regs{b[i], sign, a[i]}));
     }
     return tile_of(words);
+  }
+
+  // Bitwise operations that start and end in one unsigned narrow type work on whole words (SWAR).
+  std::optional<Tile> compute_lanes() {
+    constexpr int kDeepest = 6;
+    const std::optional<Lanes> lanes = lanes_of(op_.operands[0], kDeepest);
+    return lanes ? std::optional(tile_of(lanes->words)) : std::nullopt;
+  }
+
+  // The low bits of each element of an i32 tile, packed as the result's are.
+  struct Lanes {
+    Regs words;
+    bool is_whole;  // all its other bits are zero
+  };
+
+  std::optional<Lanes> lanes_of(ValueId id, int depth) {
+    const std::int64_t lane = (1 << bits_of(type_)) - 1;
+    const auto in_each = [&](std::int64_t bits) {
+      return e_.word(0xffff'ffff / lane * (bits & lane));
+    };
+    if (const std::optional<std::int64_t> number = values_.facts().constant(id))
+      return Lanes{Regs(storage_size(type_, layout_->size()), in_each(*number)),
+                   (*number & ~lane) == 0};
+
+    using enum Function;
+    const Elementwise* op = made_by(id, {cast, bit_and, bit_or, bit_xor, shift_left, shift_right});
+    if (op == nullptr || depth == 0) return {};
+    if (op->function == cast) {
+      if (threads_.kernel().values[op->operands[0]].element != type_) return {};
+      return Lanes{words_of(op->operands[0]), true};
+    }
+    std::optional<Lanes> a = lanes_of(op->operands[0], depth - 1);
+    if (!a) return {};
+    if (op->function == shift_left || op->function == shift_right) {
+      const bool is_left = op->function == shift_left;
+      const std::int64_t by = values_.facts().constant(op->operands[1]).value_or(-1);
+      if (by < 0 || by >= bits_of(type_) || !(is_left || a->is_whole)) return {};
+      for (Reg& word : a->words)
+        word = is_left ? word << by & in_each(lane << by) : word >> by & in_each(lane >> by);
+      return Lanes{a->words, !is_left};
+    }
+    const std::optional<Lanes> b = lanes_of(op->operands[1], depth - 1);
+    if (!b) return {};
+    std::ranges::transform(a->words, b->words, a->words.begin(), [&](Reg x, Reg y) {
+      return op->function == bit_and ? x & y : (op->function == bit_or ? x | y : x ^ y);
+    });
+    return Lanes{a->words,
+                 op->function == bit_and ? a->is_whole || b->is_whole : a->is_whole && b->is_whole};
   }
 
   // Narrow elements stay in their words, if all in a word make the same choice.

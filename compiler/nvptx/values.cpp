@@ -58,7 +58,7 @@ Tile Values::anywhere(ValueId id) {
 
 Tile Values::evaluate(ValueId id, const LayoutPointer& layout) {
   const Elementwise& op = *facts_.definition(id).as<Elementwise>();
-  if (has_pointers(kernel_) && !kernel_.values[id].shape.is_scalar()) {
+  if (!kernel_.values[id].shape.is_scalar()) {
     if (std::optional<Tile> tile = apply_peephole(*this, threads_, id, layout))
       return std::move(*tile);
   }

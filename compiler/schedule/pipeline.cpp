@@ -100,6 +100,14 @@ void PipelineCore::store(const WorkTiles& tiles, Value consumer) {
   k_.loop(0, tiles.rounds, 1, [&](Value round) { sink_->send(tiles.start(round)); });
 }
 
+// Returns how many steps of the first work tile have been filled, if any can be.
+std::optional<Value> PipelineCore::fill_early(const WorkTiles& tiles) {
+  if (std::ranges::count(entries_, Cadence::every_step, &Entry::cadence) != 1) return {};
+  Ring& ring = *std::ranges::find(entries_, Cadence::every_step, &Entry::cadence)->ring;
+  if (!ring.has_invariant_feed()) return {};
+  return ring.fill_early(select(tiles.rounds > 0, tiles.start(k_.constant(0)), 0));
+}
+
 void PipelineCore::produce(const WorkTiles& tiles) {
   const auto fill = [&](Cadence cadence, Value step, Value steps) {
     for (const Entry& entry : entries_) {
@@ -111,10 +119,12 @@ void PipelineCore::produce(const WorkTiles& tiles) {
     if (entry.ring->prefetch_distance() > 0)
       entry.ring->start_prefetching(tiles.start(k_.constant(0)));
   }
+  const std::optional<Value> filled = fill_early(tiles);
   k_.loop(0, tiles.rounds, 1, [&](Value round) {
     const Value steps = tiles.start(round);
     fill(Cadence::once_before, k_.constant(0), k_.constant(1));
-    k_.loop(0, steps, 1, [&](Value step) { fill(Cadence::every_step, step, steps); });
+    k_.loop(filled ? select(round == 0, *filled, 0) : k_.constant(0), steps, 1,
+            [&](Value step) { fill(Cadence::every_step, step, steps); });
     fill(Cadence::once_after, k_.constant(0), k_.constant(1));
   });
 }

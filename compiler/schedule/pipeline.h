@@ -52,6 +52,7 @@ class PipelineCore {
  private:
   struct Entry;
 
+  std::optional<ir::Value> fill_early(const WorkTiles& tiles);
   void produce(const WorkTiles& tiles);
   void store(const WorkTiles& tiles, ir::Value consumer);
   void for_each_shared_tile(const WorkTiles& tiles, ir::Value consumer,

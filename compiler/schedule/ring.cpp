@@ -41,26 +41,48 @@ void Ring::wait_until_empty() const {
   k_.wait(empty_[select(wraps, earlier + slots_, earlier)], next_->parity ^ cast(i32, wraps));
 }
 
+void Ring::expect(Value slot) const {
+  int bytes = 0;
+  for (const SharedTile& tile : tiles_of(slot)) bytes += tile.bytes();
+  k_.arrive(full_[slot], bytes);
+}
+
+void Ring::load(std::size_t feed, Value slot, Value step) const {
+  const Feed& from = buffers_.feeds()[feed];
+  for (const auto& [at, tile] : own_share(from, tiles_of(slot)[feed], step)) {
+    k_.bulk_load(from.tensor, at, tile, full_[slot], from.multicast && sharers_ > 1);
+  }
+}
+
 void Ring::fill(Value step, Value steps) {
   const Value slot = next_->slot.get();
-  const std::vector<SharedTile> tiles = tiles_of(slot);
-  int bytes = 0;
-  for (const SharedTile& tile : tiles) bytes += tile.bytes();
-
   wait_until_empty();
-  k_.arrive(full_[slot], bytes);
-  for (std::size_t i = 0; i < tiles.size(); ++i) {
-    const Feed& feed = buffers_.feeds()[i];
-    for (const auto& [at, tile] : own_share(feed, tiles[i], step)) {
-      k_.bulk_load(feed.tensor, at, tile, full_[slot], feed.multicast && sharers_ > 1);
-    }
-  }
+  expect(slot);
+  for (std::size_t feed = 0; feed < buffers_.feeds().size(); ++feed) load(feed, slot, step);
   // Memory would fall idle while the prefetched steps are read from L2, so as much again follows
   // it. A prefetch past the tensor's end is very slow.
   if (const int ahead = prefetch_distance(); ahead > 0) {
     k_.when(step < minimum(steps - ahead, ahead), [&] { prefetch(step + ahead); });
   }
   advance(*next_);
+}
+
+bool Ring::has_invariant_feed() const {
+  return std::ranges::any_of(buffers_.feeds(), &Global::is_invariant, &Feed::tensor);
+}
+
+Value Ring::fill_early(Value steps) {
+  const Value count = minimum(steps, buffers_.stages());
+  for (const bool invariant : {true, false}) {
+    k_.loop(0, count, 1, [&](Value step) {
+      if (invariant) expect(step);
+      for (std::size_t feed = 0; feed < buffers_.feeds().size(); ++feed) {
+        if (buffers_.feeds()[feed].tensor.is_invariant() == invariant) load(feed, step, step);
+      }
+    });
+  }
+  skip(count);
+  return count;
 }
 
 // Under multicast, each program fetches its share of the rows for all.

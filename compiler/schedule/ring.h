@@ -18,6 +18,10 @@ class Ring final : public Stream {
   void enter();
   // For the producer: waits for an empty stage and starts its copies.
   void fill(ir::Value step, ir::Value steps);
+  [[nodiscard]] bool has_invariant_feed() const;
+  // For the producer, before any fill: fills the stages with a work tile's first steps, and returns
+  // how many. The invariant feeds go first, since they need not wait for the kernel before.
+  [[nodiscard]] ir::Value fill_early(ir::Value steps);
   // The longest of the feeds', and the prefetches that they stand for, in a work tile of `steps`
   // steps.
   [[nodiscard]] int prefetch_distance() const;
@@ -36,6 +40,8 @@ class Ring final : public Stream {
   void advance(const Cursor& cursor) const;
   [[nodiscard]] std::vector<ir::SharedTile> tiles_of(ir::Value slot) const;
   void wait_until_empty() const;
+  void expect(ir::Value slot) const;
+  void load(std::size_t feed, ir::Value slot, ir::Value step) const;
   void prefetch(ir::Value step) const;
   [[nodiscard]] std::vector<Feed::Box> own_share(const Feed& feed, const ir::SharedTile& tile,
                                                  ir::Value step) const;

@@ -142,6 +142,11 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
   const Value key_head = head / p.group;
   const Value key_column = key_head * p.head_size;
   const Value value_column = key_column + key_heads * p.head_size;
+  // With no window or mask, the first block is known while the kernel before still runs.
+  if (p.window == 0 && !p.mask) {
+    for (const Value& column : {key_column, value_column})
+      cache.prefetch({split * block.rows, column}, block);
+  }
   const Value position = k.input("position", i32, {1}).load({0});
   const NewToken token(k, p, position);
   const Value value = token.plain(key_head + (p.heads + key_heads));

@@ -61,16 +61,18 @@ class CacheReader {
         needs_fence_(target.has(Feature::wgmma)),
         tile_{config.keys, tile_width(as_dense(p))},
         heads_{key_head, key_head + p.key_heads()},
-        page_table_(k.input("page_table", i32, {dynamic, dynamic}, size_of(i32))) {
+        page_table_(k.input("page_table", i32, {dynamic, dynamic}, size_of(i32)).invariant()) {
     const Global cache =
         k.input("cache", p.cache_element(), {dynamic, 2 * p.key_heads(), kPageTokens, p.head_size});
+    constexpr int kPrefetchedSteps = 2;  // while PagedAppend runs
     const auto source = [&](Value head) {
       const auto origin = [this, head](const PagedTile& tile, Value step) {
         Index at = place_of(tile, step, head);
         at.emplace_back(0);
         return at;
       };
-      return Pipeline<PagedTile>::Source{cache, tile_, origin};
+      return Pipeline<PagedTile>::Source{
+          .tensor = cache, .tile = tile_, .origin = origin, .prefetch_distance = kPrefetchedSteps};
     };
     stream_ = &pipeline.stream("pages", Cadence::every_step, config.stages,
                                {source(heads_[0]), source(heads_[1])});
@@ -136,7 +138,7 @@ Kernel attention_kernel(const PagedAttention& p, const PagedConfig& config, cons
   Builder k("paged_attention", {.warps = config.rows * kConsumerWarps / kConsumerRows,
                                 .occupancy = config.occupancy > 1 ? config.occupancy : 0});
   const auto integers = [&](const char* name) {
-    return k.input(name, i32, {dynamic}, size_of(i32));
+    return k.input(name, i32, {dynamic}, size_of(i32)).invariant();
   };
   const Global tile_starts = integers("tile_starts"), sequences = integers("sequences");
   const Global positions = integers("positions");
@@ -154,7 +156,8 @@ Kernel attention_kernel(const PagedAttention& p, const PagedConfig& config, cons
   const Value key_head = k.program_id(1), split = k.program_id(2);
   const Value first_token = tile_starts.load({index});
   const Value tokens = tile_starts.load({index + 1}) - first_token;
-  const auto locate = [&](Value) {
+  // Ahead of the pipeline, since this need not wait for the kernel before.
+  const PagedTile own = [&] {
     const Value position = positions.load({first_token});
     const Value begin =
         maximum(mask.keys({}, position).begin.value_or(k.constant(0)), 0) / config.keys;
@@ -163,7 +166,7 @@ Kernel attention_kernel(const PagedAttention& p, const PagedConfig& config, cons
     const Value share = ceil_div(end - begin, config.splits), first = begin + split * share;
     return PagedTile{sequences.load({first_token}), position, first * config.keys,
                      maximum(minimum(share, end - first), 1)};
-  };
+  }();
 
   Pipeline<PagedTile> pipeline(k, target, {});
   const auto query_origin = [&](const PagedTile&, Value) {
@@ -211,8 +214,9 @@ Kernel attention_kernel(const PagedAttention& p, const PagedConfig& config, cons
     y.masked(is_real).store(at, cast(y.element(), out * softmax.normaliser()));
     if (lse) lse->masked(is_real).store(at, softmax.lse(OnlineSoftmax::kEmptyMax));
   };
-  pipeline.run(select(top < tokens * p.group, 1, 0), locate,
-               [&](Value, const auto& each_tile) { each_tile(attend); });
+  pipeline.run(
+      select(top < tokens * p.group, 1, 0), [&](Value) { return own; },
+      [&](Value, const auto& each_tile) { each_tile(attend); });
   return k.finish();
 }
 

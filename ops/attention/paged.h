@@ -12,6 +12,7 @@
 //   sequences   i32 [tokens]: each token's row of that table
 //   positions   i32 [tokens]: its place in its sequence, or -1 if it is padding
 //   queries     [key heads, tokens * group, head_size]: those that share keys lie together
+// The integers are invariant: no kernel that may still be running writes them.
 namespace octile::ops {
 
 inline constexpr int kPageTokens = 64;

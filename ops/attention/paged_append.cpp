@@ -9,56 +9,36 @@ namespace {
 
 using namespace ir;
 
-// The new tokens' heads, each as a tile of f32.
-class NewTokens {
- public:
-  NewTokens(Builder& k, const PagedAppend& p, int rows)
-      : qkv_(k.input("qkv", p.element, {dynamic, p.heads + 2 * p.key_heads(), p.head_size})),
-        tile_{rows, p.head_size},
-        pairs_(rope_pairs(p.head_size, p.rope_pairs, p.rope_scale)),
-        tokens_(k.program_id(0) * rows + k.row_indices(rows)),
-        positions_(per_token("positions")) {
-    if (!p.rotary) return;
-    const auto table = [&](const char* name) {
-      return k.input(name, f32, {pairs_})
-          .load({k.column_indices(p.head_size) % pairs_}, {1, p.head_size});
-    };
-    const Value frequencies = table("frequencies");
-    rotation_.emplace(positions_,
-                      p.short_positions == 0 ? frequencies
-                                             : select(per_token("lengths") > p.short_positions,
-                                                      table("long_frequencies"), frequencies),
-                      p.rope_scale);
-  }
+Value per_token(const char* name, Value tokens) {
+  const Global values = tokens.builder().input(name, i32, {dynamic}, size_of(i32));
+  return values.invariant().load({tokens}, tokens.shape());
+}
 
-  [[nodiscard]] Value count() const { return qkv_.extent(0); }
-  [[nodiscard]] Value tokens() const { return tokens_; }
-  [[nodiscard]] Value positions() const { return positions_; }
-  [[nodiscard]] Value per_token(const char* name) const {
-    return qkv_.builder()
-        .input(name, i32, {dynamic}, size_of(i32))
-        .load({tokens_}, tokens_.shape());
-  }
+// One head of each token, as f32. RoPE leaves the values' heads alone.
+Value load_head(const PagedAppend& p, const Global& qkv, Value tokens, Value positions,
+                Value head) {
+  Builder& k = qkv.builder();
+  const auto from = [&](int first_column) {
+    return cast(f32, qkv.load({tokens, broadcast(head, tokens.shape()), first_column},
+                              {tokens.shape().rows, p.head_size}));
+  };
+  const Value x = from(0);
+  if (!p.rotary) return x;
 
-  [[nodiscard]] Value plain(Value head, int first_column = 0) const {
-    return cast(f32, qkv_.load({tokens_, broadcast(head, tokens_.shape()), first_column}, tile_));
+  const int pairs = rope_pairs(p.head_size, p.rope_pairs, p.rope_scale);
+  const Value columns = k.column_indices(p.head_size);
+  const Value across = select(columns < pairs, -from(pairs), from(-pairs));
+  const auto table = [&](const char* name) {
+    return k.input(name, f32, {pairs}).load({columns % pairs}, columns.shape());
+  };
+  Value frequencies = table("frequencies");
+  if (p.short_positions != 0) {
+    frequencies = select(per_token("lengths", tokens) > p.short_positions,
+                         table("long_frequencies"), frequencies);
   }
-
-  [[nodiscard]] Value rotated(Value head) const {
-    const Value x = plain(head);
-    if (!rotation_) return x;
-    const Value columns = head.builder().column_indices(tile_.columns);
-    const Value across = select(columns < pairs_, -plain(head, pairs_), plain(head, -pairs_));
-    return select(columns < 2 * pairs_, rotation_->apply(x, across), x);
-  }
-
- private:
-  Global qkv_;
-  Shape tile_;
-  int pairs_;
-  Value tokens_, positions_;
-  std::optional<Rotation> rotation_;
-};
+  const Value is_rotated = (columns < 2 * pairs) & (head < p.heads + p.key_heads());
+  return select(is_rotated, Rotation(positions, frequencies, p.rope_scale).apply(x, across), x);
+}
 
 Kernel append_kernel(const PagedAppend& p, int rows) {
   const int key_heads = p.key_heads();
@@ -69,18 +49,22 @@ Kernel append_kernel(const PagedAppend& p, int rows) {
   std::optional<Global> scales;
   if (p.fp8_cache) scales = k.output("scales", f32, {dynamic, 2 * key_heads, kPageTokens});
   const Global page_table = k.input("page_table", i32, {dynamic, dynamic}, size_of(i32));
-  const NewTokens added(k, p, rows);
-  k.grid(ceil_div(added.count(), rows), p.heads + 2 * key_heads);
+  const Global qkv = k.input("qkv", p.element, {dynamic, p.heads + 2 * key_heads, p.head_size});
+  k.grid(ceil_div(qkv.extent(0), rows), p.heads + 2 * key_heads);
 
-  const Value head = k.program_id(1), sequences = added.per_token("sequences");
+  // The places come first, since finding them need not wait for the kernel before.
+  const Value head = k.program_id(1), tokens = k.program_id(0) * rows + k.row_indices(rows);
+  const Value positions = per_token("positions", tokens);
+  const Value page = page_table.invariant().load(
+      {per_token("sequences", tokens), positions / kPageTokens}, {rows, 1});
+  const Value x = load_head(p, qkv, tokens, positions, head);
+
   const auto store_queries = [&] {
-    queries.store({head / p.group, added.tokens() * p.group + head % p.group, 0},
-                  cast(p.element, added.rotated(head)));
+    queries.store({head / p.group, tokens * p.group + head % p.group, 0}, cast(p.element, x));
   };
-  const auto store_in_cache = [&](Value x) {
-    const Value is_real = (added.tokens() < added.count()) & (added.positions() >= 0);
-    const Value page = page_table.load({sequences, added.positions() / kPageTokens}, {rows, 1});
-    const Value place = added.positions() % kPageTokens;
+  const auto store_in_cache = [&] {
+    const Value is_real = (tokens < qkv.extent(0)) & (positions >= 0);
+    const Value place = positions % kPageTokens;
     Value scale = k.constant(1.0F);
     if (scales) {
       constexpr float kLargest = 448, kSmallestAmax = 0x1p-64F;
@@ -92,11 +76,7 @@ Kernel append_kernel(const PagedAppend& p, int rows) {
     cache.masked(is_real).store({page, head - p.heads, place, 0},
                                 cast(p.cache_element(), x * scale));
   };
-  k.when(head < p.heads, store_queries, [&] {
-    k.when(
-        head < p.heads + key_heads, [&] { store_in_cache(added.rotated(head)); },
-        [&] { store_in_cache(added.plain(head)); });
-  });
+  k.when(head < p.heads, store_queries, store_in_cache);
   return k.finish();
 }
 

@@ -86,18 +86,17 @@ std::vector<Block> accumulate_sparse(Builder& k, const MainLoop& loop) {
 
 std::vector<Block> accumulate_widened(Builder& k, const MainLoop& loop, const MxFormat& format) {
   const Variable sum = k.variable(k.full({f32, loop.shape}, 0));
+  const auto words = static_cast<int>(packed_words(kPackedChunk));
   const auto scale_words = static_cast<int>(packed_scale_words(format, kPackedChunk));
   k.loop(0, loop.steps, 1, [&](Value step) {
     const OperandTiles operands = loop.acquire(step);
     for (int chunk = 0; chunk < operands.b.shape().rows / kPackedChunk; ++chunk) {
-      std::vector<Value> scales(scale_words);
-      for (int i = 0; i < scale_words; ++i)
-        scales[i] = operands.scales->columns(chunk * scale_words + i, 1).load();
-      const Value words = operands.a.columns(chunk * kFragmentColumns, kFragmentColumns).load();
-      widen_chunk(format, words, scales, [&](int column, Value fragment) {
-        k.mma(sum, fragment, operands.b.rows(chunk * kPackedChunk + column, kFragmentColumns),
-              true);
-      });
+      widen_chunk(format, operands.a.columns(chunk * words, words),
+                  operands.scales->columns(chunk * scale_words, scale_words),
+                  [&](int column, Value fragment) {
+                    k.mma(sum, fragment,
+                          operands.b.rows(chunk * kPackedChunk + column, kFragmentColumns), true);
+                  });
       k.mma_wait(0);  // frees the fragments' registers
     }
     loop.release();
@@ -129,6 +128,18 @@ std::vector<Block> accumulate_promoted(Builder& k, const MainLoop& loop, Shape b
   }
   loop.all_issued();
   return blocks;
+}
+
+void add_product(Builder& k, const std::vector<Block>& blocks, const std::optional<Value>& scale,
+                 const SharedTile& a, const SharedTile& b) {
+  for (const Block& block : blocks) {
+    if (scale) block.sum.set(block.sum * *scale);
+  }
+  for (const auto& [row, column, sum] : blocks) {
+    const Shape shape = sum.type().shape;
+    k.mma(sum, a.rows(row, shape.rows), b.columns(column, shape.columns), true);
+  }
+  k.mma_wait(0);
 }
 
 }  // namespace octile::ops::gemm

@@ -50,4 +50,9 @@ std::vector<Block> accumulate_widened(ir::Builder& k, const MainLoop& loop, cons
 std::vector<Block> accumulate_promoted(ir::Builder& k, const MainLoop& loop, ir::Shape block,
                                        bool overlapped);
 
+// Adds a further product to finished sums, once they are in its units.
+void add_product(ir::Builder& k, const std::vector<Block>& blocks,
+                 const std::optional<ir::Value>& scale, const ir::SharedTile& a,
+                 const ir::SharedTile& b);
+
 }  // namespace octile::ops::gemm

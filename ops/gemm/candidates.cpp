@@ -23,7 +23,6 @@ using ir::Shape;
 using schedule::kConsumerRows;
 
 constexpr int kStageRowBytes = 128;  // one swizzled panel, and the interval of promotion
-constexpr int kFewTokens = 64;       // with which the time goes into reading `b`
 constexpr int kMostCandidates = 24;
 constexpr int kMostPerTile = 3;
 constexpr double kWorthTiming = 1.4;  // times the best estimate
@@ -98,7 +97,7 @@ int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
 int prefetch_distance_of(const GemmProblem& p, const Config& config, std::int64_t work_tiles,
                          const Target& target) {
   constexpr int kBytes = 6 << 20;
-  if (p.m > kFewTokens || p.groups > 0 || !config.swap.is_needed) return 0;
+  if (p.m > kFewTokens || p.groups > 0 || p.b_invariant || !config.swap.is_needed) return 0;
   const int programs =
       std::clamp<std::int64_t>(work_tiles, target.multiprocessors / 2, target.multiprocessors);
   return kBytes / programs / (config.tile.rows * left_bytes(p, config.tile_k));
@@ -127,7 +126,10 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   if (p.block_scaled && !p.b_row_scales && kScaleBlock % config.block.columns != 0) return false;
   if (p.groups > 0 && config.splits > 1) return false;
   if (p.skips_k && kGroupAlignment % config.tile_k != 0) return false;
+  // A cluster would only hold multiprocessors on which the next GEMM could start its loads.
+  if (p.b_invariant && config.multicast != Multicast::none) return false;
   if (p.skips_m && config.swap.is_needed) return false;
+  if (p.update_rank > 0 && (config.swap.is_needed || config.splits > 1)) return false;
   // The rows that share a tile of `b` must be of one group.
   const int tokens = config.swap(config.tile).rows * config.swap(config.cluster()).rows;
   return !p.groups_rows() || p.group_alignment % tokens == 0;
@@ -194,7 +196,7 @@ void add_chunks(const GemmProblem& p, Config config, const Target& target,
   }
 }
 
-// The assembler widens FP8 operands that it has no instruction for, which takes registers.
+// FP8 operands that have no instruction are widened, which takes registers.
 std::vector<Arrangement> emulated_arrangements(const GemmProblem& p) {
   return {{.tile = {64, std::min(p.b_sparse ? 32 : 64, p.group_alignment)},
            .consumers = 1,

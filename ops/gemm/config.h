@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <string>
 #include <utility>
 
@@ -27,6 +29,12 @@ struct Swap {
 inline int left_bytes(const GemmProblem& p, int k) {
   if (p.b_packed) return k / 2 + k / p.b_packed.block;
   return p.b_sparse ? k / 2 * size_of(p.b) + k / 8 : k * size_of(p.a);
+}
+
+// The columns of the update's tiles, which fill a swizzled panel.
+inline int update_columns(const GemmProblem& p) {
+  constexpr unsigned kDepth = 16;  // of one product
+  return p.update_rank == 0 ? 0 : std::max(std::bit_ceil<unsigned>(p.update_rank), kDepth);
 }
 
 enum class Multicast : std::uint8_t {

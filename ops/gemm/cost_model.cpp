@@ -61,9 +61,9 @@ double sparse_step_clocks(const GemmProblem& p, const Config& config) {
                  (left + right - (1 - kMulticastShare) * shared) / kLoadBytes, 0.2);
 }
 
-// Not fitted: widening takes about five instructions for each element.
+// Not fitted: widening takes about three instructions for each element.
 double packed_step_clocks(const GemmProblem& p, const Config& config) {
-  constexpr double kWideningInstructions = 5.5, kWaitClocks = 150;
+  constexpr double kWideningInstructions = 3, kWaitClocks = 150;
   const double k_bytes = config.tile_k * size_of(p.a);
   const double widening = config.tile.rows * config.tile_k * kWideningInstructions / kInstructions;
   const double loads =

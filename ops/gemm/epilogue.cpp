@@ -77,7 +77,7 @@ Epilogue::Run::Run(const Epilogue& epilogue, Shape chunk)
     : epilogue_(epilogue), scale_(epilogue.common_scale()), output_(epilogue.output_, chunk) {}
 
 void Epilogue::Run::apply(Tiles product, const Site& site) const {
-  if (epilogue_.scales_) {
+  if (scale_ || (epilogue_.scales_ && epilogue_.p_.groups > 0)) {
     const Value scale = scale_ ? *scale_ : epilogue_.group_scale(site.group);
     for (Value& tile : product) tile = tile * scale;
   }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "octile/compiler/schedule/tile_writer.h"
@@ -38,6 +39,8 @@ class Epilogue {
 
     // `product` has a chunk of each part.
     void apply(Tiles product, const Site& site) const;
+    // For a caller that applies the operands' scale itself, if they have a common one.
+    [[nodiscard]] std::optional<ir::Value> take_scale() { return std::exchange(scale_, {}); }
     void finish() const { output_.finish(); }
 
    private:

@@ -27,6 +27,8 @@ Extents gemm_extents(const GemmProblem& p, std::string_view name) {
   if (name == "b") {
     return for_each_group(!p.grouped_k, p.b_transposed ? Extents{p.k, p.n} : Extents{p.n, p.k});
   }
+  if (name == "a_update") return {p.m, p.update_rank};
+  if (name == "b_update") return {p.n, p.update_rank};
   if (name == "group_ends") return {p.groups};
   const std::int64_t width = p.n / p.epilogue.takes();
   if (name == "c") return for_each_group(p.grouped_k, {p.m, width * p.epilogue.gives()});
@@ -93,8 +95,8 @@ ExampleData example_data(const GemmProblem& p, std::string_view name, const Tens
   if (name == "b_positions") return {random_positions(count)};
   if (name == "b" && p.b_packed) return {random_words(count)};
   if (name == "b_scales") {
-    const std::int32_t quarters = p.b_packed.scale == MxScale::e8m0 ? 0x7D7D7D7D : 0x28282828;
-    return {std::vector(count, quarters)};
+    const auto quarters = p.b_packed.scale == MxScale::e8m0 ? 0x7D7D7D7D : 0xA0A0A0A0;
+    return {std::vector<std::int32_t>(count, quarters)};
   }
   if (name == "real_rows") return kNoPadding;
   if (name != "group_ends") return {};

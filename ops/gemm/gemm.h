@@ -11,6 +11,7 @@ inline constexpr int kGroupAlignment = 128;
 inline constexpr int kLeastGroupAlignment = 16;     // of a forward product
 inline constexpr int kScaleBlock = k1x128.columns;  // the interval of promotion
 inline constexpr int kPartAlignment = 128;
+inline constexpr int kFewTokens = 64;  // with which the time goes into reading `b`
 
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
 //   a, b                              both FP8, or of one type
@@ -43,6 +44,12 @@ inline constexpr int kPartAlignment = 128;
 //
 // With `b_packed`, `b` and `b_scales` are an FP4 matrix as PackFp4 writes it, which is widened to
 // BF16 in registers. Both have the group axis.
+//
+// With `update_rank`, a second product is added before the epilogue, as LoRA needs: `a_update`,
+// bf16 [m, rank], by the transpose of `b_update`, bf16 [n, rank].
+//
+// With `b_invariant`, no kernel that may still be running writes `b`, its positions or its packed
+// scales. They then start to arrive while the kernel before makes `a`, and leave L2 first.
 struct GemmProblem {
   static constexpr std::string_view kName = "gemm";
 
@@ -62,6 +69,8 @@ struct GemmProblem {
   bool a_tensor_scale = false, b_tensor_scale = false;
   bool scaled = false;  // operands that are wider than FP8 have inverse scales too
   MxFormat b_packed;
+  int update_rank = 0;  // at most; see can_fuse_update
+  bool b_invariant = false;
 
   StepList epilogue;
   DType activation = bf16;       // of the epilogue's matrices
@@ -87,7 +96,8 @@ struct GemmProblem {
     f("b_row_scales", b_row_scales), f("b_sparse", b_sparse);
     f("a_tensor_scale", a_tensor_scale), f("b_tensor_scale", b_tensor_scale), c_blocks.fields(f);
     f("skips_m", skips_m), f("skips_k", skips_k), f("scaled", scaled), f("b_packed", b_packed);
-    f("group_alignment", group_alignment);
+    f("group_alignment", group_alignment), f("update_rank", update_rank);
+    f("b_invariant", b_invariant);
   }
 };
 
@@ -102,6 +112,8 @@ inline int gemm_token_bucket(std::int64_t tokens) {
 bool can_fuse_epilogue(const GemmProblem& problem);
 // The same for its pairs, which need tiles of whole periods, and chunks that are not too narrow.
 bool can_fuse_pairs(const GemmProblem& problem);
+// Whether `update_rank` suits the operands and the target.
+bool can_fuse_update(const GemmProblem& problem, const Target& target);
 // Whether a consumer's chunk holds whole `c_blocks`. It is 64 rows high, so it never holds those of
 // a transposed copy.
 bool can_write_blocks(const GemmProblem& problem, const Target& target);

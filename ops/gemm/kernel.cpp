@@ -14,9 +14,10 @@ namespace {
 using namespace ir;
 using namespace schedule;
 
-// Side inputs arrive like operands, during a work tile's last steps.
-Stream* stream_side_inputs(Pipeline<WorkTile>& pipeline, const Epilogue& epilogue,
-                           const Config& config) {
+// Side inputs arrive like operands, during a work tile's last steps, and the update's factors after
+// them.
+Stream* stream_side_inputs(Pipeline<WorkTile>& pipeline, const Operands& operands,
+                           const Epilogue& epilogue, const Config& config) {
   const Swap swap = config.swap;
   std::vector<Pipeline<WorkTile>::Source> sources;
   for (const SideInput& input : epilogue.side_inputs()) {
@@ -26,6 +27,7 @@ Stream* stream_side_inputs(Pipeline<WorkTile>& pipeline, const Epilogue& epilogu
     };
     sources.push_back({input.side.tensor, input.side.shape(swap(config.part())), origin});
   }
+  std::ranges::copy(operands.update_sources(), std::back_inserter(sources));
   if (sources.empty()) return nullptr;
   return &pipeline.stream("side", Cadence::once_after, config.side_stages(), sources);
 }
@@ -102,7 +104,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
                               {config.consumers, config.ping_pong, config.lean_producer});
   Stream& stages =
       pipeline.stream("operands", Cadence::every_step, config.stages, operands.sources());
-  Stream* side = epilogue ? stream_side_inputs(pipeline, *epilogue, config) : nullptr;
+  Stream* side = epilogue ? stream_side_inputs(pipeline, operands, *epilogue, config) : nullptr;
   const Swap swap = config.swap;
   const bool may_straddle = p.epilogue.has_parts() && kPartAlignment % config.part().columns != 0;
 
@@ -114,6 +116,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
     const Shape chunk = swap(config.chunk);
     std::optional<Epilogue::Run> run;
     if (epilogue) run.emplace(*epilogue, chunk);
+    const std::optional<Value> scale = p.update_rank > 0 ? run->take_scale() : std::nullopt;
 
     each_work_tile([&](const WorkTile& work) {
       const MainLoop loop{
@@ -124,6 +127,10 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
       const std::vector<Block> blocks = accumulate(k, p, config, loop);
 
       const auto inputs = side != nullptr ? side->acquire() : std::vector<SharedTile>();
+      if (p.update_rank > 0) {
+        const auto factors = std::span(inputs).last(2);
+        add_product(k, blocks, scale, factors[0].rows(top, share.rows), factors[1].transposed());
+      }
       const auto [first_row, first_column] = swap(work.row, work.column);
       for_each_chunk(blocks, config, [&](int down, int across, Tiles product, PairPlace* pairs) {
         const auto [row, column] = swap(top + down, k.constant(across));

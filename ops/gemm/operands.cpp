@@ -9,7 +9,7 @@
 namespace octile::ops::gemm {
 
 using namespace ir;
-using Source = schedule::Pipeline<WorkTile>::Source;
+using Source = Operands::Source;
 
 Value Operands::tensor_scale(const Global& scales, Value group) const {
   if (p_.groups == 0) return scales.load({0});
@@ -20,10 +20,14 @@ Operands::Operands(Builder& k, const GemmProblem& problem, const Config& config)
     : p_(problem),
       config_(config),
       a_(k.input("a", p_.a, {dynamic, dynamic})),
-      b_(k.input("b", p_.b_packed ? i32 : p_.b, with_groups(p_.groups_rows(), 2))),
+      b_(k.input("b", p_.b_packed ? u16 : p_.b, with_groups(p_.groups_rows(), 2))),
       parts_(p_.epilogue, b_.extent(n_axis())) {
   if (p_.b_sparse) positions_ = k.input("b_positions", i32, {dynamic, dynamic});
   if (p_.b_packed) b_scales_ = k.input("b_scales", i32, with_groups(p_.groups_rows(), 2));
+  if (p_.update_rank > 0) {
+    a_update_ = k.input("a_update", bf16, {dynamic, dynamic});
+    b_update_ = k.input("b_update", bf16, {dynamic, dynamic});
+  }
   if (!p_.block_scaled) return;
   const auto declare = [&](const char* name, BlockShape block) {
     if (block == k1x128) return k.input(name, f32, {dynamic, dynamic});
@@ -41,6 +45,16 @@ int Operands::n_axis() const {
 Value Operands::row_of_b(const WorkTile& work, int column) const {
   const int width = config_.part().columns;
   return parts_.in_tensor(work.column + column % width, column / width, config_.parts);
+}
+
+Source Operands::in_parts(Source rows) const {
+  if (config_.parts == 1) return rows;
+  rows.origin = [this, origin = rows.origin](WorkTile work, Value step) {
+    work.column = row_of_b(work, 0);
+    return origin(work, step);
+  };
+  rows.half_stride = parts_.width();
+  return rows;
 }
 
 TileScheduler::Size Operands::size() const {
@@ -73,28 +87,36 @@ std::vector<Source> Operands::sources() const {
   const int tile_k = config_.tile_k;
   Source a = source(a_, of_a, tile_k, p_.a_transposed);
   const int terms_per_entry = p_.b_packed ? kElementsPerWord : (p_.b_sparse ? 2 : 1);
-  Source b = source(b_, of_b, tile_k / terms_per_entry, p_.b_transposed, p_.groups_rows());
+  const auto streamed = [&](const Global& tensor) {
+    return p_.b_invariant ? tensor.invariant().evict_first() : tensor;
+  };
+  Source b =
+      source(streamed(b_), of_b, tile_k / terms_per_entry, p_.b_transposed, p_.groups_rows());
   a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
   b.prefetch_distance = config_.prefetch_distance;
-  if (config_.parts > 1) {
-    b.origin = [this, origin = b.origin](WorkTile work, Value step) {
-      work.column = row_of_b(work, 0);
-      return origin(work, step);
-    };
-    b.half_stride = parts_.width();
-  }
-  const auto [left, right] = config_.swap(a, b);
+  const auto [left, right] = config_.swap(a, in_parts(b));
   std::vector<Source> sources = {left, right};
   if (p_.b_sparse) {
-    sources.push_back(source(*positions_, of_b, tile_k / kTermsPerPositionWord, true));
+    sources.push_back(source(streamed(*positions_), of_b, tile_k / kTermsPerPositionWord, true));
   } else if (p_.b_packed) {
     const auto words = static_cast<int>(packed_scale_words(p_.b_packed, tile_k));
-    sources.push_back(source(*b_scales_, of_b, words, true, p_.groups_rows()));
+    sources.push_back(source(streamed(*b_scales_), of_b, words, true, p_.groups_rows()));
   }
   if (p_.b_is_compressed()) sources.back().prefetch_distance = config_.prefetch_distance;
   if (p_.a_block() == k1x128) sources.push_back(source(*a_scales_, of_a, 1, true));
   if (p_.b_block() == k1x128) sources.push_back(source(*b_scales_, of_b, 1, true));
   return sources;
+}
+
+std::vector<Source> Operands::update_sources() const {
+  if (!a_update_) return {};
+  const auto source = [&](const Global& factor, int rows, Value WorkTile::* first) {
+    return Source{factor, {rows, update_columns(p_)}, [=](const WorkTile& work, Value) {
+                    return Index{work.*first, 0};
+                  }};
+  };
+  return {source(*a_update_, config_.tile.rows, &WorkTile::row),
+          in_parts(source(*b_update_, config_.tile.columns, &WorkTile::column))};
 }
 
 OperandTiles Operands::tiles(const std::vector<SharedTile>& stage, const WorkTile& work, Value step,

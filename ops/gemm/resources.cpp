@@ -18,6 +18,7 @@ int epilogue_shared_bytes(const GemmProblem& p, const Config& config, const Targ
   if (config.splits > 1)
     return kBarrierBytes + (target.has(Feature::tma) ? chunks * size_of(f32) : 0);
   int side = config.part().size() * side_input_bytes(p);
+  side += (config.tile.rows + config.tile.columns) * update_columns(p) * size_of(bf16);
   bool sums_columns = false;
   for (const StepParameter& parameter : p.epilogue.parameters()) {
     if (parameter.kind() != SideOperand::Kind::per_column) continue;

@@ -47,6 +47,13 @@ bool can_fuse_pairs(const GemmProblem& p) {
           pairs.distance % gemm::kNarrowestChunk == 0 && !p.b_is_compressed() && !p.c_blocks);
 }
 
+bool can_fuse_update(const GemmProblem& p, const Target& target) {
+  // With more, the factors' tiles would take as much shared memory as a tile of their product.
+  const int highest = target.is_cpu() || target.has(Feature::wgmma) ? 64 : 0;
+  return p.update_rank == 0 || (p.update_rank > 0 && p.update_rank <= highest && p.a != f32 &&
+                                p.groups == 0 && !p.b_is_compressed());
+}
+
 }  // namespace octile::ops
 
 namespace octile::ops::gemm {
@@ -72,6 +79,9 @@ void validate(const GemmProblem& p, const Target& target) {
           "gemm: the epilogue {} needs a period of {} or {} that divides n, no unpaired "
           "columns, a dense `b`, and no block scales in `c`",
           p.epilogue.id().text(), 2 * kNarrowestChunk, kPartAlignment);
+  require(can_fuse_update(p, target),
+          "gemm: an update needs sm_90a, a rank of at most 64, and a dense product of 16 bits or "
+          "fewer that has no groups");
   require(p.groups >= 0 && (p.groups > 0 || !p.grouped_k),
           "gemm: grouping along K needs a positive number of groups, not {}", p.groups);
   if (p.group_alignment != kGroupAlignment) {

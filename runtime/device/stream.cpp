@@ -9,6 +9,11 @@ void Stream::run(const Routine& routine, std::span<const ir::Argument> arguments
   for (const auto& module : routine.modules()) launch(*module, module->signature().bind(arguments));
 }
 
+// For a stream that passes its work on to another. A graph starts with no overlap anyway.
+void Stream::end_overlap() {
+  if (!is_capturing()) mark();
+}
+
 double Stream::time(const std::function<void()>& work) {
   const std::unique_ptr<Event> start = mark();
   work();

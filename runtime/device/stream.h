@@ -50,6 +50,9 @@ class Stream {
   virtual void zero(void* device, std::size_t bytes) = 0;
   virtual void copy(void* to_device, const void* from_device, std::size_t bytes) = 0;
 
+  // Internal. On Hopper a kernel may start before earlier ones have ended, but the next will not.
+  virtual void end_overlap();
+
   // `host` may be reused on return. None of these four may be captured.
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;

@@ -69,8 +69,14 @@ struct Epilogue {
   Tensor residual;
   Tensor column_sums;  // added to
   EpilogueSteps steps;
+
+  // Internal: left * right^T, which is added to the product before any of the above.
+  struct Update {
+    Tensor left, right;  // [rows, rank] and [columns, rank]
+  } update;
 };
 
+// The update is no step, and is left out.
 EpilogueSteps all_steps(const Epilogue& epilogue);
 
 }  // namespace octile

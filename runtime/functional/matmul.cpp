@@ -1,6 +1,7 @@
 #include "octile/runtime/functional/matmul.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "octile/compiler/support/error.h"
 #include "octile/ops/epilogue/built_in.h"
@@ -22,6 +23,7 @@ struct GemmOperand {
   bool is_transposed = false;
   const SparseMatrix* sparse = nullptr;  // whose values are what is stored
   const PackedMatrix* packed = nullptr;  // the same for its words
+  bool is_invariant = false;
 
   [[nodiscard]] int outer() const { return from_end(is_transposed ? 1 : 2); }
   [[nodiscard]] int inner() const {
@@ -76,6 +78,7 @@ struct Product {
   const GemmOperand &a, &b;
   const Tensor& group_ends;
   Tensor real_rows;  // of the operand that has the tokens
+  Epilogue::Update update;
 };
 
 void multiply(const Context& context, Product product, const EpilogueSteps& steps,
@@ -94,6 +97,11 @@ bool gains_by_fusing_pairs(const ops::GemmProblem& p, const Target& target) {
   return can_fuse_pairs(p) &&
          (target.is_cpu() || (target.has(Feature::wgmma) &&
                               std::int64_t{p.m} * p.n >= kSmallestTile * target.multiprocessors));
+}
+
+// An update rules out the tiles that suit a few tokens.
+bool gains_by_fusing_update(const ops::GemmProblem& p, const Target& target) {
+  return can_fuse_update(p, target) && p.m > ops::kFewTokens;
 }
 
 // The GEMM runs the steps before the first that has parts or pairs, and a cast runs the rest.
@@ -121,9 +129,21 @@ void multiply_then_cast(const Context& context, const Product& product, const Ep
   cast(context, between, steps.slice(first, all.size()), c, product.group_ends);
 }
 
+// A GEMM of its own writes the update, which a step then adds.
+void add_update_apart(const Context& context, Product product, const EpilogueSteps& steps,
+                      const Destination& c) {
+  const auto [left, right] = std::exchange(product.update, {});
+  const Tensor update = context.empty(left.element(), {left.extent(0), right.extent(0)});
+  linear_forward(context, {left}, QuantizedTensor{right}, {}, into(update));
+  // The epilogue's own matrices may be FP8.
+  const ops::Step& add =
+      update.element() == bf16 ? ops::built_in::addend() : ops::built_in::residual();
+  multiply(context, product, EpilogueSteps(add, {update}) | steps, c);
+}
+
 void multiply(const Context& context, Product product, const EpilogueSteps& steps,
               const Destination& c) {
-  auto& [problem, a, b, group_ends, real_rows] = product;
+  auto& [problem, a, b, group_ends, real_rows, update] = product;
   const std::int64_t groups = count_of(group_ends);
   const std::int64_t results = problem.grouped_k ? groups : 1;
   const int takes = steps.list().takes();
@@ -150,6 +170,14 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
   problem.output = c.tensor.element();
   problem.transposed_copy = static_cast<bool>(c.tensor.transposed);
   problem.c_blocks = block_scaling(c);
+  problem.update_rank = update.left ? columns_of(update.left) : 0;
+  if (update.left) {
+    require_rows("the update's left factor", update.left, a.outer());
+    require_rows("the update's right factor", update.right, b.outer());
+    require(columns_of(update.right) == problem.update_rank, "the update's factors differ in rank");
+    if (update.left.element() != bf16 || !gains_by_fusing_update(problem, context.target()))
+      return add_update_apart(context, product, steps, c);
+  }
   if (!can_fuse_epilogue(problem) ||
       (problem.epilogue.pairs() && !gains_by_fusing_pairs(problem, context.target()))) {
     return multiply_then_cast(context, product, steps, c);
@@ -170,6 +198,8 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
                            {"b_inverse_scale", b.inverse_scale},
                            {"b_positions", problem.b_sparse ? b.sparse->positions : Tensor()},
                            {"b_scales", packed_scales(b, groups)},
+                           {"a_update", update.left},
+                           {"b_update", update.right},
                            {"group_ends", group_ends},
                            {"real_rows", real_rows},
                            {"c", grouped(c.tensor.data, problem.grouped_k ? groups : 0)},
@@ -182,11 +212,12 @@ void multiply(const Context& context, Product product, const EpilogueSteps& step
 
 void multiply_forward(const Context& context, const QuantizedTensor& x, const GemmOperand& b,
                       const Epilogue& epilogue, const Destination& y, const Groups& groups) {
-  const ops::GemmProblem problem{.m = ops::gemm_token_bucket(x.rows()),
-                                 .n = b.outer(),
-                                 .k = b.inner(),
-                                 .group_alignment = groups.alignment};
-  multiply(context, {problem, summed_along_rows(x), b, groups.ends, x.real_rows},
+  ops::GemmProblem problem{.m = ops::gemm_token_bucket(x.rows()),
+                           .n = b.outer(),
+                           .k = b.inner(),
+                           .group_alignment = groups.alignment};
+  problem.b_invariant = b.is_invariant && problem.m <= ops::kFewTokens && !groups.ends;
+  multiply(context, {problem, summed_along_rows(x), b, groups.ends, x.real_rows, epilogue.update},
            all_steps(epilogue), y);
 }
 
@@ -194,20 +225,25 @@ void multiply_forward(const Context& context, const QuantizedTensor& x, const Ge
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const QuantizedTensor& weight,
                     const Epilogue& epilogue, const Destination& y, const Groups& groups) {
-  multiply_forward(context, x, summed_along_rows(weight, count_of(groups.ends)), epilogue, y,
-                   groups);
+  GemmOperand b = summed_along_rows(weight, count_of(groups.ends));
+  b.is_invariant = weight.is_invariant;
+  multiply_forward(context, x, b, epilogue, y, groups);
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const SparseMatrix& weight,
                     const Epilogue& epilogue, const Destination& y) {
-  const GemmOperand b{
-      .stored = weight.values, .inverse_scale = weight.inverse_scale, .sparse = &weight};
+  const GemmOperand b{.stored = weight.values,
+                      .inverse_scale = weight.inverse_scale,
+                      .sparse = &weight,
+                      .is_invariant = weight.is_invariant};
   multiply_forward(context, x, b, epilogue, y, {});
 }
 
 void linear_forward(const Context& context, const QuantizedTensor& x, const PackedMatrix& weight,
                     const Epilogue& epilogue, const Destination& y, const Groups& groups) {
-  const GemmOperand b{.stored = grouped(weight.words, count_of(groups.ends)), .packed = &weight};
+  const GemmOperand b{.stored = grouped(weight.words, count_of(groups.ends)),
+                      .packed = &weight,
+                      .is_invariant = weight.is_invariant};
   multiply_forward(context, x, b, epilogue, y, groups);
 }
 
@@ -224,7 +260,8 @@ void linear_input_gradient(const Context& context, const QuantizedTensor& d_y,
             summed_along_rows(d_y),
             b,
             group_ends,
-            d_y.real_rows},
+            d_y.real_rows,
+            epilogue.update},
            all_steps(epilogue), d_x);
 }
 

@@ -66,7 +66,7 @@ Tensor hadamard_transform(const Context& context, const Tensor& x) {
 
 PackedMatrix empty_packed(const Context& context, const MxFormat& format, std::int64_t rows,
                           std::int64_t columns) {
-  return {format, context.empty(i32, {rows, ops::packed_words(columns)}),
+  return {format, context.empty(u16, {rows, ops::packed_words(columns)}),
           context.empty(i32, {ops::packed_scale_words(format, columns), rows}), columns};
 }
 

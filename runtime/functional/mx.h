@@ -36,6 +36,7 @@ struct PackedMatrix {
   MxFormat format;
   Tensor words, scales;
   std::int64_t columns = 0;
+  bool is_invariant = false;  // as in QuantizedTensor
 };
 
 PackedMatrix empty_packed(const Context& context, const MxFormat& format, std::int64_t rows,

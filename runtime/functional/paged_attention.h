@@ -16,6 +16,7 @@ struct KvPages {
 };
 
 // Where the tokens of one pass belong. Only the device reads these, so a graph serves any batch.
+// Attention reads them early, so a Stream::end_overlap() must follow any kernel that writes them.
 struct PagedBatch {
   Tensor positions, sequences, lengths, tile_starts, page_table;
 };

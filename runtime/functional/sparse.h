@@ -10,6 +10,7 @@ struct SparseMatrix {
   Tensor values, positions;
   Tensor inverse_scale;  // f32 [1], for FP8
   std::int64_t columns = 0;
+  bool is_invariant = false;  // as in QuantizedTensor
 };
 
 // Memory for one, but for its scale.

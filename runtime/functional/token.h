@@ -18,6 +18,7 @@ struct Prologue {
   explicit operator bool() const { return gain || activation; }
 };
 
+// If `y` has 1x128 blocks that fill its rows, there may be any number of tokens.
 void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,
                    const Destination& y);
 

@@ -93,6 +93,7 @@ Forward<TransformerLayer::Saved> Transformer::forward(const Context& context, Mo
 
 Tensor Transformer::features(const Context& context, const Batch& batch,
                              const KvCache& cache) const {
+  context.stream().end_overlap();  // so that the weights are invariant
   Tensor x = embed(context, batch, cache.position);
   for (int block = 0; block < blocks_.size(); ++block) {
     KvCache own = cache;
@@ -107,6 +108,7 @@ Tensor Transformer::features(const Context& context, const Tensor& tokens, const
   const std::int64_t rows = tokens.size();
   const auto as_row = [&](const Tensor& vector) { return vector.strided({1, rows}, {rows, 1}); };
   const Sequences sequences{1, rows};
+  context.stream().end_overlap();  // so that the weights and the batch are invariant
   Tensor x = embed(context, {as_row(tokens), sequences, as_row(batch.positions)});
   for (int block = 0; block < blocks_.size(); ++block) {
     const BlockInputs& own = inputs_[block];

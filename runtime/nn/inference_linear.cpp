@@ -9,11 +9,16 @@
 
 namespace octile {
 
+// Calibration records what they do not.
+bool InferenceLinear::has_token_kernels(std::int64_t rows) const {
+  return rows == 1 ? !owner_->calibrating : takes_blocks() && inputs() % k1x128.columns == 0;
+}
+
 QuantizedTensor InferenceLinear::quantize(const Context& context, Use /*use*/,
                                           const Tensor& x) const {
-  if (takes_blocks()) return in_blocks(context, x);
-  Destination to = destination(context, x.extent(0));
-  if (needs_amax()) to.cast.scale = current_scale(context, x, format()).scale;
+  Destination to =
+      takes_blocks() ? in_blocks(context, x.extent(0)) : destination(context, x.extent(0));
+  if (needs_amax() && !takes_blocks()) to.cast.scale = current_scale(context, x, format()).scale;
   cast(context, x, to);
   return to.tensor;
 }
@@ -27,14 +32,14 @@ QuantizedTensor InferenceLinear::produce(const Context& context, Use use, std::i
   }
   const Tensor wide = context.empty(activation_type(owner_->options.precision), {rows, inputs()});
   producer(into(wide));
-  if (rows != 1 || !has_token_kernels()) return quantize(context, use, wide);
-  return produce_token(context,
-                       [&](const Destination& to) { token_operand(context, wide, {}, to); });
+  if (!has_token_kernels(rows)) return quantize(context, use, wide);
+  return produce_tokens(context, rows,
+                        [&](const Destination& to) { token_operand(context, wide, {}, to); });
 }
 
-QuantizedTensor InferenceLinear::produce_token(const Context& context,
-                                               const Producer& producer) const {
-  const Destination to = destination(context, 1);
+QuantizedTensor InferenceLinear::produce_tokens(const Context& context, std::int64_t rows,
+                                                const Producer& producer) const {
+  const Destination to = rows == 1 ? destination(context, 1) : in_blocks(context, rows);
   producer(to);
   return to.tensor;
 }
@@ -42,6 +47,7 @@ QuantizedTensor InferenceLinear::produce_token(const Context& context,
 void InferenceLinear::multiply(const Context& context, Mode /*mode*/, const QuantizedTensor& x,
                                const Epilogue& epilogue, const Destination& y,
                                const Groups& groups) const {
+  invariant(!epilogue.update.left, "inference merges an update into its weight");
   if (owner_->observer) owner_->observer(held_->name, x.data);
   const SparseMatrix& sparse = held_->weight->sparse;
   if (sparse.values) return linear_forward(context, x, sparse, epilogue, y);
@@ -64,12 +70,10 @@ bool InferenceLinear::takes_blocks() const {
   return needs_amax() && !owner_->calibrating && groups_ == 1 && !held_->weight->sparse.values;
 }
 
-QuantizedTensor InferenceLinear::in_blocks(const Context& context, const Tensor& x) const {
-  QuantizedTensor result{.data = context.empty(format(), {x.extent(0), inputs()}),
-                         .granularity = k1x128};
+Destination InferenceLinear::in_blocks(const Context& context, std::int64_t rows) const {
+  QuantizedTensor result{.data = context.empty(format(), {rows, inputs()}), .granularity = k1x128};
   allocate_block_scales(context, result, 1);
-  block_cast(context, x, {result, owner_->unread});
-  return result;
+  return {result, owner_->unread};
 }
 
 Destination InferenceLinear::destination(const Context& context, std::int64_t rows) const {

@@ -12,16 +12,15 @@ class InferenceLinear final : public LinearWeight {
       : owner_(&owner), held_(&held), groups_(groups) {}
 
   [[nodiscard]] DType format() const override { return held_->weight->element; }
-  // Calibration records what the kernels for a single token do not.
-  [[nodiscard]] bool has_token_kernels() const override { return !owner_->calibrating; }
+  [[nodiscard]] bool has_token_kernels(std::int64_t rows) const override;
   [[nodiscard]] int least_group_alignment() const override { return ops::kLeastGroupAlignment; }
 
   [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use,
                                          const Tensor& x) const override;
   [[nodiscard]] QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
                                         const Producer& producer) const override;
-  [[nodiscard]] QuantizedTensor produce_token(const Context& context,
-                                              const Producer& producer) const override;
+  [[nodiscard]] QuantizedTensor produce_tokens(const Context& context, std::int64_t rows,
+                                               const Producer& producer) const override;
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                 const Epilogue& epilogue, const Destination& y,
                 const Groups& groups) const override;
@@ -30,7 +29,7 @@ class InferenceLinear final : public LinearWeight {
   [[nodiscard]] std::int64_t inputs() const { return held_->weight->source->extents[1]; }
   [[nodiscard]] bool needs_amax() const;
   [[nodiscard]] bool takes_blocks() const;
-  [[nodiscard]] QuantizedTensor in_blocks(const Context& context, const Tensor& x) const;
+  [[nodiscard]] Destination in_blocks(const Context& context, std::int64_t rows) const;
   [[nodiscard]] Destination destination(const Context& context, std::int64_t rows) const;
 
   const InferenceWeights* owner_;

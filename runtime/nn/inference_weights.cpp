@@ -41,6 +41,12 @@ void round_weight(const Context& context, const Tensor& from, const HeldWeight& 
   context.write(to.channel_scales, std::vector(to.channel_scales.size(), inverse));
 }
 
+// Nothing writes a weight during a pass, which Transformer starts by ending any overlap.
+HeldWeight as_invariant(HeldWeight weight) {
+  weight.dense.is_invariant = weight.sparse.is_invariant = weight.packed.is_invariant = true;
+  return weight;
+}
+
 }  // namespace
 
 void HeldWeight::set(const Context& context, const Tensor& value) const {
@@ -134,7 +140,7 @@ const HeldWeight& InferenceWeights::hold(std::string name, const Parameter& sour
   } else {
     weight.dense = {context_->empty(element, source.extents), {}, inverse_scale};
   }
-  return weights.emplace_back(std::move(weight));
+  return weights.emplace_back(as_invariant(std::move(weight)));
 }
 
 const HeldWeight& InferenceWeights::hold_rounded(std::string name, const Request& request) {
@@ -151,7 +157,7 @@ const HeldWeight& InferenceWeights::hold_rounded(std::string name, const Request
     weight.dense = {context_->empty(bf16, extents)};
   }
   if (format.has_tensor_scale()) weight.channel_scales = context_->empty(f32, {extents[0]});
-  return weights.emplace_back(std::move(weight));
+  return weights.emplace_back(as_invariant(std::move(weight)));
 }
 
 void InferenceWeights::add_scales(HeldWeight& weight, WeightScaling scaling, int groups) const {

@@ -86,9 +86,10 @@ Tensor Linear::backward(const Context& context, const Saved& saved, const Tensor
 QuantizedTensor Linear::operand(const Context& context, Use use, const Tensor& x,
                                 const Prologue& prologue, RowStatistics* statistics) const {
   if (!prologue && x.element() == weight_->format()) return {x};
-  if (x.extent(0) == 1 && weight_->has_token_kernels()) {
-    return weight_->produce_token(
-        context, [&](const Destination& to) { token_operand(context, x, prologue, to); });
+  if (weight_->has_token_kernels(x.extent(0))) {
+    return weight_->produce_tokens(context, x.extent(0), [&](const Destination& to) {
+      token_operand(context, x, prologue, to);
+    });
   }
   if (!prologue) return weight_->quantize(context, use, x);
   return weight_->produce(context, use, x.extent(0), [&](const Destination& to) {

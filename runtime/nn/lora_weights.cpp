@@ -28,11 +28,9 @@ Tensor working_value(const Context& context, Parameter& factor) {
   return factor.working_copy->get(context, Mode::training, factor.value).data;
 }
 
-Epilogue after_adding(const Tensor& update, const Epilogue& epilogue) {
-  // The epilogue's own matrices may be FP8.
-  const ops::Step& add =
-      update.element() == bf16 ? ops::built_in::addend() : ops::built_in::residual();
-  return EpilogueSteps(add, {update}) | all_steps(epilogue);
+Epilogue with_update(Epilogue epilogue, const Tensor& left, const Tensor& right) {
+  epilogue.update = {left, right};
+  return epilogue;
 }
 
 EpilogueSteps keep_diagonal_blocks(Sections sections, int rank, std::int64_t outputs) {
@@ -69,10 +67,8 @@ class AdaptedWeight final : public WrappedWeight {
                 const Epilogue& epilogue, const Destination& y,
                 const Groups& groups) const override {
     const Tensor projected = products_.project(context, x, working_value(context, *down_));
-    const Tensor update = context.empty(projected.element(), {x.rows(), up_->extents[0]});
-    linear_forward(context, {projected}, QuantizedTensor{working_value(context, *up_)}, {},
-                   into(update));
-    inner().multiply(context, mode, x, after_adding(update, epilogue), y, groups);
+    inner().multiply(context, mode, x,
+                     with_update(epilogue, projected, working_value(context, *up_)), y, groups);
     if (mode == Mode::training) projected_ = projected;
   }
 
@@ -85,10 +81,11 @@ class AdaptedWeight final : public WrappedWeight {
                            {down_->gradient_to_add_to(context), d_up, /*accumulate=*/true});
     if (!diagonal_.operands().empty()) cast(context, d_up, diagonal_, into(d_up));
 
-    const Tensor update = context.empty(d_projected.element(), {d_y.rows(), down_->extents[1]});
-    linear_input_gradient(context, {d_projected}, {working_value(context, *down_)}, {},
-                          into(update));
-    inner().backpropagate(context, x, d_y, after_adding(update, epilogue), d_x, group_ends);
+    const Tensor down = working_value(context, *down_);
+    const Tensor transposed = context.empty(down.element(), {down.extent(1), down.extent(0)});
+    transpose(context, down, transposed);
+    inner().backpropagate(context, x, d_y, with_update(epilogue, d_projected, transposed), d_x,
+                          group_ends);
   }
 
  private:

@@ -96,7 +96,7 @@ Forward<SelfAttention::Saved> SelfAttention::forward(const Context& context, Mod
 Tensor SelfAttention::decode(const Context& context, const Saved& saved, const KvCache& cache,
                              const Tensor& residual) const {
   const QuantizedTensor attended =
-      projection_.weight().produce_token(context, [&](const Destination& to) {
+      projection_.weight().produce_tokens(context, 1, [&](const Destination& to) {
         decode_attention(context, saved.qkv, heads_, saved.rope, cache.position, cache.entries, to,
                          options_);
       });

@@ -46,7 +46,7 @@ class TrainableWeight final : public LinearWeight {
   }
 
   [[nodiscard]] DType format() const override { return input_.format(); }
-  [[nodiscard]] bool has_token_kernels() const override { return false; }
+  [[nodiscard]] bool has_token_kernels(std::int64_t /*rows*/) const override { return false; }
   [[nodiscard]] bool takes_fused_copy() const override {
     return is_fp8(format()) && input_.can_fuse();
   }
@@ -64,11 +64,11 @@ class TrainableWeight final : public LinearWeight {
     return input_.produce(context, use, rows, weight_->extents[1], producer);
   }
 
-  [[nodiscard]] QuantizedTensor produce_token(const Context& context,
-                                              const Producer& producer) const override {
-    const Tensor token = context.empty(activation_, {1, weight_->extents[1]});
-    producer(into(token));
-    return quantize(context, Mode::evaluation, token);
+  [[nodiscard]] QuantizedTensor produce_tokens(const Context& context, std::int64_t rows,
+                                               const Producer& producer) const override {
+    const Tensor tokens = context.empty(activation_, {rows, weight_->extents[1]});
+    producer(into(tokens));
+    return quantize(context, Mode::evaluation, tokens);
   }
 
   void multiply(const Context& context, Mode mode, const QuantizedTensor& x,

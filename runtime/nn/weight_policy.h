@@ -20,8 +20,8 @@ class LinearWeight {
 
   // Of the products' operands.
   [[nodiscard]] virtual DType format() const = 0;
-  // Whether a single token takes the kernels of functional/token.h, which record nothing.
-  [[nodiscard]] virtual bool has_token_kernels() const = 0;
+  // Whether so many tokens take the kernels of functional/token.h, which record nothing.
+  [[nodiscard]] virtual bool has_token_kernels(std::int64_t rows) const = 0;
   // Whether attention should write the FP8 operand beside its own output.
   [[nodiscard]] virtual bool takes_fused_copy() const { return false; }
   // Whether backpropagate() reads the input.
@@ -30,13 +30,13 @@ class LinearWeight {
   [[nodiscard]] virtual int least_group_alignment() const { return ops::kGroupAlignment; }
 
   // Each gives the operand that multiply() takes: from a matrix, from the kernel that writes one,
-  // or from one of those for a single token.
+  // or from one of those of functional/token.h.
   [[nodiscard]] virtual QuantizedTensor quantize(const Context& context, Use use,
                                                  const Tensor& x) const = 0;
   [[nodiscard]] virtual QuantizedTensor produce(const Context& context, Use use, std::int64_t rows,
                                                 const Producer& producer) const = 0;
-  [[nodiscard]] virtual QuantizedTensor produce_token(const Context& context,
-                                                      const Producer& producer) const = 0;
+  [[nodiscard]] virtual QuantizedTensor produce_tokens(const Context& context, std::int64_t rows,
+                                                       const Producer& producer) const = 0;
 
   virtual void multiply(const Context& context, Mode mode, const QuantizedTensor& x,
                         const Epilogue& epilogue, const Destination& y,
@@ -57,7 +57,9 @@ class WrappedWeight : public LinearWeight {
   explicit WrappedWeight(std::shared_ptr<const LinearWeight> inner) : inner_(std::move(inner)) {}
 
   [[nodiscard]] DType format() const override { return inner_->format(); }
-  [[nodiscard]] bool has_token_kernels() const override { return inner_->has_token_kernels(); }
+  [[nodiscard]] bool has_token_kernels(std::int64_t rows) const override {
+    return inner_->has_token_kernels(rows);
+  }
   [[nodiscard]] bool takes_fused_copy() const override { return inner_->takes_fused_copy(); }
   [[nodiscard]] QuantizedTensor quantize(const Context& context, Use use,
                                          const Tensor& x) const override {
@@ -67,9 +69,9 @@ class WrappedWeight : public LinearWeight {
                                         const Producer& producer) const override {
     return inner_->produce(context, use, rows, producer);
   }
-  [[nodiscard]] QuantizedTensor produce_token(const Context& context,
-                                              const Producer& producer) const override {
-    return inner_->produce_token(context, producer);
+  [[nodiscard]] QuantizedTensor produce_tokens(const Context& context, std::int64_t rows,
+                                               const Producer& producer) const override {
+    return inner_->produce_tokens(context, rows, producer);
   }
   [[nodiscard]] const Quantizer& input_quantizer() const override {
     return inner_->input_quantizer();

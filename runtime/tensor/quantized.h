@@ -30,6 +30,8 @@ struct QuantizedTensor {
   // that may hold anything. Products leave them out, and those rows of a result are padding too.
   Tensor real_rows;
   bool is_scaled = false;  // `inverse_scale` counts even though the type is wider than FP8
+  // Internal, of a weight: no kernel has written it since the last Stream::end_overlap().
+  bool is_invariant = false;
 
   [[nodiscard]] QuantFormat format() const { return {element(), granularity, scale_type}; }
   [[nodiscard]] DType element() const { return data ? data.element() : transposed.element(); }

@@ -79,6 +79,7 @@ Scratch::Scratch(const Context& context, const autotune::Call& call, const Integ
                         context.empty(view->element, {copies_ * rows, ops::kChecksumWidth})});
     fill(buffers_.back(), copies_);
   }
+  context_.stream().end_overlap();  // since some inputs may be invariant
 }
 
 void Scratch::fill(const Buffer& buffer, int copies) const {
@@ -89,8 +90,12 @@ void Scratch::fill(const Buffer& buffer, int copies) const {
   if (!is_float(element)) {
     context_.stream().zero(all.data(), all.span_bytes());
     if (buffer.integers.empty()) return;
-    for (int copy = 0; copy < copies; ++copy)
-      context_.write(tensor(buffer.name, copy), buffer.integers);
+    const auto upload = [&](const auto& values) {
+      for (int copy = 0; copy < copies; ++copy)
+        context_.upload(tensor(buffer.name, copy), std::as_bytes(std::span(values)));
+    };
+    if (element != u16) return upload(buffer.integers);
+    upload(std::vector<std::uint16_t>(buffer.integers.begin(), buffer.integers.end()));
     return;
   }
   if (used == size_of(element)) {

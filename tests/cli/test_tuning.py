@@ -94,7 +94,7 @@ class CacheTest(CommandTest):
         self.environment["OCTILE_RECORD"] = "warmed.json"
         self.octile("warmup", "--model=run", "--precision=nvfp4")
         self.assertTrue(any("nvfp4" in problem for problem in self.problems("warmed.json")))
-        self.assert_rejects("mxfp4", "warmup", "--model=run", "--precision=fp4")
+        self.assert_rejects("unknown precision", "warmup", "--model=run", "--precision=fp4")
 
     def test_a_models_warmup_covers_experts_batches_and_long_caches(self) -> None:
         model = {"family": "qwen3_moe", "heads": 4, "kv_heads": 2, "layers": 1, "hidden": 32}

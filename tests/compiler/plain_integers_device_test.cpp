@@ -25,6 +25,24 @@ TEST_P(PlainKernels, NarrowIntegersWrapAndWiden) {
   trial_.run(context());
 }
 
+TEST_P(PlainKernels, NoBitCrossesIntoAnotherNarrowElement) {
+  for (const DType type : {u8, u16}) {
+    const Array x = random_integers(type, shape_, 0, (1 << bits_of(type)) - 1, 1);
+    const Array y = random_integers(type, {rows_, 1}, 0, (1 << bits_of(type)) - 1, 2);
+    const Value a = cast(i32, trial_.tile(x)), b = cast(i32, trial_.tile(y));
+    const auto check = [&](const char* name, auto formula) {
+      trial_.expect(labelled(name, type), cast(type, formula(a, b)), [&](int r, int c) {
+        return wrapped(formula(whole(x(r, c)), whole(y(r, 0))), type);
+      });
+    };
+    check("a rotation", [](auto p, auto q) { return p << 3 | q >> 5; });
+    check("masks", [](auto p, auto q) { return ((p << 5 & 0x60) ^ (q | 0x11)) >> 1; });
+    check("bits that come back", [](auto p, auto) { return p << 7 >> 4; });
+    check("a wide constant", [](auto p, auto) { return (p | 0x30300) >> 2; });
+  }
+  trial_.run(context());
+}
+
 TEST_P(PlainKernels, ANarrowBitcastKeepsTheBits) {
   const Array powers = random_integers(i32, shape_, -6, 8, 2);
   const Array x(f16, shape_, [&](int r, int c) { return -std::exp2(powers(r, c)); });

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "octile/ops/attention/decode.h"
 #include "octile/ops/greedy.h"
@@ -57,6 +58,43 @@ TEST_F(DecodeOpTest, TokenOperand) {
             [&](int i) { return x[i] / (1 + std::exp(-x[i])) * x[width + i]; });
     }
   }
+}
+
+TEST_F(DecodeOpTest, TokenOperandsInBlocks) {
+  constexpr int kTokens = 3, kBlocks = 11, kWidth = kBlocks * 128;
+  const std::vector<float> x = representable_floats(bf16, kTokens * 2 * kWidth, 1);
+  const std::vector<float> gain = random_floats(kWidth, 2);
+  const auto check = [&](ops::TokenOperand problem,
+                         const std::function<double(const float*, int)>& formula) {
+    problem.blocks = {k1x128};
+    std::vector<double> y, inverses(kBlocks * kTokens);
+    for (int token = 0; token < kTokens; ++token) {
+      for (int block = 0; block < kBlocks; ++block) {
+        std::vector<double> values(128);
+        for (int i = 0; i < 128; ++i) values[i] = formula(&x[token * 2 * kWidth], block * 128 + i);
+        const double inverse = inverses[block * kTokens + token] = largest_magnitude(values) / 448;
+        for (const double value : values) y.push_back(round_to_fp8(e4m3, value / inverse));
+      }
+    }
+    expect_results(problem, {{"y", y, 0.01}, {"inverses", inverses, 0.005}},
+                   [&](const Context& c, const ops::Plan& plan) -> Results {
+                     const Tensor out = c.zeros(e4m3, {kTokens, kBlocks, 128}),
+                                  scales = c.zeros(f32, {kBlocks, kTokens});
+                     const Tensor rows = make_tensor(c, bf16, {kTokens, 2 * kWidth}, x);
+                     c.run(plan, {{"x", rows.slice(1, 0, problem.activation.takes() * kWidth)},
+                                  {"gain", make_tensor(c, f32, {kWidth}, gain)},
+                                  {"epsilon", 0.0},
+                                  {"y", out},
+                                  {"y_inverse_scale", scales}});
+                     return {c.read_floats(out), c.read_floats(scales)};
+                   });
+  };
+  check({{e4m3}, kWidth}, [](const float* row, int i) { return row[i]; });
+  check({{e4m3}, kWidth, bf16, true, true}, [&](const float* row, int i) {
+    return row[i] / std::sqrt(std::inner_product(row, row + kWidth, row, 0.0) / kWidth) * gain[i];
+  });
+  check({{e4m3}, kWidth, bf16, false, false, ops::StepList::parse("gated_silu")},
+        [](const float* row, int i) { return row[i] / (1 + std::exp(-row[i])) * row[kWidth + i]; });
 }
 
 TEST_F(DecodeOpTest, GreedyChoiceTakesTheFirstOfTheHighest) {

@@ -112,6 +112,13 @@ struct Product {
         sum += 1.0 * row[k] * column[k] * (p.block_scaled ? scales[k / 128] : 1);
       values.push_back(is_fp8(p.a) && !p.block_scaled ? sum / 8 : sum);
     }
+    const int rank = p.update_rank;
+    a_update = representable_floats(bf16, m * rank, 3);
+    b_update = representable_floats(bf16, n * rank, 4, 0.2F);
+    for (int i = 0; i < m * n; ++i) {
+      for (int r = 0; r < rank; ++r)
+        values[i] += 1.0 * a_update[i / n * rank + r] * b_update[i % n * rank + r];
+    }
   }
 
   [[nodiscard]] QuantizedTensor x(const Context& on) const {
@@ -127,6 +134,11 @@ struct Product {
                 p.block_scaled ? make_tensor(on, f32, {weights, ceil_div(n, 128), 2}, block_scales)
                                : make_tensor(on, f32, {1}, {0.25F})};
   }
+  [[nodiscard]] Epilogue::Update update(const Context& on) const {
+    if (p.update_rank == 0) return {};
+    return {make_tensor(on, bf16, {m, p.update_rank}, a_update),
+            make_tensor(on, bf16, {n, p.update_rank}, b_update)};
+  }
   [[nodiscard]] Tensor group_ends(const Context& on) const {
     return ends.empty() ? Tensor() : make_integers(on, {groups}, ends);
   }
@@ -137,11 +149,14 @@ struct Product {
     const Tensor stored = p.b_transposed ? make_tensor(on, p.b, {kK, n}, transposed(b, kK))
                                          : (groups > 0 ? unstack(right.data, groups) : right.data);
     const Tensor ends = group_ends(on);
+    const Epilogue::Update factors = update(on);
     const StepArguments sides(steps, m, n / steps.list().takes(), groups);
     on.run(plan,
            sides.after({{"a", left.data},
                         {"a_inverse_scale", left.inverse_scale},
                         {"b", stored},
+                        {"a_update", factors.left},
+                        {"b_update", factors.right},
                         {"b_inverse_scale", p.block_scaled && groups == 0 ? right.inverse_scale[0]
                                                                           : right.inverse_scale},
                         {"group_ends", ends},
@@ -156,7 +171,7 @@ struct Product {
   ops::GemmProblem p;
   int m, n, groups;
   std::vector<int> ends;
-  std::vector<float> a, b, block_scales;
+  std::vector<float> a, b, block_scales, a_update, b_update;
   std::vector<double> values;
 };
 
@@ -175,6 +190,7 @@ class EpilogueTest : public OpTest {
   static void check_gemm(ops::GemmProblem p, int m, int n, const Chain& chain,
                          const std::vector<int>& ends = {}) {
     if (!target().has_fp8() && is_fp8(p.a)) GTEST_SKIP() << target().name() << " has no FP8";
+    if (!can_fuse_update(p, target())) GTEST_SKIP() << target().name() << " has no wgmma";
     const Product product(p, m, n, ends);
     const Outcome outcome = outcome_of(product, chain, 2e-3);
     if (p.m == 0) p.m = 16384, p.n = 8192, p.k = 2048;
@@ -188,7 +204,8 @@ class EpilogueTest : public OpTest {
     };
     expect_results(p, outcome.expected, run);
     const Context& older = checked_context(is_fp8(p.a) ? 89 : 80);
-    outcome.check(run(older, candidates(p, older.target()).front().build()));
+    if (can_fuse_update(p, older.target()))
+      outcome.check(run(older, candidates(p, older.target()).front().build()));
   }
 
   // As a layer would call it, whether the GEMM can run the steps or not.
@@ -199,7 +216,8 @@ class EpilogueTest : public OpTest {
     const Outcome outcome = outcome_of(product, chain, p.a == f32 ? arithmetic() : 8e-3);
     const Context& on = context();
     outcome.check(outcome.run(on, [&](const EpilogueSteps& steps, const Destination& y) {
-      linear_forward(on, product.x(on), product.weight(on), steps, y, product.group_ends(on));
+      linear_forward(on, product.x(on), product.weight(on),
+                     {.steps = steps, .update = product.update(on)}, y, product.group_ends(on));
     }));
   }
 
@@ -307,6 +325,22 @@ TEST_F(EpilogueTest, GatingsGradientInAGemm) {
   check_gemm({.a = e5m2, .b = e4m3, .promote = true, .activation = e4m3, .output = e5m2}, 70, 128,
              [](auto& e) { e.times_derivative(2); });
   check_gemm({.b_transposed = true}, 70, 128, gate_gradient);
+}
+
+TEST_F(EpilogueTest, AnUpdateComesBeforeTheSteps) {
+  check_gemm({.a = e4m3, .b = e4m3, .update_rank = 32, .output = e4m3}, 131, 2 * 384, gate);
+  check_gemm({.a = e5m2, .b = e4m3, .promote = true, .update_rank = 3, .output = e5m2}, 70, 128,
+             gate_gradient);
+  check_gemm({.a = e4m3, .b = e4m3, .block_scaled = true, .update_rank = 16}, 70, 200,
+             [](auto& e) { e.bias(); });
+  check_gemm({.b_transposed = true, .update_rank = 48}, 300, 77, [](auto&) {});
+}
+
+TEST_F(EpilogueTest, ALinearAddsAnUpdateOfAnyRank) {
+  for (const int rank : {8, 100}) {
+    check_linear({.a = e4m3, .b = e4m3, .update_rank = rank}, 5, 2 * 128, gate);
+    check_linear({.update_rank = rank}, 70, 2 * 40, gate);
+  }
 }
 
 TEST_F(EpilogueTest, GatingWithGroupsAndBlockScales) {

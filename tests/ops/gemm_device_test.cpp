@@ -254,6 +254,15 @@ TEST_F(Gemm, FewTokens) {
   check({.a = e4m3, .b = e4m3, .output = f32}, {1, 200, 3002}, {kDecoding});
 }
 
+TEST_F(Gemm, InvariantWeightsStartEarly) {
+  // With fewer steps than stages and with more, and with several work tiles for a program.
+  for (const Size size : {Size{1, 77, 300}, {20, on_gpu() ? 9000 : 300, 4000}}) {
+    check({.a = e4m3, .b = e4m3, .b_invariant = true, .epilogue = parse("residual")}, size,
+          {{16, 4096, 4096}});
+  }
+  check({.b_sparse = true, .b_invariant = true}, {3, 200, 3000}, {{16, 4096, 4096}});
+}
+
 TEST_F(Gemm, SparseFp8) {
   check({.a = e4m3, .b = e4m3, .b_sparse = true},
         on_gpu() ? Size{1100, 2201, 901} : Size{270, 301, 901}, {kLarge});

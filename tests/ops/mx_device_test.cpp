@@ -237,7 +237,7 @@ class PackedCase {
         rows_(n * std::max(p_.groups, 1)),
         a_(representable_floats(bf16, std::size_t{1} * m * k, 1)) {
     std::vector<float> weight = random_floats(std::size_t{1} * rows_ * k, 2);
-    // Some of E4M3's scales are then subnormal.
+    // Some of E4M3's scales are then subnormal, or zero.
     for (int i = 0; i < weight.size(); ++i)
       weight[i] = std::ldexp(weight[i], -(i / k % 18) - i / 16 % 3);
     b_ = reference(weight, k, p_.b_packed.name, {1, p_.b_packed.block});

@@ -56,6 +56,7 @@ class CudaStream final : public Stream {
                                                   dependent_launch_ && follows_kernel_);
     follows_kernel_ = true;
   }
+  void end_overlap() override { follows_kernel_ = false; }
   void zero(void* device, std::size_t bytes) override {
     if (bytes == 0) return;
     enqueue("clearing GPU memory", &Api::cuMemsetD8Async, address_of(device), 0, bytes);

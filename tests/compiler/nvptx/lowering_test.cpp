@@ -1,4 +1,4 @@
-// What LLVM must not make of a kernel.
+// What the PTX of a kernel must keep.
 #include <gmock/gmock.h>
 
 #include "octile/compiler/ir/functions.h"
@@ -17,6 +17,17 @@ TEST(Lowering, ADivisionLeavesALaterTestOfItsDivisorInPlace) {
   y.store({0}, k.program_id(0) % count);
   k.when(count == 0, [&] { y.store({1}, k.constant(987654)); });
   EXPECT_THAT(compile(k.finish(), Target::gpu(90)).ptx, testing::HasSubstr("987654"));
+}
+
+TEST(Lowering, OnlyHintsAndInvariantLoadsOvertakeTheKernelBefore) {
+  Builder k("early");
+  const Global row = k.input("row", i32, {1}), x = k.input("x", f32, {dynamic, 128});
+  const Index at = {row.invariant().load({0}), 0};
+  x.prefetch(at, {1, 128});
+  k.output("y", f32, {128}).store({0}, x.load(at, {1, 128}));
+  EXPECT_THAT(compile(k.finish(), Target::gpu(90)).ptx,
+              testing::ContainsRegex(
+                  R"(ld\.global.*prefetch\.global\.L2.*griddepcontrol\.wait.*ld\.global)"));
 }
 
 }  // namespace

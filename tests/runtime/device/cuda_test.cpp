@@ -10,6 +10,7 @@
 #include "octile/runtime/device/foreign_stream.h"
 #include "octile/runtime/device/open.h"
 #include "octile/runtime/memory/runtime.h"
+#include "octile/runtime/models/inference_gpt.h"
 #include "tests/fake_driver/fake_driver.h"
 #include "tests/support/increment_kernel.h"
 #include "tests/support/rejects.h"
@@ -120,6 +121,22 @@ TEST_F(CudaTest, OnlyAHopperKernelThatFollowsAKernelOverlapsIt) {
     runtime.stream().capture([&] { EXPECT_FALSE(overlaps()); })->replay();
     EXPECT_FALSE(overlaps());
   }
+}
+
+// Its GEMMs read their weights without waiting.
+TEST_F(CudaTest, AModelsPassOverlapsNoKernelThatMayHaveWrittenAWeight) {
+  const Runtime runtime(open("cuda"));
+  const Context& context = runtime.context();
+  const InferenceGpt model(
+      context,
+      {.vocabulary = 64, .positions = 16, .width = 64, .heads = 1, .layers = 1, .hidden = 64},
+      {Precision::bf16});
+  const Tensor x = context.zeros(f32, {8}), tokens = context.zeros(i32, {1, 4});
+  context.run(increment_kernel(), {{"x", x}, {"step", 1.0}});
+  const std::size_t first = driver.launches.size();
+  std::ignore = model.next_logits(context, tokens);
+  EXPECT_FALSE(driver.launches.at(first).overlaps);
+  EXPECT_TRUE(driver.launches.at(first + 1).overlaps);
 }
 
 TEST_F(CudaTest, ABorrowedStreamIsItsOwnersAndNeverOverlapsTheOwnersWork) {
