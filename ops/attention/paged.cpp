@@ -157,7 +157,7 @@ Kernel attention_kernel(const PagedAttention& p, const PagedConfig& config, cons
   const Value first_token = tile_starts.load({index});
   const Value tokens = tile_starts.load({index + 1}) - first_token;
   // Ahead of the pipeline, since this need not wait for the kernel before.
-  const PagedTile own = [&] {
+  PagedTile own = [&] {
     const Value position = positions.load({first_token});
     const Value begin =
         maximum(mask.keys({}, position).begin.value_or(k.constant(0)), 0) / config.keys;
