@@ -125,10 +125,9 @@ class Convert final : public Command {
     }
     if (transformers_misreads(model, options)) {
       model.notices.emplace_back(
-          "transformers 5.17 reads a 4-bit model's experts only if all of them are in MXFP4, and "
-          "so "
-          "runs this folder wrongly; for that library, give --precision mxfp4 and keep no expert "
-          "in BF16");
+          "transformers 5.17 reads a 4-bit model's experts only if all of them are in MXFP4, "
+          "and so runs this folder wrongly; for that library, give --precision mxfp4 and keep "
+          "no expert in BF16");
     }
     const Runtime runtime(open_quietly(common));
     StepTable table(runtime.device(), model, std::ssize(options.tokens), common.json);

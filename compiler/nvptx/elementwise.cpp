@@ -154,6 +154,15 @@ Tile lower_elementwise(Function function, const std::vector<Tile>& operands, DTy
   return tile;
 }
 
+// A shift, and not the word's upper half: where ptxas 13.0 finds late that the word is constant, it
+// converts a stray number in place of that half.
+Reg widen_fp8_pair(DType type, Reg word, int pair) {
+  return word.emitter().compute(
+      fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h0; }}",
+                  name_of(type)),
+      Kind::word, {word >> pair * 16});
+}
+
 Reg widen(DType type, const Element& element) {
   Emitter& e = element.reg.emitter();
   const auto half = [&](Reg pair, int lane) {
@@ -171,13 +180,7 @@ Reg widen(DType type, const Element& element) {
   if (type == bf16) {
     return e.bitcast(element.lane == 0 ? element.reg << 16 : element.reg & 0xffff0000, Kind::real);
   }
-  // A shift, and not the word's upper half: where ptxas 13.0 finds late that the word is constant,
-  // it converts a stray number in place of that half.
-  const Reg pair = e.compute(
-      fmt::format("{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h0; }}",
-                  name_of(type)),
-      Kind::word, {element.reg >> element.lane / 2 * 16});
-  return half(pair, element.lane % 2);
+  return half(widen_fp8_pair(type, element.reg, element.lane / 2), element.lane % 2);
 }
 
 Reg combine(Combiner combiner, DType type, Reg a, Reg b) {

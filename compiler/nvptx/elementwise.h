@@ -13,6 +13,8 @@ Tile lower_elementwise(ir::Function function, const std::vector<Tile>& operands,
 // The element of a collapsed operand that goes with the register at `offset`.
 const Element& element_at(const Tile& operand, Coordinate offset);
 
+// A word's first or second pair of FP8 elements, as a word of F16.
+Reg widen_fp8_pair(DType type, Reg word, int pair);
 // A narrow float as an f32, or a narrow integer as an i32. Any other stays as it is.
 Reg widen(DType type, const Element& element);
 

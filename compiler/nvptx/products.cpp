@@ -41,12 +41,8 @@ Regs block_scaled_mma_sync(DType a_type, DType b_type, const Regs& sum, const Re
       sum, {a[0], a[1], a[2], a[3], b[0], b[1], e.word(kOnes)});
 }
 
-// A word's two pairs of FP8 elements, each as a word of F16.
 Regs widen_pairs(DType type, Reg word) {
-  const std::string convert = fmt::format(
-      "{{ .reg .b16 h0, h1; mov.b32 {{h0, h1}}, $1; cvt.rn.f16x2.{}x2 $0, h0; }}", name_of(type));
-  return {word.emitter().compute(convert, Kind::word, {word}),
-          word.emitter().compute(convert, Kind::word, {word >> 16})};
+  return {widen_fp8_pair(type, word, 0), widen_fp8_pair(type, word, 1)};
 }
 
 // One 16 by 8 result, over 32 bytes of K.

@@ -9,16 +9,20 @@
 
 namespace octile {
 
-// Calibration records what they do not.
+// Calibration needs the amax, which those kernels do not record.
 bool InferenceLinear::has_token_kernels(std::int64_t rows) const {
   return rows == 1 ? !owner_->calibrating : takes_blocks() && inputs() % k1x128.columns == 0;
 }
 
 QuantizedTensor InferenceLinear::quantize(const Context& context, Use /*use*/,
                                           const Tensor& x) const {
-  Destination to =
-      takes_blocks() ? in_blocks(context, x.extent(0)) : destination(context, x.extent(0));
-  if (needs_amax() && !takes_blocks()) to.cast.scale = current_scale(context, x, format()).scale;
+  if (takes_blocks()) {
+    const Destination to = in_blocks(context, x.extent(0));
+    block_cast(context, x, to);
+    return to.tensor;
+  }
+  Destination to = destination(context, x.extent(0));
+  if (needs_amax()) to.cast.scale = current_scale(context, x, format()).scale;
   cast(context, x, to);
   return to.tensor;
 }

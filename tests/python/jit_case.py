@@ -55,6 +55,14 @@ class JitTest(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         return Path(folder.name)
 
+    def function_in_file(self, name: str, source: str, **names: Any) -> Any:
+        """Defines and jits a function in `name`.py, so that errors can give its file and line."""
+        file = self.new_folder() / f"{name}.py"
+        file.write_text(source)
+        names["tl"] = tl
+        exec(compile(source, file, "exec"), names)
+        return octile.jit(names[name])
+
     def assert_gives(
         self,
         function: Any,

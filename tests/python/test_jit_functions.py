@@ -260,37 +260,34 @@ class Epilogues(JitTest):
 
 class Refusals(JitTest):
     def test_each_names_the_file_the_line_and_the_cause(self):
-        folder = self.new_folder()
-        for number, (body, cause) in enumerate(
+        for body, cause in (
+            ("return score + tl.sum(tl.arange(0, 4))", "lacks tiles in score_mod"),
+            ("return score + tl.program_id(0)", "lacks tl.program_id in score_mod"),
+            ("for i in range(h): score *= 2", "lacks a loop that is no tl.static_range"),
+            ("while score > 1: score /= 2", "lacks `while`"),
+            ("print('score', score)", "lacks print"),
+            ("return tl.load(h.to(tl.pointer_type(tl.float32)))", "lacks pointers"),
+            ("return tl.exp(table[h])", "tensor that needs 1 more indices"),
+            ("return score + table[h, h, h]", "3 indices are too many"),
+            ("return score + table[h, score]", "an index is an integer"),
+            ("return score + table.sum()", "lacks a captured tensor's 'sum'"),
+            ("return score + doubles[h]", "lacks tensors of torch.float64"),
             (
-                ("return score + tl.sum(tl.arange(0, 4))", "lacks tiles in score_mod"),
-                ("return score + tl.program_id(0)", "lacks tl.program_id in score_mod"),
-                ("for i in range(h): score *= 2", "lacks a loop that is no tl.static_range"),
-                ("while score > 1: score /= 2", "lacks `while`"),
-                ("print('score', score)", "lacks print"),
-                ("return tl.load(h.to(tl.pointer_type(tl.float32)))", "lacks pointers"),
-                ("return tl.exp(table[h])", "tensor that needs 1 more indices"),
-                ("return score + table[h, h, h]", "3 indices are too many"),
-                ("return score + table[h, score]", "an index is an integer"),
-                ("return score + table.sum()", "lacks a captured tensor's 'sum'"),
-                ("return score + doubles[h]", "lacks tensors of torch.float64"),
-                (
-                    "return (score.to(tl.int32, bitcast=True) | 1).to(tl.float32, bitcast=True)",
-                    "lacks the derivative of a bitcast",
-                ),
-                ("return score > 0", "score_mod returns a number, not int1"),
-            )
+                "return (score.to(tl.int32, bitcast=True) | 1).to(tl.float32, bitcast=True)",
+                "lacks the derivative of a bitcast",
+            ),
+            ("return score > 0", "score_mod returns a number, not int1"),
         ):
-            file = folder / f"function{number}.py"
-            file.write_text(f"def function(score, b, h, q_idx, kv_idx):\n    {body}\n")
-            names = {"tl": tl, "table": reals(2, 2), "doubles": reals(2).double()}
-            exec(compile(file.read_text(), file, "exec"), names)
-            place = f"{file.name}:{1 if 'returns' in cause else 2}: "
+            source = f"def function(score, b, h, q_idx, kv_idx):\n    {body}\n"
+            names = {"table": reals(2, 2), "doubles": reals(2).double()}
+            place = f"function.py:{1 if 'returns' in cause else 2}: "
             with (
                 self.subTest(body),
                 self.assertRaisesRegex(octile.CompilationError, f"{place}.*{cause}"),
             ):
-                flex_attention(*heads(1, 1, 4, 8), octile.jit(names["function"]))
+                flex_attention(
+                    *heads(1, 1, 4, 8), self.function_in_file("function", source, **names)
+                )
 
 
 class AheadOfTime(JitTest):

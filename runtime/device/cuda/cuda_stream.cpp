@@ -163,8 +163,8 @@ class CudaStream final : public Stream {
   bool dependent_launch_;
   bool follows_kernel_ = false;  // only a kernel can be overlapped
   bool capturing_ = false;
-  std::list<std::string>
-      staged_;  // unlike a deque it starts with no memory, and each call from Python makes a stream
+  // Unlike a deque, an empty list takes no memory, and each call from Python makes a stream.
+  std::list<std::string> staged_;
   std::size_t staged_bytes_ = 0;
 };
 
