@@ -7,14 +7,17 @@ Speed is relative to the fastest peer. Peers need PyTorch and `transformers`, an
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 from command import Table, make_parser, run_octile
 
 COLUMNS = {"lengths": "", "side": "", "tokens_per_s": ".1f", "speed": ".2f"}
 HEAD_SIZE = 128
+LENGTHS = ["equal", "mixed"]
 VOCABULARIES = {"cuda": 128256, "cpu": 256}  # as in `octile bench batch`
 
 Requests = list[tuple[list[int], int]]  # a prompt, and how many tokens follow it
@@ -26,8 +29,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=VOCABULARIES, default="cuda")
     peers = ["static", "continuous"]
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--lengths", nargs="+", choices=LENGTHS, default=LENGTHS)
     parser.add_argument(
-        "--batches", nargs="+", type=int, default=[128, 256], help="to try, for static batching"
+        "--batches", nargs="+", type=int, default=[128, 1000], help="to try, for static batching"
     )
     parser.add_argument(
         "--attention", default="sdpa", help="the peers' attn_implementation; try flash_attention_3"
@@ -39,6 +43,8 @@ def make_peer(shape: str, device: str, attention: str) -> Any:
     import torch
     from transformers import AutoModelForCausalLM, LlamaConfig
 
+    # cuDNN would compile a plan for each length of the KV cache.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     width, hidden, layers = map(int, shape.split("x"))
     heads = width // HEAD_SIZE
     config = LlamaConfig(
@@ -69,6 +75,40 @@ def in_static_batches(model: Any, requests: Requests, batch: int) -> None:
         model.generate(ids, attention_mask=mask, max_new_tokens=max(counts)).tolist()
 
 
+@contextmanager
+def torch_flash_attention(model: Any) -> Iterator[None]:
+    """Continuous batching needs FlashAttention to be fast, and PyTorch has a copy of version 2."""
+    import torch
+    from transformers.integrations import flash_paged
+
+    def varlen(*arguments: Any, softmax_scale: float, causal: bool, **_: Any) -> Any:
+        flash = torch.ops.aten._flash_attention_forward
+        return flash(*arguments, 0.0, causal, False, scale=softmax_scale)[0]
+
+    with (
+        patch.object(flash_paged, "lazy_import_paged_flash_attention", lambda _: (varlen, None)),
+        patch.object(model.config, "_attn_implementation_internal", "paged|flash_attention_2"),
+    ):
+        yield
+
+
+@contextmanager
+def batching_manager(model: Any, attention: str, **options: Any) -> Iterator[Any]:
+    from transformers import ContinuousBatchingConfig
+
+    with ExitStack() as stack:
+        if model.device.type == "cpu":  # where its cache would take most of the memory
+            options |= {"num_blocks": 16, "max_batch_tokens": 256}
+        elif attention == "sdpa":
+            stack.enter_context(torch_flash_attention(model))
+            options["max_blocks_per_request"] = 0  # that copy cannot read a page table
+        config = ContinuousBatchingConfig(**options)
+        yield stack.enter_context(
+            model.continuous_batching_context_manager(continuous_batching_config=config)
+        )
+    model.set_attn_implementation(attention)
+
+
 def continuously(manager: Any, requests: Requests) -> None:
     for prompt, count in requests:
         manager.add_request(prompt, max_new_tokens=count)
@@ -91,7 +131,6 @@ def tokens_per_s(generate: Callable[[Requests], None], requests: Requests) -> fl
 def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespace) -> Any:
     """Yields a name and a rate for each."""
     import torch
-    from transformers import ContinuousBatchingConfig
 
     vocabulary = model.config.vocab_size
     requests = [(torch.randint(1, vocabulary, (n,)).tolist(), count) for n, count in lengths]
@@ -103,14 +142,8 @@ def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespa
             continue
     if "continuous" in arguments.peers:
         torch.cuda.empty_cache()
-        # On the CPU its cache would take most of the memory.
-        limits = {} if arguments.device == "cuda" else {"num_blocks": 16, "max_batch_tokens": 256}
-        config = ContinuousBatchingConfig(**limits)
-        with model.continuous_batching_context_manager(
-            continuous_batching_config=config
-        ) as manager:
+        with batching_manager(model, arguments.attention) as manager:
             yield "continuous", tokens_per_s(partial(continuously, manager), requests)
-        model.set_attn_implementation(arguments.attention)
 
 
 def main() -> None:
@@ -121,7 +154,7 @@ def main() -> None:
     *rows, _ = run_octile(arguments.octile, "bench", "batch", *flags)
     model = arguments.peers and make_peer(rows[0]["shape"], arguments.device, arguments.attention)
     table = Table(COLUMNS, arguments.json)
-    for kind in "equal", "mixed":
+    for kind in arguments.lengths:
         ours = [row for row in rows if kind in row["variant"]]
         sides = {row["variant"].rpartition(",")[0]: row["tokens_per_s"] for row in ours}
         # A peer can take many minutes, and the table waits for all of them.
