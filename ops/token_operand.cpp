@@ -90,10 +90,11 @@ TokenOutput::TokenOutput(const Global& y, bool own_scale) : y_(y) {
     given_scale_ = y.builder().input("y_scale", f32, {1}).load({0});
 }
 
-void TokenOutput::store(const Index& at, Value values) const {
+void TokenOutput::store(const Index& at, Value values, const std::optional<Value>& bound) const {
   if (!is_fp8(y_.element())) return y_.store(at, cast(y_.element(), values));
   Builder& k = y_.builder();
-  const Value scale = given_scale_ ? *given_scale_ : scale_to_fill(y_.element(), max(abs(values)));
+  const Value scale =
+      given_scale_ ? *given_scale_ : scale_to_fill(y_.element(), bound ? *bound : max(abs(values)));
   y_.store(at, cast(y_.element(), values * scale));
   const Global inverse_scale = k.output("y_inverse_scale", f32, {1});
   k.when(k.program_id(0) == 0, [&] { inverse_scale.store({0}, 1.0F / scale); });

@@ -13,7 +13,7 @@ namespace octile::ops {
 // `y_inverse_scale`, both f32 [1], and records nothing.
 struct TokenFormat {
   DType output = bf16;
-  // Scales from the token's own amax instead. One program must then hold the whole of it.
+  // Scales from the token's own amax instead, or from a bound on it.
   bool own_scale = false;
 
   void fields(auto&& f) { f("output", output), f("own_scale", own_scale); }
@@ -24,8 +24,10 @@ class TokenOutput {
  public:
   TokenOutput(const ir::Global& y, bool own_scale);
 
-  // `values` is f32, and zero outside `y`.
-  void store(const ir::Index& at, ir::Value values) const;
+  // `values` is f32, and zero outside `y`. For its own scale, it must be the whole token, unless
+  // `bound` is at least the token's amax.
+  void store(const ir::Index& at, ir::Value values,
+             const std::optional<ir::Value>& bound = {}) const;
 
  private:
   ir::Global y_;

@@ -183,6 +183,13 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
   sums.store({split, head, 0}, all.sums);
   statistics.store({split, head, 0}, all.row_max);
   statistics.store({split, head, 1}, all.row_sum);
+  // The result is a weighted mean of the splits' own, so the largest of those bounds its amax, and
+  // no program of the join needs the other heads.
+  if (p.own_scale) {
+    const Value amax = max(abs(all.sums)) * reciprocal(all.row_sum);
+    k.output("amaxes", f32, {config.splits * p.heads})
+        .store({split * p.heads + head}, select(all.row_sum == 0, 0.0F, amax));
+  }
   k.when((split | head % p.group) == 0, [&] {
     cache.store({position, key_column}, cast(p.element, key));
     cache.store({position, value_column}, cast(p.element, value));
@@ -200,6 +207,9 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   k.grid(p.heads / heads_at_once);
 
   const Value head = k.program_id(0) * heads_at_once;
+  std::optional<Value> bound;
+  if (const int count = splits * p.heads; p.own_scale)
+    bound = k.input("amaxes", f32, {count}).load({0}, {1, count});
   std::vector<PartialSoftmax> parts;
   parts.reserve(splits);
   for (int split = 0; split < splits; ++split) {
@@ -210,8 +220,9 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   const PartialSoftmax all = std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                                              std::mem_fn(&PartialSoftmax::with));
   const Value result = all.sums * reciprocal(all.row_sum);
+  if (bound) bound = max(*bound);
   // Only a caller's function can hide every key.
-  y.store({head, 0}, p.mask || p.score ? select(all.row_sum == 0, 0.0F, result) : result);
+  y.store({head, 0}, p.mask || p.score ? select(all.row_sum == 0, 0.0F, result) : result, bound);
   return k.finish();
 }
 
@@ -224,9 +235,11 @@ Plan decode_plan(const AttentionDecode& p, const Target& target) {
   const auto workspace = [&](const char* name, int columns) {
     return fixed_workspace(name, f32, {config.splits, p.heads, columns});
   };
-  return {{split_kernel(p, config),
-           join_kernel(p, config.splits, p.own_scale || target.is_cpu() ? p.heads : 1)},
-          {workspace("sums", p.head_size), workspace("statistics", 2)}};
+  Plan plan{{split_kernel(p, config), join_kernel(p, config.splits, target.is_cpu() ? p.heads : 1)},
+            {workspace("sums", p.head_size), workspace("statistics", 2)}};
+  if (p.own_scale)
+    plan.workspaces.push_back(fixed_workspace("amaxes", f32, {config.splits * p.heads}));
+  return plan;
 }
 
 }  // namespace

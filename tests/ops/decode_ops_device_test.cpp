@@ -172,6 +172,8 @@ TEST_F(DecodeOpTest, AttentionReadsTheCacheAndExtendsIt) {
       const DecodeReference r(p, position);
       std::vector<Expectation> expected = as_stored(r.y, p);
       expected[0].tolerance = std::max(2 * expected[0].tolerance, 1e-4);
+      // Its own scale may follow from a bound, so only the product with it is known.
+      if (p.own_scale) expected = {{"y", r.y, 0.04}, {"whether it is near the top", {1}}};
       expected.push_back({"cache", r.after, rounding_error(p.element)});
       expect_results(p, expected, [&](const Context& c, const ops::Plan& plan) -> Results {
         const Tensor cache = make_tensor(c, p.element, {position + 2, r.row}, r.before);
@@ -185,7 +187,12 @@ TEST_F(DecodeOpTest, AttentionReadsTheCacheAndExtendsIt) {
                    {"position", make_integers(c, {1}, {position})},
                    {"cache", cache}},
                   out));
-        return {c.read_floats(y), c.read_floats(out.tensor.inverse_scale), c.read_floats(cache)};
+        std::vector<float> values = c.read_floats(y),
+                           inverse = c.read_floats(out.tensor.inverse_scale);
+        if (!p.own_scale) return {values, inverse, c.read_floats(cache)};
+        const float is_near_top = std::ranges::max(values) >= 448 / 16 ? 1 : 0;
+        for (float& value : values) value *= inverse[0];
+        return {values, {is_near_top}, c.read_floats(cache)};
       });
     }
   }
