@@ -81,6 +81,7 @@ class Pipeline {
     int prefetch_distance = 0;             // as in Feed
     int head_start = 0;                    // its name in release 0.1
     std::optional<ir::Value> half_stride;  // as in Feed
+    bool may_be_one_row = false;           // as in Feed
   };
   using EachWorkTile = std::function<void(const std::function<void(const WorkTile&)>&)>;
   using EachJob = EachWorkTile;  // its name in release 0.1
@@ -98,7 +99,8 @@ class Pipeline {
         return at(*current_, step);
       };
       feeds.push_back({source.tensor, source.tile, origin, source.multicast,
-                       source.prefetch_distance, source.head_start, source.half_stride});
+                       source.prefetch_distance, source.head_start, source.half_stride,
+                       source.may_be_one_row});
     }
     return core_.stream(name, cadence, stages, std::move(feeds));
   }

@@ -9,6 +9,12 @@ namespace octile::schedule {
 
 using namespace ir;
 
+namespace {
+
+Value has_one_row(const Feed& feed) { return feed.tensor.extent(0) == 1; }
+
+}  // namespace
+
 Ring::Ring(Builder& k, const std::string& name, StageBuffers buffers, int readers, int slots)
     : k_(k),
       buffers_(std::move(buffers)),
@@ -41,24 +47,48 @@ void Ring::wait_until_empty() const {
   k_.wait(empty_[select(wraps, earlier + slots_, earlier)], next_->parity ^ cast(i32, wraps));
 }
 
-void Ring::expect(Value slot) const {
+void Ring::with_destinations(
+    Value slot, const std::function<void(const std::vector<SharedTile>&)>& body) const {
+  const std::vector<SharedTile> whole = tiles_of(slot);
+  if (!one_row_feed_) return body(whole);
+  std::vector<SharedTile> trimmed = whole;
+  trimmed[*one_row_feed_] = whole[*one_row_feed_].rows(0, 1);
+  k_.when(
+      has_one_row(buffers_.feeds()[*one_row_feed_]), [&] { body(trimmed); }, [&] { body(whole); });
+}
+
+void Ring::zero_one_row_feed() const {
+  if (!one_row_feed_) return;
+  const Feed& feed = buffers_.feeds()[*one_row_feed_];
+  k_.when(has_one_row(feed), [&] {
+    k_.loop(0, buffers_.stages(), 1, [&](Value stage) {
+      buffers_.tiles(stage)[*one_row_feed_].store(k_.full({feed.tensor.element(), feed.tile}, 0));
+    });
+    k_.fence_async();
+    k_.sync();
+  });
+}
+
+void Ring::expect(Value slot, const std::vector<SharedTile>& tiles) const {
   int bytes = 0;
-  for (const SharedTile& tile : tiles_of(slot)) bytes += tile.bytes();
+  for (const SharedTile& tile : tiles) bytes += tile.bytes();
   k_.arrive(full_[slot], bytes);
 }
 
-void Ring::load(std::size_t feed, Value slot, Value step) const {
+void Ring::load(std::size_t feed, const SharedTile& tile, Value slot, Value step) const {
   const Feed& from = buffers_.feeds()[feed];
-  for (const auto& [at, tile] : own_share(from, tiles_of(slot)[feed], step)) {
-    k_.bulk_load(from.tensor, at, tile, full_[slot], from.multicast && sharers_ > 1);
+  for (const auto& [at, part] : own_share(from, tile, step)) {
+    k_.bulk_load(from.tensor, at, part, full_[slot], from.multicast && sharers_ > 1);
   }
 }
 
 void Ring::fill(Value step, Value steps) {
   const Value slot = next_->slot.get();
   wait_until_empty();
-  expect(slot);
-  for (std::size_t feed = 0; feed < buffers_.feeds().size(); ++feed) load(feed, slot, step);
+  with_destinations(slot, [&](const std::vector<SharedTile>& tiles) {
+    expect(slot, tiles);
+    for (std::size_t feed = 0; feed < tiles.size(); ++feed) load(feed, tiles[feed], slot, step);
+  });
   // Memory would fall idle while the prefetched steps are read from L2, so as much again follows
   // it. A prefetch past the tensor's end is very slow.
   if (const int ahead = prefetch_distance(); ahead > 0) {
@@ -72,15 +102,23 @@ bool Ring::has_invariant_feed() const {
 }
 
 Value Ring::fill_early(Value steps) {
+  const std::vector<Feed>& feeds = buffers_.feeds();
+  if (const auto found = std::ranges::find_if(feeds, &Feed::may_be_one_row); found != feeds.end())
+    one_row_feed_ = found - feeds.begin();
   const Value count = minimum(steps, buffers_.stages());
-  for (const bool invariant : {true, false}) {
+  const auto load_feeds = [&](bool invariant) {
     k_.loop(0, count, 1, [&](Value step) {
-      if (invariant) expect(step);
-      for (std::size_t feed = 0; feed < buffers_.feeds().size(); ++feed) {
-        if (buffers_.feeds()[feed].tensor.is_invariant() == invariant) load(feed, step, step);
-      }
+      with_destinations(step, [&](const std::vector<SharedTile>& tiles) {
+        if (invariant) expect(step, tiles);
+        for (std::size_t feed = 0; feed < feeds.size(); ++feed) {
+          if (feeds[feed].tensor.is_invariant() == invariant) load(feed, tiles[feed], step, step);
+        }
+      });
     });
-  }
+  };
+  load_feeds(/*invariant=*/true);
+  zero_one_row_feed();
+  load_feeds(/*invariant=*/false);
   skip(count);
   return count;
 }

@@ -40,8 +40,12 @@ class Ring final : public Stream {
   void advance(const Cursor& cursor) const;
   [[nodiscard]] std::vector<ir::SharedTile> tiles_of(ir::Value slot) const;
   void wait_until_empty() const;
-  void expect(ir::Value slot) const;
-  void load(std::size_t feed, ir::Value slot, ir::Value step) const;
+  // Runs `body` with the parts of the slot's tiles that TMA must fill.
+  void with_destinations(ir::Value slot,
+                         const std::function<void(const std::vector<ir::SharedTile>&)>& body) const;
+  void expect(ir::Value slot, const std::vector<ir::SharedTile>& tiles) const;
+  void load(std::size_t feed, const ir::SharedTile& tile, ir::Value slot, ir::Value step) const;
+  void zero_one_row_feed() const;
   void prefetch(ir::Value step) const;
   [[nodiscard]] std::vector<Feed::Box> own_share(const Feed& feed, const ir::SharedTile& tile,
                                                  ir::Value step) const;
@@ -52,6 +56,7 @@ class Ring final : public Stream {
   int sharers_;  // the programs whose producers write into each stage
   ir::Barriers full_, empty_;
   std::optional<Cursor> next_, oldest_;
+  std::optional<std::size_t> one_row_feed_;  // from fill_early() on
 };
 
 }  // namespace octile::schedule

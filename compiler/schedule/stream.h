@@ -22,6 +22,10 @@ struct Feed {
   int head_start = 0;  // its name in release 0.1; the larger of the two counts
   // If given, the tile's lower half starts so many of the tensor's rows after its upper half.
   std::optional<ir::Value> half_stride;
+  // Internal: a hint that the matrix often has one row, for a whole tile that starts at row 0
+  // beside an invariant feed. TMA is slow at filling in the zeros below it, so they are then
+  // written once.
+  bool may_be_one_row = false;
 
   // One copy into a tile.
   struct Box {

@@ -40,12 +40,12 @@ class Epilogue {
     // `product` has a chunk of each part.
     void apply(Tiles product, const Site& site) const;
     // For a caller that applies the operands' scale itself, if they have a common one.
-    [[nodiscard]] std::optional<ir::Value> take_scale() { return std::exchange(scale_, {}); }
+    [[nodiscard]] std::optional<ir::Value> take_scale();
     void finish() const { output_.finish(); }
 
    private:
     const Epilogue& epilogue_;
-    std::optional<ir::Value> scale_;  // if it is the same for every chunk
+    std::vector<ir::Value> scales_;  // that are the same for every chunk
     Output::Run output_;
   };
 
@@ -63,7 +63,7 @@ class Epilogue {
   };
 
   static std::optional<TensorScales> declare_scales(ir::Builder& k, const GemmProblem& problem);
-  [[nodiscard]] std::optional<ir::Value> common_scale() const;
+  [[nodiscard]] std::vector<ir::Value> common_scales() const;
   [[nodiscard]] ir::Value group_scale(ir::Value group) const;
   [[nodiscard]] StepPlace place_of(const Site& site) const;
 

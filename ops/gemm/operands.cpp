@@ -93,6 +93,7 @@ std::vector<Source> Operands::sources() const {
   Source b =
       source(streamed(b_), of_b, tile_k / terms_per_entry, p_.b_transposed, p_.groups_rows());
   a.multicast = of_a.is_shared, b.multicast = of_b.is_shared;
+  a.may_be_one_row = p_.b_invariant && config_.swap.is_needed;
   b.prefetch_distance = config_.prefetch_distance;
   const auto [left, right] = config_.swap(a, in_parts(b));
   std::vector<Source> sources = {left, right};

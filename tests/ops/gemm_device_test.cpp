@@ -256,11 +256,17 @@ TEST_F(Gemm, FewTokens) {
 
 TEST_F(Gemm, InvariantWeightsStartEarly) {
   // With fewer steps than stages and with more, and with several work tiles for a program.
-  for (const Size size : {Size{1, 77, 300}, {20, on_gpu() ? 9000 : 300, 4000}}) {
+  for (const Size size :
+       {Size{1, 77, 300}, {1, on_gpu() ? 9000 : 200, 4000}, {20, on_gpu() ? 9000 : 300, 4000}}) {
     check({.a = e4m3, .b = e4m3, .b_invariant = true, .epilogue = parse("residual")}, size,
           {{16, 4096, 4096}});
   }
-  check({.b_sparse = true, .b_invariant = true}, {3, 200, 3000}, {{16, 4096, 4096}});
+  for (const int tokens : {1, 3}) {
+    check({.b_sparse = true, .b_invariant = true}, {tokens, 200, 3000}, {{16, 4096, 4096}});
+  }
+  // The rows below a single token would enter these sums.
+  check({.b_invariant = true, .epilogue = parse("column_sums")}, {1, 200, 3000},
+        {{16, 4096, 4096}});
 }
 
 TEST_F(Gemm, SparseFp8) {
