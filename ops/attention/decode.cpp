@@ -148,10 +148,24 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
       cache.prefetch({split * block.rows, column}, block);
   }
   const Value position = k.input("position", i32, {1}).load({0});
+  const Scores scores(k, p, head, position);
+  const Value begin = scores.begin() + split * block.rows, end = scores.end();
+  const int stride = config.splits * block.rows;
+  const auto is_seen_from = [&](Value first) {
+    const Value tokens = first + k.row_indices(block.rows);
+    return scores.kept(tokens < end, tokens);
+  };
+  const auto load_block = [&](Value first, Value column) {
+    return cache.masked(is_seen_from(first)).load({first, column}, block);
+  };
+  // The first block is in flight during RoPE. The next GEMMs load their weights meanwhile, which
+  // makes each trip to L2 slow.
+  const Variable keys = k.variable(load_block(begin, key_column));
+  const Variable values = k.variable(load_block(begin, value_column));
+
   const NewToken token(k, p, position);
   const Value value = token.plain(key_head + (p.heads + key_heads));
   const Value key = token.rotated(key_head + p.heads);
-  const Scores scores(k, p, head, position);
   const Value query = token.rotated(head) * scores.query_scale();
 
   // Each row of the block keeps a softmax of its own, so the loop needs no barrier. The very first
@@ -165,18 +179,20 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
   const auto so_far = [&] {
     return PartialSoftmax{row_maxes.get(), row_sums.get(), weighted.get()};
   };
-  const Value end = scores.end();
-  k.loop(scores.begin() + split * block.rows, end, config.splits * block.rows, [&](Value first) {
-    const Value tokens = first + k.row_indices(block.rows);
-    const Value is_seen = scores.kept(tokens < end, tokens);
-    const Value keys = cache.masked(is_seen).load({first, key_column}, block);
-    const Value values = cache.masked(is_seen).load({first, value_column}, block);
+  k.loop(begin, end, stride, [&](Value first) {
+    const Value products = sum(cast(f32, keys.get()) * query, 1);
     const Value exponents =
-        select(is_seen, scores.exponents(sum(cast(f32, keys) * query, 1), tokens), kHidden);
-    const PartialSoftmax next = so_far().with({exponents, k.constant(1.0F), cast(f32, values)});
+        select(is_seen_from(first), scores.exponents(products, first + k.row_indices(block.rows)),
+               kHidden);
+    const PartialSoftmax next =
+        so_far().with({exponents, k.constant(1.0F), cast(f32, values.get())});
     row_maxes.set(next.row_max);
     row_sums.set(next.row_sum);
     weighted.set(next.sums);
+    k.when(first + stride < end, [&] {
+      keys.set(load_block(first + stride, key_column));
+      values.set(load_block(first + stride, value_column));
+    });
   });
 
   const PartialSoftmax all = so_far().with_rows_joined();
