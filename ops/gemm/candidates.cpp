@@ -135,6 +135,19 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
   return !p.groups_rows() || p.group_alignment % tokens == 0;
 }
 
+// In decoding, the multiprocessors that a GEMM leaves idle load the next one's weights. Timing it
+// alone cannot show that, and would spread a short product over all of them.
+bool suits_decoding(const GemmProblem& p, const Config& config, const Target& target) {
+  if (!p.b_invariant || p.m > kDecodingTokens || p.groups > 0 || !target.has(Feature::wgmma))
+    return true;
+  if (config.swap.is_needed && config.tile.columns > kDecodingTokens) return false;
+  if (p.b_packed || p.promote) return true;  // whose arithmetic needs them all
+  constexpr int kShortBytes = 768 << 10;
+  const bool is_short = std::int64_t{kConsumerRows} * left_bytes(p, p.k) <= kShortBytes &&
+                        3 * ceil_div(p.n, kConsumerRows) >= target.multiprocessors;
+  return (config.consumers == 1 || !config.swap.is_needed) && (config.splits == 1 || !is_short);
+}
+
 bool suits_parts(const GemmProblem& p, const Config& config) {
   if (!p.epilogue.has_parts() && !config.pairs) return true;
   const int unit = config.pairs ? config.pairs.period : kNarrowestChunk;
@@ -238,7 +251,8 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target,
       for (const Multicast multicast : {Multicast::none, Multicast::b, Multicast::a}) {
         config.multicast = multicast;
         if ((target.has(Feature::clusters) || multicast == Multicast::none) &&
-            suits_operands(p, config) && suits_parts(p, config)) {
+            suits_operands(p, config) && suits_parts(p, config) &&
+            suits_decoding(p, config, target)) {
           add_chunks(p, config, target, configs);
           if (!config.ping_pong || side_input_bytes(p) == 0) continue;
           Config sharing = config;

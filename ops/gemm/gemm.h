@@ -11,7 +11,8 @@ inline constexpr int kGroupAlignment = 128;
 inline constexpr int kLeastGroupAlignment = 16;     // of a forward product
 inline constexpr int kScaleBlock = k1x128.columns;  // the interval of promotion
 inline constexpr int kPartAlignment = 128;
-inline constexpr int kFewTokens = 64;  // with which the time goes into reading `b`
+inline constexpr int kDecodingTokens = 16;  // the narrowest tile's
+inline constexpr int kFewTokens = 64;       // with which the time goes into reading `b`
 
 // c[m, n] = epilogue(a[m, k] * b[n, k]^T), for any m, n and k. Arguments:
 //   a, b                              both FP8, or of one type
@@ -103,8 +104,7 @@ struct GemmProblem {
 
 // As token_bucket, for `m`. Decoding has a bucket of its own, and with a sparse `b` narrower tiles.
 inline int gemm_token_bucket(std::int64_t tokens) {
-  constexpr int kNarrowest = 16;
-  return tokens <= kNarrowest ? kNarrowest : token_bucket(tokens);
+  return tokens <= kDecodingTokens ? kDecodingTokens : token_bucket(tokens);
 }
 
 // False if the epilogue's parts do not suit the operands. The steps from the first that has parts
