@@ -39,6 +39,10 @@ Lowering::Lowering(const ProgramScope& program, const Role* role, Threads& threa
       values_(kernel_, program.facts, program.contiguity, threads),
       hazards_(kernel_, role != nullptr ? role->body : kernel_.body,
                [this](const Operation& operation) { return owners_of(operation); }) {
+  walk(kernel_.body, [&](const Operation& operation) {
+    const Access* access = access_of(operation);
+    waits_in_loops_ |= access != nullptr && access->is_invariant;
+  });
   if (!threads.target().has(Feature::wgmma)) return;
   walk(kernel_.body, [&](const Operation& operation) {
     const auto* mma = operation.as<Mma>();
@@ -58,10 +62,22 @@ void Lowering::lower_outermost(const Region& region) {
   for (const Operation& operation : region) {
     if (!operation.as<Role>()) {
       zero_undefined_accumulators(operation);
-      if (needs_earlier_kernels(operation)) wait_for_earlier_kernels();
+      const bool waits_inside = waits_in_loops_ && operation.as<For>();
+      if (!waits_inside && needs_earlier_kernels(operation)) wait_for_earlier_kernels();
     }
     lower(operation);
   }
+}
+
+// The wait holds only inside the loop, which may never run.
+void Lowering::lower_with_wait(const Region& body) {
+  in_region(body, [&] {
+    for (const Operation& operation : body) {
+      if (needs_earlier_kernels(operation)) wait_for_earlier_kernels();
+      lower(operation);
+    }
+  });
+  has_waited_ = false;
 }
 
 // Assemblers up to 12.8 wait after every wgmma if one may read a register that nothing has written.
@@ -332,7 +348,8 @@ void Lowering::emit(const For& op) {
   e_.loop(values_.scalar(op.begin), values_.scalar(op.end), values_.scalar(op.step),
           [&](Reg index) {
             values_.define(op.index, index);
-            lower(op.body);
+            if (has_waited_ || !waits_in_loops_) return lower(op.body);
+            lower_with_wait(op.body);
           });
 }
 

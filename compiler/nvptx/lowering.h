@@ -33,6 +33,7 @@ class Lowering {
 
  private:
   void lower_outermost(const ir::Region& region);
+  void lower_with_wait(const ir::Region& body);
   void zero_undefined_accumulators(const ir::Operation& outermost);
   void wait_for_earlier_kernels();
   void in_region(const ir::Region& region, const Emitter::Body& body);
@@ -114,8 +115,10 @@ class Lowering {
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;       // those that wgmma may write
   std::set<ir::VariableId> maybe_overwritten_;  // of those, where `accumulate` is not constant
-  bool has_waited_ = false;                     // for earlier kernels
-  bool has_overlapped_work_ = false;            // tile arithmetic since the last Mma or MmaWait
+  // In a kernel that has invariant loads, the work before the first other access counts too.
+  bool waits_in_loops_ = false;
+  bool has_waited_ = false;           // for earlier kernels
+  bool has_overlapped_work_ = false;  // tile arithmetic since the last Mma or MmaWait
   const ir::Operation* operation_ = nullptr;
 };
 

@@ -130,10 +130,10 @@ std::vector<Block> accumulate_promoted(Builder& k, const MainLoop& loop, Shape b
   return blocks;
 }
 
-void add_product(Builder& k, const std::vector<Block>& blocks, const std::optional<Value>& scale,
+void add_product(Builder& k, const std::vector<Block>& blocks, const std::vector<Value>& scales,
                  const SharedTile& a, const SharedTile& b) {
   for (const Block& block : blocks) {
-    if (scale) block.sum.set(block.sum * *scale);
+    for (const Value& scale : scales) block.sum.set(block.sum * scale);
   }
   for (const auto& [row, column, sum] : blocks) {
     const Shape shape = sum.type().shape;

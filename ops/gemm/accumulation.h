@@ -52,7 +52,7 @@ std::vector<Block> accumulate_promoted(ir::Builder& k, const MainLoop& loop, ir:
 
 // Adds a further product to finished sums, once they are in its units.
 void add_product(ir::Builder& k, const std::vector<Block>& blocks,
-                 const std::optional<ir::Value>& scale, const ir::SharedTile& a,
+                 const std::vector<ir::Value>& scales, const ir::SharedTile& a,
                  const ir::SharedTile& b);
 
 }  // namespace octile::ops::gemm

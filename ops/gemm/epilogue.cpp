@@ -1,7 +1,6 @@
 #include "octile/ops/gemm/epilogue.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/ops/gemm/group_axis.h"
@@ -33,9 +32,7 @@ std::optional<Epilogue::TensorScales> Epilogue::declare_scales(Builder& k, const
 
 std::vector<Value> Epilogue::common_scales() const {
   if (!scales_ || p_.groups > 0) return {};
-  const Value a = scales_->a.load({0}), b = scales_->b.load({0});
-  // Their product would hold up the main loop until both loads return, which shows in decoding.
-  return p_.b_invariant && p_.update_rank == 0 ? std::vector{a, b} : std::vector{a * b};
+  return {scales_->a.load({0}), scales_->b.load({0})};
 }
 
 Value Epilogue::group_scale(Value group) const {
@@ -77,17 +74,11 @@ StepPlace Epilogue::place_of(const Site& site) const {
 }
 
 Epilogue::Run::Run(const Epilogue& epilogue, Shape chunk)
-    : epilogue_(epilogue), scales_(epilogue.common_scales()), output_(epilogue.output_, chunk) {}
+    : epilogue_(epilogue), output_(epilogue.output_, chunk) {}
 
-std::optional<Value> Epilogue::Run::take_scale() {
-  const std::vector<Value> taken = std::exchange(scales_, {});
-  return taken.empty() ? std::nullopt : std::optional(taken.front());
-}
-
-void Epilogue::Run::apply(Tiles product, const Site& site) const {
+void Epilogue::Run::apply(Tiles product, const std::vector<Value>& scales, const Site& site) const {
   const bool is_by_group = epilogue_.scales_ && epilogue_.p_.groups > 0;
-  for (const Value& scale :
-       is_by_group ? std::vector{epilogue_.group_scale(site.group)} : scales_) {
+  for (const Value& scale : is_by_group ? std::vector{epilogue_.group_scale(site.group)} : scales) {
     for (Value& tile : product) tile = tile * scale;
   }
   const StepPlace place = epilogue_.place_of(site);

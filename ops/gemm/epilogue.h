@@ -37,21 +37,20 @@ class Epilogue {
    public:
     Run(const Epilogue& epilogue, ir::Shape chunk);
 
-    // `product` has a chunk of each part.
-    void apply(Tiles product, const Site& site) const;
-    // For a caller that applies the operands' scale itself, if they have a common one.
-    [[nodiscard]] std::optional<ir::Value> take_scale();
+    // `product` has a chunk of each part, and is first multiplied by the `scales`.
+    void apply(Tiles product, const std::vector<ir::Value>& scales, const Site& site) const;
     void finish() const { output_.finish(); }
 
    private:
     const Epilogue& epilogue_;
-    std::vector<ir::Value> scales_;  // that are the same for every chunk
     Output::Run output_;
   };
 
   // Declares the parameters.
   Epilogue(ir::Builder& k, const GemmProblem& problem, const Parts& parts);
 
+  // Loads the operands' scales, if they are the same for every chunk.
+  [[nodiscard]] std::vector<ir::Value> common_scales() const;
   [[nodiscard]] const std::vector<SideInput>& side_inputs() const { return side_inputs_; }
   [[nodiscard]] ir::Index origin(const SideInput& input, ir::Value group, ir::Value row,
                                  ir::Value column) const;
@@ -63,7 +62,6 @@ class Epilogue {
   };
 
   static std::optional<TensorScales> declare_scales(ir::Builder& k, const GemmProblem& problem);
-  [[nodiscard]] std::vector<ir::Value> common_scales() const;
   [[nodiscard]] ir::Value group_scale(ir::Value group) const;
   [[nodiscard]] StepPlace place_of(const Site& site) const;
 

@@ -1,5 +1,6 @@
 // The one GEMM: a tile scheduler, operand feeds, an accumulation policy and an epilogue.
 #include <algorithm>
+#include <utility>
 
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/schedule/barriers.h"
@@ -78,6 +79,11 @@ void for_each_chunk(const std::vector<Block>& blocks, const Config& config,
   }
 }
 
+// Fewer multiplications for each element, after a wait for both loads.
+std::vector<Value> as_one_scale(const std::vector<Value>& scales) {
+  return scales.empty() ? scales : std::vector{scales[0] * scales[1]};
+}
+
 std::vector<Block> accumulate(Builder& k, const GemmProblem& p, const Config& config,
                               const MainLoop& loop) {
   if (p.promote) return accumulate_promoted(k, loop, config.block, config.overlapped);
@@ -114,22 +120,27 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
     const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
     TileWriter writer(k, target, consumer, config.consumers, config.staged_chunks);
     const Shape chunk = swap(config.chunk);
+    // In decoding, nothing before the main loop may wait for the kernel before, or for a load.
+    const bool defers_scales = p.b_invariant && p.update_rank == 0;
+    std::vector<Value> scales;
+    if (epilogue && !defers_scales) scales = as_one_scale(epilogue->common_scales());
     std::optional<Epilogue::Run> run;
     if (epilogue) run.emplace(*epilogue, chunk);
-    const std::optional<Value> scale = p.update_rank > 0 ? run->take_scale() : std::nullopt;
 
     each_work_tile([&](const WorkTile& work) {
       const MainLoop loop{
           share, work.steps,
           [&](Value step) { return operands.tiles(stages.acquire(), work, step, top); },
           [&] { stages.release(); }, [&] { order.pass(); }};
+      if (epilogue && defers_scales) scales = epilogue->common_scales();
       order.take();
       const std::vector<Block> blocks = accumulate(k, p, config, loop);
 
       const auto inputs = side != nullptr ? side->acquire() : std::vector<SharedTile>();
       if (p.update_rank > 0) {
         const auto factors = std::span(inputs).last(2);
-        add_product(k, blocks, scale, factors[0].rows(top, share.rows), factors[1].transposed());
+        add_product(k, blocks, std::exchange(scales, {}), factors[0].rows(top, share.rows),
+                    factors[1].transposed());
       }
       const auto [first_row, first_column] = swap(work.row, work.column);
       for_each_chunk(blocks, config, [&](int down, int across, Tiles product, PairPlace* pairs) {
@@ -142,7 +153,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
         const Site site{
             work.group, first_row + row, first_column + column, may_straddle, read, writer, pairs};
         if (swap.is_needed) product[0] = transpose(product[0]);
-        if (run) return run->apply(std::move(product), site);
+        if (run) return run->apply(std::move(product), scales, site);
         writer.store(*partials, {work.group, site.row, site.column}, product[0]);
         writer.flush();
       });
@@ -178,8 +189,9 @@ Kernel join_splits(const GemmProblem& p, int splits) {
       return side.tensor.load(side.origin(group, row, column), side.shape(tile));
     };
     TileWriter writer(k);
+    const std::vector<Value> scales = as_one_scale(epilogue.common_scales());
     const Epilogue::Run run(epilogue, tile);
-    run.apply({total}, {group, row, column, false, read, writer});
+    run.apply({total}, scales, {group, row, column, false, read, writer});
     run.finish();
   };
   if (p.skips_m) {

@@ -30,5 +30,17 @@ TEST(Lowering, OnlyHintsAndInvariantLoadsOvertakeTheKernelBefore) {
                   R"(ld\.global.*prefetch\.global\.L2.*griddepcontrol\.wait.*ld\.global)"));
 }
 
+TEST(Lowering, ALoopThatMayNeverRunDoesNotWaitForWhatFollows) {
+  Builder k("early");
+  const Global x = k.input("x", f32, {dynamic}), y = k.output("y", f32, {dynamic});
+  const Value count = k.input("count", i32, {1}).invariant().load({0});
+  k.loop(0, count, 1, [&](Value i) { y.store({i + 1}, x.load({i})); });
+  y.store({0}, x.load({0}));
+  EXPECT_THAT(
+      compile(k.finish(), Target::gpu(90)).ptx,
+      testing::ContainsRegex(
+          R"(ld\.global.*bra.*griddepcontrol\.wait.*st\.global.*griddepcontrol\.wait.*ld\.global)"));
+}
+
 }  // namespace
 }  // namespace octile::nvptx
