@@ -189,13 +189,16 @@ std::unique_ptr<InferenceGpt> tuned_model(const Context& context, const GptConfi
   return model;
 }
 
-// The first of its two runs compiles the kernels.
+// A first run, on enough of the requests that some must wait, compiles the kernels.
 BatchResult generate(const Context& context, const InferenceModel& model,
                      const infer::BatchOptions& options,
                      const std::vector<infer::Request>& requests) {
-  const auto run = [&] { infer::generate_batch(context, model, requests, options); };
-  run();
-  const double ms = milliseconds_of(run);
+  const auto run = [&](const std::vector<infer::Request>& some) {
+    infer::generate_batch(context, model, some, options);
+  };
+  const auto count = std::min<std::ptrdiff_t>(std::ssize(requests), options.sequences * 3 / 2);
+  run({requests.begin(), requests.begin() + count});
+  const double ms = milliseconds_of([&] { run(requests); });
   BatchResult result{{.ms = ms}};
   std::int64_t tokens = 0;
   for (const infer::Request& request : requests) {

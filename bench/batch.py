@@ -13,11 +13,12 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from command import Table, make_parser, run_octile
+from command import Row, Table, make_parser, run_octile
 
 COLUMNS = {"lengths": "", "side": "", "tokens_per_s": ".1f", "speed": ".2f"}
 HEAD_SIZE = 128
 LENGTHS = ["equal", "mixed"]
+CACHES = ["bf16", "fp8"]
 VOCABULARIES = {"cuda": 128256, "cpu": 256}  # as in `octile bench batch`
 
 Requests = list[tuple[list[int], int]]  # a prompt, and how many tokens follow it
@@ -30,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     peers = ["static", "continuous"]
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--lengths", nargs="+", choices=LENGTHS, default=LENGTHS)
+    parser.add_argument("--caches", nargs="+", choices=CACHES, default=CACHES, help="Octile's")
     parser.add_argument(
         "--batches", nargs="+", type=int, default=[128, 1000], help="to try, for static batching"
     )
@@ -93,15 +95,21 @@ def torch_flash_attention(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def batching_manager(model: Any, attention: str, **options: Any) -> Iterator[Any]:
+def batching_manager(model: Any, attention: str) -> Iterator[Any]:
     from transformers import ContinuousBatchingConfig
 
+    options: dict[str, Any] = {}
     with ExitStack() as stack:
         if model.device.type == "cpu":  # where its cache would take most of the memory
-            options |= {"num_blocks": 16, "max_batch_tokens": 256}
+            options = {"num_blocks": 16, "max_batch_tokens": 256}
         elif attention == "sdpa":
             stack.enter_context(torch_flash_attention(model))
-            options["max_blocks_per_request"] = 0  # that copy cannot read a page table
+            # That copy cannot read a page table, and a graph would be captured for each KV length.
+            options = {
+                "max_blocks_per_request": 0,
+                "use_cuda_graph": False,
+                "use_async_batching": True,
+            }
         config = ContinuousBatchingConfig(**options)
         yield stack.enter_context(
             model.continuous_batching_context_manager(continuous_batching_config=config)
@@ -122,7 +130,9 @@ def continuously(manager: Any, requests: Requests) -> None:
 
 def tokens_per_s(generate: Callable[[Requests], None], requests: Requests) -> float:
     # Warms up on other prompts, which leave nothing of use in a prefix cache.
-    generate([(prompt[::-1], count) for prompt, count in requests[: len(requests) // 4 + 1]])
+    generate(
+        [(prompt[::-1], min(count, 8)) for prompt, count in requests[: len(requests) // 8 + 1]]
+    )
     start = time.perf_counter()
     generate(requests)
     return sum(count for _, count in requests) / (time.perf_counter() - start)
@@ -146,16 +156,24 @@ def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespa
             yield "continuous", tokens_per_s(partial(continuously, manager), requests)
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    flags = [f"--device={arguments.device}", "--only=throughput"]
+def time_octile(arguments: argparse.Namespace, lengths: str) -> list[Row]:
+    flags = [f"--device={arguments.device}"]
     if arguments.shape:
         flags.append(f"--shape={arguments.shape}")
-    *rows, _ = run_octile(arguments.octile, "bench", "batch", *flags)
-    model = arguments.peers and make_peer(rows[0]["shape"], arguments.device, arguments.attention)
+    rows = []
+    for cache in arguments.caches:
+        only = f"--only={cache} cache, {lengths} lengths"
+        rows += run_octile(arguments.octile, "bench", "batch", *flags, only)[:-1]
+    return rows
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    rows = {kind: time_octile(arguments, kind) for kind in arguments.lengths}
+    shape = rows[arguments.lengths[0]][0]["shape"]
+    model = arguments.peers and make_peer(shape, arguments.device, arguments.attention)
     table = Table(COLUMNS, arguments.json)
-    for kind in arguments.lengths:
-        ours = [row for row in rows if kind in row["variant"]]
+    for kind, ours in rows.items():
         sides = {row["variant"].rpartition(",")[0]: row["tokens_per_s"] for row in ours}
         # A peer can take many minutes, and the table waits for all of them.
         print(f"{kind} lengths, tokens a second: {sides}", file=sys.stderr)
