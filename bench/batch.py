@@ -18,7 +18,6 @@ from command import Row, Table, make_parser, run_octile
 COLUMNS = {"lengths": "", "side": "", "tokens_per_s": ".1f", "speed": ".2f"}
 HEAD_SIZE = 128
 LENGTHS = ["equal", "mixed"]
-CACHES = ["bf16", "fp8"]
 VOCABULARIES = {"cuda": 128256, "cpu": 256}  # as in `octile bench batch`
 
 Requests = list[tuple[list[int], int]]  # a prompt, and how many tokens follow it
@@ -31,9 +30,9 @@ def parse_arguments() -> argparse.Namespace:
     peers = ["static", "continuous"]
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--lengths", nargs="+", choices=LENGTHS, default=LENGTHS)
-    parser.add_argument("--caches", nargs="+", choices=CACHES, default=CACHES, help="Octile's")
+    parser.add_argument("--cache", choices=["bf16", "fp8"], help="Octile's only type of KV cache")
     parser.add_argument(
-        "--batches", nargs="+", type=int, default=[128, 1000], help="to try, for static batching"
+        "--batches", nargs="+", type=int, default=[128, 256, 1000], help="for static batching"
     )
     parser.add_argument(
         "--attention", default="sdpa", help="the peers' attn_implementation; try flash_attention_3"
@@ -149,7 +148,7 @@ def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespa
             generate = partial(in_static_batches, model, batch=batch)
             yield f"static {batch}", tokens_per_s(generate, requests)
         except torch.OutOfMemoryError:
-            continue
+            print(f"transformers static {batch}: out of memory", file=sys.stderr)
     if "continuous" in arguments.peers:
         torch.cuda.empty_cache()
         with batching_manager(model, arguments.attention) as manager:
@@ -160,11 +159,8 @@ def time_octile(arguments: argparse.Namespace, lengths: str) -> list[Row]:
     flags = [f"--device={arguments.device}"]
     if arguments.shape:
         flags.append(f"--shape={arguments.shape}")
-    rows = []
-    for cache in arguments.caches:
-        only = f"--only={cache} cache, {lengths} lengths"
-        rows += run_octile(arguments.octile, "bench", "batch", *flags, only)[:-1]
-    return rows
+    only = f"{arguments.cache or ''} cache, {lengths} lengths"
+    return run_octile(arguments.octile, "bench", "batch", *flags, f"--only={only}")[:-1]
 
 
 def main() -> None:
