@@ -115,7 +115,8 @@ class Lowering {
   std::map<ir::VariableId, std::vector<Slot>> variables_;
   std::set<ir::VariableId> accumulators_;       // those that wgmma may write
   std::set<ir::VariableId> maybe_overwritten_;  // of those, where `accumulate` is not constant
-  // In a kernel that has invariant loads, the work before the first other access counts too.
+  // A kernel with invariant loads is tuned for latency, so it also does a loop's index arithmetic
+  // before it waits for earlier kernels.
   bool waits_in_loops_ = false;
   bool has_waited_ = false;           // for earlier kernels
   bool has_overlapped_work_ = false;  // tile arithmetic since the last Mma or MmaWait

@@ -13,6 +13,13 @@ namespace {
 
 Value has_one_row(const Feed& feed) { return feed.tensor.extent(0) == 1; }
 
+std::optional<std::size_t> find_one_row_feed(const std::vector<Feed>& feeds) {
+  const auto found = std::ranges::find_if(feeds, &Feed::may_be_one_row);
+  if (found == feeds.end()) return {};
+  require(!found->multicast && !found->half_stride, "a feed of one row must be copied whole");
+  return found - feeds.begin();
+}
+
 }  // namespace
 
 Ring::Ring(Builder& k, const std::string& name, StageBuffers buffers, int readers, int slots)
@@ -103,8 +110,7 @@ bool Ring::has_invariant_feed() const {
 
 Value Ring::fill_early(Value steps) {
   const std::vector<Feed>& feeds = buffers_.feeds();
-  if (const auto found = std::ranges::find_if(feeds, &Feed::may_be_one_row); found != feeds.end())
-    one_row_feed_ = found - feeds.begin();
+  one_row_feed_ = find_one_row_feed(feeds);
   const Value count = minimum(steps, buffers_.stages());
   const auto load_feeds = [&](bool invariant) {
     k_.loop(0, count, 1, [&](Value step) {

@@ -223,9 +223,9 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   k.grid(p.heads / heads_at_once);
 
   const Value head = k.program_id(0) * heads_at_once;
-  std::optional<Value> bound;
+  std::optional<Value> amaxes;
   if (const int count = splits * p.heads; p.own_scale)
-    bound = k.input("amaxes", f32, {count}).load({0}, {1, count});
+    amaxes = k.input("amaxes", f32, {count}).load({0}, {1, count});
   std::vector<PartialSoftmax> parts;
   parts.reserve(splits);
   for (int split = 0; split < splits; ++split) {
@@ -236,7 +236,8 @@ Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   const PartialSoftmax all = std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                                              std::mem_fn(&PartialSoftmax::with));
   const Value result = all.sums * reciprocal(all.row_sum);
-  if (bound) bound = max(*bound);
+  std::optional<Value> bound;
+  if (amaxes) bound = max(*amaxes);
   // Only a caller's function can hide every key.
   y.store({head, 0}, p.mask || p.score ? select(all.row_sum == 0, 0.0F, result) : result, bound);
   return k.finish();

@@ -136,16 +136,18 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
 }
 
 // In decoding, the multiprocessors that a GEMM leaves idle load the next one's weights. Timing it
-// alone cannot show that, and would spread a short product over all of them.
+// alone cannot show that, so tuning would prefer wide tiles, or split K to occupy them all.
 bool suits_decoding(const GemmProblem& p, const Config& config, const Target& target) {
   if (!p.b_invariant || p.m > kDecodingTokens || p.groups > 0 || !target.has(Feature::wgmma))
     return true;
   if (config.swap.is_needed && config.tile.columns > kDecodingTokens) return false;
   if (p.b_packed || p.promote) return true;  // whose arithmetic needs them all
-  constexpr int kShortBytes = 768 << 10;
-  const bool is_short = std::int64_t{kConsumerRows} * left_bytes(p, p.k) <= kShortBytes &&
-                        3 * ceil_div(p.n, kConsumerRows) >= target.multiprocessors;
-  return (config.consumers == 1 || !config.swap.is_needed) && (config.splits == 1 || !is_short);
+  // Split-K's join pays only if each tile has much to read, or too few tiles keep memory busy.
+  constexpr int kMostUnsplitBytes = 768 << 10;
+  const bool is_long = std::int64_t{kConsumerRows} * left_bytes(p, p.k) > kMostUnsplitBytes;
+  const bool has_few_tiles = 3 * ceil_div(p.n, kConsumerRows) < target.multiprocessors;
+  if (config.splits > 1 && !is_long && !has_few_tiles) return false;
+  return config.consumers == 1 || !config.swap.is_needed;
 }
 
 bool suits_parts(const GemmProblem& p, const Config& config) {

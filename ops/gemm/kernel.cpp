@@ -120,10 +120,10 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
     const OrderedBarrier order(k, consumer, config.ping_pong ? config.consumers : 1);
     TileWriter writer(k, target, consumer, config.consumers, config.staged_chunks);
     const Shape chunk = swap(config.chunk);
-    // In decoding, nothing before the main loop may wait for the kernel before, or for a load.
-    const bool defers_scales = p.b_invariant && p.update_rank == 0;
-    std::vector<Value> scales;
-    if (epilogue && !defers_scales) scales = as_one_scale(epilogue->common_scales());
+    // Loading the scales waits for the kernel before, so decoding locates its work tile first.
+    const bool defers_scales = epilogue && p.b_invariant && p.update_rank == 0;
+    std::vector<Value> early_scales;
+    if (epilogue && !defers_scales) early_scales = as_one_scale(epilogue->common_scales());
     std::optional<Epilogue::Run> run;
     if (epilogue) run.emplace(*epilogue, chunk);
 
@@ -132,7 +132,7 @@ Kernel multiply(const GemmProblem& p, const Config& config, const Target& target
           share, work.steps,
           [&](Value step) { return operands.tiles(stages.acquire(), work, step, top); },
           [&] { stages.release(); }, [&] { order.pass(); }};
-      if (epilogue && defers_scales) scales = epilogue->common_scales();
+      std::vector<Value> scales = defers_scales ? epilogue->common_scales() : early_scales;
       order.take();
       const std::vector<Block> blocks = accumulate(k, p, config, loop);
 

@@ -69,8 +69,8 @@ void TileScheduler::assign_k_range(WorkTile& work) const {
   work.steps = maximum(count, 1);
 }
 
-// With few tokens there is no order to gain from, and each division delays the first load.
-WorkTile TileScheduler::locate_unbanded(Value index) const {
+// With few tokens a grouped raster gains nothing, and each division delays the first load.
+WorkTile TileScheduler::locate_column_major(Value index) const {
   const Value tile = index / layers_, column = tile / rows_;
   WorkTile work{(tile - column * rows_) * config_.tile.rows, column * config_.part().columns,
                 index % layers_};
@@ -80,7 +80,9 @@ WorkTile TileScheduler::locate_unbanded(Value index) const {
 
 WorkTile TileScheduler::locate(Value round) const {
   const Value index = scheduler_->work_tile(round);
-  if (problem_.b_invariant && problem_.groups == 0) return locate_unbanded(index);
+  if (problem_.b_invariant && problem_.m <= kFewTokens && problem_.groups == 0 &&
+      cluster_.size() == 1)
+    return locate_column_major(index);
   const Value layer = layers_ == 1 ? k_.constant(0) : index / (rows_ * columns_);
   const auto [row, column] = schedule::grouped_raster(index - layer * rows_ * columns_, rows_,
                                                       columns_, config_.band / cluster_.rows);

@@ -31,7 +31,7 @@ class TileScheduler {
  private:
   [[nodiscard]] ir::Value end_of(const ir::Operand& group) const;
   [[nodiscard]] ir::Value group_of(ir::Value row) const;
-  [[nodiscard]] WorkTile locate_unbanded(ir::Value index) const;
+  [[nodiscard]] WorkTile locate_column_major(ir::Value index) const;
   void assign_k_range(WorkTile& work) const;
 
   ir::Builder& k_;

@@ -103,7 +103,7 @@ void apply_rope(const Context& context, const Tensor& qkv, Sequences sequences,
 
 // One new token, whose `qkv` and `y` are a row each, attends to the `position` tokens in the KV
 // cache and joins them. ops::AttentionDecode has the shapes. An FP8 `y` with no scale is scaled
-// from its own amax.
+// from a bound on its amax.
 void decode_attention(const Context& context, const Tensor& qkv, AttentionHeads heads,
                       const Rope& rope, const Tensor& position, const Tensor& cache,
                       const Destination& y, const AttentionOptions& options = {});

@@ -120,7 +120,8 @@ TEST_F(DecodeOpTest, GreedyChoiceTakesTheFirstOfTheHighest) {
 }
 
 struct DecodeReference {
-  DecodeReference(const ops::AttentionDecode& p, int position)
+  // An attention sink is a first token that takes most of head 0's weight, and has small values.
+  DecodeReference(const ops::AttentionDecode& p, int position, bool has_sink)
       : size(p.head_size),
         key_heads(p.heads / p.group),
         row(2 * key_heads * size),
@@ -135,6 +136,10 @@ struct DecodeReference {
         turned[a] = qkv[a] * std::cos(angle) - qkv[b] * std::sin(angle);
         turned[b] = qkv[b] * std::cos(angle) + qkv[a] * std::sin(angle);
       }
+    }
+    for (int i = 0; has_sink && i < size; ++i) {
+      before[i] = turned[i] < 0 ? -2 : 2;
+      before[key_heads * size + i] /= 128;
     }
     after.assign(before.begin(), before.end());
     std::copy(turned.end() - row, turned.end(), after.begin() + position * row);
@@ -167,13 +172,16 @@ TEST_F(DecodeOpTest, AttentionReadsTheCacheAndExtendsIt) {
                                         {{bf16}, 2, 64, 1, bf16, false},
                                         {{bf16}, 6, 128, 3, bf16, true},
                                         {{e4m3}, 2, 24, 2, f32, true},
-                                        {{e4m3, true}, 2, 128, 2, f32, true}}) {
-    for (const int position : {0, 1, 64, 300}) {
-      const DecodeReference r(p, position);
+                                        {{e4m3, true}, 1, 128, 1, f32, true},
+                                        {{e4m3, true}, 4, 128, 2, f32, true}}) {
+    for (const auto& [position, sink] :
+         {std::pair{0, false}, {1, false}, {64, false}, {300, false}, {64, true}}) {
+      const DecodeReference r(p, position, sink);
       std::vector<Expectation> expected = as_stored(r.y, p);
       expected[0].tolerance = std::max(2 * expected[0].tolerance, 1e-4);
       // Its own scale may follow from a bound, so only the product with it is known.
-      if (p.own_scale) expected = {{"y", r.y, 0.04}, {"whether it is near the top", {1}}};
+      if (p.own_scale)
+        expected = {{"y", r.y, expected[0].tolerance}, {"whether it uses the range", {1}}};
       expected.push_back({"cache", r.after, rounding_error(p.element)});
       expect_results(p, expected, [&](const Context& c, const ops::Plan& plan) -> Results {
         const Tensor cache = make_tensor(c, p.element, {position + 2, r.row}, r.before);
@@ -190,9 +198,11 @@ TEST_F(DecodeOpTest, AttentionReadsTheCacheAndExtendsIt) {
         std::vector<float> values = c.read_floats(y),
                            inverse = c.read_floats(out.tensor.inverse_scale);
         if (!p.own_scale) return {values, inverse, c.read_floats(cache)};
-        const float is_near_top = std::ranges::max(values) >= 448 / 16 ? 1 : 0;
-        for (float& value : values) value *= inverse[0];
-        return {values, {is_near_top}, c.read_floats(cache)};
+        const float uses_range = std::ranges::max(values) >= (sink ? 1 : 448 / 16) ? 1 : 0;
+        // Takes out the error of an exact cast at that scale.
+        for (std::size_t i = 0; i < values.size(); ++i)
+          values[i] = r.y[i] + (values[i] - round_to_fp8(e4m3, r.y[i] / inverse[0])) * inverse[0];
+        return {values, {uses_range}, c.read_floats(cache)};
       });
     }
   }

@@ -264,6 +264,10 @@ TEST_F(Gemm, InvariantWeightsStartEarly) {
   for (const int tokens : {1, 3}) {
     check({.b_sparse = true, .b_invariant = true}, {tokens, 200, 3000}, {{16, 4096, 4096}});
   }
+  // Few tiles and a long K, so that K is split.
+  check({.a = e4m3, .b = e4m3, .b_invariant = true}, {1, 200, 3000}, {{16, 768, 8192}});
+  check({.a = e4m3, .b = e4m3, .promote = true, .b_invariant = true}, {1, 200, 3000},
+        {{16, 768, 8192}});
   // The rows below a single token would enter these sums.
   check({.b_invariant = true, .epilogue = parse("column_sums")}, {1, 200, 3000},
         {{16, 4096, 4096}});

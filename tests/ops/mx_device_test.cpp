@@ -290,6 +290,15 @@ TEST_F(Mx, TheGemmWidensPackedWeightsExactly) {
   }
 }
 
+TEST_F(Mx, InvariantPackedWeightsServeOneToken) {
+  ops::GemmProblem problem{.m = 16, .n = 512, .k = 2048, .b_packed = kMxfp4, .output = f32};
+  problem.b_invariant = true;
+  const PackedCase data(problem, 1, 200, 1200);
+  for_each_plan(problem, [&](const Context& on, const ops::Plan& plan) {
+    EXPECT_LE(data.error(on, plan), rounding_error(f32));
+  });
+}
+
 TEST_F(Mx, PackedWeightsPassTheCheckerOnOlderTargets) {
   const ops::GemmProblem problem{.m = 64, .n = 512, .k = 1024, .b_packed = kNvfp4, .output = f32};
   const PackedCase data(problem, 20, 70, 600);

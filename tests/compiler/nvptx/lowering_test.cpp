@@ -1,6 +1,8 @@
 // What the PTX of a kernel must keep.
 #include <gmock/gmock.h>
 
+#include <sstream>
+
 #include "octile/compiler/ir/functions.h"
 #include "octile/compiler/nvptx/compile.h"
 
@@ -8,6 +10,19 @@ namespace octile::nvptx {
 namespace {
 
 using namespace ir;
+
+// A letter for each global load and store, branch, and wait for earlier kernels, in the PTX.
+std::string accesses_and_waits(const Kernel& kernel) {
+  std::istringstream ptx(compile(kernel, Target::gpu(90)).ptx);
+  std::string letters;
+  for (std::string word; ptx >> word;) {
+    if (word.starts_with("ld.global")) letters += 'L';
+    if (word.starts_with("st.global")) letters += 'S';
+    if (word.starts_with("bra")) letters += 'B';
+    if (word.starts_with("griddepcontrol.wait")) letters += 'W';
+  }
+  return letters;
+}
 
 TEST(Lowering, ADivisionLeavesALaterTestOfItsDivisorInPlace) {
   Builder k("guarded");
@@ -36,10 +51,19 @@ TEST(Lowering, ALoopThatMayNeverRunDoesNotWaitForWhatFollows) {
   const Value count = k.input("count", i32, {1}).invariant().load({0});
   k.loop(0, count, 1, [&](Value i) { y.store({i + 1}, x.load({i})); });
   y.store({0}, x.load({0}));
-  EXPECT_THAT(
-      compile(k.finish(), Target::gpu(90)).ptx,
-      testing::ContainsRegex(
-          R"(ld\.global.*bra.*griddepcontrol\.wait.*st\.global.*griddepcontrol\.wait.*ld\.global)"));
+  EXPECT_THAT(accesses_and_waits(k.finish()), testing::MatchesRegex("LB+(WLSB*)+WLSW?"));
+}
+
+TEST(Lowering, ALoopWaitsBeforeABranchThatAccessesMemory) {
+  Builder k("early");
+  const Global x = k.input("x", f32, {dynamic}), y = k.output("y", f32, {dynamic});
+  const Value count = k.input("count", i32, {1}).invariant().load({0});
+  k.loop(0, count, 1, [&](Value i) {
+    k.when(i % 3 == 1, [&] { y.store({2 * i}, x.load({2 * i})); });
+    y.store({2 * i + 1}, x.load({2 * i + 1}));
+  });
+  // The blocks may come in any order, but no wait is in a block that accesses memory.
+  EXPECT_THAT(accesses_and_waits(k.finish()), testing::MatchesRegex("LB(B|LS)*WB(B|LS)*W"));
 }
 
 }  // namespace
