@@ -48,8 +48,9 @@ class Pages(unittest.TestCase):
         for block in blocks:
             forms = (block, textwrap.indent(block, "  "))
             self.assertTrue(any(form in sources for form in forms), f"not in examples/:\n{block}")
-        (python,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
-        self.assertIn(python, (ROOT / "examples/softmax.py").read_text("utf-8"))
+        softmax, matmul, tuning = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+        for block, name in ((softmax, "softmax"), (matmul, "matmul"), (tuning, "matmul")):
+            self.assertIn(block, (ROOT / f"examples/{name}.py").read_text("utf-8"))
 
     def test_the_page_on_python_functions_quotes_its_example(self) -> None:
         page = (ROOT / "docs/python-functions.md").read_text("utf-8")

@@ -249,3 +249,8 @@ class Example(JitTest):
             files = (file for file in Path(cache).rglob("*") if file.is_file())
             kept = [file for file in files if b".entry softmax" in file.read_bytes()]
             self.assertEqual(bool(kept), DEVICE == "cuda")  # the CPU compiles nothing
+
+    def test_the_tutorials_matmul_passes_its_own_checks(self):
+        example = Path(__file__).parents[2] / "examples/matmul.py"
+        result = subprocess.run([sys.executable, example], capture_output=True, text=True)
+        self.assertEqual(result.returncode, 0, result.stderr)
