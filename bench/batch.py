@@ -5,6 +5,8 @@ Speed is relative to the fastest peer. Peers need PyTorch and `transformers`, an
 """
 
 import argparse
+import copy
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shape", help="WIDTHxHIDDENxLAYERS, as for `octile bench batch`")
     parser.add_argument("--device", choices=VOCABULARIES, default="cuda")
     peers = ["static", "continuous"]
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="*", choices=[*peers, "compiled"], default=peers)
     parser.add_argument("--lengths", nargs="+", choices=LENGTHS, default=LENGTHS)
     parser.add_argument("--cache", choices=["bf16", "fp8"], help="Octile's only type of KV cache")
     parser.add_argument(
@@ -63,7 +65,7 @@ def make_peer(shape: str, device: str, attention: str) -> Any:
         return AutoModelForCausalLM.from_config(config, **options).eval()
 
 
-def in_static_batches(model: Any, requests: Requests, batch: int) -> None:
+def in_static_batches(model: Any, requests: Requests, batch: int, **options: Any) -> None:
     """Sorted by their completions' lengths, which a real job would not know."""
     import torch
 
@@ -73,7 +75,7 @@ def in_static_batches(model: Any, requests: Requests, batch: int) -> None:
         longest = max(map(len, prompts))
         ids = torch.tensor([[0] * (longest - len(p)) + p for p in prompts], device=model.device)
         mask = (ids != 0).long()
-        model.generate(ids, attention_mask=mask, max_new_tokens=max(counts)).tolist()
+        model.generate(ids, attention_mask=mask, max_new_tokens=max(counts), **options).tolist()
 
 
 @contextmanager
@@ -110,8 +112,9 @@ def batching_manager(model: Any, attention: str) -> Iterator[Any]:
                 "use_async_batching": True,
             }
         config = ContinuousBatchingConfig(**options)
+        generation = copy.deepcopy(model.generation_config)  # which the manager changes
         yield stack.enter_context(
-            model.continuous_batching_context_manager(continuous_batching_config=config)
+            model.continuous_batching_context_manager(generation, continuous_batching_config=config)
         )
     model.set_attn_implementation(attention)
 
@@ -127,11 +130,11 @@ def continuously(manager: Any, requests: Requests) -> None:
         left -= len(result.generated_tokens) if result and result.is_finished() else 0
 
 
-def tokens_per_s(generate: Callable[[Requests], None], requests: Requests) -> float:
-    # Warms up on other prompts, which leave nothing of use in a prefix cache.
-    generate(
-        [(prompt[::-1], min(count, 8)) for prompt, count in requests[: len(requests) // 8 + 1]]
-    )
+def tokens_per_s(
+    generate: Callable[[Requests], None], requests: Requests, warm_up: Requests
+) -> float:
+    # Reversed prompts leave nothing of use in a prefix cache.
+    generate([(prompt[::-1], count) for prompt, count in warm_up])
     start = time.perf_counter()
     generate(requests)
     return sum(count for _, count in requests) / (time.perf_counter() - start)
@@ -143,16 +146,28 @@ def time_peers(model: Any, lengths: list[list[int]], arguments: argparse.Namespa
 
     vocabulary = model.config.vocab_size
     requests = [(torch.randint(1, vocabulary, (n,)).tolist(), count) for n, count in lengths]
-    for batch in arguments.batches if "static" in arguments.peers else ():
-        try:
-            generate = partial(in_static_batches, model, batch=batch)
-            yield f"static {batch}", tokens_per_s(generate, requests)
-        except torch.OutOfMemoryError:
-            print(f"transformers static {batch}: out of memory", file=sys.stderr)
+    few = [(prompt, min(count, 8)) for prompt, count in requests[: len(requests) // 8 + 1]]
+
+    def at_each_batch_size(name: str, warm_up: Requests, **options: Any) -> Any:
+        for batch in arguments.batches:
+            try:
+                generate = partial(in_static_batches, model, batch=batch, **options)
+                yield f"{name} {batch}", tokens_per_s(generate, requests, warm_up)
+            except torch.OutOfMemoryError:
+                print(f"transformers {name} {batch}: out of memory", file=sys.stderr)
+
+    if "static" in arguments.peers:
+        yield from at_each_batch_size("static", few)
     if "continuous" in arguments.peers:
         torch.cuda.empty_cache()
         with batching_manager(model, arguments.attention) as manager:
-            yield "continuous", tokens_per_s(partial(continuously, manager), requests)
+            rate = tokens_per_s(partial(continuously, manager), requests, few)
+        del manager  # whose KV cache fills the GPU
+        yield "continuous", rate
+    if "compiled" in arguments.peers:
+        gc.collect()
+        # Every shape must be compiled before the timed run.
+        yield from at_each_batch_size("compiled", requests, cache_implementation="static")
 
 
 def time_octile(arguments: argparse.Namespace, lengths: str) -> list[Row]:
