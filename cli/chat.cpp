@@ -1,9 +1,5 @@
 #include "cli/chat.h"
 
-#include <unistd.h>
-
-#include <iostream>
-
 #include "cli/scratch_folder.h"
 
 namespace octile::cli {
@@ -32,15 +28,6 @@ std::vector<std::int32_t> Chat::ask(const std::string& message) {
 
 void Chat::add(const std::string& role, const std::string& content) {
   messages_.push_back({{"role", role}, {"content", content}});
-}
-
-std::optional<std::string> read_message() {
-  for (std::string line;;) {
-    if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
-    if (!std::getline(std::cin, line)) return {};
-    line.erase(line.find_last_not_of(" \t\r") + 1);
-    if (!line.empty()) return line;
-  }
 }
 
 }  // namespace octile::cli

@@ -37,7 +37,4 @@ class Chat {
   Json messages_ = Json::array();
 };
 
-// The next line of standard input that is not blank, or nothing at its end.
-std::optional<std::string> read_message();
-
 }  // namespace octile::cli

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/chat.h"
+#include "cli/chat_input.h"
 #include "cli/commands.h"
 #include "cli/device_flags.h"
 #include "cli/model_flags.h"
@@ -16,6 +17,7 @@
 #include "cli/prompt_file.h"
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/example_encoding.h"
+#include "octile/runtime/io/tokenizer/pattern.h"
 #include "octile/runtime/memory/runtime.h"
 
 namespace octile::cli {
@@ -41,6 +43,10 @@ class Generate final : public Command {
     require(top_p_ != 0, "--top-p must be above 0");
     require(chat_ || system_.empty(), "--system needs --chat");
     require(!prompts_.is_given() || prompt_.empty(), "give --prompt or --prompts, not both");
+    require(!prompts_.is_given() || !model_.has_fp8_attention(),
+            "--fp8-attention does not apply to --prompts; see --fp8-kv-cache");
+    if (chat_) io::require_utf8(prompt_, "--prompt");
+    io::require_utf8(system_, "--system");
     const models::StoredModel stored = model_.open();
     if (prompts_.is_given()) return continue_prompts(stored, common);
     choose_options(stored);
@@ -106,8 +112,7 @@ class Generate final : public Command {
       chat.add_answer(
           print_continuation(runtime.context(), *model, vocabulary, prompt, common.json));
     };
-    if (!prompt_.empty()) return answer(prompt_);
-    while (const std::optional<std::string> message = read_message()) answer(*message);
+    prompt_.empty() ? for_each_message(answer) : answer(prompt_);
   }
 
   [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,

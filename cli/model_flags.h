@@ -14,6 +14,7 @@ class ModelFlags {
  public:
   void declare(Flags& flags);
 
+  [[nodiscard]] bool has_fp8_attention() const { return fp8_attention_; }
   [[nodiscard]] models::StoredModel open() const;
   // Then gives the notices about the device and the model, so check all other input first.
   [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,

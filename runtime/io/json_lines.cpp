@@ -20,10 +20,8 @@ std::string_view take_line(std::string_view& text) {
 void for_each_json_line(const std::string& path,
                         const std::function<void(nlohmann::json, const std::string&)>& visit) {
   constexpr std::size_t kMostBytes = 1 << 30;
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   const std::string text = read_json_text(path, kMostBytes);
   std::string_view rest = text;
-  if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
   for (std::size_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = take_line(rest);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;

@@ -1,7 +1,5 @@
 #include "octile/runtime/io/json_text.h"
 
-#include <iconv.h>
-
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -13,34 +11,10 @@
 #include "octile/autotune/files.h"
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/text.h"
+#include "octile/runtime/io/text_encoding.h"
 
 namespace octile::io {
 namespace {
-
-// JSON starts with an ASCII character, so UTF-16 with no mark has a zero among its first two bytes.
-const char* wide_encoding(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "UTF-16";
-  if (text.size() < 2 || (text[0] == 0) == (text[1] == 0)) return nullptr;
-  return text[0] == 0 ? "UTF-16BE" : "UTF-16LE";
-}
-
-std::string as_utf8(std::string text, const std::string& source) {
-  const char* encoding = wide_encoding(text);
-  if (encoding == nullptr) return text;
-  std::string converted(2 * text.size(), '\0');
-  char* from = text.data();
-  char* to = converted.data();
-  std::size_t unread = text.size();
-  std::size_t room = converted.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (converter != reinterpret_cast<iconv_t>(-1)) {
-    iconv(converter, &from, &unread, &to, &room);
-    iconv_close(converter);
-  }
-  require(unread == 0, "'{}' starts as {} but is not; save it as UTF-8", source, encoding);
-  converted.resize(converted.size() - room);
-  return converted;
-}
 
 // Builds a document from the parser's events, and stops at the first that breaks a limit.
 template <class Json>

@@ -403,6 +403,27 @@ class Commands(DataTest):
             self.assertEqual(answer["prompt_tokens"], prompt.input_ids.shape[1])
             self.assertEqual(answer["token_ids"], wanted[0, answer["prompt_tokens"] :].tolist())
 
+    def test_a_chats_input_as_editors_save_it(self) -> None:
+        def answer(text: bytes, *flags: str) -> tuple[int, str, str]:
+            command = [OCTILE, "generate", "--model=model", "--chat", "--tokens=6", *flags]
+            done = subprocess.run(
+                command, cwd=self.folder, input=text, capture_output=True, timeout=600
+            )
+            return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+        wanted = answer("Café?\nWhy?\n".encode())
+        self.assertEqual(wanted[0], 0, wanted[2])
+        self.assertEqual(answer("Café?\r\rWhy? ".encode("utf-8-sig")), wanted)
+        self.assertEqual(answer("Café?\r\nWhy?\r\n".encode("utf-16")), wanted)
+        for text, flags, source in (
+            (b"\r\nCaf\xe9?", [], "line 2 of standard input"),
+            (b"", ["--prompt=Caf\udce9?"], "--prompt"),
+            (b"Who?", ["--system=Caf\udce9"], "--system"),
+        ):
+            status, output, errors = answer(text, *flags)
+            self.assertEqual((status, output), (2, ""))
+            self.assertIn(f"{source} is not valid UTF-8", errors)
+
     def test_a_chat_with_a_model_named_on_the_hub(self) -> None:
         repository, commit = self.folder / "hub/models--owner--name", "0" * 40
         shutil.copytree(self.folder / "model", repository / "snapshots" / commit)
