@@ -23,7 +23,7 @@ std::unique_ptr<InferenceModel> ModelFlags::load(const Context& context,
   options.fp8_attention = fp8_attention_;
   std::unique_ptr<InferenceModel> model = stored.load(context, options);
   announce(context.device());
-  for (const std::string& line : stored.notices) notice(line);
+  for (const std::string& line : stored.notices_for(precision_, context.target())) notice(line);
   return model;
 }
 

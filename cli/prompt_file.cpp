@@ -7,7 +7,9 @@
 
 #include "cli/chat.h"
 #include "cli/output.h"
+#include "cli/stop.h"
 #include "octile/compiler/support/error.h"
+#include "octile/runtime/infer/engine.h"
 #include "octile/runtime/io/json_lines.h"
 
 namespace octile::cli {
@@ -57,34 +59,38 @@ infer::PromptRecords PromptFile::read(const models::StoredModel& stored,
     if (!*chat) chat->emplace(*stored.tokenizer, "a chat");
     return (*chat)->prompt(messages);
   });
-  io::for_each_json_line(path_, [&](nlohmann::json record, const std::string& place) {
+  const std::string path = path_ == "-" ? "/dev/stdin" : path_;
+  io::for_each_json_line(path, [&](nlohmann::json record, const std::string& place) {
     if (chat_system) turn_into_chat(record, *chat_system);
     records.add(std::move(record), place);
   });
   chat->reset();
-  require(!records.requests().empty(), "'{}' has no prompt", path_);
+  require(!records.requests().empty(), "'{}' has no prompt", path);
   return records;
 }
 
 void print_completions(const Context& context, const InferenceModel& model,
                        const infer::PromptRecords& records) {
   for (const std::string& line : records.notices()) notice(line);
-  if (model.options().fp8_attention) notice("--fp8-attention does not apply to --prompts");
   const auto start = std::chrono::steady_clock::now();
   ProgressBar bar("generating", std::ssize(records.requests()));
   std::map<std::size_t, Json> held;
   std::size_t printed = 0, tokens = 0;
-  infer::generate_batch(context, model, records.requests(), records.options(),
-                        [&](std::size_t index, const infer::Completion& completion) {
-                          held.emplace(index, records.result(index, completion));
-                          for (; held.contains(printed); ++printed)
-                            print_json(held.extract(printed).mapped());
-                          tokens += completion.tokens.size();
-                          const std::chrono::duration<double> spent =
-                              std::chrono::steady_clock::now() - start;
-                          bar.update(static_cast<std::int64_t>(printed + held.size()),
-                                     fmt::format("{:.0f} tokens/s", tokens / spent.count()));
-                        });
+  infer::Engine engine(context, model, records.requests(), records.options());
+  stop_on_signals();
+  while (!engine.is_done() && !is_stop_requested()) {
+    for (const auto& [index, completion] : engine.step()) {
+      held.emplace(index, records.result(index, completion));
+      for (; held.contains(printed); ++printed) print_json(held.extract(printed).mapped());
+      tokens += completion.tokens.size();
+      const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+      bar.update(static_cast<std::int64_t>(printed + held.size()),
+                 fmt::format("{:.0f} tokens/s", tokens / spent.count()));
+    }
+  }
+  if (engine.is_done()) return;
+  throw Error(fmt::format("stopped with answers for the first {} of {} prompts", printed,
+                          records.requests().size()));
 }
 
 }  // namespace octile::cli

@@ -26,7 +26,8 @@ class PromptFile {
   infer::BatchOptions options_;
 };
 
-// Prints a line for each record, in their order, as soon as all before it are done.
+// Prints a line for each record, in their order, as soon as all before it are done. A signal stops
+// it after a whole line, with an Error that says how far it got.
 void print_completions(const Context& context, const InferenceModel& model,
                        const infer::PromptRecords& records);
 

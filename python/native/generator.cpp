@@ -47,14 +47,13 @@ class Generator {
   // Returns the notices, as start() does.
   io::Json open(const json& arguments) {
     const models::StoredModel& stored = stored_.emplace(models::open_model(arguments.at("model")));
-    const json& named = arguments.at("precision");
-    const std::string precision = named.is_null() ? "" : named.get<std::string>();
+    const std::string precision = arguments.at("precision");
     options_ = {arguments.at("batch"), arguments.at("step_tokens"), arguments.at("kv_cache_tokens"),
                 arguments.at("fp8_kv_cache")};
     const Context& context =
         runtime_.emplace(open_device({.device = arguments.at("device")})).context();
     model_ = stored.load(context, stored.named_options(precision, context.target()));
-    return stored.notices;
+    return stored.notices_for(precision, context.target());
   }
 
   [[nodiscard]] io::Json save_tokenizer(const std::string& folder) const {

@@ -58,6 +58,17 @@ SamplingOptions read_sampling(const JsonView& record) {
   return sampling;
 }
 
+// All but the prompt.
+Request read_settings(const JsonView& record) {
+  Request request{.sampling = read_sampling(record)};
+  if (const JsonView most = record["max_tokens"]; !most.is_null())
+    request.max_tokens = most.integer(1, kMostTokens);
+  if (const JsonView seed = record["seed"]; !seed.is_null())
+    request.sampling.seed = read_seed(seed);
+  located(record, [&] { request.sampling.validate(); });
+  return request;
+}
+
 io::Json read_messages(const JsonView& messages) {
   const std::vector<JsonView> all = messages.items();
   if (all.empty()) messages.reject("is empty");
@@ -78,6 +89,9 @@ PromptRecords::PromptRecords(const models::StoredModel& model, nlohmann::json de
       defaults_(std::move(defaults)),
       options_(options),
       chat_template_(std::move(chat_template)) {
+  // Or the first record would take the blame.
+  restore_whole_numbers(defaults_);
+  read_settings(JsonView(defaults_, "generate"));
   // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
   if (!model.is_imported) options_.symbols = vocabulary_.symbols();
 }
@@ -94,10 +108,8 @@ void PromptRecords::add(nlohmann::json record, const std::string& place) {
     if (std::ranges::count(kKeys, key) == 0) unused_keys_.insert(key);
   }
 
-  Request request{.sampling = read_sampling(fields)};
-  if (const JsonView most = fields["max_tokens"]; !most.is_null())
-    request.max_tokens = most.integer(1, kMostTokens);
-  const std::uint64_t seed = fields["seed"].is_null() ? 0 : read_seed(fields["seed"]);
+  Request request = read_settings(fields);
+  const std::uint64_t seed = request.sampling.seed;
   // A long stride, or jobs with neighbouring seeds would share most of their draws.
   constexpr std::uint64_t kStride = 0x9E3779B97F4A7C15;
   request.sampling.seed = static_cast<std::int64_t>(

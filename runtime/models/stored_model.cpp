@@ -77,6 +77,10 @@ std::set<std::string> set_quantized(const Context& context, const StoredModel& s
   return done;
 }
 
+bool names_format(const std::string& name) {
+  return index_of_choice("precision", name, precision_choices()) >= precision_names().size();
+}
+
 }  // namespace
 
 InferenceOptions StoredModel::options(Precision wanted, const Target& target) const {
@@ -96,11 +100,22 @@ InferenceOptions StoredModel::options(Precision wanted, const Target& target) co
 
 InferenceOptions StoredModel::named_options(const std::string& name, const Target& target) const {
   if (name.empty()) return options(precision, target);
-  const bool is_format =
-      index_of_choice("precision", name, precision_choices()) >= precision_names().size();
+  const bool is_format = names_format(name);
   InferenceOptions named = options(is_format ? Precision::bf16 : parse_precision(name), target);
   named.weight_format = is_format ? name : "";
   return named;
+}
+
+std::vector<std::string> StoredModel::notices_for(const std::string& name,
+                                                  const Target& target) const {
+  std::vector<std::string> all = notices;
+  if (name.empty() || names_format(name)) return all;
+  const Precision wanted = parse_precision(name), given = supported_precision(wanted, target);
+  if (given != wanted) {
+    all.push_back(fmt::format("{} has no {}, so the model runs in {}", target.name(),
+                              name_of(wanted), name_of(given)));
+  }
+  return all;
 }
 
 Weights StoredModel::weights_for(Precision wanted) const {

@@ -57,6 +57,9 @@ struct StoredModel {
   // The same by one of precision_choices(), or as it was stored if `name` is empty. A precision's
   // name widens any FP4 weights.
   [[nodiscard]] InferenceOptions named_options(const std::string& name, const Target& target) const;
+  // Internal: `notices`, and one more if the target lacks the precision of that name.
+  [[nodiscard]] std::vector<std::string> notices_for(const std::string& name,
+                                                     const Target& target) const;
   // Those from which its weights in `wanted` are cast.
   [[nodiscard]] Weights weights_for(Precision wanted) const;
   // Rejects weights whose names and shapes are not the model's, and a model that the device

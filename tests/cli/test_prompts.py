@@ -1,10 +1,11 @@
 """`generate --prompts`: JSON Lines in and out."""
 
 import json
+import signal
 from typing import Any
 
 from folders import FolderTest
-from harness import Line
+from harness import TIMEOUT_SECONDS, Line
 
 COMMAND = ("generate", "--model=model", "--precision=fp32", "--prompts=in.jsonl")
 
@@ -59,6 +60,32 @@ class Prompts(FolderTest):
             self.write("in.jsonl", f"\r\n{first}\r\n \r\n{second}".encode(encoding))
             self.assertEqual(self.lines(*COMMAND), wanted)
 
+    def test_a_dash_is_standard_input(self) -> None:
+        wanted = self.generate([{"token_ids": [9], "max_tokens": 2}])
+        with (self.folder / "in.jsonl").open() as file:
+            output, _ = self.octile(*COMMAND[:-1], "--prompts", "-", stdin=file)
+        self.assertEqual([json.loads(output)], wanted)
+
+    def test_a_signal_leaves_the_first_answers_and_says_how_many(self) -> None:
+        count = 20000  # whose answers overfill a pipe, so that the job cannot end first
+        records = (json.dumps({"id": n, "token_ids": [9]}) + "\n" for n in range(count))
+        self.write("in.jsonl", "".join(records).encode())
+        process = self.start(*COMMAND, "--tokens=2", "--batch=4")
+        assert process.stdout is not None and process.stderr is not None
+        first = process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        ids = [json.loads(line)["id"] for line in (first, *process.stdout)]
+        self.assertEqual(process.wait(TIMEOUT_SECONDS), 1)
+        self.assertEqual(ids, list(range(len(ids))))
+        self.assertIn(f"for the first {len(ids)} of {count} prompts", process.stderr.read())
+
+    def test_a_precision_that_the_card_lacks_gets_a_notice(self) -> None:
+        record = {"token_ids": [9], "max_tokens": 1}
+        self.generate([record], "--precision=fp8", "--device=cpu", "--arch=sm_80")
+        self.assertIn("sm_80 has no fp8, so the model runs in bf16", self.notices)
+        self.generate([record], "--precision=fp8")
+        self.assertNotIn("has no fp8", self.notices)
+
     def test_keys_that_are_not_used_are_named(self) -> None:
         self.generate([{"prompt": "a", "max_token": 1}], "--tokens=1")
         self.assertIn('not used: "max_token"', self.notices)
@@ -87,4 +114,5 @@ class Prompts(FolderTest):
         self.write("in.jsonl", b"\n")
         self.assert_rejects("'in.jsonl' has no prompt", *COMMAND)
         self.assert_rejects("not both", *COMMAND, "--prompt=a")
+        self.assert_rejects("does not apply", *COMMAND, "--fp8-attention")
         self.assert_rejects("need --prompts", *COMMAND[:-1], "--prompt=a", "--fp8-kv-cache")
