@@ -29,7 +29,7 @@ std::string describe(const Job& job, const Device& device) {
   return fmt::format("{} ({:.3g}M parameters, {}, {}) on {}, {} tokens a step",
                      job.initial ? fmt::format("fine-tuning '{}'", job.initial->folder)
                                  : "training " + train::model_name(config),
-                     config.model.spec().parameter_count() / 1e6, name_of(config.options.precision),
+                     config.model.spec().parameter_count() / 1e6, train::precision_label(config),
                      ranks == 1 ? device.name() : fmt::format("{} x {}", ranks, device.name()),
                      job.data_description, config.tokens_per_step() * ranks);
 }

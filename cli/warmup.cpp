@@ -57,11 +57,12 @@ class Warmup final : public Command {
                          {"cache_hits", counters.cache_hits.load()},
                          {"seconds", spent.count()}});
     }
-    print_line(
-        fmt::format("{} problems for {}: {} kernels compiled, {} found in the cache, {} candidates "
-                    "timed, {:.1f} s",
-                    calls.size(), device->target().name(), counters.compiled.load(),
-                    counters.cache_hits.load(), counters.timed.load(), spent.count()));
+    print_line(fmt::format(
+        "{} problem{} for {}: {} kernels compiled, {} found in the cache, {} candidates "
+        "timed, {:.1f} s",
+        calls.size(), calls.size() == 1 ? "" : "s", device->target().name(),
+        counters.compiled.load(), counters.cache_hits.load(), counters.timed.load(),
+        spent.count()));
   }
 
  private:

@@ -113,6 +113,7 @@ std::vector<std::string> fp4_linears(const StoredModel& model, const ConvertOpti
             format.name, format.block, linear.name, inputs);
     names.push_back(linear.name);
   }
+  require(!names.empty(), "every Linear is kept in BF16, which leaves none for {}", format.name);
   return names;
 }
 

@@ -161,7 +161,7 @@ std::string title_of(const RunConfig& config, const Summary& summary) {
       summary.initial.empty()
           ? fmt::format("Training {} ({})", model_name(config), size)
           : fmt::format("Fine-tuning {} ({}, {})", summary.initial, config.model.family, size);
-  return fmt::format("{} in {} on {}", subject, name_of(summary.precision), summary.device);
+  return fmt::format("{} in {} on {}", subject, precision_label(config), summary.device);
 }
 
 Table results_of(const Summary& summary) {

@@ -225,6 +225,13 @@ Json to_json(RunConfig config) {
   return io::to_json(bind(config));
 }
 
+std::string precision_label(const RunConfig& config) {
+  const Recipe& recipe = config.options.recipe;
+  if (config.options.precision != Precision::fp8 || !recipe.is_microscaled())
+    return std::string(name_of(config.options.precision));
+  return recipe.scaling == Recipe::Scaling::nvfp4 ? "nvfp4" : "mxfp8";
+}
+
 std::string model_name(const RunConfig& config) {
   // The data and --seq set these two in any run.
   RunConfig usual = preset(config.preset, false);

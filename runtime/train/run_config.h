@@ -81,6 +81,8 @@ RunConfig resolve(const Assignments& assignments, std::string_view default_prese
 io::Json to_json(RunConfig config);
 // The preset's name if the model is that preset, and otherwise its family.
 std::string model_name(const RunConfig& config);
+// The precision's name, or that of a microscaling recipe.
+std::string precision_label(const RunConfig& config);
 // Only the keys that say what a model is, which neither resuming nor fine-tuning can change, and
 // those that are `also` named.
 io::Json model_to_json(const RunConfig& config, const std::vector<std::string>& also);

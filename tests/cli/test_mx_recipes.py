@@ -21,6 +21,11 @@ class Microscaling(FolderTest):
         record = json.loads(next(self.folder.glob("mxfp8/*/checkpoint.json")).read_text())
         self.assertEqual(record["config"]["fp8_format"], "e4m3")
 
+    def test_the_notice_and_the_report_name_the_recipe(self) -> None:
+        _, notices = self.octile("train", "--steps=1", "--recipe=nvfp4", "--out=run")
+        self.assertIn("parameters, nvfp4,", notices)
+        self.assertIn(" in nvfp4 on ", (self.folder / "run/report.html").read_text())
+
     def test_a_recipe_holds_where_fp8_is_emulated_and_has_no_fp8_head(self) -> None:
         flags = "--steps=1", "--batch=1", "--seq=8", "--data=text.txt", "--fp8-head", "--out=run"
         lines = self.lines("train", "--recipe=mxfp8", "--device=cpu", "--arch=sm_100", *flags)

@@ -174,6 +174,7 @@ class Fp4Checkpoints(FolderTest):
             ("--precision=mxfp4", "multiple of 32 inputs, and blocks.0.mlp.fc2 has 80"),
             ("--precision=nvfp4 --sparsity=2:4", "both 2:4 and in nvfp4"),
             ("--precision=nvfp4 --format=fp8", "cannot hold nvfp4"),
+            ("--precision=nvfp4 --keep-bf16=blocks", "leaves none for nvfp4"),
         ):
             self.convert("out", *flags.split(), status=2)
             self.assertIn(cause, self.notices)
