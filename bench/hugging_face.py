@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from command import Row, Table, make_parser, run_octile
 
@@ -42,27 +41,27 @@ def check(arguments: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     def octile(command: str, *flags: str, folder: Path = arguments.model) -> Row:
         return run_octile(arguments.octile, command, f"--model={folder}", *flags)[-1]
 
-    tokenizer = Tokenizer.from_file(str(arguments.model / "tokenizer.json"))
+    # The tokenizer's class may override sections of tokenizer.json, as SmolLM2's does.
+    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
 
     # No other ids would give the same loss to the last bit.
-    hard = tokenizer.encode(HARD_TEXT).ids
+    hard = tokenizer.encode(HARD_TEXT)
     (scratch / "hard.txt").write_bytes(HARD_TEXT.replace("\n", "\r\n").encode())
     (scratch / "hard.u32").write_bytes(struct.pack(f"<{len(hard)}I", *hard))
     text, ids = (octile("eval", f"--data={scratch}/hard.{kind}") for kind in ("txt", "u32"))
     yield {"check": "token ids", "ok": text == ids}
 
-    prompt = torch.tensor([tokenizer.encode(PROMPT).ids], device=model.device)
+    prompt = torch.tensor([tokenizer.encode(PROMPT)], device=model.device)
     output = model.generate(prompt, max_new_tokens=arguments.tokens, do_sample=False)
     ours = octile(
         "generate", f"--prompt={PROMPT}", f"--tokens={arguments.tokens}", "--precision=fp32"
     )
     yield {"check": "fp32 greedy", "ok": ours["token_ids"] == output[0, prompt.shape[1] :].tolist()}
 
-    data = tokenizer.encode(
-        arguments.data.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
-    ).ids
+    document = arguments.data.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+    data = tokenizer.encode(document, verbose=False)
     length = min(arguments.seq, model.config.max_position_embeddings)
     expected = reference_perplexity(model, data[: arguments.max_tokens], length)
     flags = [f"--data={arguments.data}", f"--max-tokens={arguments.max_tokens}", f"--seq={length}"]
