@@ -112,7 +112,8 @@ class Generate final : public Command {
       chat.add_answer(
           print_continuation(runtime.context(), *model, vocabulary, prompt, common.json));
     };
-    prompt_.empty() ? for_each_message(answer) : answer(prompt_);
+    if (!prompt_.empty()) return answer(prompt_);
+    for_each_message(answer);
   }
 
   [[nodiscard]] std::unique_ptr<InferenceModel> load(const Context& context,

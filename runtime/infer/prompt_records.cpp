@@ -65,7 +65,6 @@ Request read_settings(const JsonView& record) {
     request.max_tokens = most.integer(1, kMostTokens);
   if (const JsonView seed = record["seed"]; !seed.is_null())
     request.sampling.seed = read_seed(seed);
-  located(record, [&] { request.sampling.validate(); });
   return request;
 }
 
@@ -89,9 +88,11 @@ PromptRecords::PromptRecords(const models::StoredModel& model, nlohmann::json de
       defaults_(std::move(defaults)),
       options_(options),
       chat_template_(std::move(chat_template)) {
-  // Or the first record would take the blame.
+  // Checked here, or an error in a default would name the first record.
   restore_whole_numbers(defaults_);
-  read_settings(JsonView(defaults_, "generate"));
+  const JsonView fields(defaults_, "generate");
+  const SamplingOptions sampling = read_settings(fields).sampling;
+  located(fields, [&] { sampling.validate(); });
   // `transformers` may choose any row of the head, even one that the tokenizer cannot spell.
   if (!model.is_imported) options_.symbols = vocabulary_.symbols();
 }

@@ -27,6 +27,11 @@ using namespace io::codec;
 // Kernels count a step's tokens in 32 bits.
 constexpr int kMaxCount = std::numeric_limits<int>::max();
 
+// In the order of Recipe::Scaling.
+std::vector<std::string> recipe_names() {
+  return {"delayed", "current", "block", "mxfp8", "nvfp4"};
+}
+
 // The preset is chosen before anything is applied to it.
 Codec preset_name(const std::string& member) {
   return {alternatives(preset_names()), [](const Assignment&) {},
@@ -74,7 +79,7 @@ Bindings bind_training(RunConfig& c) {
 
       {"precision", choice(c.options.precision, precision_names()), "Of the GEMMs (fp8)"},
       {"keep_bf16", list(c.options.keep_bf16, "PATTERN"), "Linears that stay in BF16, as '*.fc2'"},
-      {"recipe", choice(recipe.scaling, {"delayed", "current", "block", "mxfp8", "nvfp4"}),
+      {"recipe", choice(recipe.scaling, recipe_names()),
        "FP8 scaling, or a microscaling format (delayed)"},
       {"fp8_format", choice(recipe.format, {"hybrid", "e4m3"})},
       {"fp8_margin", integer(recipe.margin, 0, 32)},
@@ -229,7 +234,7 @@ std::string precision_label(const RunConfig& config) {
   const Recipe& recipe = config.options.recipe;
   if (config.options.precision != Precision::fp8 || !recipe.is_microscaled())
     return std::string(name_of(config.options.precision));
-  return recipe.scaling == Recipe::Scaling::nvfp4 ? "nvfp4" : "mxfp8";
+  return recipe_names()[static_cast<std::size_t>(recipe.scaling)];
 }
 
 std::string model_name(const RunConfig& config) {
