@@ -7,6 +7,7 @@
 #include "octile/compiler/support/error.h"
 #include "octile/runtime/io/pairs.h"
 #include "octile/runtime/io/prepared_data.h"
+#include "octile/runtime/io/text_encoding.h"
 
 namespace octile::io {
 namespace {
@@ -55,8 +56,7 @@ bool needs_preparing(const std::string& path) {
   if (fs::is_directory(path, error)) return true;
   if (!fs::is_regular_file(path, error)) return false;  // a pipe can be read only once
   const MappedFile file(path);
-  std::string_view text = file.text();
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const std::string_view text = without_utf8_bom(file.text());
   // A TokenFile has better words for these.
   if (text.empty() || text.starts_with("version https://git-lfs")) return false;
   return (is_named_as_records(path) || starts_as_records(text)) && !starts_with_pair(text);

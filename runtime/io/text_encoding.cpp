@@ -18,9 +18,13 @@ const char* wide_encoding(std::string_view text) {
 
 bool is_utf16(std::string_view start) { return wide_encoding(start) != nullptr; }
 
-std::string as_utf8(std::string text, const std::string& source) {
+std::string_view without_utf8_bom(std::string_view text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text;
+}
+
+std::string as_utf8(std::string text, const std::string& source) {
+  text.erase(0, text.size() - without_utf8_bom(text).size());
   const char* encoding = wide_encoding(text);
   if (encoding == nullptr) return text;
   std::string converted(2 * text.size(), '\0');

@@ -6,6 +6,7 @@
 
 #include "octile/compiler/support/error.h"
 #include "octile/compiler/support/notice.h"
+#include "octile/runtime/io/text_encoding.h"
 #include "octile/runtime/io/tokenizer.h"
 #include "octile/runtime/io/tokenizer/utf8.h"
 
@@ -19,7 +20,6 @@ constexpr std::uint32_t kShard16Magic = 20240520, kShard32Magic = 20240801;
 constexpr std::size_t kShardHeaderBytes = 1024;
 
 constexpr std::size_t kSampleBytes = 1 << 16, kMostPaddingBytes = 1 << 24;
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 template <class T>
 T element(std::string_view bytes, std::size_t index) {
@@ -140,7 +140,7 @@ void TokenFile::open_text(std::string_view sample) {
           "ids, end its name with .u16 or .u32 for those widths, or with .bin for int64 or to have "
           "the width inferred",
           path());
-  if (tokens_.starts_with(kUtf8Mark)) tokens_.remove_prefix(kUtf8Mark.size());
+  tokens_ = without_utf8_bom(tokens_);
   if (sample.find("\r\n") == std::string_view::npos) return;
   crlf_.emplace(wanted_ < std::ssize(tokens_) ? tokens_.substr(0, 2 * wanted_ + 2) : tokens_);
 }
