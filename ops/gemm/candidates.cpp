@@ -84,13 +84,21 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
   return all;
 }
 
+// Attention's output projection, the one nearly square GEMM of a decoding step, has its stages full
+// by the time that attention ends. It is then bound by the cost of each step, and not by memory.
+bool starts_with_full_stages(const GemmProblem& p, const Target& target) {
+  return p.b_invariant && p.m <= kDecodingTokens && p.groups == 0 && target.has(Feature::wgmma) &&
+         p.n <= p.k && p.k <= 2 * p.n && p.n <= kConsumerRows * target.multiprocessors;
+}
+
 // A narrow tile has little to do for each element of K, so it takes longer steps.
-int tile_k_of(const GemmProblem& p, const Arrangement& arrangement) {
+int tile_k_of(const GemmProblem& p, const Arrangement& arrangement, const Target& target) {
   if (p.b_packed) return (arrangement.tile.columns <= 32 ? 2 : 1) * kPackedChunk;
-  const int panels = arrangement.swapped && !p.promote
-                         ? std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2)
-                         : 1;
-  return std::min(panels, arrangement.most_panels) * kStageRowBytes / size_of(p.a);
+  const int panel = kStageRowBytes / size_of(p.a);
+  if (!arrangement.swapped || p.promote) return panel;
+  const int panels = std::clamp(128 / arrangement.tile.columns, 1, p.b_sparse ? 4 : 2);
+  const int step = std::min(panels, arrangement.most_panels) * panel;
+  return starts_with_full_stages(p, target) && p.k % (2 * step) == 0 ? 2 * step : step;
 }
 
 // Enough of `b` to keep memory busy through a small kernel. More would delay that kernel's loads.
@@ -228,7 +236,7 @@ std::vector<Config> gpu_configs(const GemmProblem& p, const Target& target,
                   .tile = arrangement.tile,
                   .parts = p.epilogue.takes(),
                   .pairs = p.epilogue.pairs(),
-                  .tile_k = tile_k_of(p, arrangement),
+                  .tile_k = tile_k_of(p, arrangement, target),
                   .consumers = arrangement.consumers,
                   .ping_pong = arrangement.ping_pong};
     config.band = band_of(p, config);

@@ -263,6 +263,8 @@ TEST_F(Gemm, InvariantWeightsStartEarly) {
   }
   for (const int tokens : {1, 3}) {
     check({.b_sparse = true, .b_invariant = true}, {tokens, 200, 3000}, {{16, 4096, 4096}});
+    check({.a = e4m3, .b = e4m3, .b_sparse = true, .b_invariant = true}, {tokens, 200, 6000},
+          {{16, 4096, 4096}});
   }
   // Few tiles and a long K, so that K is split.
   check({.a = e4m3, .b = e4m3, .b_invariant = true}, {1, 200, 3000}, {{16, 768, 8192}});
