@@ -84,11 +84,16 @@ std::vector<Arrangement> arrangements(const GemmProblem& p, const Target& target
   return all;
 }
 
+// Such a GEMM loads its weights while the kernel before it is still running.
+bool is_decoding(const GemmProblem& p, const Target& target) {
+  return p.b_invariant && p.m <= kDecodingTokens && p.groups == 0 && target.has(Feature::wgmma);
+}
+
 // Attention's output projection, the one nearly square GEMM of a decoding step, has its stages full
 // by the time that attention ends. It is then bound by the cost of each step, and not by memory.
 bool starts_with_full_stages(const GemmProblem& p, const Target& target) {
-  return p.b_invariant && p.m <= kDecodingTokens && p.groups == 0 && target.has(Feature::wgmma) &&
-         p.n <= p.k && p.k <= 2 * p.n && p.n <= kConsumerRows * target.multiprocessors;
+  return is_decoding(p, target) && p.n <= p.k && p.k <= 2 * p.n &&
+         p.n <= kConsumerRows * target.multiprocessors;
 }
 
 // A narrow tile has little to do for each element of K, so it takes longer steps.
@@ -146,8 +151,7 @@ bool suits_operands(const GemmProblem& p, const Config& config) {
 // In decoding, the multiprocessors that a GEMM leaves idle load the next one's weights. Timing it
 // alone cannot show that, so tuning would prefer wide tiles, or split K to occupy them all.
 bool suits_decoding(const GemmProblem& p, const Config& config, const Target& target) {
-  if (!p.b_invariant || p.m > kDecodingTokens || p.groups > 0 || !target.has(Feature::wgmma))
-    return true;
+  if (!is_decoding(p, target)) return true;
   if (config.swap.is_needed && config.tile.columns > kDecodingTokens) return false;
   if (p.b_packed || p.promote) return true;  // whose arithmetic needs them all
   // Split-K's join pays only if each tile has much to read, or too few tiles keep memory busy.
