@@ -26,13 +26,13 @@ class Peepholes {
   std::optional<Tile> match() {
     if (op_.function == Function::cast)
       return type_ == u8 || type_ == u16 ? compute_lanes() : compute_pairs();
+    if (op_.function == Function::reciprocal) return invert_normal_numbers();
     // The shipped winners were timed without the rest.
     if (!has_pointers(threads_.kernel())) return {};
     switch (op_.function) {
       case Function::less:
       case Function::less_equal: return compare_once_a_run();
       case Function::select: return select_words();
-      case Function::reciprocal: return invert_normal_numbers();
       default: return {};
     }
   }

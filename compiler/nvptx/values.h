@@ -7,8 +7,8 @@
 
 namespace octile::nvptx {
 
-// Only such kernels get the peepholes, and scan by shuffles. Octile's own ops have
-// no pointers, and their shipped winners were timed without either.
+// Only such kernels get the peepholes for masks, and scan by shuffles. Octile's own ops have no
+// pointers, and their shipped winners were timed without either.
 inline bool has_pointers(const ir::Kernel& kernel) {
   return std::ranges::any_of(kernel.parameters, &ir::Parameter::is_pointer);
 }

@@ -45,6 +45,17 @@ TEST(Lowering, OnlyHintsAndInvariantLoadsOvertakeTheKernelBefore) {
                   R"(ld\.global.*prefetch\.global\.L2.*griddepcontrol\.wait.*ld\.global)"));
 }
 
+TEST(Lowering, OnlyAReciprocalOfWhatMayBeSubnormalIsScaled) {
+  const auto ptx_of = [](float addend) {
+    Builder k("invert");
+    const Value x = k.input("x", f32, {128}).load({0}, {1, 128});
+    k.output("y", f32, {128}).store({0}, reciprocal(x + addend));
+    return compile(k.finish(), Target::gpu(90)).ptx;
+  };
+  EXPECT_THAT(ptx_of(1), testing::HasSubstr("rcp.approx.ftz.f32"));
+  EXPECT_THAT(ptx_of(0x1p-126F), testing::HasSubstr("rcp.approx.f32"));
+}
+
 TEST(Lowering, ALoopThatMayNeverRunDoesNotWaitForWhatFollows) {
   Builder k("early");
   const Global x = k.input("x", f32, {dynamic}), y = k.output("y", f32, {dynamic});
