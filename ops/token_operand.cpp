@@ -16,16 +16,16 @@ namespace {
 
 using namespace ir;
 
-// Make it before a kernel's loads, so that the norm's vectors reach L2 while the kernel before
+// Make it before a kernel's other loads, so that the norm's vectors arrive while the kernel before
 // runs.
 class Prologue {
  public:
   Prologue(Builder& k, const TokenOperand& p) : k_(k), p_(p) {
-    if (p.norm) gain_ = k.input("gain", f32, {p.width});
-    if (p.norm && !p.rms) bias_ = k.input("bias", f32, {p.width});
-    for (const std::optional<Global>& vector : {gain_, bias_}) {
-      if (vector) vector->prefetch({0}, {1, p.width});
-    }
+    const auto load = [&](const char* name) {
+      return k.input(name, f32, {p.width}).invariant().load({0}, {1, p.width});
+    };
+    if (p.norm) gain_ = load("gain");
+    if (p.norm && !p.rms) bias_ = load("bias");
   }
 
   // One token's strip of `columns`, as f32.
@@ -42,20 +42,19 @@ class Prologue {
     const StepEmitter activation(k_, p_.activation, {p_.element});
     Value values = activation.apply(parts, {}, {.row = token, .column = first_of}).tiles[0];
     if (!gain_) return values;
-    // Loaded ahead of the sums, to be in flight together with `x`.
-    const Value gain = gain_->load({0}, tile), bias = bias_ ? bias_->load({0}, tile) : Value();
-    values = normalize_rows(values, k_.scalar("epsilon", f32), p_.rms).values * gain;
-    return bias_ ? values + bias : values;
+    values = normalize_rows(values, k_.scalar("epsilon", f32), p_.rms).values * *gain_;
+    return bias_ ? values + *bias_ : values;
   }
 
  private:
   Builder& k_;
   const TokenOperand& p_;
-  std::optional<Global> gain_, bias_;
+  std::optional<Value> gain_, bias_;
 };
 
 Kernel token_operand_kernel(const TokenOperand& p, int columns) {
-  Builder k("token_operand", {.warps = token_warps(columns)});
+  // A norm does little for each element, and its sums take longer across more warps.
+  Builder k("token_operand", {.warps = token_warps(p.norm ? columns / 2 : columns)});
   const Global x = k.input("x", p.element, {1, p.width * p.activation.takes()});
   const Prologue prologue(k, p);
   const TokenOutput y(k.output("y", p.output, {1, p.width}), p.own_scale);
@@ -74,8 +73,9 @@ Kernel block_operand_kernel(const TokenOperand& p, int columns) {
   const Global inverse_scales = k.output("y_inverse_scale", f32, {p.width / block, dynamic});
   k.grid(x.extent(0), ceil_div(p.width, columns));
 
+  const Prologue prologue(k, p);
   const Value token = k.program_id(0), first = k.program_id(1) * (columns / block);
-  const Value row = cast(p.blocks.source, Prologue(k, p).apply(x, token, first * block, columns));
+  const Value row = cast(p.blocks.source, prologue.apply(x, token, first * block, columns));
   const Value values = cast(f32, reshape(row, {columns / block, block}));
   const auto [scale, inverse] = block_scale(p.blocks.format(p.output), max(abs(values), 1));
   y.store({token, first, 0}, cast(p.output, values * scale));

@@ -37,6 +37,7 @@ class TokenOutput {
 // All that lies between two Linears, in one kernel: `y` is [1, width], as is each part of `x`.
 // With `blocks`, of 1x128, there may be any number of tokens. `y` is then [tokens, width / 128,
 // 128], and `y_inverse_scale` is f32 [width / 128, tokens].
+// A norm's vectors must be invariant: no kernel that may still be running writes them.
 struct TokenOperand : TokenFormat {
   static constexpr std::string_view kName = "token_operand";
 

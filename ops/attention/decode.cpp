@@ -215,7 +215,7 @@ Kernel split_kernel(const AttentionDecode& p, KeySplit config) {
 
 Kernel join_kernel(const AttentionDecode& p, int splits, int heads_at_once) {
   const Shape tile{heads_at_once, p.head_size}, per_head{heads_at_once, 1};
-  Builder k("attention_decode_join", {.warps = token_warps(tile.size() * splits)});
+  Builder k("attention_decode_join", {.warps = token_warps(tile.size())});
   const Global sums = k.input("sums", f32, {splits, p.heads, p.head_size});
   const Global statistics = k.input("statistics", f32, {splits, p.heads, 2});
   const int alignment = std::gcd(p.head_size * size_of(p.output), kDefaultAlignment);

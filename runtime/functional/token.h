@@ -18,7 +18,8 @@ struct Prologue {
   explicit operator bool() const { return gain || activation; }
 };
 
-// If `y` has 1x128 blocks that fill its rows, there may be any number of tokens.
+// If `y` has 1x128 blocks that fill its rows, there may be any number of tokens. The norm's
+// vectors are read early, so a Stream::end_overlap() must follow any kernel that writes them.
 void token_operand(const Context& context, const Tensor& x, const Prologue& prologue,
                    const Destination& y);
 
